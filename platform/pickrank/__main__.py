@@ -1,0 +1,3 @@
+from pickrank.cli.main import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `pickrank` program: its log, its signals, and its one-line errors."""
+
+import logging
+import os
+import signal
+import sys
+import traceback
+from types import FrameType
+from typing import NoReturn
+
+import typer
+
+from pickrank.cli.commands import app
+from pickrank.errors import PickrankError, first_line
+from pickrank.progress import log
+
+_INTERRUPTED = 130
+
+
+def main() -> NoReturn:
+    # Taken here, so that it works before and after the command's name.
+    debug = "--debug" in sys.argv[1:]
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    log.addHandler(logging.StreamHandler(sys.stderr))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        sys.exit(app(arguments or ["--help"], prog_name="pickrank", standalone_mode=False))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(0)
+    except Exception as error:
+        if debug:
+            traceback.print_exc()
+        message, status = _explain(error)
+        print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+        sys.exit(status)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    if isinstance(error, PickrankError):
+        return str(error), error.exit_status
+    if hasattr(error, "format_message"):  # A usage error from typer's private copy of click.
+        return f"{error.format_message()} See `pickrank --help`.", 2
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}", 1
+    return f"{type(error).__name__}: {first_line(error)} (--debug shows where)", 1
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """SIGTERM cleans up like Ctrl-C."""
+    raise KeyboardInterrupt

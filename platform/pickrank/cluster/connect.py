@@ -1,0 +1,89 @@
+"""Joining the Ray cluster at `RAY_ADDRESS`, or starting a private one that contacts nobody."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import ray
+from ray._private import ray_constants, services
+
+from pickrank.errors import PickrankError, first_line
+from pickrank.processes import ending_children
+from pickrank.progress import log
+from pickrank.settings import log_file
+
+# A cluster's token is fixed for the process: Ray caches the first one that it reads.
+_TOKEN = secrets.token_hex(32)
+
+
+def is_embedded() -> bool:
+    return not os.environ.get("RAY_ADDRESS")
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Ray, for the length of the block. A connection that the caller made is used as it is."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        path = stack.enter_context(_logging_to_file())
+        try:
+            if is_embedded():
+                log.info(f"Starting Ray (log: {path})")
+                _start_private(stack)
+            else:
+                stack.callback(ray.shutdown)
+                ray.init(configure_logging=False, log_to_driver=False)
+        except (ConnectionError, RuntimeError, ValueError, OSError) as error:
+            where = "start Ray" if is_embedded() else "reach the Ray cluster at RAY_ADDRESS"
+            raise PickrankError(f"cannot {where}: {first_line(error)}; see {path}") from error
+        logging.getLogger("ray").warning("Workers log to %s", _session_folder() / "logs")
+        yield
+
+
+def _start_private(stack: ExitStack) -> None:
+    private_settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    stack.enter_context(mock.patch.dict(os.environ, private_settings))
+    # In case the caller imported Ray before pickrank could set the variable.
+    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+
+    # The dashboard process asks three cloud metadata addresses where it runs, even with usage
+    # statistics off, unless this file is in its HOME. Ray has no switch for that.
+    dashboard_home = stack.enter_context(tempfile.TemporaryDirectory(prefix="pickrank-"))
+    Path(dashboard_home, "ray_bootstrap_config.yaml").write_text("{}")
+    quiet = mock.patch.dict(os.environ, HOME=dashboard_home)(services.start_api_server)
+
+    stack.enter_context(ending_children(ray.shutdown))
+    with mock.patch.object(services, "start_api_server", quiet):
+        # "local" never joins a cluster that happens to be running.
+        ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=False)
+
+
+def _session_folder() -> Path:
+    node = ray._private.worker.global_worker.node
+    return Path(node.get_session_dir_path()) if node else Path("the cluster")
+
+
+@contextmanager
+def _logging_to_file() -> Iterator[Path]:
+    handler = logging.FileHandler(path := log_file("ray"))
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        for name in ("ray", "ray.data", "ray.serve", "ray.train"):
+            logger = logging.getLogger(name)
+            stack.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
+        yield path

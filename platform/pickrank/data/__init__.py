@@ -1,0 +1,1 @@
+"""From files of picks to packed tensors."""

@@ -1,0 +1,50 @@
+"""What pretrained models have computed, kept on disk by model and content."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from pickrank.errors import PickrankError
+from pickrank.settings import home
+
+_KEYS_PER_QUERY = 900
+
+
+class DiskCache:
+    """Bytes by key in one SQLite file. Each `put` is a transaction, so a kill loses only that."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def at_home(cls) -> Self:
+        return cls(home() / "embeddings.sqlite")
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        remaining = iter(keys)
+        with self._connect() as connection:
+            while chunk := list(islice(remaining, _KEYS_PER_QUERY)):
+                marks = ",".join("?" * len(chunk))
+                query = f"SELECT key, value FROM outputs WHERE key IN ({marks})"
+                found.update(connection.execute(query, chunk))
+        return found
+
+    def put(self, values: Mapping[bytes, bytes]) -> None:
+        with self._connect() as connection:
+            connection.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?)", values.items())
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
+                connection.execute("CREATE TABLE IF NOT EXISTS outputs (key PRIMARY KEY, value)")
+                yield connection
+        except sqlite3.DatabaseError as error:
+            raise PickrankError(
+                f"{self.path}: {error}; it is only a cache, so delete it"
+            ) from error

@@ -1,0 +1,180 @@
+"""The record format: one list that someone saw, and what they picked.
+
+Files, requests and Python calls are all checked by these models.
+"""
+
+import base64
+import binascii
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from pickrank.errors import InputError, quote
+
+MAX_DIMENSIONS = 16_384
+
+
+def _as_text(value: Any) -> Any:
+    """7 and 7.0, which is how pandas writes 7 in a column with gaps, are both "7"."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return str(int(value))
+    return value
+
+
+def _as_unit_vector(value: Any) -> bytes:
+    """Numbers or base64 → little-endian float32 of length 1. As bytes, it can be a dict key."""
+    if isinstance(value, str):
+        try:
+            vector = np.frombuffer(base64.b64decode(value, validate=True), "<f4")
+        except (binascii.Error, ValueError):
+            raise ValueError("is not base64 of little-endian float32 numbers") from None
+    else:
+        try:
+            vector = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError):
+            raise ValueError("must be a flat list of numbers") from None
+    if vector.ndim != 1 or vector.dtype.kind not in "fiu":
+        nulls = vector.ndim == 1 and any(number is None for number in vector)
+        raise ValueError("holds a null or NaN" if nulls else "must be a flat list of numbers")
+    if not 0 < len(vector) <= MAX_DIMENSIONS:
+        raise ValueError(f"has {len(vector):,} numbers; it needs 1 to {MAX_DIMENSIONS:,}")
+    if not np.isfinite(vector).all():
+        raise ValueError("holds a NaN or an infinity; every number must be finite")
+    wide = vector.astype(np.float64)
+    if not (largest := np.abs(wide).max()):
+        raise ValueError("is all zeros, so it has no direction")
+    wide /= largest  # Squaring a huge or tiny number first would overflow.
+    return bytes((wide / np.sqrt(wide @ wide)).astype("<f4"))
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _as_item(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"text": value}
+    if isinstance(value, list | tuple) or hasattr(value, "__array__"):
+        return {"embedding": value}
+    if isinstance(value, Mapping | BaseModel):
+        return value
+    raise ValueError("must be a string, or an object with `text` or `embedding`")
+
+
+# A length bound makes pydantic check that the string is valid Unicode.
+Text = Annotated[str, Field(min_length=0), BeforeValidator(_as_text)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Vector = Annotated[bytes, PlainValidator(_as_unit_vector, json_schema_input_type=list[float] | str)]
+
+
+class Item(BaseModel):
+    """A query or a candidate. Its `embedding`, if it has one, is used in place of its text."""
+
+    text: Text | None = None
+    embedding: Vector | None = None
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        if self.text is None and self.embedding is None:
+            raise ValueError("needs `text` or `embedding`")
+        return self
+
+
+class Candidate(Item):
+    id: Text | None = None
+    base_score: Number | None = None
+    label: Annotated[Number, Field(ge=0, le=1e30)] | None = None
+
+
+ItemInput = Annotated[Item, BeforeValidator(_as_item, json_schema_input_type=str | Item)]
+CandidateInput = Annotated[
+    Candidate, BeforeValidator(_as_item, json_schema_input_type=str | Candidate)
+]
+
+
+class ShownList(BaseModel):
+    """A query and its candidates, in the order shown."""
+
+    query: ItemInput
+    candidates: Annotated[list[CandidateInput], Field(min_length=1, fail_fast=True)]
+    query_id: Text | None = None
+    group: Text | None = None
+    timestamp: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        return [str(at) if c.id is None else c.id for at, c in enumerate(self.candidates)]
+
+    @property
+    def labels(self) -> list[float]:
+        return [0.0] * len(self.candidates)
+
+    @model_validator(mode="after")
+    def _ids_are_distinct(self) -> Self:
+        if len(set(ids := self.ids)) < len(ids):
+            repeated = Counter(ids).most_common(1)[0][0]
+            raise ValueError(f"the id {quote(repeated)} is repeated; give each candidate its own")
+        return self
+
+
+class Record(ShownList):
+    """A list with its picks, or with a graded `label` on every candidate."""
+
+    chosen: Annotated[list[Text], BeforeValidator(_as_list)] | None = None
+
+    @property
+    def labels(self) -> list[float]:
+        graded = [c.label for c in self.candidates if c.label is not None]
+        picks = set(self.chosen or ())
+        return graded or [float(id_ in picks) for id_ in self.ids]
+
+    @model_validator(mode="after")
+    def _picks_were_shown(self) -> Self:
+        if unknown := sorted(set(self.chosen or ()).difference(self.ids)):
+            raise ValueError(
+                f"the pick {quote(unknown[0])} is not among the candidates; "
+                f"`chosen` holds ids, such as {quote(self.ids[0])}"
+            )
+        if len(self.labels) < len(self.candidates):
+            raise ValueError("only some candidates have a `label`; label all, or use `chosen`")
+        return self
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def parse(model: type[Model], value: Any, place: str = "") -> Model:
+    """Validates `value`, or raises an InputError of one line that starts with `place`."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors(include_url=False, include_input=False)[0]
+        raise InputError(at(place, describe(problem["loc"], problem["msg"]))) from None
+
+
+def describe(location: Sequence[str | int], message: str) -> str:
+    """("candidates", 2, "embedding") and pydantic's message → "candidates[2].embedding: …"."""
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return at(path.lstrip("."), message.removeprefix("Value error, "))
+
+
+def at(place: str, message: str) -> str:
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,45 @@
+"""The errors that pickrank raises on purpose. Each message names the cause and the cure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PickrankError(Exception):
+    """A job could not be done. The base of all of pickrank's errors."""
+
+    exit_status = 1
+
+
+class InputError(PickrankError, ValueError):
+    """The data, request, recipe or model name is wrong."""
+
+    exit_status = 2
+
+
+class TrainingError(PickrankError):
+    """Training stopped without a model, and nothing was registered."""
+
+
+class GateRefusedError(PickrankError):
+    """The promotion gate kept the alias where it was."""
+
+    exit_status = 3
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The cure for a word that is not among the choices."""
+    choices = list(choices)
+    close = get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+
+
+def quote(value: object, limit: int = 60) -> str:
+    """A user's value as it stands in a message: escaped, on one line, and short."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut down to fit in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""How good a model is, beside its base and beside the champion."""

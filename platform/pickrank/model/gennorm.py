@@ -1,0 +1,48 @@
+"""The generalised Gaussian, p(x) ∝ exp(−(|x − mu| / alpha)^beta), independent per coordinate."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Where exp() would overflow float32. Only points of no conceivable probability reach it.
+_MAX_LOG_POWER = 80.0
+
+
+class GenNorm(NamedTuple):
+    """Location, scale and shape, all of one shape (..., d)."""
+
+    mu: Tensor
+    alpha: Tensor
+    beta: Tensor
+
+    @property
+    def std(self) -> Tensor:
+        return self.alpha * log_std_over_alpha(self.beta).exp()
+
+    def nll(self, x: Tensor) -> Tensor:
+        """The negative log-density of x, (..., d), normaliser included."""
+        log_alpha = self.alpha.log()
+        # The floor keeps the gradient finite at x = mu, where the power is 0 anyway.
+        log_distance = (x - self.mu).abs().clamp_min(1e-30).log()
+        log_power = (self.beta * (log_distance - log_alpha)).clamp_max(_MAX_LOG_POWER)
+        return log_power.exp() + log_alpha + torch.lgamma(1 + 1 / self.beta) + math.log(2)
+
+    def draw(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """Returns (count, ..., d) exact samples.
+
+        |x − mu| / alpha is G^(1/beta) with G ~ Gamma(1/beta). That G underflows for large beta,
+        so it is drawn as the equal U^beta · Gamma(1 + 1/beta); a U in (−1, 1) adds the sign.
+        """
+        power = 1 / self.beta
+        shape = (1 + power).expand(count, *power.shape)
+        # torch.distributions.Gamma makes this call too, but takes no generator.
+        magnitude = torch._standard_gamma(shape, generator).pow_(power)
+        uniform = torch.empty_like(magnitude).uniform_(-1, 1, generator=generator)
+        return magnitude.mul_(uniform).mul_(self.alpha).add_(self.mu)
+
+
+def log_std_over_alpha(beta: Tensor) -> Tensor:
+    """log √(Γ(3/beta) / Γ(1/beta))."""
+    return (torch.lgamma(3 / beta) - torch.lgamma(1 / beta)) / 2

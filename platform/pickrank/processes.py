@@ -1,0 +1,41 @@
+"""Starting servers cleanly, and leaving nothing behind."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from pickrank.errors import InputError
+
+_GRACE_SECONDS = 5
+
+
+def check_port_is_free(host: str, port: int) -> int:
+    """Returns the port. For port 0, that is one which the system chose."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on {host}:{port} ({error}); try another --port") from None
+
+
+@contextmanager
+def ending_children(shut_down: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Calls `shut_down` after the block, then ends whatever else the block started."""
+    this = psutil.Process()
+    older = set(this.children(recursive=True))
+    try:
+        yield
+    finally:
+        # Listed first: once its parent is gone, a process is no longer a descendant.
+        started = set(this.children(recursive=True)) - older
+        try:
+            shut_down()
+        finally:
+            for end in (psutil.Process.terminate, psutil.Process.kill):
+                for process in started:
+                    with suppress(psutil.NoSuchProcess):
+                        end(process)
+                started = set(psutil.wait_procs(started, _GRACE_SECONDS)[1])

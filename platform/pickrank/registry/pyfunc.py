@@ -1,0 +1,103 @@
+"""A bundle as an MLflow pyfunc model. Stored models import this module by name: do not move it."""
+
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
+
+import pickrank
+from pickrank.bundle import Bundle
+from pickrank.data.records import parse
+from pickrank.messages import RankOptions, RankRequest
+from pickrank.ranker import Ranker
+
+# Where a version's parts lie: the bundle within the model, and the test lists within the run.
+BUNDLE = "data/bundle"
+TEST_LISTS = "test-lists"
+
+_REQUIREMENTS = (
+    "mlflow",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "rich",
+    "safetensors",
+    "scipy",
+    "sentence-transformers",
+    "torch",
+)
+
+
+def save_pyfunc(bundle: Bundle, folder: Path) -> None:
+    with TemporaryDirectory() as scratch:
+        bundle.save(bundle_folder := Path(scratch) / Path(BUNDLE).name)
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module=__name__,
+            data_path=str(bundle_folder),
+            # pickrank is on no package index, so the model carries its code.
+            code_paths=[str(Path(pickrank.__file__).parent)],
+            signature=_signature(),
+            pip_requirements=[_pinned(name) for name in _REQUIREMENTS],
+        )
+
+
+class _Model:
+    def __init__(self, ranker: Ranker) -> None:
+        self._ranker = ranker
+
+    def predict(
+        self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """One rank reply for each row of `query` and `candidates`."""
+        options = dict(params or {})
+        # A parameter's default cannot be None, so 0 stands for "all".
+        options["top_n"] = options.get("top_n") or None
+        rows = zip(model_input["query"], model_input["candidates"], strict=True)
+        requests = [
+            parse(RankRequest, {"query": query, "candidates": shown, **options}, f"row {number}")
+            for number, (query, shown) in enumerate(rows, 1)
+        ]
+        return [self._ranker._answer(request).model_dump() for request in requests]
+
+
+def _load_pyfunc(path: str) -> _Model:
+    return _Model(Ranker.load(Path(path)))
+
+
+def _signature() -> ModelSignature:
+    defaults = RankOptions()
+    anything = AnyType()
+    return ModelSignature(
+        inputs=Schema([ColSpec(anything, "query"), ColSpec(Array(anything), "candidates")]),
+        outputs=Schema(
+            [
+                ColSpec("string", "request_id"),
+                ColSpec(anything, "model"),
+                ColSpec(Array(anything), "results"),
+                ColSpec(anything, "uncertainty"),
+            ]
+        ),
+        params=ParamSchema(
+            [
+                ParamSpec("top_n", "long", 0),
+                ParamSpec("samples", "long", defaults.samples),
+                ParamSpec("coverage", "double", defaults.coverage),
+                ParamSpec("seed", "long", defaults.seed),
+                ParamSpec("exact", "boolean", defaults.exact),
+            ]
+        ),
+    )
+
+
+def _pinned(package: str) -> str:
+    try:
+        return f"{package}=={version(package).partition('+')[0]}"
+    except PackageNotFoundError:
+        return package

@@ -1,0 +1,167 @@
+"""Reading registered versions, and moving their aliases."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from pickrank.bundle import Bundle
+from pickrank.data.lists import Lists
+from pickrank.data.prepared import load_prepared
+from pickrank.errors import InputError, suggest
+from pickrank.registry import store
+from pickrank.registry.names import ModelReference, check_name, is_name
+from pickrank.registry.pyfunc import BUNDLE, TEST_LISTS
+from pickrank.registry.runs import metric_name
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    version: str
+    run_id: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.version}"
+
+
+class Registry:
+    def __init__(self) -> None:
+        store.require_store()
+        self._client = store.connect()
+
+    def find(self, reference: ModelReference) -> Version | None:
+        name = reference.name
+        with store.mlflow_errors():
+            try:
+                if reference.version == "latest":
+                    found = next(iter(self._versions(name)), None)
+                elif reference.version:
+                    found = self._client.get_model_version(name, reference.version)
+                else:
+                    found = self._client.get_model_version_by_alias(name, reference.alias)
+            except MlflowException as error:
+                if store.is_missing(error):
+                    return None
+                raise
+        return found and Version(name, str(found.version), found.run_id)
+
+    def resolve(self, reference: ModelReference) -> Version:
+        """Like `find`, but says what to do when there is no such version."""
+        if found := self.find(reference):
+            return found
+        name = reference.name
+        with store.mlflow_errors():
+            versions = self._versions(name)
+            if not versions:
+                raise self._unknown(name)
+        newest = versions[0].version
+        if reference.version:
+            raise InputError(f"{name} has no version {reference.version}; its newest is {newest}")
+        flag = "" if reference == ModelReference(name) else f" --alias {reference.alias}"
+        raise InputError(
+            f"{name} has no {reference.alias} yet; run `pickrank promote {name} {newest}{flag}`, "
+            f"or name a version, as in {name}/{newest}"
+        )
+
+    def bundle(self, version: Version) -> Bundle:
+        with store.mlflow_errors():
+            uri = self._client.get_model_version_download_uri(version.name, version.version)
+        with _downloaded(artifact_uri=f"{uri}/{BUNDLE}") as folder:
+            return Bundle.load(folder)
+
+    def test_lists(self, version: Version) -> Lists | None:
+        """The lists that the version's run held out, if it stored any."""
+        with store.mlflow_errors():
+            if not version.run_id or not self._client.list_artifacts(version.run_id, TEST_LISTS):
+                return None
+        with _downloaded(run_id=version.run_id, artifact_path=TEST_LISTS) as folder:
+            return load_prepared(folder)
+
+    def set_alias(self, version: Version, alias: str) -> None:
+        with store.mlflow_errors():
+            self._client.set_registered_model_alias(version.name, alias, version.version)
+
+    def tag(self, version: Version, key: str, value: str) -> None:
+        with store.mlflow_errors():
+            self._client.set_model_version_tag(version.name, version.version, key, value)
+
+    def describe(self, name: str | None) -> list[dict[str, Any]]:
+        """Each version of one model or of all, newest first, with its aliases and test metrics."""
+        with store.mlflow_errors():
+            names = self._names()
+            if name is not None and name not in names:
+                raise self._unknown(name)
+            return [row for each in ([name] if name else names) for row in self._describe(each)]
+
+    def _describe(self, name: str) -> Iterator[dict[str, Any]]:
+        aliases = self._client.get_registered_model(name).aliases
+        for found in self._versions(name):
+            metrics = self._client.get_run(found.run_id).data.metrics if found.run_id else {}
+            created = datetime.fromtimestamp(found.creation_timestamp // 1000, UTC)
+            yield {
+                "name": name,
+                "version": str(found.version),
+                "aliases": sorted(a for a, v in aliases.items() if str(v) == str(found.version)),
+                "created": created.isoformat(),
+                "run_id": found.run_id,
+                "model": _under("test/model/", metrics),
+                "base": _under("test/base/", metrics),
+            }
+
+    def _versions(self, name: str) -> list[ModelVersion]:
+        check_name(name)  # It goes into a filter expression.
+        versions = self._client.search_model_versions(f"name = '{name}'")
+        return sorted(versions, key=lambda found: -int(found.version))
+
+    def _names(self) -> list[str]:
+        names: list[str] = []
+        token = None
+        while True:
+            page = self._client.search_registered_models(page_token=token)
+            names += [model.name for model in page]
+            if not (token := page.token):
+                return [name for name in names if is_name(name)]
+
+    def _unknown(self, name: str) -> InputError:
+        cure = f"train one with `pickrank train DATA --name {name} --promote`"
+        if names := self._names():
+            cure += f" ({suggest(name, names)})"
+        return InputError(f"no bundle folder or registered model is named {name!r}; {cure}")
+
+
+def describe_versions(name: str | None) -> list[dict[str, Any]]:
+    return [] if name is None and store.is_empty() else Registry().describe(name)
+
+
+def load_registered(model: str) -> tuple[Bundle, str, str]:
+    """The bundle, its name and its version. An alias is resolved once, so the three agree."""
+    reference = ModelReference.parse(model)
+    registry = Registry()
+    version = registry.resolve(reference)
+    return registry.bundle(version), version.name, version.version
+
+
+def _under(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
+    return {
+        metric_name(key.removeprefix(prefix)): value
+        for key, value in metrics.items()
+        if key.startswith(prefix)
+    }
+
+
+@contextmanager
+def _downloaded(**artifact: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        with store.mlflow_errors():
+            path = download_artifacts(
+                dst_path=scratch, tracking_uri=store.tracking_uri(), **artifact
+            )
+        yield Path(path)

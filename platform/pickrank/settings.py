@@ -1,0 +1,49 @@
+"""What pickrank takes from the environment."""
+
+import os
+import time
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+from pickrank.errors import InputError
+
+
+def home() -> Path:
+    """The folder of the embedded MLflow store and the logs."""
+    return Path(os.environ.get("PICKRANK_HOME") or ".pickrank").expanduser().resolve()
+
+
+def log_file(topic: str) -> Path:
+    """A new file for another program's log."""
+    (folder := home() / "logs").mkdir(parents=True, exist_ok=True)
+    return folder / f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that one request or record may hold. `PICKRANK_MAX_<NAME>` sets each."""
+
+    body_bytes: int = 32 * 2**20
+    candidates: int = 2_000
+    samples: int = 4_096
+    exact_draws: int = 250_000
+    returned_values: int = 2_000_000
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        limits = {}
+        for field in fields(cls):
+            variable = f"PICKRANK_MAX_{field.name.upper()}"
+            if value := os.environ.get(variable):
+                if not value.isdecimal() or int(value) < 1:
+                    raise InputError(f"{variable} is {value!r}; set it to a whole number above 0")
+                limits[field.name] = int(value)
+        return cls(**limits)
+
+    def check(self, name: str, count: int, what: str) -> None:
+        if count > (limit := getattr(self, name)):
+            raise InputError(
+                f"{count:,} {what} exceed the limit of {limit:,}; "
+                f"send fewer, or raise PICKRANK_MAX_{name.upper()}"
+            )

@@ -1,0 +1,117 @@
+"""Fitting the temperature, the noise scale and the shortlist on held-out lists."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+
+from pickrank.bundle import Bundle
+from pickrank.data.lists import Lists
+from pickrank.messages import DEFAULT_SAMPLES
+from pickrank.model.calibration import Calibration, SampledScores, Shortlister, conformity
+from pickrank.model.sampling import SamplerName
+from pickrank.progress import log
+from pickrank.scoring import RankedList, Scorer
+
+NOISE_SCALES = (0.125, 0.25, 0.5, 1.0)
+# The most total variation by which the fast sampler may differ from the exact one.
+MAX_SAMPLER_DISTANCE = 0.03
+
+_TEMPERATURE_CANDIDATES = 20_000
+_CONFORMAL_CANDIDATES = 200_000
+_CHECK_LISTS, _CHECK_CANDIDATES, _CHECK_SAMPLES = 16, 300, 512
+
+
+class _Fit(NamedTuple):
+    losses: NDArray[np.float64]
+    temperature: float
+    noise_scale: float
+
+
+def calibrate(bundle: Bundle, for_temperature: Lists, for_shortlist: Lists) -> Bundle:
+    """Both sets of lists are prepared, offer a choice, and were not seen by training."""
+    if len(for_temperature):
+        lists = for_temperature.sample(1_000, _TEMPERATURE_CANDIDATES)
+        calibration = _fit_calibration(list(Scorer(bundle).judge_each(lists)))
+        manifest = bundle.manifest.model_copy(update={"calibration": calibration})
+        bundle = replace(bundle, manifest=manifest)
+    else:
+        log.warning("No list was left for calibration, so probabilities are not calibrated")
+
+    served, plain = [], []
+    lists = for_shortlist.sample(5_000, _CONFORMAL_CANDIDATES)
+    for ranked, picked in Scorer(bundle).judge_each(lists):
+        served.append(conformity(ranked.served_probabilities(DEFAULT_SAMPLES), picked))
+        plain.append(conformity(ranked.softmax_probabilities(), picked))
+    return replace(
+        bundle, shortlister=Shortlister.of(served), softmax_shortlister=Shortlister.of(plain)
+    )
+
+
+def fit_temperature(
+    lists: Sequence[SampledScores], picks: Sequence[NDArray[np.bool_]]
+) -> tuple[float, NDArray[np.float64]]:
+    """The temperature under which the picks are likeliest, and each list's loss at it."""
+    masks = [torch.from_numpy(picked) for picked in picks]
+    # Platt's correction: one imagined miss, shared among the lists. Without it, lists that were
+    # all ranked right would drive the temperature to zero and claim certainty.
+    doubt = 1 / (len(lists) + 2)
+
+    def losses(log_temperature: float) -> NDArray[np.float64]:
+        temperature = math.exp(log_temperature)
+        values = []
+        for sampled, mask in zip(lists, masks, strict=True):
+            logs = sampled.log_mean_softmax(temperature)
+            values.append(torch.stack([logs[mask].logsumexp(0), logs[~mask].logsumexp(0)]))
+        return -torch.stack(values).double().numpy() @ np.array([1 - doubt, doubt])
+
+    best = minimize_scalar(lambda x: losses(x).mean(), bounds=(-5, 9), options={"xatol": 0.01})
+    return math.exp(best.x), losses(best.x)
+
+
+def sampler_distance(lists: Sequence[RankedList], calibration: Calibration, samples: int) -> float:
+    """The mean total variation between the probabilities of the two samplers."""
+
+    def probabilities(ranked: RankedList, sampler: SamplerName) -> NDArray[np.float64]:
+        sampled = ranked.sample(calibration.noise_scale, sampler, samples)
+        return sampled.probabilities(calibration.temperature)
+
+    gaps = [np.abs(probabilities(r, "fast") - probabilities(r, "exact")).sum() / 2 for r in lists]
+    return float(np.mean(gaps))
+
+
+def _fit_calibration(judged: Sequence[tuple[RankedList, NDArray[np.bool_]]]) -> Calibration:
+    lists, picks = [ranked for ranked, _ in judged], [picked for _, picked in judged]
+
+    def fit(noise_scale: float, sampler: SamplerName) -> _Fit:
+        sampled = [ranked.sample(noise_scale, sampler, DEFAULT_SAMPLES) for ranked in lists]
+        temperature, losses = fit_temperature(sampled, picks)
+        return _Fit(losses, temperature, noise_scale)
+
+    # The temperature can stand in for most of the noise, so the likelihood is nearly flat in the
+    # scale. A larger one, which the fast sampler follows less well, must win by a standard error.
+    best = fit(NOISE_SCALES[0], "fast")
+    for noise_scale in NOISE_SCALES[1:]:
+        gains = best.losses - (larger := fit(noise_scale, "fast")).losses
+        if gains.mean() <= gains.std() / math.sqrt(len(gains)):
+            break
+        best = larger
+
+    calibration = Calibration(
+        temperature=best.temperature,
+        noise_scale=best.noise_scale,
+        softmax_temperature=fit_temperature([ranked.unsampled() for ranked in lists], picks)[0],
+    )
+    sizes = np.cumsum([len(ranked.order) for ranked in lists[:_CHECK_LISTS]])
+    checked = lists[: max(1, int((sizes <= _CHECK_CANDIDATES).sum()))]
+    distance = sampler_distance(checked, calibration, _CHECK_SAMPLES)
+    found: dict[str, object] = {"sampler_distance": distance}
+    if distance > MAX_SAMPLER_DISTANCE:
+        log.warning(f"The fast sampler is {distance:.3f} from exact, so this model uses exact")
+        found |= {"sampler": "exact", "temperature": fit(best.noise_scale, "exact").temperature}
+    return calibration.model_copy(update=found)

@@ -1,0 +1,156 @@
+"""The head's objective: a preference loss against a frozen reference."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from pickrank.data.tensors import CANDIDATES_PER_PASS, Part
+from pickrank.evaluation.metrics import NDCG, ranking_metrics
+from pickrank.model.head import ResidualHead
+from pickrank.model.losses import PreferenceLoss, preference_statistics
+from pickrank.model.packed import ListBatch
+from pickrank.model.pairs import Pairs, make_pairs
+from pickrank.training.blocks import Block
+from pickrank.training.precision import autocast
+from pickrank.training.recipe import Recipe
+
+_STATISTICS_EVERY = 16
+_GPU_CANDIDATES_PER_PASS = 2**18
+
+
+class HeadObjective:
+    stage = "head"
+    watched = NDCG
+    direction = 1
+
+    def __init__(self, model: ResidualHead, recipe: Recipe, device: torch.device) -> None:
+        self.model = model.to(device)
+        self._recipe = recipe
+        self._device = device
+        self._loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
+        self._reference = Reference(model)
+        self._masks = DropoutMasks(model.policy.embedding_dim, recipe, device)
+        self._autocast = autocast(recipe.precision, device)
+        self._pass_size = CANDIDATES_PER_PASS if device.type == "cpu" else _GPU_CANDIDATES_PER_PASS
+        self._seen = _Columns()
+
+    def passes(self, block: Block, rows: Tensor, step: int) -> Iterator[Tensor]:
+        refresh = self._recipe.reference_refresh_steps
+        if refresh and step and step % refresh == 0:
+            self._reference = Reference(self.model)
+        for part in block.lists.in_passes(rows, self._pass_size):
+            batch, pairs = self._on_device(block, part)
+            reference = self._reference.scores(("train", block.index), block, part, batch)
+            masks = self._masks.of(
+                block.list_keys[part.rows], block.item_keys[part.item_rows], step
+            )
+            with self._autocast:
+                scores = self.model(batch, masks)
+            if step % _STATISTICS_EVERY == 0:
+                self._seen.add(self._statistics(scores.detach(), reference, batch, pairs))
+            yield self._loss.terms(scores, reference, pairs)
+
+    def take_statistics(self) -> Mapping[str, Tensor]:
+        seen, self._seen = self._seen, _Columns()
+        return seen.joined(_STATISTICS)
+
+    def validate(self, model: ResidualHead, block: Block) -> Mapping[str, Tensor]:
+        columns = _Columns()
+        for part in block.lists.in_passes(candidates=self._pass_size):
+            batch, pairs = self._on_device(block, part)
+            reference = self._reference.scores(("validation", block.index), block, part, batch)
+            scores = model(batch)
+            labels = block.lists.labels[part.members].numpy()
+            metrics = ranking_metrics(scores.cpu().numpy(), labels, part.batch.list_of.numpy())
+            columns.add({name: torch.from_numpy(values) for name, values in metrics.items()})
+            columns.add({"loss": self._loss.terms(scores, reference, pairs)})
+            columns.add(self._statistics(scores, reference, batch, pairs))
+        return columns.joined((NDCG, "mrr", "top1", "loss", *_STATISTICS))
+
+    def _on_device(self, block: Block, part: Part) -> tuple[ListBatch, Pairs]:
+        labels = block.lists.labels[part.members]
+        pairs = make_pairs(labels, part.batch.list_of, len(part.batch), self._recipe.pairs)
+        return part.batch.to(self._device), pairs.to(self._device)
+
+    def _statistics(
+        self, scores: Tensor, reference: Tensor, batch: ListBatch, pairs: Pairs
+    ) -> dict[str, Tensor]:
+        return preference_statistics(scores, reference, batch, pairs, self._recipe.beta)
+
+
+class Reference:
+    """A frozen copy of the head, which scores each list once."""
+
+    def __init__(self, head: ResidualHead) -> None:
+        self._head = None if head.is_base else deepcopy(head).requires_grad_(False)
+        self._cache: dict[tuple[str, int], tuple[Tensor, Tensor]] = {}
+
+    def scores(self, key: tuple[str, int], block: Block, part: Part, batch: ListBatch) -> Tensor:
+        """(C,) for `batch`, which is `part` of the block that `key` names, on the head's device."""
+        if self._head is None:
+            return batch.base_logits
+        if key not in self._cache:
+            known = torch.zeros(len(block.lists), dtype=torch.bool)
+            self._cache[key] = known, batch.base_logits.new_empty(len(block.lists.labels))
+        known, scores = self._cache[key]
+        members = part.members.to(scores.device, non_blocking=True)
+        if not known[part.rows].all():
+            scores[members] = self._head(batch)
+            known[part.rows] = True
+        return scores[members]
+
+
+class DropoutMasks:
+    """Input dropout from a bank of masks, chosen by a hash of the step and the list or item.
+
+    A mask thus does not depend on which worker holds the list, and costs no random draws.
+    """
+
+    _BITS = 9
+
+    def __init__(self, dim: int, recipe: Recipe, device: torch.device) -> None:
+        self._rate = recipe.input_dropout
+        uniform = torch.rand(
+            2**self._BITS, dim, generator=torch.Generator().manual_seed(recipe.seed)
+        )
+        self._bank = ((uniform >= self._rate) / (1 - self._rate)).to(device)
+
+    def of(self, list_keys: Tensor, item_keys: Tensor, step: int) -> tuple[Tensor, Tensor] | None:
+        if not self._rate:
+            return None
+        return self._pick(list_keys, 2 * step), self._pick(item_keys, 2 * step + 1)
+
+    def _pick(self, keys: Tensor, salt: int) -> Tensor:
+        # Two rounds of multiplicative hashing, with the odd constants of splitmix64.
+        mixed = (keys + (salt << 32)) * -0x40A7B892E31B1A47
+        mixed = (mixed ^ (mixed >> 31)) * -0x6B2FB644ECCEEE15
+        rows = (mixed >> 48) & (2**self._BITS - 1)
+        return self._bank.index_select(0, rows.to(self._bank.device, non_blocking=True))
+
+
+_STATISTICS = (
+    "rewards/chosen",
+    "rewards/rejected",
+    "rewards/margins",
+    "rewards/accuracies",
+    "logps/chosen",
+    "logps/rejected",
+    "kl",
+)
+
+
+class _Columns:
+    """Collects values by name. A worker that saw no list still reports every name."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[Tensor]] = defaultdict(list)
+
+    def add(self, values: Mapping[str, Tensor]) -> None:
+        for name, part in values.items():
+            self._parts[name].append(part)
+
+    def joined(self, names: tuple[str, ...]) -> dict[str, Tensor]:
+        return {name: torch.cat(self._parts[name] or [torch.empty(0)]) for name in names}

@@ -1,0 +1,157 @@
+"""The training loop: epochs of steps, and early stopping on the validation lists."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+
+from pickrank.errors import TrainingError
+from pickrank.evaluation.metrics import NDCG
+from pickrank.training.blocks import Block, Feeds
+from pickrank.training.group import Group
+from pickrank.training.step import Model, Stepper
+
+# The one-sided level at which a validation gain over the starting weights is more than noise.
+_GAIN_LEVEL = 0.9
+# A smaller gain is kept, but does not buy more epochs.
+_MIN_PROGRESS = 5e-4
+
+
+class Epoch(NamedTuple):
+    """Epoch 0 is the starting weights."""
+
+    stage: str
+    number: int
+    metrics: dict[str, float]
+
+    def __str__(self) -> str:
+        shown = [name for name in ("loss", "eval_loss", f"eval_{NDCG}") if name in self.metrics]
+        figures = "  ".join(f"{name} {self.metrics[name]:.4f}" for name in shown)
+        return f"{self.stage} epoch {self.number}: {figures}"
+
+
+Report = Callable[[Epoch], None]
+
+
+class Objective(Protocol[Model]):
+    """What a stage trains, and how it is judged."""
+
+    stage: str
+    model: Model
+    # The validation metric that early stopping watches, and +1 if more is better, else −1.
+    watched: str
+    direction: int
+
+    def passes(self, block: Block, rows: Tensor, step: int) -> Iterator[Tensor]:
+        """The loss terms of those lists, a part at a time."""
+
+    def validate(self, model: Model, block: Block) -> Mapping[str, Tensor]:
+        """Each metric's values, which are averaged over all workers."""
+
+    def take_statistics(self) -> Mapping[str, Tensor]:
+        """The same for what training has seen since the last call."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    patience: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    ema: float
+    seed: int
+
+
+def fit(
+    objective: Objective[Model], feeds: Feeds, schedule: Schedule, group: Group, report: Report
+) -> int:
+    """Leaves the best epoch's averaged weights in the model, and returns that epoch.
+
+    If the gain on the validation lists may be noise, that is epoch 0: the starting weights.
+    """
+    stepper = Stepper(
+        objective.model.to(group.device).train(),
+        group,
+        schedule.learning_rate,
+        schedule.weight_decay,
+        schedule.ema,
+    )
+    start_weights = best_weights = stepper.averaged_weights.clone()
+
+    def validate(epoch: int, train_metrics: dict[str, float]) -> Tensor:
+        columns = defaultdict(list)
+        with torch.no_grad():
+            for block in feeds.validation:
+                for name, values in objective.validate(stepper.averaged, block).items():
+                    columns[name].append(values)
+        joined = {name: torch.cat(parts) for name, parts in columns.items()}
+        metrics = {f"eval_{name}": mean for name, mean in _means(joined, group).items()}
+        if group.rank == 0:
+            report(Epoch(objective.stage, epoch, train_metrics | metrics))
+        return objective.direction * joined[objective.watched].double()
+
+    start = validate(0, {})
+    best_gain, best_epoch, is_clear = 0.0, 0, False
+    last_progress, progress_epoch = -math.inf, 0
+    for epoch in range(1, schedule.epochs + 1):
+        loss = train_epoch(objective, stepper, feeds, schedule, epoch)
+        quality = validate(epoch, {"loss": loss} | _means(objective.take_statistics(), group))
+        gain, noise = _mean_and_noise(quality - start, group)
+        if gain > best_gain:
+            best_gain, best_epoch, is_clear = gain, epoch, gain > noise
+            best_weights = stepper.averaged_weights.clone()
+        # Recovering from an early dip below the start is progress too.
+        if gain > last_progress + _MIN_PROGRESS:
+            last_progress, progress_epoch = gain, epoch
+        elif epoch - progress_epoch >= schedule.patience:
+            break
+
+    stepper.weights.copy_(best_weights if is_clear else start_weights)
+    return best_epoch if is_clear else 0
+
+
+def train_epoch(
+    objective: Objective[Model],
+    stepper: Stepper[Model],
+    feeds: Feeds,
+    schedule: Schedule,
+    epoch: int,
+) -> float:
+    """Returns the mean loss. The host waits for the device once a block, not once a step."""
+    total, first_step = 0.0, stepper.steps
+    for block in feeds.train:
+        batches = block.batches(schedule.batch_size, schedule.seed, epoch)
+        losses = [stepper.step(objective.passes(block, rows, stepper.steps)) for rows in batches]
+        total += float(torch.stack(losses).sum())
+        if not (math.isfinite(total) and stepper.averaged_weights.isfinite().all()):
+            raise TrainingError(
+                f"the {objective.stage} loss or its gradient stopped being finite in epoch "
+                f"{epoch}, at learning rate {schedule.learning_rate:g}; lower that in the recipe"
+            )
+    return total / (stepper.steps - first_step)
+
+
+def _means(values: Mapping[str, Tensor], group: Group) -> dict[str, float]:
+    """Every worker passes the same names. A metric with no values is left out."""
+    if not values:
+        return {}
+    totals = [[float(column.sum()), len(column)] for column in values.values()]
+    summed = group.sum_(torch.tensor(totals, dtype=torch.float64, device=group.device)).tolist()
+    return {name: total / n for name, (total, n) in zip(values, summed, strict=True) if n}
+
+
+def _mean_and_noise(gains: Tensor, group: Group) -> tuple[float, float]:
+    """The mean of paired gains over all workers, and how large chance alone could make it."""
+    moments = [len(gains), float(gains.sum()), float(gains.square().sum())]
+    summed = group.sum_(torch.tensor(moments, dtype=torch.float64, device=group.device))
+    count, total, squares = summed.tolist()
+    if count < 2:
+        return 0.0, math.inf
+    variance = max(squares - total**2 / count, 0) / (count - 1)
+    return total / count, stdtrit(count - 1, _GAIN_LEVEL) * math.sqrt(variance / count)

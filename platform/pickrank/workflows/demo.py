@@ -1,0 +1,52 @@
+"""The whole path on scikit-learn's handwritten digits, which need no download.
+
+The query is an 8×8 image, and the candidates are one example image of each digit. The digit that
+was written is the pick. The base ranker, cosine between pixels, knows only those ten examples.
+"""
+
+import json
+import urllib.request
+from typing import Any
+
+from pickrank.progress import log
+from pickrank.workflows.train import train
+
+NAME = "digits"
+_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+def digit_records() -> list[dict[str, Any]]:
+    from sklearn.datasets import load_digits
+
+    images, digits = load_digits(return_X_y=True)
+    # The data set opens with one image of each digit, in order.
+    examples = zip(_WORDS, images[:10].tolist(), strict=True)
+    candidates = [{"id": word, "embedding": image} for word, image in examples]
+    return [
+        {"query": {"embedding": image}, "candidates": candidates, "chosen": [_WORDS[digit]]}
+        for image, digit in zip(images[10:].tolist(), digits[10:], strict=True)
+    ]
+
+
+def run_demo() -> dict[str, Any]:
+    """Trains, promotes, serves, and sends one request over HTTP."""
+    from pickrank.cluster.connect import ray_session
+    from pickrank.serving.server import serving
+
+    *records, unseen = digit_records()
+    with ray_session():
+        trained = train(records, NAME, promote=True)
+        with serving(NAME, "127.0.0.1", port=0) as url:
+            log.info(f"POST {url}/v1/rank")
+            body = {"query": unseen["query"], "candidates": unseen["candidates"], "top_n": 3}
+            reply = _post(f"{url}/v1/rank", body)
+    image, written = unseen["query"]["embedding"], unseen["chosen"][0]
+    return trained | {"image": image, "written": written, "reply": reply}
+
+
+def _post(url: str, body: dict[str, Any]) -> Any:
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+    # A proxy from the environment could not reach this machine's loopback.
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, None, 60) as r:
+        return json.load(r)
