@@ -1,0 +1,36 @@
+PYTHON ?= python3
+# Stands before everything that runs after installing and downloading, such as a network sandbox.
+WRAP ?=
+BIN := .venv/bin
+
+.PHONY: setup models demo test quick lint benchmarks
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+models: setup
+	$(BIN)/python tests/pretrained.py
+
+demo: setup
+	$(WRAP) $(BIN)/pickrank demo
+
+test: models
+	$(WRAP) $(BIN)/pytest
+
+# Starts no Ray, no MLflow and no pretrained model.
+quick: setup
+	$(BIN)/pytest -q -m 'not ray and not slow'
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: models
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[benchmarks]'
+	for name in training quality uncertainty; do $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done
