@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import torch
 
 from pickrank.data.base import BaseRanker
 from pickrank.data.readers import read_lists
@@ -74,3 +75,8 @@ def fit(some_records, parent=None, report=lambda epoch: None, **keys):
 def write_jsonl(path, some_records):
     path.write_text("".join(json.dumps(record) + "\n" for record in some_records))
     return path
+
+
+def assert_same_networks(actual, expected):
+    """Within the rounding that another order of sums brings."""
+    torch.testing.assert_close(actual.state_dict(), expected.state_dict(), atol=2e-3, rtol=0)

@@ -1,0 +1,48 @@
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+
+from pickrank import InputError, Ranker
+from pickrank.bundle import Bundle
+
+
+@pytest.fixture
+def folder(bundle_folder, tmp_path):
+    return shutil.copytree(bundle_folder, tmp_path / "copy")
+
+
+def test_a_bundle_comes_back_whole(bundle, folder):
+    assert sorted(path.name for path in folder.iterdir()) == ["bundle.json", "weights.safetensors"]
+    assert Bundle.load(folder).digest == bundle.digest
+
+
+def test_a_newer_format_is_refused(folder):
+    manifest = json.loads((folder / "bundle.json").read_text())
+    (folder / "bundle.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*upgrade pickrank"):
+        Ranker.load(folder)
+
+
+def test_a_nan_weight_is_refused(folder):
+    tensors = safetensors.torch.load((folder / "weights.safetensors").read_bytes())
+    tensors["head.policy.rank_mlp.0.bias"][3] = torch.nan
+    safetensors.torch.save_file(tensors, folder / "weights.safetensors")
+    with pytest.raises(InputError, match=r"rank_mlp\.0\.bias holds a NaN"):
+        Ranker.load(folder)
+
+
+@pytest.mark.parametrize("name", ["bundle.json", "weights.safetensors"])
+def test_a_file_cut_short_is_refused(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:100])
+    with pytest.raises(InputError, match=f"{name}: is .*damaged"):
+        Ranker.load(folder)
+
+
+def test_saving_overwrites_nothing(bundle, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="already exists"):
+        bundle.save(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

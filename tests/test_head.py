@@ -1,0 +1,61 @@
+import pytest
+import synthetic
+import torch
+
+from pickrank import PolicyState
+from pickrank.model.head import ResidualHead
+from pickrank.model.losses import PreferenceLoss
+from pickrank.model.pairs import make_pairs
+
+
+@pytest.fixture
+def head():
+    head = ResidualHead(synthetic.DIM, 16)
+    for parameter in head.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    head.query_input.fit(torch.randn(50, synthetic.DIM) / 3 + 0.1)
+    head.item_input.fit(torch.randn(50, synthetic.DIM) / 2 - 0.1)
+    return head
+
+
+@pytest.mark.parametrize(
+    ("records", "shares_items"),
+    [
+        (synthetic.records(20, lengths=(1, 25)), True),
+        (synthetic.labelled([1], [0, 1], [0] * 40, [1, 0, 0]), False),
+    ],
+)
+def test_the_batched_head_equals_the_policy_head_list_by_list(head, records, shares_items):
+    lists = synthetic.tensors(records)
+    batch = lists.take(torch.arange(len(lists))).batch
+    assert (batch.item_of is not None) == shares_items
+
+    expected = []
+    for record in records:
+        query = record["query"]["embedding"] if shares_items else record["query"]
+        query = torch.nn.functional.normalize(torch.tensor(query), dim=0)
+        items = torch.tensor([candidate["embedding"] for candidate in record["candidates"]])
+        items = torch.nn.functional.normalize(items)
+        sims = items @ query
+        inputs = head.query_input(query), head.item_input(items), sims, (sims / 0.05).softmax(0)
+        expected.append(sims / 0.05 + head.policy(PolicyState(*inputs)))
+    torch.testing.assert_close(head(batch), torch.cat(expected), atol=1e-4, rtol=1e-4)
+
+
+def test_a_new_head_is_exactly_the_base():
+    batch = synthetic.tensors(synthetic.records(5)).take(torch.arange(5)).batch
+    assert torch.equal(ResidualHead(synthetic.DIM, 16)(batch), batch.base_logits)
+
+
+@pytest.mark.parametrize("loss", ["listwise", "softmax", "sigmoid", "hinge", "ipo"])
+def test_a_short_list_is_not_changed_by_a_long_neighbour(head, loss):
+    lists = synthetic.tensors(synthetic.labelled([0, 1], [1] + [0] * 49))
+
+    def first_list(rows):
+        part = lists.take(torch.tensor(rows))
+        scores = head(part.batch)
+        pairs = make_pairs(lists.labels[part.members], part.batch.list_of, len(rows), "unpicked")
+        term = PreferenceLoss(loss, 0.1).terms(scores, part.batch.base_logits, pairs)[0]
+        return scores[:2], term, torch.autograd.grad(term, list(head.parameters()))
+
+    torch.testing.assert_close(first_list([0]), first_list([0, 1]), atol=1e-4, rtol=1e-4)

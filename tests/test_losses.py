@@ -1,0 +1,92 @@
+from itertools import accumulate, permutations
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.distributions import Categorical, kl_divergence
+from torch.nn import functional as F
+
+import synthetic
+from pickrank.model.losses import PreferenceLoss, preference_statistics
+from pickrank.model.pairs import make_pairs
+
+LOSSES = ["listwise", "softmax", "sigmoid", "robust", "hinge", "ipo"]
+
+
+def pairs_of(*label_lists, rule="unpicked"):
+    labels = torch.tensor([label for labels in label_lists for label in labels]).float()
+    list_of = torch.repeat_interleave(torch.tensor([len(labels) for labels in label_lists]))
+    return make_pairs(labels, list_of, len(label_lists), rule)
+
+
+@pytest.mark.parametrize(
+    ("name", "smoothing", "expected"),
+    [
+        ("sigmoid", 0, 0.598139),
+        ("sigmoid", 0.1, 0.618139),
+        ("robust", 0.1, 0.573139),
+        ("hinge", 0, 0.8),
+        ("ipo", 0, 9.0),
+        ("listwise", 0, 0.598139),
+    ],
+)
+def test_each_loss_has_trls_value_at_a_margin_of_two(name, smoothing, expected):
+    scores, reference = torch.tensor([4.0, 1.0]), torch.tensor([0.5, -0.5])
+    terms = PreferenceLoss(name, 0.1, smoothing).terms(scores, reference, pairs_of([1, 0]))
+    assert terms.tolist() == pytest.approx([expected], abs=1e-6)
+
+
+@pytest.mark.parametrize("spread", [1, 1000])
+def test_listwise_and_softmax_are_cross_entropies(spread):
+    scores, reference = spread * torch.randn(2, 6)
+    pairs, pick = pairs_of([0, 0, 1, 0, 0, 0]), torch.tensor(2)
+    listwise = PreferenceLoss("listwise", 0.25).terms(scores, reference, pairs)
+    softmax = PreferenceLoss("softmax", 0.25).terms(scores, reference, pairs)
+    torch.testing.assert_close(listwise[0], F.cross_entropy(0.25 * (scores - reference), pick))
+    torch.testing.assert_close(softmax[0], F.cross_entropy(scores, pick))
+
+
+def test_several_picks_do_not_compete_with_each_other():
+    scores = torch.randn(4)
+    terms = PreferenceLoss("softmax", 1).terms(scores, scores, pairs_of([1, 0, 1, 0]))
+    expected = [-scores[[pick, 1, 3]].log_softmax(0)[0] for pick in (0, 2)]
+    torch.testing.assert_close(terms, torch.stack(expected))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_lists_with_no_choice_give_no_loss_and_no_gradient(name):
+    scores = torch.randn(6, requires_grad=True)
+    total = PreferenceLoss(name, 0.1).terms(scores, torch.randn(6), pairs_of([1] * 3, [0, 0], [1]))
+    total.sum().backward()
+    assert total.sum() == 0
+    assert not scores.grad.any()
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=6), min_size=1, max_size=5),
+    st.sampled_from(["unpicked", "below", "above"]),
+)
+def test_pairs_follow_their_rule(label_lists, rule):
+    starts = accumulate(map(len, label_lists), initial=0)
+    expected = [
+        (start + winner, start + loser)
+        for start, labels in zip(starts, label_lists, strict=False)
+        for winner, loser in permutations(range(len(labels)), 2)
+        if labels[winner] > labels[loser]
+        and {"unpicked": True, "below": loser > winner, "above": loser < winner}[rule]
+    ]
+    pairs = pairs_of(*label_lists, rule=rule)
+    assert list(zip(pairs.winners.tolist(), pairs.losers.tolist(), strict=True)) == expected
+    assert pairs.contests == len({winner for winner, _ in expected})
+
+
+def test_statistics_follow_trls_definitions():
+    batch = synthetic.tensors(synthetic.labelled([1, 0, 0])).take(torch.tensor([0])).batch
+    scores, reference = torch.tensor([2.0, 2.0, -1.0]), torch.zeros(3)
+    found = preference_statistics(scores, reference, batch, pairs_of([1, 0, 0]), beta=0.5)
+    policy, frozen = Categorical(logits=scores), Categorical(logits=reference)
+    torch.testing.assert_close(found["kl"][0], kl_divergence(policy, frozen))
+    torch.testing.assert_close(found["logps/rejected"], policy.logits[1:])
+    assert found["rewards/margins"].tolist() == pytest.approx([0, 1.5])
+    assert found["rewards/accuracies"].tolist() == [0, 1]  # A tie counts as wrong.

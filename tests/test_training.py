@@ -1,0 +1,209 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import synthetic
+import torch
+import torch.distributed as dist
+
+from pickrank import InputError, TrainingError
+from pickrank.data.readers import read_lists
+from pickrank.evaluation.summary import summarise
+from pickrank.scoring import Scorer
+from pickrank.training.group import Group
+from pickrank.training.recipe import make_recipe, read_recipe
+from pickrank.training.stages import InProcessRunner, run_stages
+
+
+def measure(bundle, records):
+    scorer = Scorer(bundle)
+    return summarise(scorer, scorer.prepare(read_lists(records)))
+
+
+def curve(epochs, name, stage="head"):
+    return [e.metrics[name] for e in epochs if e.stage == stage and name in e.metrics]
+
+
+@pytest.mark.parametrize("loss", ["listwise", "softmax", "sigmoid", "robust", "hinge", "ipo"])
+def test_every_loss_beats_the_base(loss):
+    bundle = synthetic.fit(synthetic.records(700), loss=loss, beta=0.05, adapter_epochs=0)
+    summary = measure(bundle, synthetic.records(200, seed=1))
+    assert summary["model"]["ndcg@10"] > summary["base"]["ndcg@10"] + 0.05
+
+
+def test_a_model_that_learned_nothing_is_exactly_the_base():
+    rng = np.random.default_rng(0)
+    records = synthetic.labelled(*([0] * 5 for _ in range(800)))
+    for record in records:
+        items = np.array([candidate["embedding"] for candidate in record["candidates"]])
+        sims = items @ record["query"] / np.linalg.norm(items, axis=1)
+        record["candidates"][(sims + rng.gumbel(size=5) / 10).argmax()]["label"] = 1
+    bundle = synthetic.fit(records[:600])
+    summary = measure(bundle, records[600:])
+    assert bundle.manifest.best_epochs["head"] == 0
+    assert summary["base"].items() <= summary["model"].items()
+
+
+def test_the_seed_decides_the_weights():
+    records = synthetic.records(300)
+    first, again, other = (synthetic.fit(records, seed=seed).digest for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def as_worker(job, data, rank, store):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    group = Group.of_this_process(torch.device("cpu"))
+    return run_stages(job, data.feeds(rank, 2), group, lambda epoch: None)
+
+
+@pytest.mark.slow
+def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    outcomes = {}
+
+    def both(job, data, report):
+        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+            ranks = [pool.submit(as_worker, job, data, r, tmp_path / "store") for r in range(2)]
+            outcomes["two"] = [rank.result(timeout=120) for rank in ranks]
+        outcomes["one"] = InProcessRunner()(job, data, report)
+        return outcomes["one"]
+
+    # A pairwise loss on uneven lists gives the two workers very different counts of terms.
+    keys = {"loss": "sigmoid", "epochs": 3, "batch_size": 16, "reference_refresh_steps": 20}
+    synthetic.plan(synthetic.records(401, lengths=(2, 30)), **keys).run(both, lambda epoch: None)
+    assert all(outcomes["one"].best_epochs.values())
+    for outcome in outcomes["two"]:
+        assert outcome.best_epochs == outcomes["one"].best_epochs
+        synthetic.assert_same_networks(outcome.networks, outcomes["one"].networks)
+
+
+def test_margins_are_measured_against_the_reference_that_training_used():
+    epochs = []
+    parent = synthetic.fit(synthetic.records(600), report=epochs.append, epochs=2)
+    assert curve(epochs, "eval_rewards/margins")[0] == 0
+    assert curve(epochs, "eval_rewards/margins")[-1] > 0.3
+    assert curve(epochs, "eval_kl")[-1] > 0.1
+
+    epochs.clear()
+    synthetic.fit(synthetic.records(600, seed=1), parent, epochs.append, epochs=2)
+    assert curve(epochs, "eval_kl")[0] == pytest.approx(0, abs=1e-6)
+    assert curve(epochs, "eval_kl")[-1] > 0
+
+
+def test_refreshing_the_reference_keeps_it_near_the_policy():
+    def last_kl(steps):
+        epochs = []
+        records = synthetic.records(600)
+        synthetic.fit(records, report=epochs.append, epochs=3, reference_refresh_steps=steps)
+        return curve(epochs, "kl")[-1]
+
+    assert last_kl(3) < last_kl(0) / 3
+
+
+def test_ten_chained_runs_lose_neither_quality_nor_calibration():
+    test = synthetic.records(1000, seed=99)
+    bundle = synthetic.fit(synthetic.records(1500))
+    first = measure(bundle, test)["model"]
+    for seed in range(1, 11):
+        bundle = synthetic.fit(synthetic.records(1500, seed), bundle, adapter_epochs=1)
+    last = measure(bundle, test)["model"]
+    assert last["ndcg@10"] > first["ndcg@10"] - 0.003
+    assert last["nll"] < first["nll"] + 0.03
+    assert last["ece"] < first["ece"] + 0.02
+
+
+def test_a_continued_model_keeps_its_shape(bundle):
+    with pytest.raises(InputError, match="keeps its hidden_dim, 32"):
+        synthetic.plan(synthetic.records(50), bundle, hidden_dim=64)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1, 0), (1e12, -1e13)])
+def test_base_scores_of_any_scale_are_the_base(scale, shift):
+    def scored(seed):
+        rng = np.random.default_rng(seed)
+        records = synthetic.records(400, seed)
+        for record in records:
+            for candidate in record["candidates"]:
+                hint = 3 * (candidate["id"] in record["chosen"]) + rng.normal()
+                candidate["base_score"] = hint * scale + shift
+        return records
+
+    bundle = synthetic.fit(scored(0))
+    summary = measure(bundle, scored(1))
+    assert summary["base_ranker"] == "base_score"
+    assert summary["base"]["top1"] > 0.9
+    assert summary["model"]["ndcg@10"] > summary["base"]["ndcg@10"] - 0.003
+    with pytest.raises(InputError, match=r"record 1.*candidates\[0\]: has no `base_score`"):
+        measure(bundle, synthetic.records(3))
+
+
+def test_lists_with_no_choice_are_skipped_and_counted():
+    plan = synthetic.plan(synthetic.records(50) + synthetic.labelled([1, 1, 1], [0, 0], [1]))
+    assert (len(plan.lists), plan.skipped) == (50, 3)
+    with pytest.raises(InputError, match="none of the 3 lists"):
+        synthetic.plan(synthetic.labelled([1, 1, 1], [0, 0], [1]))
+
+
+@pytest.mark.parametrize("count", [1, 3, 12])
+def test_a_handful_of_lists_gives_a_model_that_admits_it(count):
+    bundle = synthetic.fit(synthetic.records(count))
+    summary = measure(bundle, synthetic.records(20, seed=1))
+    assert summary["model"]["coverage"] == 1
+
+
+def test_a_loss_that_is_not_finite_stops_the_run():
+    with pytest.raises(TrainingError, match=r"head loss .* finite in epoch 1.*learning rate"):
+        synthetic.fit(synthetic.records(300), learning_rate=1e20)
+
+
+def test_bf16_trains_as_well_as_fp32():
+    records, test = synthetic.records(1000), synthetic.records(500, seed=1)
+    fp32, bf16 = (synthetic.fit(records, precision=name) for name in ("fp32", "bf16"))
+    assert not torch.equal(*(next(b.networks.parameters()) for b in (fp32, bf16)))
+    quality = [measure(bundle, test)["model"]["ndcg@10"] for bundle in (fp32, bf16)]
+    assert quality[1] == pytest.approx(quality[0], abs=0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpu_trains_like_the_cpu():
+    plan = synthetic.plan(synthetic.records(400), epochs=2)
+    cpu, gpu = (plan.run(InProcessRunner(gpu), lambda epoch: None) for gpu in (False, True))
+    synthetic.assert_same_networks(cpu.networks, gpu.networks)
+
+
+def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch):
+    monkeypatch.setattr("pickrank.training.blocks.BLOCK_LISTS", 40)
+    seen = []
+
+    def count(job, data, report):
+        for rank in range(3):
+            for block in data.feeds(rank, 3).train:
+                seen.extend(block.list_keys[torch.cat(list(block.batches(7, 0, 1)))].tolist())
+        assert sorted(seen) == list(range(len(data.train)))
+        return InProcessRunner()(replace(job, recipe=make_recipe({"epochs": 0})), data, report)
+
+    synthetic.plan(synthetic.records(200)).run(count, lambda epoch: None)
+    assert len(seen) > 120
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"learning_rat": 1}, "unknown key 'learning_rat'; did you mean 'learning_rate'"),
+        ({"loss": "Sigmod"}, "loss cannot be 'Sigmod'; did you mean 'sigmoid'"),
+        ({"beta": -1}, "beta cannot be -1: it should be greater than 0"),
+        ({"beta": "nan"}, "beta cannot be 'nan'"),
+        ({"epochs": [1]}, "epochs takes one value"),
+        ({"label_smoothing": 0.1}, "label_smoothing does nothing to listwise"),
+    ],
+)
+def test_a_wrong_recipe_suggests_the_right_one(keys, message):
+    with pytest.raises(InputError, match=message):
+        make_recipe(keys)
+
+
+def test_the_shipped_recipes_are_valid(pytestconfig):
+    assert make_recipe(read_recipe(pytestconfig.rootpath / "jobs/pairwise.yaml")).loss == "robust"
