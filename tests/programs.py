@@ -1,0 +1,63 @@
+"""Running `pickrank` as a process of its own, as a user does."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager, suppress
+
+import psutil
+
+
+class Program:
+    def __init__(self, folder, arguments, wrapper=(), unset=()):
+        self._mark = uuid.uuid4().hex
+        self._out, self._err = (folder / f"{self._mark}.{name}" for name in ("out", "err"))
+        environment = {key: value for key, value in os.environ.items() if key not in unset}
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [*map(str, [*wrapper, sys.executable, "-m", "pickrank", *arguments])],
+                stdout=out,
+                stderr=err,
+                # Ray writes its process titles over the start of the environment.
+                env=environment | {"PADDING": "x" * 4096, "TEST_MARK": self._mark},
+                start_new_session=True,
+            )
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def wait_for(self, pattern, seconds=240):
+        deadline = time.monotonic() + seconds
+        while not (match := re.search(pattern, self.err)):
+            assert self.process.poll() is None, self.err
+            assert time.monotonic() < deadline, self.err
+            time.sleep(0.2)
+        return match
+
+    def wait(self):
+        return self.process.wait(timeout=400)
+
+    def descendants(self):
+        """Every live process that the program started, orphans included."""
+        processes = psutil.process_iter(["environ"])
+        return [p for p in processes if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
+
+
+@contextmanager
+def started(folder, *arguments, **options):
+    program = Program(folder, arguments, **options)
+    try:
+        yield program
+    finally:
+        for process in program.descendants():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        program.process.wait()

@@ -1,0 +1,180 @@
+"""The commands on a real MLflow store, with training in this process."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import synthetic
+import yaml
+
+import pickrank
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    synthetic.write_jsonl(folder / "train.jsonl", synthetic.records(900))
+    synthetic.write_jsonl(folder / "test.jsonl", synthetic.records(60, seed=1))
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(synthetic.SMALL))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to make one."""
+    from pickrank.registry import store
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PICKRANK_HOME", str(folder := tmp_path_factory.mktemp("home")))
+        store.connect()
+    return folder
+
+
+@pytest.fixture
+def client(empty_database, home):
+    from pickrank.registry import store
+
+    shutil.copytree(empty_database, home)
+    return store.connect()
+
+
+@pytest.fixture
+def train(cli, files, client):
+    common = ["--name", "shop", "--in-process", "--recipe", files / "recipe.yaml", "--json"]
+    return lambda *flags: cli("train", files / "train.jsonl", *common, *flags)
+
+
+def aliases(cli):
+    return {v["version"]: v["aliases"] for v in json.loads(cli("models", "--json").out)["versions"]}
+
+
+def test_one_run_holds_the_recipe_the_curves_and_the_metrics(train, client):
+    result = json.loads(train("--set", "beta=0.5").out)
+    assert (result["name"], result["version"]) == ("shop", "1")
+    (run,) = client.search_runs([client.get_experiment_by_name("pickrank/shop").experiment_id])
+    assert (run.info.run_id, run.info.status) == (result["run_id"], "FINISHED")
+    assert (run.data.params["beta"], len(run.data.params["data_fingerprint"])) == ("0.5", 64)
+    assert run.data.metrics["test/model/ndcg_at_10"] > run.data.metrics["test/base/ndcg_at_10"]
+    for curve in ("head/loss", "head/eval_rewards/margins", "head/kl", "candidate_adapter/loss"):
+        assert len(client.get_metric_history(run.info.run_id, curve)) > 1
+
+
+def test_the_command_line_the_pyfunc_and_python_give_the_same_replies(
+    train, cli, files, client, tmp_path
+):
+    import mlflow
+
+    assert train("--promote", "--out", tmp_path / "bundle").status == 0
+    records = synthetic.records(60, seed=1)
+    replies = [json.loads(line) for line in cli("rank", "shop", files / "test.jsonl").out.splitlines()]
+    assert [reply["query_id"] for reply in replies] == [record["query_id"] for record in records]
+    expected = [reply["results"] for reply in replies]
+
+    for name in ("shop", "shop@champion", "shop/1", "models:/shop/1", tmp_path / "bundle"):
+        reply = pickrank.Ranker.load(name).rank(records[0]["query"], records[0]["candidates"])
+        assert reply.model_dump()["results"] == expected[0]
+
+    mlflow.set_tracking_uri(client.tracking_uri)
+    try:
+        model = mlflow.pyfunc.load_model("models:/shop@champion")
+    finally:
+        mlflow.set_tracking_uri(None)
+    predicted = model.predict(pd.DataFrame(records)[["query", "candidates"]])
+    assert [reply["results"] for reply in predicted] == expected
+
+
+def test_evaluate_puts_the_model_beside_its_base(cli, bundle_folder, tmp_path):
+    records = synthetic.records(80, seed=1)
+    unpicked = [record | {"chosen": []} for record in synthetic.records(7, seed=2)]
+    path = synthetic.write_jsonl(tmp_path / "test.jsonl", records + unpicked)
+    result = json.loads(cli("evaluate", bundle_folder, path, "--json").out)
+    assert result == pickrank.evaluate(bundle_folder, records) | {"skipped": 7}
+    assert result["lists"] == 80
+    assert all(result["model"][name] > result["base"][name] for name in ("ndcg@10", "mrr", "top1"))
+    assert f"{result['model']['ndcg@10']:.3f}" in cli("evaluate", bundle_folder, path).out
+
+
+def test_the_gate_keeps_a_worse_version_out(train, cli, client):
+    assert train("--promote").status == 0
+    refused = train("--promote", "--set", "epochs=0")
+    assert refused.status == 3
+    assert "shop/2 was not promoted" in refused.err
+    assert aliases(cli) == {"1": ["champion"], "2": []}
+
+    assert cli("promote", "shop", 2, "--force").status == 0
+    assert aliases(cli) == {"1": [], "2": ["champion"]}
+    assert "pickrank.forced" in client.get_model_version("shop", "2").tags
+    assert cli("promote", "shop", 1).status == 0
+    assert aliases(cli) == {"1": ["champion"], "2": []}
+
+
+def test_from_continues_a_registered_model(train, client):
+    first = json.loads(train().out)
+    second = json.loads(train("--from", "shop/1", "--set", "epochs=0").out)
+    assert second["test"]["model"]["ndcg@10"] == first["test"]["model"]["ndcg@10"]
+    assert client.get_run(second["run_id"]).data.params["from"] == "shop/1"
+
+
+def test_a_diverged_run_registers_nothing(train, cli, client):
+    failed = train("--set", "learning_rate=1e20")
+    assert (failed.status, failed.out) == (1, "")
+    assert "stopped being finite" in failed.err
+    assert aliases(cli) == {}
+    (run,) = client.search_runs([client.get_experiment_by_name("pickrank/shop").experiment_id])
+    assert run.info.status == "FAILED"
+
+
+def test_serving_too_early_names_the_next_step(cli):
+    assert "run `pickrank train DATA" in cli("serve", "shop").err
+
+
+def test_a_wrong_model_name_names_the_next_step(train, cli):
+    train("--set", "epochs=0")
+    for model, cure in [
+        ("shop", "run `pickrank promote shop 1`"),
+        ("shop/4", "its newest is 1"),
+        ("shoo", "did you mean 'shop'"),
+        ("a' OR name != '", "neither a bundle folder nor a registered model"),
+    ]:
+        finished = cli("serve", model)
+        assert finished.status == 2
+        assert cure in finished.err
+
+
+def test_a_failed_rank_leaves_the_old_output(cli, bundle_folder, tmp_path):
+    (out := tmp_path / "out.jsonl").write_text("old")
+    data = synthetic.write_jsonl(tmp_path / "text.jsonl", [{"query": "a", "candidates": ["b"]}])
+    assert cli("rank", bundle_folder, data, "--out", out).status == 2
+    assert out.read_text() == "old"
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "pickrank", *map(str, arguments)]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    lines = finished.stderr.splitlines()
+    modules = {line.split("|")[-1].strip() for line in lines if line.startswith("import time")}
+    said = [line for line in lines if not line.startswith("import time")]
+    return finished.returncode, modules, said
+
+
+def test_help_imports_nothing_heavy():
+    status, modules, _ = imported_by("--help")
+    assert status == 0
+    assert "typer" in modules
+    assert not modules & {"torch", "ray", "mlflow", "numpy"}
+
+
+def test_bad_data_is_one_line_before_ray_or_mlflow_is_touched(tmp_path, home):
+    records = synthetic.records(3)
+    records[1]["chosen"] = ["nowhere"]
+    path = synthetic.write_jsonl(tmp_path / "picks.jsonl", records)
+    status, modules, (line,) = imported_by("train", path, "--name", "shop")
+    assert status == 2
+    assert "picks.jsonl line 2 (query_id 'q0-1'): the pick 'nowhere' is not among" in line
+    assert not modules & {"ray", "mlflow"}
+    assert not home.exists()
