@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from unittest import mock
 
 import pytest
-import synthetic
 import torch
 from hypothesis import settings
 
+import synthetic
 from pickrank import Ranker
 from pickrank.cli.main import main
 from pickrank.progress import log

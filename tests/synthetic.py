@@ -39,7 +39,9 @@ def records(count, seed=0, lengths=(2, 9)):
             {
                 "query_id": f"q{seed}-{number}",
                 "query": {"embedding": query.tolist()},
-                "candidates": [{"id": f"i{row}", "embedding": ITEMS[row].tolist()} for row in shown],
+                "candidates": [
+                    {"id": f"i{row}", "embedding": ITEMS[row].tolist()} for row in shown
+                ],
                 "chosen": [f"i{shown[utility.argmax()]}"],
             }
         )

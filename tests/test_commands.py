@@ -7,10 +7,10 @@ import sys
 
 import pandas as pd
 import pytest
-import synthetic
 import yaml
 
 import pickrank
+import synthetic
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,9 @@ def test_the_command_line_the_pyfunc_and_python_give_the_same_replies(
 
     assert train("--promote", "--out", tmp_path / "bundle").status == 0
     records = synthetic.records(60, seed=1)
-    replies = [json.loads(line) for line in cli("rank", "shop", files / "test.jsonl").out.splitlines()]
+    replies = [
+        json.loads(line) for line in cli("rank", "shop", files / "test.jsonl").out.splitlines()
+    ]
     assert [reply["query_id"] for reply in replies] == [record["query_id"] for record in records]
     expected = [reply["results"] for reply in replies]
 

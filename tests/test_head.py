@@ -1,7 +1,7 @@
 import pytest
-import synthetic
 import torch
 
+import synthetic
 from pickrank import PolicyState
 from pickrank.model.head import ResidualHead
 from pickrank.model.losses import PreferenceLoss

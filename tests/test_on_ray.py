@@ -12,10 +12,10 @@ import sys
 import httpx2
 import psutil
 import pytest
-import synthetic
-from programs import started
 
+import synthetic
 from pickrank.bundle import Bundle
+from programs import started
 
 pytestmark = pytest.mark.ray
 
@@ -78,7 +78,9 @@ def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_fol
     with started(tmp_path, "serve", bundle_folder, "--port=0") as program:
         url = program.wait_for(r"Ready at (http://[\d.]+:\d+)")[1]
         with httpx2.Client(base_url=url, trust_env=False, timeout=30) as client:
-            assert [client.get(p).status_code for p in ("/healthz", "/readyz", "/docs")] == [200] * 3
+            assert [client.get(p).status_code for p in ("/healthz", "/readyz", "/docs")] == [
+                200
+            ] * 3
             refused = client.post("/v1/rank", json=request | {"query": [1]})
             reply = client.post("/v1/rank", json=request).json()
         program.process.terminate()

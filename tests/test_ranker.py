@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import synthetic
 from hypothesis import given
 from hypothesis import strategies as st
 
+import synthetic
 from pickrank import InputError
 
 RECORD = synthetic.records(1, seed=5, lengths=(8, 9))[0]

@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import synthetic
 
+import synthetic
 from pickrank import InputError
 from pickrank.data.prepared import save_prepared
 from pickrank.data.readers import read_lists

@@ -1,9 +1,9 @@
 import json
 
 import pytest
-import synthetic
 from fastapi.testclient import TestClient
 
+import synthetic
 from pickrank.serving.routes import build_api
 
 RECORD = synthetic.records(1, seed=5, lengths=(4, 5))[0]

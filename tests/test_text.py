@@ -4,14 +4,14 @@ import json
 
 import numpy as np
 import pytest
-import synthetic
-from pretrained import CROSS_ENCODER, ENCODER
 
+import synthetic
 from pickrank import InputError, Ranker
 from pickrank.data.cache import DiskCache
 from pickrank.data.embedding import embed
 from pickrank.data.encoders import Encoder, ModelPin
 from pickrank.data.readers import read_lists
+from pretrained import CROSS_ENCODER, ENCODER
 
 pytestmark = pytest.mark.slow
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import synthetic
 import torch
 import torch.distributed as dist
 
+import synthetic
 from pickrank import InputError, TrainingError
 from pickrank.data.readers import read_lists
 from pickrank.evaluation.summary import summarise
@@ -103,6 +103,7 @@ def test_refreshing_the_reference_keeps_it_near_the_policy():
     assert last_kl(3) < last_kl(0) / 3
 
 
+@pytest.mark.slow
 def test_ten_chained_runs_lose_neither_quality_nor_calibration():
     test = synthetic.records(1000, seed=99)
     bundle = synthetic.fit(synthetic.records(1500))

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import synthetic
 import torch
 from scipy.special import softmax
 
+import synthetic
 from pickrank.data.readers import read_lists
 from pickrank.evaluation.summary import summarise
 from pickrank.model.calibration import SampledScores, Shortlister, conformity
@@ -28,7 +28,9 @@ def test_the_fast_sampler_has_the_exact_ones_covariance(bundle):
 
 def test_candidates_share_the_querys_noise(bundle):
     item = synthetic.ITEMS[0]
-    (ranked,) = ranked_lists(bundle, [{"query": synthetic.ITEMS[1], "candidates": [item, item + 0.01]}])
+    (ranked,) = ranked_lists(
+        bundle, [{"query": synthetic.ITEMS[1], "candidates": [item, item + 0.01]}]
+    )
     for sampler in ("fast", "exact"):
         assert 0.2 < ranked.sample(0.1, sampler, 2048).deviations.T.corrcoef()[0, 1] < 0.9
 

@@ -21,6 +21,10 @@ def check_port_is_free(host: str, port: int) -> int:
         raise InputError(f"cannot listen on {host}:{port} ({error}); try another --port") from None
 
 
+def http_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 @contextmanager
 def ending_children(shut_down: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Calls `shut_down` after the block, then ends whatever else the block started."""

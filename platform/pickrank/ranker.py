@@ -59,7 +59,7 @@ class Ranker:
 
     @classmethod
     def load(cls, model: str | PathLike[str]) -> Self:
-        """Takes a bundle folder, NAME (its champion), NAME@alias, NAME/VERSION or a models:/ URI."""
+        """A bundle folder, NAME (its champion), NAME@alias, NAME/VERSION or a models:/ URI."""
         if is_bundle_folder(model):
             return cls(Bundle.load(Path(model)))
         # The one upward call: only a registry name needs MLflow.

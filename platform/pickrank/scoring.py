@@ -12,7 +12,7 @@ from torch import Tensor
 from pickrank.bundle import Bundle
 from pickrank.data.cache import DiskCache
 from pickrank.data.embedding import embed
-from pickrank.data.encoders import Encoder, PairScorer, Role
+from pickrank.data.encoders import Encoder, Role
 from pickrank.data.lists import Indices, Lists
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
@@ -30,8 +30,8 @@ class Scorer:
         self.bundle = bundle
         manifest = bundle.manifest
         self.dim = manifest.shapes.embedding_dim
-        self.encoder = manifest.encoder and Encoder(manifest.encoder)
-        self.pair_scorer = manifest.base.cross_encoder and PairScorer(manifest.base.cross_encoder)
+        self.encoder = Encoder(manifest.encoder) if manifest.encoder else None
+        self.pair_scorer = manifest.base.pair_scorer()
 
     def prepare(self, lists: Lists, cache: DiskCache | None = None) -> Lists:
         """The lists with this model's vectors and its base's scores."""

@@ -65,8 +65,9 @@ def versions(result: Result) -> None:
             row["version"],
             ", ".join(row["aliases"]),
             row["created"][:16].replace("T", " "),
+            *map(row["model"].get, _RANKING),
+            row["base"].get(_RANKING[0]),
         ]
-        + [*map(row["model"].get, _RANKING), row["base"].get(_RANKING[0])]
         for row in result["versions"]
     ]
     _table(["name", "version", "aliases", "created (UTC)", *_RANKING, "base ndcg@10"], rows)

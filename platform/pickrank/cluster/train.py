@@ -43,7 +43,7 @@ class RayRunner:
             context.enable_progress_bars = False
             context.execution_options.preserve_order = True
             trainer = ray.train.torch.TorchTrainer(
-                _work,
+                _work,  # type: ignore[arg-type]
                 train_loop_config={"job": job, "progress": progress, "threads": resources["CPU"]},
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=self.workers, use_gpu=self.gpu, resources_per_worker=resources
@@ -56,7 +56,7 @@ class RayRunner:
             )
             log.info(f"Starting {self.workers} Ray Train worker{'s' * (self.workers > 1)}")
             try:
-                outcome: Outcome = trainer.fit().return_value
+                outcome: Outcome = trainer.fit().return_value  # type: ignore[attr-defined]
             except ray.train.TrainingFailedError as error:
                 raise _cause(error) from error
             return outcome
@@ -73,13 +73,13 @@ class RayRunner:
                 )
         return {"CPU": min(there["CPU"] // self.workers, _MAX_THREADS)}
 
-    def _datasets(self, data: TrainingData) -> dict[str, ray.data.Dataset]:
+    def _datasets(self, data: TrainingData) -> dict[str, Any]:
         """One dataset for each split and worker, with one row for each block."""
         datasets = {}
         for rank in range(self.workers):
             for split, blocks in data.feeds(rank, self.workers)._asdict().items():
                 rows = (pa.array([block.to_bytes()], pa.large_binary()) for block in blocks)
-                references = [ray.put(pa.table({"block": row})) for row in rows]
+                references: list[Any] = [ray.put(pa.table({"block": row})) for row in rows]
                 datasets[f"{split}-{rank}"] = ray.data.from_arrow_refs(references)
         return datasets
 
@@ -96,7 +96,8 @@ class _Feed:
             yield from self._kept
             return
         assert self._shard is not None
-        kept, size = [], 0
+        kept: list[Block] = []
+        size = 0
         for table in self._shard.iter_batches(batch_size=1, batch_format="pyarrow"):
             packed = table["block"][0].as_py()
             block = Block.from_bytes(packed)

@@ -56,6 +56,9 @@ class BaseRanker(BaseModel):
         """How much the logit moves with the similarity. Other bases cannot be resampled."""
         return self.scale if self.kind == "cosine" else 0.0
 
+    def pair_scorer(self) -> PairScorer | None:
+        return PairScorer(self.cross_encoder) if self.cross_encoder else None
+
     def scored(self, lists: Lists, scorer: PairScorer | None, cache: DiskCache | None) -> Lists:
         """The lists with this base's input in `base_scores`."""
         if scorer:

@@ -35,7 +35,7 @@ def embed(lists: Lists, encoder: Encoder | None, cache: DiskCache | None = None)
     if not needs_encoder(lists):
         return lists
     if encoder is None:
-        _refuse_where(lists, _NO_ENCODER, lambda contents: ~contents.vectors.any(axis=1))
+        _refuse_where(lists, _NO_ENCODER, lambda contents: ~contents.embedded)
     assert encoder is not None
 
     done: dict[bytes, bytes] = {}
@@ -53,7 +53,7 @@ def embed(lists: Lists, encoder: Encoder | None, cache: DiskCache | None = None)
 
     if lists.dim and lists.dim != (dim := encoder.model.get_embedding_dimension()):
         why = f"has {lists.dim} numbers, but {encoder.pin.name} gives the texts {dim}"
-        _refuse_where(lists, f"{why}; use one encoder for both", lambda c: c.vectors.any(axis=1))
+        _refuse_where(lists, f"{why}; use one encoder for both", lambda contents: contents.embedded)
     return replace(
         lists,
         queries=replace(lists.queries, vectors=fill(lists.queries, "query")),

@@ -39,8 +39,12 @@ class Contents:
         return Contents(self.texts[rows], self.vectors[rows])
 
     @property
+    def embedded(self) -> NDArray[np.bool_]:
+        return np.asarray(self.vectors.any(axis=1))
+
+    @property
     def unembedded(self) -> Indices:
-        return np.flatnonzero(~self.vectors.any(axis=1))
+        return np.flatnonzero(~self.embedded)
 
     @property
     def textless(self) -> NDArray[np.bool_]:

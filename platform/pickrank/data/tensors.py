@@ -51,7 +51,8 @@ class ListTensors:
             left = queries.index_select(0, query_of[list_of[part]])
             sims[part] = left.mul_(items.index_select(0, item_of[part])).sum(dim=1)
         base_logits = base.logits(lists, sims)
-        base_probs = list_log_softmax(base_logits, list_of, len(lists)).exp()
+        # Summed in double precision, so that the candidates' order does not show in the rounding.
+        base_probs = list_log_softmax(base_logits.double(), list_of, len(lists)).exp().float()
         # Denormal numbers would slow every matmul that they enter.
         base_probs[base_probs < 1e-12] = 0
         lengths, labels = torch.from_numpy(lists.lengths), torch.from_numpy(lists.labels)
@@ -85,7 +86,7 @@ class ListTensors:
         return Part(batch, rows, members, item_rows)
 
     def picked_pairs(self, rows: Tensor) -> Tensor:
-        """(P, 2) rows of `queries` and of `items`, for the best-labelled candidates of those lists."""
+        """(P, 2) rows of `queries` and of `items`, for the picks of those lists."""
         members, list_of = spans(self.starts[rows], self.lengths[rows])
         picked = is_picked(self.labels[members], list_of, len(rows))
         return torch.stack([self.query_of[rows][list_of[picked]], self.item_of[members[picked]]], 1)

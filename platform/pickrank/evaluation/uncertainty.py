@@ -66,7 +66,7 @@ def _outcome(
     size, _ = shortlister.size(probabilities, DEFAULT_COVERAGE)
     # A tie for first place counts by its share of picks, so that the input order earns nothing.
     correct = picked[:ties].mean()
-    return probabilities[0], correct, probabilities[picked].sum(), size, picked[:size].any()
+    return probabilities[0], correct, probabilities[picked].sum(), size, picked[:size].max()
 
 
 def expected_calibration_error(confidence: Column, correct: Column) -> float:

@@ -53,8 +53,8 @@ class SampledScores:
         pooled = isotonic_regression(
             np.bincount(tie_of, mean) / sizes, weights=sizes, increasing=False
         )
-        probabilities: Probabilities = pooled.x[tie_of]
-        return probabilities / probabilities.sum()
+        probabilities: Probabilities = pooled.x[tie_of] / (pooled.x @ sizes)
+        return probabilities
 
     def rank_intervals(self, temperature: float, seed: int) -> NDArray[np.int64]:
         """(N, 2) ranks from 1, holding 90% of each candidate's sampled ranks.
@@ -75,7 +75,7 @@ class SampledScores:
         sizes = np.diff(first, append=size)
         low = np.minimum(np.minimum.reduceat((below <= tail).sum(axis=1), first), first)
         high = np.maximum.reduceat((below < count - tail).sum(axis=1), first)
-        return 1 + np.stack([low, np.maximum(high, first + sizes - 1)], 1).repeat(sizes, axis=0)
+        return np.stack([low + 1, np.maximum(high + 1, first + sizes)], 1).repeat(sizes, axis=0)
 
 
 def conformity(probabilities: Probabilities, picked: NDArray[np.bool_]) -> float:
@@ -101,7 +101,7 @@ class Shortlister:
         lists = len(self.conformity)
         misses = math.floor((lists + 1) * (1 - coverage) + 1e-9)
         if misses < 1:
-            needed = math.ceil(1 / (1 - coverage) - 1e-9) - 1
+            needed = math.ceil((1 - 1e-9) / (1 - coverage)) - 1
             return len(probabilities), (
                 f"coverage {coverage} needs {needed:,} calibration lists and this model had "
                 f"{lists:,}, so the shortlist holds every candidate"

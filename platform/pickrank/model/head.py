@@ -19,7 +19,7 @@ class Standardiser(nn.Module):
         self.register_buffer("scale", torch.ones(()))
 
     def fit(self, vectors: Tensor) -> None:
-        """After this, the coordinates of (M, d) `vectors` have mean 0 and variance 1, on average."""
+        """After this, (M, d) `vectors` have mean 0, and a mean variance of 1."""
         self.centre.copy_(vectors.mean(dim=0))
         spread = (vectors - self.centre).square().mean().sqrt()
         # The floor is for vectors that are all the same.
@@ -44,6 +44,10 @@ class ResidualHead(nn.Module):
             nn.init.zeros_(parameter)
 
     @property
+    def layers(self) -> list[nn.Linear]:
+        return [layer for layer in self.policy.rank_mlp if isinstance(layer, nn.Linear)]
+
+    @property
     def is_base(self) -> bool:
         return not any(parameter.any() for parameter in self.policy.rank_mlp[-1].parameters())
 
@@ -52,7 +56,7 @@ class ResidualHead(nn.Module):
         queries, items = self.query_input(batch.queries), self.item_input(batch.items)
         if masks:
             queries, items = queries.mul_(masks[0]), items.mul_(masks[1])
-        first, _, second, _, last = self.policy.rank_mlp
+        first, second, last = self.layers
         dim = self.policy.embedding_dim
         # The first layer is split by its inputs, so that each query and item passes it once.
         for_query, for_item, for_features = first.weight.split([dim, dim, 2], dim=1)

@@ -30,7 +30,7 @@ class Pairs:
 
 
 def is_picked(labels: Tensor, list_of: Tensor, lists: int) -> Tensor:
-    """(C,) whether a candidate has its list's best label. With graded labels, those are the picks."""
+    """(C,) whether a candidate has its list's best label: with graded labels, a pick."""
     return labels == list_max(labels, list_of, lists)[list_of]
 
 

@@ -1,5 +1,6 @@
 """A bundle as an MLflow pyfunc model. Stored models import this module by name: do not move it."""
 
+import warnings
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,7 +36,8 @@ _REQUIREMENTS = (
 
 
 def save_pyfunc(bundle: Bundle, folder: Path) -> None:
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example was not provided")
         bundle.save(bundle_folder := Path(scratch) / Path(BUNDLE).name)
         mlflow.pyfunc.save_model(
             str(folder),

@@ -1,11 +1,13 @@
 """The MLflow UI on the embedded store."""
 
 import os
+import socket
 import subprocess
 import sys
+import time
 
 from pickrank.errors import InputError, PickrankError
-from pickrank.processes import check_port_is_free, ending_children
+from pickrank.processes import check_port_is_free, ending_children, http_url
 from pickrank.progress import log
 from pickrank.registry import store
 from pickrank.settings import log_file
@@ -15,7 +17,7 @@ def run_ui(host: str, port: int) -> None:
     """Blocks until interrupted."""
     if not store.is_embedded():
         raise InputError("MLFLOW_TRACKING_URI is set: open that server's own UI, or unset it")
-    check_port_is_free(host, port)
+    port = check_port_is_free(host, port)
     store.connect()
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--backend-store-uri", store.tracking_uri(), "--host", host, "--port", str(port)]
@@ -23,9 +25,21 @@ def run_ui(host: str, port: int) -> None:
     # Job execution alone would start a dozen processes.
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     path = log_file("ui")
-    log.info(f"Starting the MLflow UI at http://{host}:{port} (log: {path}). Ctrl-C stops it.")
+    log.info(f"Starting the MLflow UI (log: {path})")
     with ending_children(), path.open("ab") as output:
         # Not `subprocess.run`: on Ctrl-C it kills the parent first, and orphans the workers.
         server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        while server.poll() is None and not _answers(host, port):
+            time.sleep(0.2)
+        if server.returncode is None:
+            log.info(f"Ready at {http_url(host, port)}. Ctrl-C stops it.")
         if server.wait():
             raise PickrankError(f"the MLflow UI stopped; the cause is in {path}")
+
+
+def _answers(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True

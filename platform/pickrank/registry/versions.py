@@ -51,7 +51,7 @@ class Registry:
                 if store.is_missing(error):
                     return None
                 raise
-        return found and Version(name, str(found.version), found.run_id)
+        return Version(name, str(found.version), found.run_id) if found else None
 
     def resolve(self, reference: ModelReference) -> Version:
         """Like `find`, but says what to do when there is no such version."""

@@ -9,7 +9,7 @@ from ray import serve
 
 from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.errors import PickrankError
-from pickrank.processes import check_port_is_free
+from pickrank.processes import check_port_is_free, http_url
 from pickrank.progress import log
 from pickrank.ranker import Ranker, is_bundle_folder
 from pickrank.serving.deployment import AppArguments, build_app
@@ -37,9 +37,6 @@ def serving(model: str, host: str, port: int) -> Iterator[str]:
             cause = str(error).strip().splitlines()[-1]
             raise PickrankError(f"the server did not start: {cause}") from error
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            yield http_url(host, port)
         finally:
-            if is_embedded():
-                serve.shutdown()
-            else:
-                serve.delete(APP_NAME)
+            serve.delete(APP_NAME)

@@ -67,8 +67,8 @@ def fit_temperature(
         values = []
         for sampled, mask in zip(lists, masks, strict=True):
             logs = sampled.log_mean_softmax(temperature)
-            values.append(torch.stack([logs[mask].logsumexp(0), logs[~mask].logsumexp(0)]))
-        return -torch.stack(values).double().numpy() @ np.array([1 - doubt, doubt])
+            values.append(torch.stack([logs[mask].logsumexp(0), logs[~mask].logsumexp(0)]).float())
+        return (torch.stack(values) @ torch.tensor([doubt - 1, -doubt])).double().numpy()
 
     best = minimize_scalar(lambda x: losses(x).mean(), bounds=(-5, 9), options={"xatol": 0.01})
     return math.exp(best.x), losses(best.x)

@@ -10,7 +10,7 @@ from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
 from pickrank.data.base import BaseRanker
 from pickrank.data.cache import DiskCache
 from pickrank.data.embedding import embed, needs_encoder
-from pickrank.data.encoders import DEFAULT_ENCODER, Encoder, ModelPin, PairScorer, Role
+from pickrank.data.encoders import DEFAULT_ENCODER, Encoder, ModelPin, Role
 from pickrank.data.lists import Lists
 from pickrank.data.splits import Splits, split
 from pickrank.data.tensors import ListTensors
@@ -70,7 +70,7 @@ class Plan:
         else:
             base = BaseRanker.choose(recipe.base, lists)
             encoder = _choose_encoder(recipe, lists)
-            pair_scorer = base.cross_encoder and PairScorer(base.cross_encoder)
+            pair_scorer = base.pair_scorer()
             embedded = embed(lists, encoder, cache)
         scored = base.scored(embedded, pair_scorer, cache)
         sizes = recipe.model_dump(include=set(Shapes.model_fields))

@@ -23,7 +23,7 @@ def promote(
     found = registry.resolve(ModelReference.parse(f"{name}/{version}"))
     candidate = Scorer(registry.bundle(found))
     reigning = registry.find(ModelReference(name))
-    champion = reigning and Scorer(registry.bundle(reigning))
+    champion = Scorer(registry.bundle(reigning)) if reigning else None
     lists = registry.test_lists(found) if data is None else read_lists(data, candidate.dim)
     verdict = judge(candidate, champion, lists, DiskCache.at_home())
 

@@ -53,7 +53,8 @@ def train(
     chosen_recipe = make_recipe(keys)
     logged = read_lists(data, parent._scorer.dim if parent else None)
     runner = _runner(workers, gpu, in_process)
-    plan = Plan.of(name, logged, chosen_recipe, parent and parent._bundle, DiskCache.at_home())
+    start = parent._bundle if parent else None
+    plan = Plan.of(name, logged, chosen_recipe, start, DiskCache.at_home())
     sizes = {part: len(rows) for part, rows in plan.splits._asdict().items()}
     log.info(
         f"{len(logged):,} lists: {sizes['train']:,} to train on, {sizes['validation']:,} to stop "
