@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
 import synthetic
 from pickrank import PolicyState
-from pickrank.model.head import ResidualHead
+from pickrank.model.dense import dense
+from pickrank.model.head import BASE_GAIN_RATE, ResidualHead
 from pickrank.model.losses import PreferenceLoss
 from pickrank.model.pairs import make_pairs
 
@@ -13,6 +15,7 @@ def head():
     head = ResidualHead(synthetic.DIM, 16)
     for parameter in head.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
+    head.base_gain.data.fill_(0.5 / BASE_GAIN_RATE)
     head.query_input.fit(torch.randn(50, synthetic.DIM) / 3 + 0.1)
     head.item_input.fit(torch.randn(50, synthetic.DIM) / 2 - 0.1)
     return head
@@ -38,7 +41,7 @@ def test_the_batched_head_equals_the_policy_head_list_by_list(head, records, sha
         items = torch.nn.functional.normalize(items)
         sims = items @ query
         inputs = head.query_input(query), head.item_input(items), sims, (sims / 0.05).softmax(0)
-        expected.append(sims / 0.05 + head.policy(PolicyState(*inputs)))
+        expected.append(1.5 * sims / 0.05 + head.policy(PolicyState(*inputs)))
     torch.testing.assert_close(head(batch), torch.cat(expected), atol=1e-4, rtol=1e-4)
 
 
@@ -56,6 +59,20 @@ def test_a_short_list_is_not_changed_by_a_long_neighbour(head, loss):
         scores = head(part.batch)
         pairs = make_pairs(lists.labels[part.members], part.batch.list_of, len(rows), "unpicked")
         term = PreferenceLoss(loss, 0.1).terms(scores, part.batch.base_logits, pairs)[0]
-        return scores[:2], term, torch.autograd.grad(term, list(head.parameters()))
+        return scores[:2], term, torch.autograd.grad(term, list(head.parameters())[:-1])
 
     torch.testing.assert_close(first_list([0]), first_list([0, 1]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [3, 64, 201])
+@pytest.mark.parametrize(("in_bf16", "tolerance"), [(False, 1e-5), (True, 0.02)])
+def test_the_dense_layer_and_its_gradients_agree_with_numpy(rows, in_bf16, tolerance):
+    tensors = [torch.randn(shape, requires_grad=True) for shape in [(rows, 9), (5, 9), (5,)]]
+    upstream = torch.randn(rows, 5)
+    with torch.autocast("cpu", torch.bfloat16, in_bf16):
+        outputs = dense(*tensors).float()
+    found = [outputs.detach(), *torch.autograd.grad(outputs, tensors, upstream)]
+    inputs, weight, bias, up = (each.detach().numpy() for each in [*tensors, upstream])
+    expected = [inputs @ weight.T + bias, up @ weight, up.T @ inputs, up.sum(axis=0)]
+    for ours, theirs in zip(found, expected, strict=True):
+        assert np.linalg.norm(ours.numpy() - theirs) < tolerance * np.linalg.norm(theirs)

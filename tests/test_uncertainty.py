@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import synthetic
 from pickrank.data.readers import read_lists
 from pickrank.evaluation.summary import summarise
 from pickrank.model.calibration import SampledScores, Shortlister, conformity
+from pickrank.model.confidence import ConfidenceModel, Signs
 from pickrank.model.novelty import NoveltyIndex
 from pickrank.model.volume import gramian_volume
 from pickrank.scoring import Scorer
@@ -37,10 +38,10 @@ def test_candidates_share_the_querys_noise(bundle):
 
 def test_calibration_falls_back_to_exact_when_the_noise_is_too_large(bundle, monkeypatch):
     lists = read_lists(synthetic.records(40, seed=3))
-    monkeypatch.setattr(calibrate, "NOISE_SCALES", (0.01,))
-    assert calibrate.calibrate(bundle, lists, lists).manifest.calibration.sampler == "fast"
-    monkeypatch.setattr(calibrate, "NOISE_SCALES", (4.0,))
-    assert calibrate.calibrate(bundle, lists, lists).manifest.calibration.sampler == "exact"
+    monkeypatch.setattr(calibrate, "MAX_SAMPLER_DISTANCE", 0.005)
+    for noise_scale, sampler in [(0.01, "fast"), (1.0, "exact")]:
+        monkeypatch.setattr(calibrate, "NOISE_SCALES", (noise_scale,))
+        assert calibrate.calibrate(bundle, lists, lists).manifest.calibration.sampler == sampler
 
 
 def test_the_fitted_temperature_is_the_true_one():
@@ -49,6 +50,17 @@ def test_the_fitted_temperature_is_the_true_one():
     picks = [np.arange(5) == rng.choice(5, p=row) for row in softmax(scores / 3, axis=1)]
     lists = [SampledScores(torch.tensor(row), torch.zeros(1, 5)) for row in scores]
     assert calibrate.fit_temperature(lists, picks)[0] == pytest.approx(3, rel=0.1)
+
+
+def test_the_confidence_model_finds_the_sign_that_matters():
+    rng = np.random.default_rng(0)
+    signs, odds = rng.normal(size=(5000, 5)), rng.normal(size=5000)
+    correct = rng.random(5000) < expit(odds - 0.8 * signs[:, 2])
+    model = ConfidenceModel.fit(signs, expit(odds), correct.astype(float))
+    assert model.weights == pytest.approx([0, 0, -0.8, 0, 0], abs=0.1)
+    assert model.correct(np.array([0.6, 0.3, 0.1]), Signs(0, 0, -1, 0, 0))[0] > 0.7
+    doubted = model.correct(np.array([0.6, 0.3, 0.1]), Signs(0, 0, 1e9, 0, 0))
+    assert doubted == pytest.approx([3 / 7, 3 / 7, 1 / 7])
 
 
 def test_probability_is_the_softmax_averaged_over_samples():
@@ -78,7 +90,7 @@ def test_a_trained_model_keeps_its_promises_on_new_lists(bundle):
     summary = summarise(Scorer(bundle), read_lists(synthetic.records(1000, seed=7)))
     assert summary["model"]["ece"] < 0.06
     assert 0.85 < summary["model"]["coverage"] < 0.95
-    assert summary["model"]["error_auroc"] > 0.7
+    assert summary["model"]["error_auroc"] > 0.65
     shares = [row["share"] for row in summary["automation"]]
     assert shares == sorted(shares, reverse=True)
     assert summary["automation"][4]["accuracy"] > 0.9

@@ -1,6 +1,8 @@
 """Starting servers cleanly, and leaving nothing behind."""
 
+import signal
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -23,6 +25,18 @@ def check_port_is_free(host: str, port: int) -> int:
 
 def http_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Puts this program's handlers back after a library has installed its own."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                signal.signal(number, handler or signal.SIG_DFL)
 
 
 @contextmanager

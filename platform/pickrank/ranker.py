@@ -140,7 +140,7 @@ class Ranker:
             calibration = self._bundle.manifest.calibration
             sampler = "exact" if options.exact else calibration.sampler
             sampled = ranked.sample(calibration.noise_scale, sampler, options.samples, options.seed)
-            probabilities = sampled.probabilities(calibration.temperature)
+            probabilities = ranked.probabilities(sampled)
             intervals = sampled.rank_intervals(calibration.temperature, options.seed)
             columns["probability"] = probabilities.tolist()
             columns["score_std"] = sampled.deviations.square().mean(dim=0).sqrt().tolist()
@@ -152,8 +152,8 @@ class Ranker:
                 confidence=probabilities[shown[0]],
                 shortlist=ids[:size],
                 coverage=options.coverage,
-                query_std=_rms_std(ranked.noisy(calibration.noise_scale).query_noise)[0],
-                novelty=float(self._bundle.novelty["query"](ranked.query)),
+                query_std=calibration.noise_scale * ranked.query_std,
+                novelty=ranked.novelty,
                 samples=options.samples,
                 note=note,
             )

@@ -1,5 +1,6 @@
 """The one scoring path. Replies, evaluation and calibration all take their numbers from here."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -17,6 +18,7 @@ from pickrank.data.lists import Indices, Lists
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
 from pickrank.model.calibration import Probabilities, SampledScores
+from pickrank.model.confidence import Signs
 from pickrank.model.gennorm import GenNorm
 from pickrank.model.packed import ListBatch
 from pickrank.model.pairs import is_picked
@@ -89,11 +91,6 @@ class RankedList:
         self.column_of = best_first.argsort()[distinct_of][self.order]
 
     @property
-    def query(self) -> Tensor:
-        """(1, d)."""
-        return self._batch.queries
-
-    @property
     def ties_first(self) -> int:
         """How many candidates share the best score."""
         return int((self.scores == self.scores[0]).sum())
@@ -120,8 +117,45 @@ class RankedList:
     def served_probabilities(self, samples: int) -> Probabilities:
         """(N,) as a reply with the default seed and sampler gives them."""
         calibration = self._bundle.manifest.calibration
-        sampled = self.sample(calibration.noise_scale, calibration.sampler, samples)
-        return sampled.probabilities(calibration.temperature)
+        return self.probabilities(
+            self.sample(calibration.noise_scale, calibration.sampler, samples)
+        )
+
+    def probabilities(self, sampled: SampledScores) -> Probabilities:
+        """(N,) calibrated."""
+        calibration = self._bundle.manifest.calibration
+        probabilities = sampled.probabilities(calibration.temperature)
+        if calibration.confidence and self.has_leader:
+            return calibration.confidence.correct(probabilities, self.signs(sampled))
+        return probabilities
+
+    @property
+    def has_leader(self) -> bool:
+        """Whether one candidate is ahead of at least one other, and level with none."""
+        return len(self.scores) > 1 and self.ties_first == 1
+
+    def signs(self, sampled: SampledScores) -> Signs:
+        spread = (sampled.deviations[:, 0] - sampled.deviations[:, 1]).square().mean().sqrt()
+        return Signs(
+            margin_over_spread=math.log1p((self.scores[0] - self.scores[1]) / (spread + 1e-6)),
+            query_std=self.query_std,
+            distance_from_training=float(self._distance),
+            top_score=float(self.scores[0]),
+            top_similarity=float(self._batch.sims[0]),
+        )
+
+    @cached_property
+    def query_std(self) -> float:
+        """The RMS spread of a coordinate, at a noise scale of 1."""
+        return float(self._adapted[0].std.square().mean().sqrt())
+
+    @property
+    def novelty(self) -> float:
+        return float(self._bundle.novelty["query"].share_nearer(self._distance))
+
+    @cached_property
+    def _distance(self) -> Tensor:
+        return self._bundle.novelty["query"].distance(self._batch.queries)
 
     def softmax_probabilities(self) -> Probabilities:
         return self.unsampled().probabilities(self._bundle.manifest.calibration.softmax_temperature)

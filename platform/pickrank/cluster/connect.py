@@ -14,7 +14,7 @@ import ray
 from ray._private import ray_constants, services
 
 from pickrank.errors import PickrankError, first_line
-from pickrank.processes import ending_children
+from pickrank.processes import ending_children, keeping_signal_handlers
 from pickrank.progress import log
 from pickrank.settings import log_file
 
@@ -35,17 +35,23 @@ def ray_session() -> Iterator[None]:
     with ExitStack() as stack:
         path = stack.enter_context(_logging_to_file())
         try:
-            if is_embedded():
-                log.info(f"Starting Ray (log: {path})")
-                _start_private(stack)
-            else:
-                stack.callback(ray.shutdown)
-                ray.init(configure_logging=False, log_to_driver=False)
+            with keeping_signal_handlers():
+                _connect(stack, path)
         except (ConnectionError, RuntimeError, ValueError, OSError) as error:
             where = "start Ray" if is_embedded() else "reach the Ray cluster at RAY_ADDRESS"
             raise PickrankError(f"cannot {where}: {first_line(error)}; see {path}") from error
-        logging.getLogger("ray").warning("Workers log to %s", _session_folder() / "logs")
+        with path.open("a") as file:
+            print(f"Workers log to {_session_folder() / 'logs'}", file=file)
         yield
+
+
+def _connect(stack: ExitStack, log_path: Path) -> None:
+    if is_embedded():
+        log.info(f"Starting Ray (log: {log_path})")
+        _start_private(stack)
+    else:
+        stack.callback(ray.shutdown)
+        ray.init(configure_logging=False, log_to_driver=False)
 
 
 def _start_private(stack: ExitStack) -> None:

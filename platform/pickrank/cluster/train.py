@@ -42,7 +42,7 @@ class RayRunner:
             context = ray.data.DataContext.get_current()
             context.enable_progress_bars = False
             context.execution_options.preserve_order = True
-            trainer = ray.train.torch.TorchTrainer(
+            trainer = _Trainer(
                 _work,  # type: ignore[arg-type]
                 train_loop_config={"job": job, "progress": progress, "threads": resources["CPU"]},
                 scaling_config=ray.train.ScalingConfig(
@@ -82,6 +82,11 @@ class RayRunner:
                 references: list[Any] = [ray.put(pa.table({"block": row})) for row in rows]
                 datasets[f"{split}-{rank}"] = ray.data.from_arrow_refs(references)
         return datasets
+
+
+class _Trainer(ray.train.torch.TorchTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's handler exits the process without a word. Ctrl-C should unwind like any error."""
 
 
 class _Feed:

@@ -18,12 +18,11 @@ CANDIDATES_PER_PASS = 2048
 
 
 class Part(NamedTuple):
-    """Some lists as a batch, and where its lists, candidates and items stand in the whole."""
+    """Some lists as a batch, and where its lists and candidates stand in the whole."""
 
     batch: ListBatch
     rows: Tensor
     members: Tensor
-    item_rows: Tensor
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class ListTensors:
             base_logits=self.base_logits[members],
             base_probs=self.base_probs[members],
         )
-        return Part(batch, rows, members, item_rows)
+        return Part(batch, rows, members)
 
     def picked_pairs(self, rows: Tensor) -> Tensor:
         """(P, 2) rows of `queries` and of `items`, for the picks of those lists."""

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from scipy.optimize import isotonic_regression
 from torch import Tensor
 
+from pickrank.model.confidence import ConfidenceModel
 from pickrank.model.sampling import SamplerName, uniform_points
 
 INTERVAL = 0.9
@@ -27,6 +28,7 @@ class Calibration(BaseModel):
     sampler: SamplerName = "fast"
     # The mean total variation between the two samplers' probabilities, where it was measured.
     sampler_distance: float | None = None
+    confidence: ConfidenceModel | None = None
     # For the plain softmax, with no sampling, that `evaluate` puts beside the model.
     softmax_temperature: float = Field(1.0, gt=0)
 

@@ -2,9 +2,14 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from pickrank.model.dense import dense
 from pickrank.model.packed import ListBatch
 from pickrank.model.policy import PolicyHead
+
+# Adam moves each weight by about the learning rate a step, and w may need to reach 1 / beta.
+BASE_GAIN_RATE = 200
 
 
 class Standardiser(nn.Module):
@@ -30,9 +35,10 @@ class Standardiser(nn.Module):
 
 
 class ResidualHead(nn.Module):
-    """score = base logit + policy([standardised query, standardised candidate, sim, base prob]).
+    """score = w · base logit + policy([standardised query and candidate, sim, base prob]).
 
-    The last layer starts at zero, so a new head is exactly the base ranker.
+    w starts at 1 and the last layer at zero, so a new head is exactly the base ranker. DPO fits
+    the difference from the reference, so without w the network would have to learn the base anew.
     """
 
     def __init__(self, embedding_dim: int, hidden_dim: int) -> None:
@@ -40,7 +46,8 @@ class ResidualHead(nn.Module):
         self.policy = PolicyHead(embedding_dim, hidden_dim)
         self.query_input = Standardiser(embedding_dim)
         self.item_input = Standardiser(embedding_dim)
-        for parameter in self.policy.rank_mlp[-1].parameters():
+        self.base_gain = nn.Parameter(torch.zeros(()))
+        for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
 
     @property
@@ -49,23 +56,24 @@ class ResidualHead(nn.Module):
 
     @property
     def is_base(self) -> bool:
-        return not any(parameter.any() for parameter in self.policy.rank_mlp[-1].parameters())
+        return not any(weights.any() for weights in (self.base_gain, *self.layers[-1].parameters()))
 
-    def forward(self, batch: ListBatch, masks: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        """Returns (C,) scores. masks: dropout factors for `batch.queries` and `batch.items`."""
+    def forward(self, batch: ListBatch, query_mask: Tensor | None = None) -> Tensor:
+        """Returns (C,) scores. query_mask: (L, d) dropout factors for `batch.queries`."""
         queries, items = self.query_input(batch.queries), self.item_input(batch.items)
-        if masks:
-            queries, items = queries.mul_(masks[0]), items.mul_(masks[1])
+        if query_mask is not None:
+            queries = queries.mul_(query_mask)
         first, second, last = self.layers
         dim = self.policy.embedding_dim
         # The first layer is split by its inputs, so that each query and item passes it once.
         for_query, for_item, for_features = first.weight.split([dim, dim, 2], dim=1)
-        hidden = items @ for_item.T
+        hidden = dense(items, for_item)
         if batch.item_of is not None:
             hidden = hidden.index_select(0, batch.item_of)
-        hidden = hidden.add_(
-            torch.addmm(first.bias, queries, for_query.T).index_select(0, batch.list_of)
-        )
-        hidden = torch.addmm(hidden, torch.stack([batch.sims, batch.base_probs], 1), for_features.T)
-        residual: Tensor = last(second(hidden.relu_()).relu_())
-        return batch.base_logits + residual[:, 0]
+        hidden.add_(dense(queries, for_query, first.bias).index_select(0, batch.list_of))
+        features = torch.stack([batch.sims, batch.base_probs], 1)
+        hidden.addmm_(features.to(hidden.dtype), for_features.T.to(hidden.dtype))
+        hidden = dense(hidden.relu_(), second.weight, second.bias).relu_()
+        # A shift of every score changes no loss, so Adam would turn this bias's rounding into steps.
+        residual = F.linear(hidden, last.weight, last.bias.detach())
+        return batch.base_logits * (1 + BASE_GAIN_RATE * self.base_gain) + residual[:, 0]

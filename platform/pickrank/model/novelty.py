@@ -26,8 +26,14 @@ class NoveltyIndex:
 
     def __call__(self, vectors: Tensor) -> Tensor:
         """(B, d) → (B,), the share of held-out vectors that were more familiar."""
-        distance = _distance(vectors, self.examples) - _TOLERANCE
-        return torch.searchsorted(self.held_out, distance).double() / max(len(self.held_out), 1)
+        return self.share_nearer(self.distance(vectors))
+
+    def distance(self, vectors: Tensor) -> Tensor:
+        return _distance(vectors, self.examples)
+
+    def share_nearer(self, distance: Tensor) -> Tensor:
+        nearer = torch.searchsorted(self.held_out, distance - _TOLERANCE)
+        return nearer.double() / max(len(self.held_out), 1)
 
 
 def _distance(vectors: Tensor, examples: Tensor) -> Tensor:

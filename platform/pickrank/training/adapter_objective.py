@@ -9,7 +9,7 @@ from pickrank.data.encoders import Role
 from pickrank.data.tensors import ListTensors
 from pickrank.model.adapter import ProbabilisticAdapter
 from pickrank.training.blocks import Block
-from pickrank.training.precision import autocast
+from pickrank.training.hardware import autocast
 from pickrank.training.recipe import Recipe
 
 _CPU_PAIRS_PER_PASS = 256

@@ -25,7 +25,7 @@ BLOCK_LISTS = 32_768
 class Block:
     """One worker's share of a block of `size` lists: those at `rank`, `rank + workers`, ….
 
-    list_keys: (L,) and item_keys: (U,) number them the same way on every worker.
+    list_keys: (L,) numbers them the same way on every worker.
     """
 
     index: int
@@ -33,7 +33,6 @@ class Block:
     rank: int
     workers: int
     list_keys: Tensor
-    item_keys: Tensor
     lists: ListTensors
 
     def batches(self, batch_size: int, seed: int, epoch: int) -> Iterator[Tensor]:
@@ -45,15 +44,15 @@ class Block:
     def to_bytes(self) -> bytes:
         tensors = {field.name: getattr(self.lists, field.name) for field in fields(self.lists)}
         header = torch.tensor([self.index, self.size, self.rank, self.workers])
-        tensors |= {"header": header, "list_keys": self.list_keys, "item_keys": self.item_keys}
+        tensors |= {"header": header, "list_keys": self.list_keys}
         return safetensors.torch.save(tensors)
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
         tensors = safetensors.torch.load(packed)
         index, size, rank, workers = tensors.pop("header").tolist()
-        list_keys, item_keys = tensors.pop("list_keys"), tensors.pop("item_keys")
-        return cls(index, size, rank, workers, list_keys, item_keys, ListTensors(**tensors))
+        list_keys = tensors.pop("list_keys")
+        return cls(index, size, rank, workers, list_keys, ListTensors(**tensors))
 
 
 class Feeds(NamedTuple):
@@ -78,8 +77,6 @@ class TrainingData:
         blocks = []
         for index, rows in enumerate(np.array_split(order, 1 + len(lists) // BLOCK_LISTS)):
             held = rows[rank::workers].copy()
-            item_rows = np.unique(lists.item_of[lists.members(held)])
-            keys = torch.from_numpy(held), torch.from_numpy(item_rows)
             tensors = ListTensors.of(lists[held], self.base)
-            blocks.append(Block(index, len(rows), rank, workers, *keys, tensors))
+            blocks.append(Block(index, len(rows), rank, workers, torch.from_numpy(held), tensors))
         return blocks

@@ -1,4 +1,4 @@
-"""Fitting the temperature, the noise scale and the shortlist on held-out lists."""
+"""Fitting the temperature, the noise scale, the confidence and the shortlist on held-out lists."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
 from pickrank.messages import DEFAULT_SAMPLES
 from pickrank.model.calibration import Calibration, SampledScores, Shortlister, conformity
+from pickrank.model.confidence import ConfidenceModel, Signs
 from pickrank.model.sampling import SamplerName
 from pickrank.progress import log
 from pickrank.scoring import RankedList, Scorer
@@ -26,11 +27,14 @@ _TEMPERATURE_CANDIDATES = 20_000
 _CONFORMAL_CANDIDATES = 200_000
 _CHECK_LISTS, _CHECK_CANDIDATES, _CHECK_SAMPLES = 16, 300, 512
 
+Judged = tuple[RankedList, NDArray[np.bool_]]
+
 
 class _Fit(NamedTuple):
     losses: NDArray[np.float64]
     temperature: float
     noise_scale: float
+    sampled: list[SampledScores]
 
 
 def calibrate(bundle: Bundle, for_temperature: Lists, for_shortlist: Lists) -> Bundle:
@@ -85,13 +89,13 @@ def sampler_distance(lists: Sequence[RankedList], calibration: Calibration, samp
     return float(np.mean(gaps))
 
 
-def _fit_calibration(judged: Sequence[tuple[RankedList, NDArray[np.bool_]]]) -> Calibration:
+def _fit_calibration(judged: Sequence[Judged]) -> Calibration:
     lists, picks = [ranked for ranked, _ in judged], [picked for _, picked in judged]
 
     def fit(noise_scale: float, sampler: SamplerName) -> _Fit:
         sampled = [ranked.sample(noise_scale, sampler, DEFAULT_SAMPLES) for ranked in lists]
         temperature, losses = fit_temperature(sampled, picks)
-        return _Fit(losses, temperature, noise_scale)
+        return _Fit(losses, temperature, noise_scale, sampled)
 
     # The temperature can stand in for most of the noise, so the likelihood is nearly flat in the
     # scale. A larger one, which the fast sampler follows less well, must win by a standard error.
@@ -113,5 +117,16 @@ def _fit_calibration(judged: Sequence[tuple[RankedList, NDArray[np.bool_]]]) -> 
     found: dict[str, object] = {"sampler_distance": distance}
     if distance > MAX_SAMPLER_DISTANCE:
         log.warning(f"The fast sampler is {distance:.3f} from exact, so this model uses exact")
-        found |= {"sampler": "exact", "temperature": fit(best.noise_scale, "exact").temperature}
-    return calibration.model_copy(update=found)
+        best = fit(best.noise_scale, "exact")
+        found |= {"sampler": "exact", "temperature": best.temperature}
+    return calibration.model_copy(update=found | {"confidence": _fit_confidence(judged, best)})
+
+
+def _fit_confidence(judged: Sequence[Judged], fit: _Fit) -> ConfidenceModel | None:
+    rows = [
+        (*ranked.signs(sampled), sampled.probabilities(fit.temperature)[0], picked[0])
+        for (ranked, picked), sampled in zip(judged, fit.sampled, strict=True)
+        if ranked.has_leader
+    ]
+    table = np.array(rows, np.float64).reshape(-1, len(Signs._fields) + 2)
+    return ConfidenceModel.fit(table[:, :-2], table[:, -2], table[:, -1])

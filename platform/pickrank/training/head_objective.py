@@ -14,7 +14,7 @@ from pickrank.model.losses import PreferenceLoss, preference_statistics
 from pickrank.model.packed import ListBatch
 from pickrank.model.pairs import Pairs, make_pairs
 from pickrank.training.blocks import Block
-from pickrank.training.precision import autocast
+from pickrank.training.hardware import autocast
 from pickrank.training.recipe import Recipe
 
 _STATISTICS_EVERY = 16
@@ -44,11 +44,9 @@ class HeadObjective:
         for part in block.lists.in_passes(rows, self._pass_size):
             batch, pairs = self._on_device(block, part)
             reference = self._reference.scores(("train", block.index), block, part, batch)
-            masks = self._masks.of(
-                block.list_keys[part.rows], block.item_keys[part.item_rows], step
-            )
+            mask = self._masks.of(block.list_keys[part.rows], step)
             with self._autocast:
-                scores = self.model(batch, masks)
+                scores = self.model(batch, mask)
             if step % _STATISTICS_EVERY == 0:
                 self._seen.add(self._statistics(scores.detach(), reference, batch, pairs))
             yield self._loss.terms(scores, reference, pairs)
@@ -104,7 +102,7 @@ class Reference:
 
 
 class DropoutMasks:
-    """Input dropout from a bank of masks, chosen by a hash of the step and the list or item.
+    """Query dropout from a bank of masks, chosen by a hash of the step and the list.
 
     A mask thus does not depend on which worker holds the list, and costs no random draws.
     """
@@ -112,20 +110,16 @@ class DropoutMasks:
     _BITS = 9
 
     def __init__(self, dim: int, recipe: Recipe, device: torch.device) -> None:
-        self._rate = recipe.input_dropout
+        rate = recipe.query_dropout
         uniform = torch.rand(
             2**self._BITS, dim, generator=torch.Generator().manual_seed(recipe.seed)
         )
-        self._bank = ((uniform >= self._rate) / (1 - self._rate)).to(device)
+        self._bank = ((uniform >= rate) / (1 - rate)).to(device)
 
-    def of(self, list_keys: Tensor, item_keys: Tensor, step: int) -> tuple[Tensor, Tensor] | None:
-        if not self._rate:
-            return None
-        return self._pick(list_keys, 2 * step), self._pick(item_keys, 2 * step + 1)
-
-    def _pick(self, keys: Tensor, salt: int) -> Tensor:
+    def of(self, list_keys: Tensor, step: int) -> Tensor:
+        """(L,) keys → (L, d) factors."""
         # Two rounds of multiplicative hashing, with the odd constants of splitmix64.
-        mixed = (keys + (salt << 32)) * -0x40A7B892E31B1A47
+        mixed = (list_keys + (step << 32)) * -0x40A7B892E31B1A47
         mixed = (mixed ^ (mixed >> 31)) * -0x6B2FB644ECCEEE15
         rows = (mixed >> 48) & (2**self._BITS - 1)
         return self._bank.index_select(0, rows.to(self._bank.device, non_blocking=True))

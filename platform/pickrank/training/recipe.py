@@ -30,13 +30,13 @@ class Recipe(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32)
 
     loss: LossName = "listwise"
-    beta: Positive = 0.25
+    beta: Positive = 0.1
     label_smoothing: float = Field(0.0, ge=0, lt=0.5)
     pairs: PairRule = "unpicked"
     reference_refresh_steps: int = Field(0, ge=0)
 
     hidden_dim: Width = 256
-    input_dropout: float = Field(0.2, ge=0, lt=1)
+    query_dropout: float = Field(0.2, ge=0, lt=1)
     epochs: int = Field(60, ge=0)
     patience: int | None = Field(None, ge=1)
     batch_size: int | None = Field(None, ge=1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pickrank.training.group import Group
+from pickrank.training.hardware import keep_freed_memory
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -22,6 +23,7 @@ class Stepper(Generic[Model]):
     def __init__(
         self, model: Model, group: Group, learning_rate: float, weight_decay: float, ema: float
     ) -> None:
+        keep_freed_memory()
         self.averaged = deepcopy(model).requires_grad_(False).eval()
         self.averaged_weights = _flatten(self.averaged)
         self.steps = 0

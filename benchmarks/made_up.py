@@ -1,0 +1,68 @@
+"""Random lists and models, for benchmarks that measure only speed or memory."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
+from pickrank.data.base import BaseRanker
+from pickrank.data.lists import Contents, Lists, strings
+from pickrank.model.adapter import start_as_gaussian
+from pickrank.model.calibration import Shortlister
+from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
+
+
+def unit_vectors(count: int, dim: int, seed: int = 0) -> NDArray[np.float32]:
+    vectors = np.random.default_rng(seed).standard_normal((count, dim), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors
+
+
+def random_lists(lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed: int = 0) -> Lists:
+    """One pick a list. Candidates are all new, or come from a catalogue of that many items."""
+    rng = np.random.default_rng(seed)
+    count, total = len(lengths), int(lengths.sum())
+    starts = lengths.cumsum() - lengths
+    item_of = np.arange(total)
+    if catalogue:
+        item_of = (item_of + rng.integers(catalogue, size=count).repeat(lengths)) % catalogue
+    labels = np.zeros(total, np.float32)
+    labels[starts + rng.integers(lengths)] = 1
+
+    def contents(size: int, part: int) -> Contents:
+        return Contents(np.full(size, None), unit_vectors(size, dim, 2 * seed + part))
+
+    return Lists(
+        queries=contents(count, 0),
+        items=contents(catalogue or total, 1),
+        places=np.full(count, "", object),
+        query_ids=np.full(count, None),
+        groups=np.full(count, None),
+        timestamps=np.full(count, np.nan),
+        query_of=np.arange(count),
+        lengths=lengths,
+        item_of=item_of,
+        ids=strings(map(str, range(catalogue or total)))[item_of],
+        labels=labels,
+        base_scores=np.full(total, np.nan),
+    )
+
+
+def untrained_bundle(dim: int) -> Bundle:
+    """Of the default sizes, so that it costs what a trained one does."""
+    shapes = Shapes(embedding_dim=dim, hidden_dim=256, adapter_hidden_dim=256, adapter_layers=3)
+    networks = Networks(shapes).requires_grad_(False).eval()
+    torch.nn.init.normal_(networks.head.layers[-1].weight, std=0.1)
+    for role in ROLES:
+        start_as_gaussian(networks.adapter(role), (2 / dim) ** 0.5)
+    vectors = torch.from_numpy(unit_vectors(2 * MAX_EXAMPLES, dim, seed=99))
+    novelty = {role: NoveltyIndex.fit(*vectors.chunk(2)) for role in ROLES}
+    manifest = Manifest(
+        name="made-up",
+        shapes=shapes,
+        encoder=None,
+        base=BaseRanker(),
+        recipe={},
+        data_fingerprint="",
+    )
+    return Bundle(manifest, networks, novelty, Shortlister.of(np.linspace(0, 1, 100)))

@@ -1,0 +1,177 @@
+"""Lists a second through the real training step, on one thread, at d=512 and 256 lists a batch."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from figures import Figures, best_seconds, parser
+from made_up import random_lists
+from pickrank import DPOTrainer, PolicyHead, PolicyState, PreferenceSample, ProbabilisticAdapter
+from pickrank.data.base import BaseRanker
+from pickrank.data.tensors import ListTensors
+from pickrank.model.adapter import start_as_gaussian
+from pickrank.model.dense import onednn_linear, prefers_onednn
+from pickrank.model.head import ResidualHead
+from pickrank.training.adapter_objective import AdapterObjective
+from pickrank.training.blocks import Block, Feeds, TrainingData
+from pickrank.training.group import Group
+from pickrank.training.hardware import has_bf16
+from pickrank.training.head_objective import HeadObjective
+from pickrank.training.loop import Objective, Schedule, train_epoch
+from pickrank.training.recipe import Recipe
+from pickrank.training.step import Stepper
+
+DIM, HIDDEN, BATCH = 512, 256, 256
+SCHEDULE = Schedule(1, 1, BATCH, 1e-3, 0.05, 0.99, 0)
+Work = Callable[[], object]
+
+
+class Bench:
+    def __init__(self, lengths: np.ndarray, device: torch.device, catalogue: int = 0) -> None:
+        self.device = device
+        lists = random_lists(lengths, DIM, catalogue)
+        self.block: Block = next(iter(TrainingData(lists, lists, BaseRanker(), 0).feeds().train))
+        self.rows = torch.arange(BATCH)
+
+    def head(self, precision: str) -> Objective[ResidualHead]:
+        """A continued head, so that the reference is a network and not the free base."""
+        head = ResidualHead(DIM, HIDDEN)
+        torch.nn.init.normal_(head.layers[-1].weight, std=0.01)
+        return HeadObjective(head, Recipe.model_validate({"precision": precision}), self.device)
+
+    def adapter(self, precision: str) -> Objective[ProbabilisticAdapter]:
+        adapter = ProbabilisticAdapter(DIM, HIDDEN, dropout=0, parametrisation="std")
+        start_as_gaussian(adapter, (2 / DIM) ** 0.5)
+        recipe = Recipe.model_validate({"precision": precision})
+        return AdapterObjective(adapter.to(self.device), "query", recipe, self.device)
+
+    def stepper(self, objective: Objective) -> Stepper:
+        return Stepper(objective.model, Group(self.device), 1e-3, 0.05, 0.99)
+
+    def step(self, objective: Objective) -> Work:
+        stepper, steps = self.stepper(objective), count(1)
+        return lambda: stepper.step(objective.passes(self.block, self.rows, next(steps))).item()
+
+    def head_loop(self) -> Work:
+        """`DPOTrainer`, which runs `PolicyHead` once a list. Its reference scores are free too."""
+        policy = PolicyHead(DIM, HIDDEN).to(self.device)
+        optimizer = torch.optim.AdamW(policy.parameters())
+        trainer = DPOTrainer(policy, deepcopy(policy), optimizer, self.device)
+        samples = [_sample(self.block.lists, row, self.device) for row in self.rows.split(1)]
+
+        def step() -> object:
+            trainer.buffer.extend(samples)
+            return trainer.update()
+
+        return step
+
+    def adapter_loop(self) -> Work:
+        adapter, lists = self.adapter("fp32").model, self.block.lists
+        optimizer = torch.optim.AdamW(adapter.parameters())
+        query_rows, item_rows = lists.picked_pairs(self.rows).T
+        queries, items = lists.queries[query_rows], lists.items[item_rows]
+        pairs = list(zip(queries.to(self.device), items.to(self.device), strict=True))
+
+        def step() -> object:
+            optimizer.zero_grad()
+            loss = torch.stack([adapter(query).nll(item).mean() for query, item in pairs]).mean()
+            loss.backward()
+            optimizer.step()
+            return loss.item()
+
+        return step
+
+    def head_flops(self) -> float:
+        """Forward and backward. The inputs are frozen, so the first layer has one product less."""
+        batch = self.block.lists.take(self.rows).batch
+        first_layer = 2 * (len(batch) + len(batch.items)) * DIM * HIDDEN
+        return 2.0 * (first_layer + 3 * len(batch.sims) * HIDDEN * HIDDEN)
+
+    def limits(self, flops: float) -> dict[str, Work]:
+        """As much arithmetic, all in large matrix products, on each kernel that there is."""
+        left, right = torch.randn(2, 1024, 1024, device=self.device)
+        rows = int(flops / (2 * 1024**2))
+        parts = [left[: len(part)] for part in torch.arange(rows).split(1024)]
+        kernels = {"torch.mm": torch.nn.functional.linear}
+        if self.device.type == "cpu" and prefers_onednn():
+            kernels["oneDNN"] = onednn_linear
+
+        def multiply(kernel: Callable[[Tensor, Tensor], Tensor]) -> object:
+            return torch.stack([kernel(part, right)[0].sum() for part in parts]).sum().item()
+
+        return {f"{name} limit": partial(multiply, kernel) for name, kernel in kernels.items()}
+
+
+def _sample(lists: ListTensors, row: Tensor, device: torch.device) -> PreferenceSample:
+    batch, _, members = lists.take(row)
+    items = batch.items if batch.item_of is None else batch.items[batch.item_of]
+    state = PolicyState(batch.queries[0], items, batch.sims, batch.base_probs).to(device)
+    losers = (lists.labels[members] == 0).nonzero()[:, 0]
+    winners = lists.labels[members].argmax().expand_as(losers)
+    return PreferenceSample(state, winners, losers, batch.base_logits)
+
+
+def compare(
+    figures: Figures, name: str, work: dict[str, Work], targets: dict[str, float], rounds: int = 9
+) -> None:
+    seconds = best_seconds(work, rounds)
+    for label, each in seconds.items():
+        figures.add(f"{name}: {label}, lists a second", BATCH / each)
+    for precision in ("fp32", "bf16"):
+        ratio = seconds["loop"] / seconds[precision] if precision in seconds else None
+        figures.add(f"{name}: {precision} over the loop", ratio, targets.get(precision))
+    for limit in (label for label in seconds if label.endswith("limit")):
+        share = seconds[limit] / seconds["fp32"]
+        figures.add(f"{name}: fp32 share of the {limit}", share, targets.get("limit"))
+
+
+def main(figures: Figures, device: torch.device) -> None:
+    precisions = ["fp32", "bf16"] if has_bf16(device) else ["fp32"]
+    uneven = np.random.default_rng(0).lognormal(2.5, 1.3, BATCH).clip(2, 1000).astype(int)
+    cases = [
+        ("10 candidates", np.full(BATCH, 10), 0, {"fp32": 4.5, "bf16": 9, "limit": 0.8}),
+        ("50 candidates", np.full(BATCH, 50), 0, {"limit": 0.8}),
+        ("200 candidates", np.full(BATCH, 200), 0, {"limit": 0.8}),
+        (f"2 to {uneven.max()} candidates", uneven, 0, {"limit": 0.8}),
+        ("10 candidates of 200 items", np.full(BATCH, 10), 200, {"fp32": 8}),
+    ]
+    for name, lengths, catalogue, targets in cases:
+        bench = Bench(lengths, device, catalogue)
+        work = {"loop": bench.head_loop()} | bench.limits(bench.head_flops())
+        work |= {precision: bench.step(bench.head(precision)) for precision in precisions}
+        compare(figures, f"head, {name}", work, targets if device.type == "cpu" else {})
+
+    bench = Bench(np.full(BATCH, 10), device)
+    # Three products for each layer, less the gradient of the frozen input.
+    flops = 2.0 * BATCH * HIDDEN * (2 * DIM + 3 * HIDDEN + 9 * DIM)
+    work = {"loop": bench.adapter_loop()} | bench.limits(flops)
+    work |= {precision: bench.step(bench.adapter(precision)) for precision in precisions}
+    compare(figures, "adapter", work, {})
+
+    batches = 64
+    bench = Bench(np.full(batches * BATCH, 10), device)
+    objective = bench.head("fp32")
+    stepper, bare = bench.stepper(objective), bench.step(bench.head("fp32"))
+    feeds = Feeds([bench.block], [])
+    seconds = best_seconds(
+        {
+            "epoch": lambda: train_epoch(objective, stepper, feeds, SCHEDULE, 1),
+            "bare": lambda: [bare() for _ in range(batches)],
+        },
+        rounds=2,
+    )
+    figures.add("a whole epoch's share of the step's rate", seconds["bare"] / seconds["epoch"], 0.8)
+
+
+if __name__ == "__main__":
+    flags = parser(__doc__)
+    flags.add_argument("--device", default="cpu", type=torch.device)
+    arguments = flags.parse_args()
+    torch.set_num_threads(1)
+    with Figures(arguments.json) as figures:
+        main(figures, arguments.device)

@@ -1,0 +1,188 @@
+"""Whether the uncertainty is true on each test file, and what the samplers cost."""
+
+import multiprocessing
+import resource
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import torch
+from mapie.classification import SplitConformalClassifier
+from scipy.stats import gennorm
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from data_sets import DataSet, find_sets
+from figures import Figures, best_seconds, parser
+from made_up import random_lists, untrained_bundle
+from pickrank import Ranker
+from pickrank.bundle import ROLES, Bundle
+from pickrank.data.lists import Lists
+from pickrank.evaluation.uncertainty import Outcomes, auroc, expected_calibration_error
+from pickrank.messages import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
+from pickrank.model.sampling import deviations
+from pickrank.scoring import Scorer
+from pickrank.settings import Limits
+from pickrank.training.calibrate import sampler_distance
+from pickrank.training.pipeline import Plan
+from pickrank.training.stages import InProcessRunner
+
+SPLITS = range(5)
+DIM, CANDIDATES = 512, 50
+
+
+class Precomputed(ClassifierMixin, BaseEstimator):
+    """Hands MAPIE our probabilities as they are. A class is a rank."""
+
+    def fit(self, probabilities: np.ndarray) -> "Precomputed":
+        self.classes_ = np.arange(probabilities.shape[1])
+        return self
+
+    def predict_proba(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities
+
+    def predict(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities.argmax(axis=1)
+
+
+def mapie_size(scorer: Scorer, calibration: Lists, test: Lists) -> float:
+    """The mean size of MAPIE's smallest kind of set (LAC). Like ours, it keeps the first result."""
+    width = max(calibration.lengths.max(), test.lengths.max())
+
+    def table(lists: Lists) -> tuple[np.ndarray, np.ndarray]:
+        rows, ranks = np.zeros((len(lists), width)), np.zeros(len(lists), int)
+        for row, (ranked, picked) in enumerate(scorer.judge_each(lists)):
+            rows[row, : len(picked)] = ranked.served_probabilities(DEFAULT_SAMPLES)
+            ranks[row] = picked.argmax()
+        return rows, ranks
+
+    rows, ranks = table(calibration)
+    mapie = SplitConformalClassifier(Precomputed().fit(rows), DEFAULT_COVERAGE, "lac")
+    sets = mapie.conformalize(rows, ranks).predict_set(table(test)[0])[1]
+    return float(sets[..., 0].sum(axis=1).clip(1, test.lengths).mean())
+
+
+def perfect_ece(confidence: np.ndarray) -> float:
+    """What chance alone gives a perfectly calibrated model with these confidences."""
+    outcomes = np.random.default_rng(0).random((100, len(confidence))) < confidence
+    return float(np.mean([expected_calibration_error(confidence, row) for row in outcomes]))
+
+
+def range_coverage(scorer: Scorer, test: Lists) -> dict[str, float]:
+    lists = scorer.tensors(test)
+    pairs = lists.picked_pairs(torch.arange(len(lists))[:500])
+    sides = lists.queries[pairs[:, 0]], lists.items[pairs[:, 1]]
+    shares = {}
+    for role, own, partner in zip(ROLES, sides, sides[::-1], strict=True):
+        mu, alpha, beta = scorer.bundle.networks.adapter(role)(own)
+        shares[role] = float((abs(gennorm.cdf(partner, beta, mu, alpha) - 0.5) < 0.45).mean())
+    return shares
+
+
+def novelty_auroc(bundle: Bundle, familiar: Lists, strange: Lists) -> float | None:
+    queries = [
+        torch.from_numpy(each.queries.vectors[each.query_of]) for each in (familiar, strange)
+    ]
+    novelty = bundle.novelty["query"](torch.cat(queries)).numpy()
+    return auroc(novelty, np.repeat([0.0, 1.0], [len(familiar), len(strange)]))
+
+
+def one_split(plan: Plan, test: Lists, strangers: dict[str, Lists]) -> dict[str, float | None]:
+    scorer = Scorer(bundle := plan.run(InProcessRunner(), lambda epoch: None))
+    outcomes, plain = Outcomes.of(scorer, test)
+    model, softmax = outcomes.metrics(), plain.metrics()
+    calibration = bundle.manifest.calibration
+    some = list(scorer.rank_each(scorer.tensors(test.sample(12, 300))))
+    return (
+        model
+        | {f"softmax {name}": value for name, value in softmax.items()}
+        | {f"{role} ranges": share for role, share in range_coverage(scorer, test).items()}
+        | {f"novelty {n}": novelty_auroc(bundle, test, lists) for n, lists in strangers.items()}
+        | {
+            "top1": outcomes.correct.mean(),
+            "perfect ece": perfect_ece(outcomes.confidence),
+            "mapie": mapie_size(scorer, plan.lists[plan.splits.conformal], test),
+            "noise scale": calibration.noise_scale,
+            "distance": sampler_distance(some, calibration, 512),
+        }
+    )
+
+
+def truthfulness(figures: Figures, data: DataSet, others: list[DataSet]) -> None:
+    test = data.embedded(data.test)
+    strangers = {other.name: other.embedded(other.test) for other in others}
+    if data.file("out-of-scope"):
+        strangers["out-of-scope"] = data.embedded(data.read("out-of-scope"))
+    columns = defaultdict(list)
+    for split in SPLITS:
+        for name, value in one_split(data.plan(split_seed=split), test, strangers).items():
+            columns[name].append(value)
+    mean = {name: np.array(values, float).mean() for name, values in columns.items()}
+
+    def add(name: str, *value_and_bounds: float | None) -> None:
+        figures.add(f"{data.name}: {name}", *value_and_bounds)
+
+    for name in ("ece", "nll", "shortlist_size", "error_auroc"):
+        add(name, mean[name])
+        add(f"{name} of the plain softmax", mean[f"softmax {name}"])
+    add("ECE above a perfect model's", mean["ece"] - mean["perfect ece"], None, 0.02)
+    # Where the first result alone is right more often, no shortlist can hold the pick less.
+    add("90% shortlist holds the pick", mean["coverage"], 0.88, 0.93 if mean["top1"] < 0.88 else 1)
+    add("shortlist size less MAPIE's", round(mean["shortlist_size"] - mean["mapie"], 3), None, 0)
+    gain = mean["error_auroc"] - mean["softmax error_auroc"]
+    add("error AUROC above the softmax's", gain, -0.005)
+    for role in ROLES:
+        add(f"{role} adapter's 90% ranges hold", mean[f"{role} ranges"], 0.87, 0.93)
+    for name in strangers:
+        floor = 0.93 if name == "out-of-scope" else 0.97
+        add(f"novelty AUROC against {name}", mean[f"novelty {name}"], floor)
+    add("fitted noise scale", mean["noise scale"])
+    add("total variation from the exact sampler", mean["distance"], None, 0.03)
+
+
+def speed(figures: Figures) -> None:
+    torch.set_num_threads(1)
+    scorer = Scorer(untrained_bundle(DIM))
+    (ranked,) = scorer.rank_each(scorer.tensors(random_lists(np.array([CANDIDATES]), DIM)))
+    noisy = ranked.noisy(0.25)
+    seconds = best_seconds(
+        {
+            "exact": lambda: deviations(noisy, "exact", DEFAULT_SAMPLES, 0),
+            "fast": lambda: [deviations(noisy, "fast", DEFAULT_SAMPLES, 0) for _ in range(20)],
+        }
+    )
+    figures.add("exact sampler, 50 candidates, ms", 1000 * seconds["exact"])
+    figures.add("fast sampler, 50 candidates, ms", 1000 * seconds["fast"] / 20)
+    figures.add("fast sampler's speed over exact", 20 * seconds["exact"] / seconds["fast"], 100)
+
+
+def extra_gibibytes(candidates: int, samples: int, exact: bool) -> float:
+    ranker, lists = Ranker(untrained_bundle(DIM)), random_lists(np.array([candidates]), DIM)
+    options = RankOptions(samples=samples, exact=exact)
+    next(ranker._answer_each(lists, options.model_copy(update={"samples": 1})))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    next(ranker._answer_each(lists, options))
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
+
+
+def memory(figures: Figures) -> None:
+    limits = Limits()
+    for candidates, samples, exact in [
+        (limits.candidates, limits.samples, False),
+        (limits.candidates, limits.exact_draws // limits.candidates, True),
+        (limits.exact_draws // limits.samples, limits.samples, True),
+    ]:
+        # A peak can only rise, so each case needs a process of its own, forked from a small one.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            extra = pool.submit(extra_gibibytes, candidates, samples, exact).result()
+        name = f"{'exact' if exact else 'fast'} sampler, {candidates} candidates × {samples}"
+        figures.add(f"{name}: extra GiB", extra, at_most=1)
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__).parse_args()
+    with Figures(arguments.json) as figures:
+        sets = find_sets(arguments.data)
+        for data in sets:
+            truthfulness(figures, data, [other for other in sets if other is not data])
+        speed(figures)
+        memory(figures)
