@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
 from pickrank.data.base import BaseRanker
-from pickrank.data.lists import Contents, Lists, strings
+from pickrank.data.contents import Contents, objects
+from pickrank.data.lists import Lists
 from pickrank.model.adapter import start_as_gaussian
 from pickrank.model.calibration import Shortlister
 from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
@@ -30,7 +31,9 @@ def random_lists(lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed:
     labels[starts + rng.integers(lengths)] = 1
 
     def contents(size: int, part: int) -> Contents:
-        return Contents(np.full(size, None), unit_vectors(size, dim, 2 * seed + part))
+        return Contents(
+            np.full(size, None), np.full(size, None), unit_vectors(size, dim, 2 * seed + part)
+        )
 
     return Lists(
         queries=contents(count, 0),
@@ -42,9 +45,11 @@ def random_lists(lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed:
         query_of=np.arange(count),
         lengths=lengths,
         item_of=item_of,
-        ids=strings(map(str, range(catalogue or total)))[item_of],
+        ids=objects(map(str, range(catalogue or total)))[item_of],
         labels=labels,
         base_scores=np.full(total, np.nan),
+        propensities=np.full(total, np.nan),
+        pair_scores=np.full(total, np.nan),
     )
 
 

@@ -8,10 +8,10 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from data_sets import DataSet, find_sets
+from data_sets import EMBEDDER, DataSet, find_sets
 from figures import Figures, parser
 from pickrank.data.base import BaseRanker
-from pickrank.data.cache import DiskCache
+from pickrank.data.corpus import Facts
 from pickrank.data.lists import Lists
 from pickrank.data.tensors import ListTensors
 from pickrank.evaluation.metrics import NDCG, ranking_metrics
@@ -32,25 +32,25 @@ Trained = Callable[[Lists], Scores]
 
 
 def train_pickrank(plan: Plan) -> Trained:
-    scorer = Scorer(plan.run(InProcessRunner(), lambda epoch: None))
+    scorer = Scorer(plan.run(InProcessRunner()))
     return lambda lists: scorer.scores(scorer.tensors(lists)).numpy()
 
 
 def train_lambdamart(plan: Plan) -> Trained:
     """On pickrank's own training lists, stopped on its validation lists."""
 
-    def table(rows: NDArray[np.int64], **options: Any) -> lightgbm.Dataset:
-        lists = plan.lists[rows]
+    def table(split: str, **options: Any) -> lightgbm.Dataset:
+        lists = Lists.joined(list(plan.split(split)))
         return lightgbm.Dataset(features(lists), lists.labels, group=lists.lengths, **options)
 
     settings = {"objective": "lambdarank", "eval_at": 10, "seed": plan.recipe.seed, "verbose": -1}
     settings |= {"num_leaves": 63, "feature_fraction": 0.2, "max_bin": 31}
-    train = table(plan.splits.train)
+    train = table("train")
     booster = lightgbm.train(
         settings,
         train,
         num_boost_round=500,
-        valid_sets=[table(plan.splits.validation, reference=train)],
+        valid_sets=[table("validation", reference=train)],
         callbacks=[lightgbm.early_stopping(30, verbose=False)],
     )
     return lambda lists: np.asarray(booster.predict(features(lists)))
@@ -70,10 +70,8 @@ def quality(scores: Scores, lists: Lists) -> tuple[float, float]:
 
 
 def measure(figures: Figures, data: DataSet) -> None:
-    cache = DiskCache.at_home()
-
     def untrained(label: str, base: BaseRanker, lists: Lists) -> float:
-        scored = base.scored(lists, base.pair_scorer(), cache)
+        scored = base.scored(lists, EMBEDDER)
         ndcg, top1 = quality(ListTensors.of(scored, base).base_logits.numpy(), scored)
         figures.add(f"{data.name}: {label}: nDCG@10", ndcg)
         figures.add(f"{data.name}: {label}: top-1", top1)
@@ -86,8 +84,7 @@ def measure(figures: Figures, data: DataSet) -> None:
             start = time.perf_counter()
             score = train(plan)
             seconds = time.perf_counter() - start
-            base = plan.manifest.base
-            lists = base.scored(test, base.pair_scorer(), cache)
+            lists = plan.manifest.base.scored(test, EMBEDDER)
             rows.append([*quality(score(lists), lists), seconds])
         for name, values in zip(("nDCG@10", "top-1"), np.array(rows).T, strict=False):
             figures.add(f"{data.name}: {label}: {name}", values.mean())
@@ -95,7 +92,7 @@ def measure(figures: Figures, data: DataSet) -> None:
         figures.add(f"{data.name}: {label}: seconds to train", np.mean(rows, axis=0)[2])
         return float(np.mean(rows, axis=0)[0])
 
-    test = data.embedded(data.test)
+    test = data.test
     cosine = untrained("cosine", BaseRanker(), test)
     lambdamart = over_seeds("LambdaMART", train_lambdamart)
     ours = over_seeds("pickrank", train_pickrank)
@@ -104,7 +101,7 @@ def measure(figures: Figures, data: DataSet) -> None:
     figures.add(f"{data.name}: pickrank less LambdaMART", ours - lambdamart, at_least=1e-9)
     figures.add(f"{data.name}: pickrank less cosine", ours - cosine, at_least=-TOLERANCE)
 
-    cross_encoder = BaseRanker.choose(CROSS_ENCODER, test)
+    cross_encoder = BaseRanker.choose(CROSS_ENCODER, Facts())
     if data.name in CROSS_ENCODER_AS_BASE:
         alone = untrained("cross-encoder", cross_encoder, test)
         on_top = over_seeds("pickrank on the cross-encoder", train_pickrank, base=CROSS_ENCODER)

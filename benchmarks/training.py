@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -9,20 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_sets import new_folder
 from figures import Figures, best_seconds, parser
 from made_up import random_lists
 from pickrank import DPOTrainer, PolicyHead, PolicyState, PreferenceSample, ProbabilisticAdapter
 from pickrank.data.base import BaseRanker
+from pickrank.data.embedding import Embedder
+from pickrank.data.prepared import load_prepared, save_prepared
 from pickrank.data.tensors import ListTensors
 from pickrank.model.adapter import start_as_gaussian
 from pickrank.model.dense import onednn_linear, prefers_onednn
 from pickrank.model.head import ResidualHead
 from pickrank.training.adapter_objective import AdapterObjective
-from pickrank.training.blocks import Block, Feeds, TrainingData
+from pickrank.training.blocks import Block
 from pickrank.training.group import Group
 from pickrank.training.hardware import has_bf16
 from pickrank.training.head_objective import HeadObjective
 from pickrank.training.loop import Objective, Schedule, train_epoch
+from pickrank.training.pipeline import Plan
 from pickrank.training.recipe import Recipe
 from pickrank.training.step import Stepper
 
@@ -35,7 +40,8 @@ class Bench:
     def __init__(self, lengths: np.ndarray, device: torch.device, catalogue: int = 0) -> None:
         self.device = device
         lists = random_lists(lengths, DIM, catalogue)
-        self.block: Block = next(iter(TrainingData(lists, lists, BaseRanker(), 0).feeds().train))
+        tensors = ListTensors.of(lists, BaseRanker())
+        self.block = Block(0, len(lists), torch.arange(len(lists)), tensors)
         self.rows = torch.arange(BATCH)
 
     def head(self, precision: str) -> Objective[ResidualHead]:
@@ -153,19 +159,29 @@ def main(figures: Figures, device: torch.device) -> None:
     work |= {precision: bench.step(bench.adapter(precision)) for precision in precisions}
     compare(figures, "adapter", work, {})
 
-    batches = 64
-    bench = Bench(np.full(batches * BATCH, 10), device)
-    objective = bench.head("fp32")
-    stepper, bare = bench.stepper(objective), bench.step(bench.head("fp32"))
-    feeds = Feeds([bench.block], [])
-    seconds = best_seconds(
-        {
-            "epoch": lambda: train_epoch(objective, stepper, feeds, SCHEDULE, 1),
-            "bare": lambda: [bare() for _ in range(batches)],
-        },
-        rounds=2,
-    )
-    figures.add("a whole epoch's share of the step's rate", seconds["bare"] / seconds["epoch"], 0.8)
+    whole_epochs(figures, bench)
+
+
+def whole_epochs(figures: Figures, bench: Bench) -> None:
+    """A first run, whose reference is the base, on two shards of prepared data."""
+    folder = new_folder()
+    save_prepared((random_lists(np.full(6_000, 10), DIM, seed=n) for n in range(2)), folder)
+    recipe = Recipe(precision="fp32")
+    plan = Plan.of("bench", load_prepared(folder), recipe, None, Embedder(), new_folder())
+    steps = plan.survey.sizes["train"] // BATCH
+
+    def epoch(keep_bytes: int) -> Work:
+        objective = HeadObjective(ResidualHead(DIM, HIDDEN), recipe, bench.device)
+        feeds = replace(plan.data, keep_bytes=keep_bytes).feeds()
+        return partial(train_epoch, objective, bench.stepper(objective), feeds, SCHEDULE, 1)
+
+    step = bench.step(bench.head("fp32"))
+    work = {"kept in memory": epoch(2**40), "read from Parquet in the same thread": epoch(0)}
+    seconds = best_seconds(work | {"bare": lambda: [step() for _ in range(steps)]}, rounds=3)
+    for name in work:
+        figures.add(
+            f"an epoch's share of the step's rate, {name}", seconds["bare"] / seconds[name], 0.8
+        )
 
 
 if __name__ == "__main__":

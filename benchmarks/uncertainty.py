@@ -16,13 +16,13 @@ from figures import Figures, best_seconds, parser
 from made_up import random_lists, untrained_bundle
 from pickrank import Ranker
 from pickrank.bundle import ROLES, Bundle
+from pickrank.calibrate import sampler_distance
 from pickrank.data.lists import Lists
-from pickrank.evaluation.uncertainty import Outcomes, auroc, expected_calibration_error
+from pickrank.evaluation.uncertainty import Tally, auroc, expected_calibration_error
 from pickrank.messages import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
 from pickrank.model.sampling import deviations
 from pickrank.scoring import Scorer
 from pickrank.settings import Limits
-from pickrank.training.calibrate import sampler_distance
 from pickrank.training.pipeline import Plan
 from pickrank.training.stages import InProcessRunner
 
@@ -87,8 +87,9 @@ def novelty_auroc(bundle: Bundle, familiar: Lists, strange: Lists) -> float | No
 
 
 def one_split(plan: Plan, test: Lists, strangers: dict[str, Lists]) -> dict[str, float | None]:
-    scorer = Scorer(bundle := plan.run(InProcessRunner(), lambda epoch: None))
-    outcomes, plain = Outcomes.of(scorer, test)
+    scorer = Scorer(bundle := plan.run(InProcessRunner()))
+    (tally := Tally(scorer)).add(test)
+    outcomes, plain = tally.outcomes()
     model, softmax = outcomes.metrics(), plain.metrics()
     calibration = bundle.manifest.calibration
     some = list(scorer.rank_each(scorer.tensors(test.sample(12, 300))))
@@ -100,7 +101,7 @@ def one_split(plan: Plan, test: Lists, strangers: dict[str, Lists]) -> dict[str,
         | {
             "top1": outcomes.correct.mean(),
             "perfect ece": perfect_ece(outcomes.confidence),
-            "mapie": mapie_size(scorer, plan.lists[plan.splits.conformal], test),
+            "mapie": mapie_size(scorer, plan.survey.samples["conformal"], test),
             "noise scale": calibration.noise_scale,
             "distance": sampler_distance(some, calibration, 512),
         }
@@ -108,10 +109,10 @@ def one_split(plan: Plan, test: Lists, strangers: dict[str, Lists]) -> dict[str,
 
 
 def truthfulness(figures: Figures, data: DataSet, others: list[DataSet]) -> None:
-    test = data.embedded(data.test)
-    strangers = {other.name: other.embedded(other.test) for other in others}
+    test = data.test
+    strangers = {other.name: other.test for other in others}
     if data.file("out-of-scope"):
-        strangers["out-of-scope"] = data.embedded(data.read("out-of-scope"))
+        strangers["out-of-scope"] = data.embedded("out-of-scope")
     columns = defaultdict(list)
     for split in SPLITS:
         for name, value in one_split(data.plan(split_seed=split), test, strangers).items():

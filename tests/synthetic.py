@@ -6,8 +6,14 @@ import numpy as np
 import torch
 
 from pickrank.data.base import BaseRanker
-from pickrank.data.readers import read_lists
+from pickrank.data.embedding import Embedder
+from pickrank.data.lists import Lists
+from pickrank.data.readers import Reader
 from pickrank.data.tensors import ListTensors
+from pickrank.evaluation.summary import Evaluation
+from pickrank.scoring import Scorer
+from pickrank.settings import home
+from pickrank.storage import Location
 from pickrank.training.pipeline import Plan
 from pickrank.training.recipe import make_recipe
 from pickrank.training.stages import InProcessRunner
@@ -48,6 +54,14 @@ def records(count, seed=0, lengths=(2, 9)):
     return made
 
 
+def catalogue():
+    return [{"id": f"i{row}", "embedding": item.tolist()} for row, item in enumerate(ITEMS)]
+
+
+def by_id(some_records):
+    return [r | {"candidates": [{"id": c["id"]} for c in r["candidates"]]} for r in some_records]
+
+
 def labelled(*label_lists, seed=0):
     """One record for each list of labels, with vectors that occur nowhere else."""
     rng = np.random.default_rng([seed, 2])
@@ -62,16 +76,27 @@ def labelled(*label_lists, seed=0):
     ]
 
 
+def read_lists(data, **reading):
+    return Lists.joined(list(Reader(reading).corpus(data, Location.of(home() / "read"))))
+
+
+def measure(bundle, some_records):
+    scorer = Scorer(bundle)
+    return Evaluation.of(scorer, [scorer.prepare(read_lists(some_records))]).summary()
+
+
 def tensors(some_records):
     return ListTensors.of(read_lists(some_records), BaseRanker())
 
 
-def plan(some_records, parent=None, **keys):
-    return Plan.of("test", read_lists(some_records), make_recipe(SMALL | keys), parent)
+def plan(some_records, parent=None, catalogue=None, **keys):
+    spill = Location.of(home() / "spill")
+    corpus = Reader({"catalogue": catalogue}).corpus(some_records, spill / "read")
+    return Plan.of("test", corpus, make_recipe(SMALL | keys), parent, Embedder(), spill / "ready")
 
 
 def fit(some_records, parent=None, report=lambda epoch: None, **keys):
-    return plan(some_records, parent, **keys).run(InProcessRunner(), report)
+    return plan(some_records, parent, **keys).run(InProcessRunner(), lambda epoch, _: report(epoch))
 
 
 def write_jsonl(path, some_records):

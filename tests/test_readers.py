@@ -11,8 +11,9 @@ import pytest
 import synthetic
 from pickrank import InputError
 from pickrank.data.prepared import save_prepared
-from pickrank.data.readers import read_lists
-from pickrank.data.splits import split
+from pickrank.data.splits import Splitter
+from pickrank.storage import Location
+from synthetic import read_lists
 
 RECORDS = synthetic.records(12)
 GOOD = {"query": "red mug", "candidates": ["blue hat", "red cup"], "chosen": ["1"]}
@@ -21,7 +22,7 @@ GOOD = {"query": "red mug", "candidates": ["blue hat", "red cup"], "chosen": ["1
 def same(lists, records=RECORDS):
     expected = read_lists(records)
     columns = [(list(each.ids), list(each.query_ids)) for each in (lists, expected)]
-    return lists.fingerprint() == expected.fingerprint() and columns[0] == columns[1]
+    return list(lists.hashes()) == list(expected.hashes()) and columns[0] == columns[1]
 
 
 def test_every_format_gives_the_same_lists(tmp_path):
@@ -37,7 +38,7 @@ def test_every_format_gives_the_same_lists(tmp_path):
         for at, shown in reversed(list(enumerate(record["candidates"])))
     ]
     pd.DataFrame(rows).to_parquet(tmp_path / "table.parquet")
-    save_prepared(read_lists(RECORDS), tmp_path / "prepared")
+    save_prepared([read_lists(RECORDS)], Location.of(tmp_path / "prepared"))
     assert [path.name for path in tmp_path.iterdir() if not same(read_lists(path))] == []
 
 
@@ -105,15 +106,15 @@ def test_a_broken_file_is_named(tmp_path, name, content, cause):
 
 
 def test_newer_prepared_data_is_refused(tmp_path):
-    save_prepared(read_lists(RECORDS), tmp_path / "data")
+    save_prepared([read_lists(RECORDS)], Location.of(tmp_path / "data"))
     (tmp_path / "data/prepared.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match=r"format version 99.*upgrade"):
         read_lists(tmp_path / "data")
 
 
-def parts(records, *arguments):
+def parts(records, by="group"):
     lists = read_lists(records)
-    splits = split(lists, *arguments)._asdict()
+    splits = Splitter.fit(by, 0, [lists])(lists)._asdict()
     return {id_: name for name, rows in splits.items() for id_ in lists.query_ids[rows]}
 
 

@@ -8,10 +8,10 @@ import pytest
 import synthetic
 from pickrank import InputError, Ranker
 from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import embed
-from pickrank.data.encoders import Encoder, ModelPin
-from pickrank.data.readers import read_lists
+from pickrank.data.embedding import Embedder
+from pickrank.data.encoders import EncoderPin, Pretrained
 from pretrained import CROSS_ENCODER, ENCODER
+from synthetic import read_lists
 
 pytestmark = pytest.mark.slow
 
@@ -61,15 +61,15 @@ def test_an_off_topic_query_is_novel(text_ranker, support):
 def test_each_distinct_text_is_encoded_once_and_then_cached(tmp_path):
     encoded = []
 
-    class Counting(Encoder):
-        def encode(self, texts, role):
-            encoded.extend(texts)
-            return super().encode(texts, role)
+    class Counting(Pretrained):
+        def run(self, task, inputs):
+            encoded.extend(inputs)
+            return super().run(task, inputs)
 
-    encoder, cache = Counting(ModelPin.resolve(ENCODER)), DiskCache(tmp_path / "cache")
+    pin, models = EncoderPin.resolve(ENCODER), Counting()
     records = [{"query": "a", "candidates": ["a", "b", "b"]}, {"query": "c", "candidates": ["b"]}]
-    embed(read_lists(records), encoder, cache)
-    embed(read_lists([*records, {"query": "d", "candidates": ["a"]}]), encoder, cache)
+    for log in records, [*records, {"query": "d", "candidates": ["a"]}]:
+        Embedder(DiskCache(tmp_path / "cache"), models).lists(read_lists(log), pin)
     assert sorted(encoded) == ["a", "b", "c", "d"]
 
 

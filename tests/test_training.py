@@ -1,6 +1,5 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,17 +8,10 @@ import torch.distributed as dist
 
 import synthetic
 from pickrank import InputError, TrainingError
-from pickrank.data.readers import read_lists
-from pickrank.evaluation.summary import summarise
-from pickrank.scoring import Scorer
 from pickrank.training.group import Group
 from pickrank.training.recipe import make_recipe, read_recipe
 from pickrank.training.stages import InProcessRunner, run_stages
-
-
-def measure(bundle, records):
-    scorer = Scorer(bundle)
-    return summarise(scorer, scorer.prepare(read_lists(records)))
+from synthetic import measure
 
 
 def curve(epochs, name, stage="head"):
@@ -56,7 +48,7 @@ def as_worker(job, data, rank, store):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     group = Group.of_this_process(torch.device("cpu"))
-    return run_stages(job, data.feeds(rank, 2), group, lambda epoch: None)
+    return run_stages(job, data.feeds(rank, 2), group, lambda *_: None)
 
 
 @pytest.mark.slow
@@ -73,7 +65,7 @@ def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
 
     # A pairwise loss on uneven lists gives the two workers very different counts of terms.
     keys = {"loss": "sigmoid", "epochs": 3, "batch_size": 16, "reference_refresh_steps": 20}
-    synthetic.plan(synthetic.records(401, lengths=(2, 30)), **keys).run(both, lambda epoch: None)
+    synthetic.plan(synthetic.records(401, lengths=(2, 30)), **keys).run(both, lambda *_: None)
     assert all(outcomes["one"].best_epochs.values())
     for outcome in outcomes["two"]:
         assert outcome.best_epochs == outcomes["one"].best_epochs
@@ -143,7 +135,7 @@ def test_base_scores_of_any_scale_are_the_base(scale, shift):
 
 def test_lists_with_no_choice_are_skipped_and_counted():
     plan = synthetic.plan(synthetic.records(50) + synthetic.labelled([1, 1, 1], [0, 0], [1]))
-    assert (len(plan.lists), plan.skipped) == (50, 3)
+    assert (sum(plan.survey.sizes.values()), plan.skipped) == (50, 3)
     with pytest.raises(InputError, match="none of the 3 lists"):
         synthetic.plan(synthetic.labelled([1, 1, 1], [0, 0], [1]))
 
@@ -171,23 +163,64 @@ def test_bf16_trains_as_well_as_fp32():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_a_gpu_trains_like_the_cpu():
     plan = synthetic.plan(synthetic.records(400), epochs=2)
-    cpu, gpu = (plan.run(InProcessRunner(gpu), lambda epoch: None) for gpu in (False, True))
+    cpu, gpu = (plan.run(InProcessRunner(gpu), lambda *_: None) for gpu in (False, True))
     synthetic.assert_same_networks(cpu.networks, gpu.networks)
 
 
-def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch):
-    monkeypatch.setattr("pickrank.training.blocks.BLOCK_LISTS", 40)
-    seen = []
+@pytest.mark.parametrize("workers", [1, 3, 8])
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 40)
+    plan = synthetic.plan(synthetic.records(200), keep_mib=0)
+    seen, steps = [], set()
+    for rank in range(workers):
+        blocks = list(getattr(plan.data.feeds(rank, workers), split).blocks(epoch=1))
+        batches = [(block.lists, rows) for block in blocks for rows in block.batches(7, 0, 1)]
+        seen += [q for lists, rows in batches for q in lists.queries[lists.query_of[rows]].tolist()]
+        steps.add(len(batches))
+    expected = [query for lists in plan.split(split) for query in lists.queries.vectors.tolist()]
+    assert len(plan.corpus.shards) == 5
+    assert sorted(seen) == sorted(expected) != []
+    assert len(steps) == 1
 
-    def count(job, data, report):
-        for rank in range(3):
-            for block in data.feeds(rank, 3).train:
-                seen.extend(block.list_keys[torch.cat(list(block.batches(7, 0, 1)))].tolist())
-        assert sorted(seen) == list(range(len(data.train)))
-        return InProcessRunner()(replace(job, recipe=make_recipe({"epochs": 0})), data, report)
 
-    synthetic.plan(synthetic.records(200)).run(count, lambda epoch: None)
-    assert len(seen) > 120
+def test_streamed_shards_train_like_kept_ones(monkeypatch):
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
+    kept, streamed = (synthetic.fit(synthetic.records(700), keep_mib=size) for size in (256, 0))
+    torch.testing.assert_close(
+        kept.networks.state_dict(), streamed.networks.state_dict(), atol=0, rtol=0
+    )
+    assert measure(streamed, synthetic.records(200, seed=1))["gain"]["interval"][0] > 0.05
+
+
+@pytest.mark.parametrize("stop", [("head", 2), ("head", 4), ("candidate_adapter", 1)])
+@pytest.mark.parametrize("refresh", [0, 7])
+def test_a_resumed_run_is_identical_to_an_unbroken_one(bundle, stop, refresh):
+    keys = {"epochs": 4, "reference_refresh_steps": refresh, "learning_rate": 0.003}
+    plan = synthetic.plan(synthetic.records(500, seed=3), bundle, **keys)
+    unbroken, resumed = [], []
+    expected = plan.run(InProcessRunner(), lambda *entry: unbroken.append(entry))
+    checkpoint = next(saved for epoch, saved in unbroken if epoch[:2] == stop)
+    actual = plan.run(InProcessRunner(), lambda *entry: resumed.append(entry), checkpoint)
+    assert [epoch for epoch, _ in resumed] == [epoch for epoch, _ in unbroken]
+    assert stop not in [epoch[:2] for epoch, saved in resumed if saved]
+    assert actual.digest == expected.digest
+
+
+def test_correcting_for_position_recovers_what_a_bad_order_hid():
+    """The log showed each list in one fixed order of items, and lower places were seldom seen."""
+    rng, logged = np.random.default_rng(0), []
+    for record in synthetic.records(6000, lengths=(8, 9)):
+        shown = sorted(record["candidates"], key=lambda candidate: candidate["id"])
+        place = 1 + [candidate["id"] for candidate in shown].index(record["chosen"][0])
+        if rng.random() < place**-2.0:
+            logged.append(record | {"candidates": shown})
+    test = synthetic.records(500, seed=1, lengths=(8, 9))
+    naive, corrected = (
+        measure(synthetic.fit(logged, position_bias=bias, adapter_epochs=0), test)
+        for bias in (0, 2)
+    )
+    assert corrected["model"]["ndcg@10"] > naive["model"]["ndcg@10"] + 0.02
 
 
 @pytest.mark.parametrize(

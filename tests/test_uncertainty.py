@@ -6,14 +6,13 @@ import torch
 from scipy.special import expit, softmax
 
 import synthetic
-from pickrank.data.readers import read_lists
-from pickrank.evaluation.summary import summarise
+from pickrank import calibrate
 from pickrank.model.calibration import SampledScores, Shortlister, conformity
 from pickrank.model.confidence import ConfidenceModel, Signs
 from pickrank.model.novelty import NoveltyIndex
 from pickrank.model.volume import gramian_volume
 from pickrank.scoring import Scorer
-from pickrank.training import calibrate
+from synthetic import measure, read_lists
 
 
 def ranked_lists(bundle, records):
@@ -87,7 +86,7 @@ def test_leaving_each_list_out_shows_the_exact_coverage(coverage):
 
 
 def test_a_trained_model_keeps_its_promises_on_new_lists(bundle):
-    summary = summarise(Scorer(bundle), read_lists(synthetic.records(1000, seed=7)))
+    summary = measure(bundle, synthetic.records(1000, seed=7))
     assert summary["model"]["ece"] < 0.06
     assert 0.85 < summary["model"]["coverage"] < 0.95
     assert summary["model"]["error_auroc"] > 0.65
@@ -98,7 +97,7 @@ def test_a_trained_model_keeps_its_promises_on_new_lists(bundle):
 
 def test_an_uncalibrated_model_shortlists_everything(bundle):
     uncalibrated = replace(bundle, shortlister=Shortlister.of([]))
-    summary = summarise(Scorer(uncalibrated), read_lists(synthetic.records(20, lengths=(5, 6))))
+    summary = measure(uncalibrated, synthetic.records(20, lengths=(5, 6)))
     assert summary["model"]["shortlist_size"] == 5
 
 

@@ -39,7 +39,7 @@ def quote(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: object) -> str:
     """Another library's error, cut down to fit in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

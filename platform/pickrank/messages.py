@@ -1,16 +1,27 @@
 """Requests to a model and its replies, the same in Python, on the command line and over HTTP."""
 
+import secrets
+import time
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from pickrank.data.encoders import Role
-from pickrank.data.records import ItemInput, ShownList
+from pickrank.data.records import ItemInput, ShownList, within_limit
 
 DEFAULT_SAMPLES = 256
 DEFAULT_COVERAGE = 0.9
 
 Seed = Annotated[int, Field(ge=0, lt=2**63, description="Selects the Monte-Carlo draws.")]
+
+
+def new_request_id() -> str:
+    """Starts with the time, so that ids sort by it and a very new one can be told from an old."""
+    return f"{int(time.time() * 1000):012x}{secrets.token_hex(10)}"
+
+
+def time_of(request_id: str) -> float:
+    return int(request_id[:12], 16) / 1000
 
 
 class _Reply(BaseModel):
@@ -75,7 +86,9 @@ class Input(BaseModel):
 
 
 class UncertaintyRequest(Input):
-    inputs: Annotated[list[ItemInput], Field(min_length=1, fail_fast=True)]
+    inputs: Annotated[
+        list[ItemInput], Field(min_length=1, fail_fast=True), BeforeValidator(within_limit)
+    ]
     return_samples: bool = Field(False, description="Whether to send each input's samples.")
 
 

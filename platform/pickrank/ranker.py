@@ -1,23 +1,25 @@
 """A loaded model: request in, reply out. The CLI, the server and MLflow all call this."""
 
-import random
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pickrank.bundle import MANIFEST, Bundle
-from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import embed_items
+from pickrank.calibrate import recalibrate
+from pickrank.data.builder import DimCheck, ListsBuilder
+from pickrank.data.contents import Contents
+from pickrank.data.embedding import NO_ENCODER, Embedder
 from pickrank.data.encoders import Role
-from pickrank.data.lists import Lists, ListsBuilder
-from pickrank.data.records import Item, parse
+from pickrank.data.formats.options import Data
+from pickrank.data.lists import Lists
+from pickrank.data.readers import Reader
+from pickrank.data.records import Item, Record, ShownList, parse
 from pickrank.errors import InputError
 from pickrank.messages import (
     DEFAULT_COVERAGE,
@@ -29,43 +31,50 @@ from pickrank.messages import (
     RankOptions,
     RankReply,
     RankRequest,
-    Result,
-    Uncertainty,
     UncertaintyReply,
     UncertaintyRequest,
     Volume,
 )
 from pickrank.model.calibration import INTERVAL
 from pickrank.model.gennorm import GenNorm
+from pickrank.model.online import OnlineLearner
 from pickrank.model.sampling import unit_samples
 from pickrank.model.volume import gramian_volume
-from pickrank.scoring import RankedList, Scorer, content_keys
+from pickrank.replies import Answer, answer, check_options
+from pickrank.scoring import Scorer, content_keys
 from pickrank.settings import Limits
+from pickrank.storage import Location, scratch_folder
 
-# A text, a vector, or an object of the record format.
-ItemLike = str | Mapping[str, Any] | ArrayLike
+# A text, a vector, an image or its Path, or an object of the record format.
+ItemLike = str | Mapping[str, Any] | ArrayLike | PIL.Image.Image | PathLike[str]
+Ids = str | int | Sequence[str | int]
+
+# A Python caller may name images by path. A request may not.
+_HERE = Location(".")
+_SAMPLES_PER_PASS = 256
 
 
 class Ranker:
     """Ranks candidates for a query, and says how sure it is. Get one from `Ranker.load`."""
 
-    def __init__(self, bundle: Bundle, name: str | None = None, version: str | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str | None = None,
+        version: str | None = None,
+        embedder: Embedder | None = None,
+    ) -> None:
         self._bundle = bundle
-        self._scorer = Scorer(bundle)
+        self._scorer = Scorer(bundle, embedder)
+        self._learner: OnlineLearner | None = None
         self._limits = Limits.from_environment()
         self.name = name or bundle.manifest.name
         self.version = version or bundle.digest
-        self._identity = ModelIdentity(name=self.name, version=self.version)
 
     @classmethod
     def load(cls, model: str | PathLike[str]) -> Self:
         """A bundle folder, NAME (its champion), NAME@alias, NAME/VERSION or a models:/ URI."""
-        if is_bundle_folder(model):
-            return cls(Bundle.load(Path(model)))
-        # The one upward call: only a registry name needs MLflow.
-        from pickrank.registry.versions import load_registered
-
-        return cls(*load_registered(str(model)))
+        return cls(*load_bundle(model))
 
     def __str__(self) -> str:
         return f"{self.name}/{self.version}"
@@ -85,7 +94,7 @@ class Ranker:
         """The same as `POST /v1/rank`."""
         request = {"query": query, "candidates": candidates, "top_n": top_n, "samples": samples}
         request |= {"coverage": coverage, "seed": seed, "exact": exact, "explore": explore}
-        return self._answer(parse(RankRequest, request))
+        return self._answer(parse(RankRequest, request, folder=_HERE))
 
     def uncertainty(
         self,
@@ -99,7 +108,7 @@ class Ranker:
         """The same as `POST /v1/uncertainty`."""
         request = {"inputs": inputs, "role": role, "samples": samples, "seed": seed}
         return self._uncertainty(
-            parse(UncertaintyRequest, request | {"return_samples": return_samples})
+            parse(UncertaintyRequest, request | {"return_samples": return_samples}, folder=_HERE)
         )
 
     def coherence(
@@ -112,58 +121,59 @@ class Ranker:
     ) -> CoherenceReply:
         """The same as `POST /v1/coherence`."""
         request = {"inputs": inputs, "role": role, "samples": samples, "seed": seed}
-        return self._coherence(parse(CoherenceRequest, request))
+        return self._coherence(parse(CoherenceRequest, request, folder=_HERE))
+
+    def learn(
+        self, query: ItemLike, candidates: Sequence[ItemLike] | ArrayLike, chosen: Ids
+    ) -> dict[str, float]:
+        """Takes one DPO step towards a pick. `chosen` holds ids, or positions where there are none.
+
+        Returns `DPOTrainer.update`'s report. Probabilities are stale until `recalibrate`.
+        """
+        record = {"query": query, "candidates": candidates, "chosen": chosen}
+        tensors = self._scorer.tensors(self._prepare(parse(Record, record, folder=_HERE)))
+        self._learner = self._learner or OnlineLearner(self._bundle.networks.head)
+        report = self._learner.learn(tensors.take(torch.arange(1)).batch, tensors.labels)
+        if report["pairs"]:
+            self._use(self._bundle.with_head(self._learner.snapshot()), version="unsaved")
+        return report
+
+    def recalibrate(self, data: Data) -> None:
+        """Fits probabilities and shortlists again, on lists that the model has not learned from."""
+        reader = Reader(dim=self._scorer.dim, catalogue=self._bundle.catalogue)
+        with scratch_folder() as spill:
+            self._use(recalibrate(self._scorer, reader.corpus(data, spill)))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes a bundle, which `Ranker.load` and `pickrank register` take."""
+        if self._bundle.manifest.calibration.is_stale:
+            raise InputError("the weights have changed since calibration; call recalibrate first")
+        self._bundle.save(folder)
+
+    def _use(self, bundle: Bundle, version: str | None = None) -> None:
+        self._bundle = bundle
+        self._scorer = self._scorer.with_networks_of(bundle)
+        self.version = version or bundle.digest
+
+    @property
+    def _identity(self) -> ModelIdentity:
+        return ModelIdentity(name=self.name, version=self.version)
+
+    def _prepare(self, shown: ShownList) -> Lists:
+        builder = ListsBuilder(self._limits, self._scorer.dim, self._bundle.catalogue)
+        builder.add(shown)
+        return self._scorer.prepare(builder.build())
 
     def _answer(self, request: RankRequest) -> RankReply:
-        builder = ListsBuilder(self._limits, self._scorer.dim)
-        builder.add(request)
-        return next(self._answer_each(builder.build(), request))
+        return next(self._answer_each(self._prepare(request), request)).reply
 
-    def _answer_each(
-        self, lists: Lists, options: RankOptions, cache: DiskCache | None = None
-    ) -> Iterator[RankReply]:
-        self._limits.check("samples", options.samples, "samples")
-        if options.explore and not options.samples:
-            raise InputError("explore draws by probability, so `samples` must be above 0")
-        if options.exact:
-            draws = int(lists.lengths.max()) * options.samples
-            self._limits.check("exact_draws", draws, "exact draws (candidates × samples)")
-        tensors = self._scorer.tensors(self._scorer.prepare(lists, cache))
-        for start, ranked in zip(lists.starts, self._scorer.rank_each(tensors), strict=True):
-            yield self._reply(ranked, lists.ids[start + ranked.order].tolist(), options)
-
-    def _reply(self, ranked: RankedList, ids: list[str], options: RankOptions) -> RankReply:
-        request_id = uuid.uuid4().hex
-        columns = {"index": ranked.order.tolist(), "id": ids, "score": ranked.scores.tolist()}
-        shown, uncertainty = list(range(len(ids))), None
-        if options.samples:
-            calibration = self._bundle.manifest.calibration
-            sampler = "exact" if options.exact else calibration.sampler
-            sampled = ranked.sample(calibration.noise_scale, sampler, options.samples, options.seed)
-            probabilities = ranked.probabilities(sampled)
-            intervals = sampled.rank_intervals(calibration.temperature, options.seed)
-            columns["probability"] = probabilities.tolist()
-            columns["score_std"] = sampled.deviations.square().mean(dim=0).sqrt().tolist()
-            columns["rank_interval"] = intervals.tolist()
-            if options.explore and (chance := random.Random(request_id)).random() < options.explore:
-                shown.insert(0, shown.pop(chance.choices(shown, columns["probability"])[0]))
-            size, note = self._bundle.shortlister.size(probabilities, options.coverage)
-            uncertainty = Uncertainty(
-                confidence=probabilities[shown[0]],
-                shortlist=ids[:size],
-                coverage=options.coverage,
-                query_std=calibration.noise_scale * ranked.query_std,
-                novelty=ranked.novelty,
-                samples=options.samples,
-                note=note,
+    def _answer_each(self, prepared: Lists, options: RankOptions) -> Iterator[Answer]:
+        check_options(options, int(prepared.lengths.max()), self._limits)
+        ranked_lists = self._scorer.rank_each(self._scorer.tensors(prepared))
+        for start, ranked in zip(prepared.starts, ranked_lists, strict=True):
+            yield answer(
+                ranked, prepared.ids[start + ranked.order].tolist(), options, self._identity
             )
-        results = [
-            Result(**{name: column[row] for name, column in columns.items()})
-            for row in shown[: options.top_n]
-        ]
-        return RankReply(
-            request_id=request_id, model=self._identity, results=results, uncertainty=uncertainty
-        )
 
     def _uncertainty(self, request: UncertaintyRequest) -> UncertaintyReply:
         self._limits.check("candidates", len(request.inputs), "inputs")
@@ -199,22 +209,37 @@ class Ranker:
         return CoherenceReply(model=self._identity, volume=volume, samples=request.samples)
 
     def _vectors(self, inputs: Sequence[Item], role: Role) -> Tensor:
-        return torch.from_numpy(embed_items(inputs, role, self._scorer.encoder, self._scorer.dim))
+        dim, encoder = self._scorer.dim, self._bundle.manifest.encoder
+        given = {f"inputs[{n}]": item.embedding for n, item in enumerate(inputs) if item.embedding}
+        DimCheck(dim).accept(given, "")
+        contents = Contents.of([item.content for item in inputs], dim)
+        if encoder:
+            contents = self._scorer.embedder.contents(contents, encoder, role)
+        elif len(rows := contents.unembedded):
+            raise InputError(f"inputs[{rows[0]}]: {NO_ENCODER}")
+        return torch.from_numpy(contents.vectors)
 
     def _warm_up(self) -> None:
         """Loads the pretrained models and runs every step once, ahead of the first request."""
         item: dict[str, Any] = {"text": "ready", "base_score": 0}
-        if not self._scorer.encoder:
+        if not self._bundle.manifest.encoder:
             item["embedding"] = np.ones(self._scorer.dim)
         self.rank(item, [item], samples=min(DEFAULT_SAMPLES, self._limits.samples))
 
 
-_SAMPLES_PER_PASS = 256
+def load_bundle(model: str | PathLike[str]) -> tuple[Bundle, str | None, str | None]:
+    """With its name and version, if it is registered."""
+    if is_bundle_folder(model):
+        return Bundle.load(model), None, None
+    # The one upward call: only a registry name needs MLflow.
+    from pickrank.registry.versions import load_registered
+
+    return load_registered(str(model))
 
 
 def is_bundle_folder(model: str | PathLike[str]) -> bool:
     """A folder that only shares a registered model's name does not hide that model."""
-    return not isinstance(model, str) or (Path(model) / MANIFEST).exists()
+    return not isinstance(model, str) or (Location.of(model) / MANIFEST).exists()
 
 
 def _rms_std(noise: GenNorm) -> list[float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pickrank.bundle import Bundle
-from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import embed
-from pickrank.data.encoders import Encoder, Role
-from pickrank.data.lists import Indices, Lists
+from pickrank.data.contents import Indices
+from pickrank.data.embedding import Embedder
+from pickrank.data.encoders import Role
+from pickrank.data.lists import Lists
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
 from pickrank.model.calibration import Probabilities, SampledScores
@@ -28,25 +29,27 @@ from pickrank.model.sampling import NoisyList, SamplerName, centred_noise, devia
 class Scorer:
     """A bundle, with the pretrained models that it names."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, embedder: Embedder | None = None) -> None:
         self.bundle = bundle
-        manifest = bundle.manifest
-        self.dim = manifest.shapes.embedding_dim
-        self.encoder = Encoder(manifest.encoder) if manifest.encoder else None
-        self.pair_scorer = manifest.base.pair_scorer()
+        self.embedder = embedder or Embedder()
+        self.dim = bundle.manifest.shapes.embedding_dim
+        self._spreads = _ItemSpreads(bundle)
 
-    def prepare(self, lists: Lists, cache: DiskCache | None = None) -> Lists:
+    def with_networks_of(self, bundle: Bundle) -> "Scorer":
+        """For a bundle with the same adapters and catalogue, which need not be indexed again."""
+        scorer = copy(self)
+        scorer.bundle = bundle
+        return scorer
+
+    def prepare(self, lists: Lists) -> Lists:
         """The lists with this model's vectors and its base's scores."""
-        return self.bundle.manifest.base.scored(self.embed(lists, cache), self.pair_scorer, cache)
-
-    def embed(self, lists: Lists, cache: DiskCache | None) -> Lists:
-        lists = embed(lists, self.encoder, cache)
+        lists = self.embedder.lists(lists, self.bundle.manifest.encoder)
         if lists.dim != self.dim:
             raise InputError(
                 f"{lists.places[0]}: its vectors have {lists.dim} numbers, but the model takes "
                 f"{self.dim}; use the encoder that it was trained with"
             )
-        return lists
+        return self.bundle.manifest.base.scored(lists, self.embedder)
 
     def tensors(self, prepared: Lists) -> ListTensors:
         return ListTensors.of(prepared, self.bundle.manifest.base)
@@ -57,7 +60,7 @@ class Scorer:
 
     def rank_each(self, lists: ListTensors) -> Iterator["RankedList"]:
         for row in torch.arange(len(lists)).split(1) if len(lists) else ():
-            yield RankedList(self.bundle, lists.take(row).batch)
+            yield RankedList(self.bundle, self._spreads, lists.take(row).batch)
 
     def judge_each(self, prepared: Lists) -> Iterator[tuple["RankedList", NDArray[np.bool_]]]:
         """Each list, with (N,) whether each result, best first, was picked."""
@@ -69,7 +72,27 @@ class Scorer:
     def noise(self, vectors: Tensor, role: Role) -> GenNorm:
         """The distribution of samples around (B, d) vectors, before they are normalised."""
         scale = self.bundle.manifest.calibration.noise_scale
-        return centred_noise(self.bundle.networks.adapter(role)(vectors), vectors, scale)
+        return centred_noise(self.bundle.networks.adapter(role), vectors, scale)
+
+
+class _ItemSpreads:
+    """The candidate adapter's output. A catalogue's items, known by their vectors, have it ready."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._adapter = bundle.networks.candidate_adapter
+        self._ready = bundle.catalogue_std
+        vectors = bundle.catalogue.contents.vectors if bundle.catalogue else ()
+        self._row_of = {hash(vector.tobytes()): row for row, vector in enumerate(vectors)}
+
+    def __call__(self, items: Tensor) -> Tensor:
+        """(N, d) → (N, d)."""
+        if self._ready is None:
+            return self._adapter.std(items)
+        rows = [self._row_of.get(hash(vector.tobytes()), -1) for vector in items.numpy()]
+        spreads = self._ready[rows]
+        if new := [index for index, row in enumerate(rows) if row < 0]:
+            spreads[new] = self._adapter.std(items[new])
+        return spreads
 
 
 class RankedList:
@@ -78,8 +101,9 @@ class RankedList:
     order: (N,) positions in the list, best first, and in the order given among equals.
     """
 
-    def __init__(self, bundle: Bundle, batch: ListBatch) -> None:
-        self._bundle = bundle
+    def __init__(self, bundle: Bundle, spreads: _ItemSpreads, batch: ListBatch) -> None:
+        self.bundle = bundle
+        self._spreads = spreads
         distinct, distinct_of = _distinct(batch)
         scores = bundle.networks.head(distinct)
         best_first = scores.argsort(descending=True, stable=True)
@@ -96,13 +120,14 @@ class RankedList:
         return int((self.scores == self.scores[0]).sum())
 
     def noisy(self, noise_scale: float) -> NoisyList:
-        query, items = self._adapted
+        networks = self.bundle.networks
         return NoisyList(
-            self._bundle.networks.head,
+            networks.head,
             self._batch,
-            centred_noise(query, self._batch.queries, noise_scale),
-            centred_noise(items, self._batch.items, noise_scale),
-            self._bundle.manifest.base.cosine_weight,
+            (networks.query_adapter, networks.candidate_adapter),
+            self._stds,
+            noise_scale,
+            self.bundle.manifest.base.cosine_weight,
         )
 
     def sample(
@@ -116,14 +141,14 @@ class RankedList:
 
     def served_probabilities(self, samples: int) -> Probabilities:
         """(N,) as a reply with the default seed and sampler gives them."""
-        calibration = self._bundle.manifest.calibration
+        calibration = self.bundle.manifest.calibration
         return self.probabilities(
             self.sample(calibration.noise_scale, calibration.sampler, samples)
         )
 
     def probabilities(self, sampled: SampledScores) -> Probabilities:
         """(N,) calibrated."""
-        calibration = self._bundle.manifest.calibration
+        calibration = self.bundle.manifest.calibration
         probabilities = sampled.probabilities(calibration.temperature)
         if calibration.confidence and self.has_leader:
             return calibration.confidence.correct(probabilities, self.signs(sampled))
@@ -147,23 +172,23 @@ class RankedList:
     @cached_property
     def query_std(self) -> float:
         """The RMS spread of a coordinate, at a noise scale of 1."""
-        return float(self._adapted[0].std.square().mean().sqrt())
+        return float(self._stds[0].square().mean().sqrt())
 
     @property
     def novelty(self) -> float:
-        return float(self._bundle.novelty["query"].share_nearer(self._distance))
+        return float(self.bundle.novelty["query"].share_nearer(self._distance))
 
     @cached_property
     def _distance(self) -> Tensor:
-        return self._bundle.novelty["query"].distance(self._batch.queries)
+        return self.bundle.novelty["query"].distance(self._batch.queries)
 
     def softmax_probabilities(self) -> Probabilities:
-        return self.unsampled().probabilities(self._bundle.manifest.calibration.softmax_temperature)
+        return self.unsampled().probabilities(self.bundle.manifest.calibration.softmax_temperature)
 
     @cached_property
-    def _adapted(self) -> tuple[GenNorm, GenNorm]:
-        networks, batch = self._bundle.networks, self._batch
-        return networks.query_adapter(batch.queries), networks.candidate_adapter(batch.items)
+    def _stds(self) -> tuple[Tensor, Tensor]:
+        networks, batch = self.bundle.networks, self._batch
+        return networks.query_adapter.std(batch.queries), self._spreads(batch.items)
 
 
 def content_keys(vectors: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import os
 import time
+import uuid
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -14,10 +15,18 @@ def home() -> Path:
     return Path(os.environ.get("PICKRANK_HOME") or ".pickrank").expanduser().resolve()
 
 
-def log_file(topic: str) -> Path:
-    """A new file for another program's log."""
+def default_storage() -> str:
+    """Where checkpoints, a job's shards and a server's last good model go: a folder or a URI."""
+    return os.environ.get("PICKRANK_STORAGE") or str(home() / "storage")
+
+
+def log_file(topic: str, suffix: str = ".log") -> Path:
+    """A new file for what should be kept off the terminal."""
     (folder := home() / "logs").mkdir(parents=True, exist_ok=True)
-    return folder / f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+    return (
+        folder
+        / f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{uuid.uuid4().hex[:4]}{suffix}"
+    )
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Limits:
     candidates: int = 2_000
     samples: int = 4_096
     exact_draws: int = 250_000
+    image_pixels: int = 50_000_000
+    json_bytes: int = 256 * 2**20
     returned_values: int = 2_000_000
 
     @classmethod

@@ -1,49 +1,180 @@
-"""What pickrank's stored folders share: a versioned manifest, and all-or-nothing writing."""
+"""Files on this machine or in an object store, written all or nothing."""
 
 import json
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from os import PathLike
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
+
+import pyarrow as pa
+from pyarrow import fs
 
 from pickrank.errors import InputError, first_line
 
 
-def check_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+@dataclass(frozen=True, order=True)
+class Location:
+    """A path, or a URI such as s3://bucket/key."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, place: "str | PathLike[str] | Location") -> Self:
+        text = str(place).removeprefix("file://")
+        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser()))
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, name: str) -> "Location":
+        """As with paths, a name that is absolute stands for itself."""
+        if "://" in name or Path(name).is_absolute():
+            return Location.of(name)
+        return Location.of(f"{self.uri}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def name(self) -> str:
+        return Path(self.uri).name
+
+    @property
+    def parent(self) -> "Location":
+        return Location(str(Path(self.uri).parent) if self.is_local else self.uri.rsplit("/", 1)[0])
+
+    def absolute(self) -> "Location":
+        return Location(str(Path(self.uri).resolve())) if self.is_local else self
+
+    def exists(self) -> bool:
+        return bool(self._info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self._info().type == fs.FileType.Directory)
+
+    def size(self) -> int | None:
+        """In bytes. None for what is not a plain file."""
+        size: int | None = self._info().size
+        return size
+
+    def files(self) -> list[str]:
+        """The names of all files below this folder, relative to it, in order."""
+        system, path = self._resolved()
+        found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+        return sorted(info.path[len(path) :].lstrip("/") for info in found if info.is_file)
+
+    def open(self, compression: str | None = None) -> pa.NativeFile:
+        """Without compression, a plain file can seek."""
+        system, path = self._resolved()
+        if self.is_local and self.size() is None:  # A pipe, which pyarrow would try to seek in.
+            return pa.input_stream(Path(self.uri).open("rb"), compression)
+        if compression:
+            return system.open_input_stream(path, compression)
+        return system.open_input_file(path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    @contextmanager
+    def create(self) -> Iterator[pa.NativeFile]:
+        """Readers see the old file or the whole new one: an object store shows it when closed."""
+        system, path = self._resolved()
+        scratch = str(_scratch_beside(Path(path))) if self.is_local else path
+        try:
+            with system.open_output_stream(scratch, compression=None) as file:
+                yield file
+            if self.is_local:
+                Path(scratch).replace(path)
+        finally:
+            if self.is_local:
+                Path(scratch).unlink(missing_ok=True)
+
+    def write_bytes(self, content: bytes) -> None:
+        with self.create() as file:
+            file.write(content)
+
+    def remove_folder(self) -> None:
+        system, path = self._resolved()
+        with suppress(OSError):
+            system.delete_dir(path)
+
+    def _info(self) -> fs.FileInfo:
+        system, path = self._resolved()
+        try:
+            return system.get_file_info(path)
+        except OSError as error:
+            if self.is_local:  # Such as a name that is too long to be a file's.
+                return fs.FileInfo(path, fs.FileType.NotFound)
+            raise InputError(f"{self}: cannot be reached ({first_line(error)})") from error
+
+    def _resolved(self) -> tuple[fs.FileSystem, str]:
+        if self.is_local:
+            return fs.LocalFileSystem(), str(Path(self.uri).absolute())
+        scheme, _, path = self.uri.partition("://")
+        return _file_system(f"{scheme}://{path.partition('/')[0]}"), path
+
+
+Place = str | PathLike[str] | Location
+
+
+@lru_cache
+def _file_system(bucket: str) -> fs.FileSystem:
+    try:
+        return fs.FileSystem.from_uri(bucket)[0]
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{bucket}: cannot be reached ({first_line(error)})") from error
+
+
+def check_free(folder: Location) -> None:
+    if folder.exists() and (not folder.is_folder() or folder.files()):
         raise InputError(f"{folder}: already exists; remove it, or choose another folder")
 
 
 @contextmanager
-def writing_folder(folder: Path) -> Iterator[Path]:
-    """Gives a scratch folder that becomes `folder` only if the block ends without an error."""
+def writing_folder(folder: Location) -> Iterator[Location]:
+    """Gives a scratch folder that becomes `folder` only if the block ends without an error.
+
+    An object store cannot rename, so write the manifest last: a folder without one is not read.
+    """
     check_free(folder)
-    folder = folder.resolve()
-    (scratch := _scratch_beside(folder)).mkdir()
+    folder = folder.absolute()
+    scratch = Location.of(_scratch_beside(Path(folder.uri))) if folder.is_local else folder
     try:
         yield scratch
-        scratch.replace(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        if folder.is_local:
+            Path(scratch.uri).replace(folder.uri)
+    except BaseException:
+        scratch.remove_folder()
+        raise
 
 
 @contextmanager
-def writing_file(path: Path) -> Iterator[TextIO]:
-    """Gives a text file that replaces `path` only if the block ends without an error."""
-    if path.exists() and not path.is_file():
+def writing_text(target: Location) -> Iterator[TextIO]:
+    """Gives a text file that replaces `target` only if the block ends without an error."""
+    if target.is_local and Path(target.uri).exists() and not Path(target.uri).is_file():
         # A pipe or a device cannot be replaced.
-        with path.open("w", encoding="utf-8") as file:
-            yield file
+        with Path(target.uri).open("w", encoding="utf-8") as device:
+            yield device
         return
-    scratch = _scratch_beside(path := path.resolve())
-    try:
-        with scratch.open("w", encoding="utf-8") as file:
-            yield file
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as scratch:
+        yield scratch
+        scratch.seek(0)
+        with target.absolute().create() as file:
+            shutil.copyfileobj(scratch.buffer, file)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Location]:
+    with tempfile.TemporaryDirectory(prefix="pickrank-") as folder:
+        yield Location(folder)
 
 
 def _scratch_beside(path: Path) -> Path:
@@ -51,15 +182,19 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
-def read_manifest(path: Path, newest_version: int) -> dict[str, Any]:
+def read_manifest(path: str, read: Callable[[], bytes], newest_version: int) -> dict[str, Any]:
     try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = manifest["format_version"] > newest_version
+        manifest: dict[str, Any] = json.loads(read())
+        version = int(manifest["format_version"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path}: is missing or damaged ({first_line(error)})") from error
-    if is_newer:
-        raise InputError(
-            f"{path}: has format version {manifest['format_version']}, and this pickrank reads "
-            f"up to {newest_version}; upgrade pickrank"
-        )
+    check_format_version(path, version, newest_version)
     return manifest
+
+
+def check_format_version(what: str, version: int, newest_version: int) -> None:
+    if version > newest_version:
+        raise InputError(
+            f"{what}: has format version {version}, and this pickrank reads up to "
+            f"{newest_version}; upgrade pickrank"
+        )

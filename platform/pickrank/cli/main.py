@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from pickrank.cli.commands import app
+from pickrank.cli.app import app
 from pickrank.errors import PickrankError, first_line
 from pickrank.progress import log
 

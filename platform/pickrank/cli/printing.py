@@ -18,16 +18,17 @@ def show(result: Result, describe: Callable[[Result], None], as_json: bool) -> N
 
 
 def trained(result: Result) -> None:
-    print(f"Registered {result['name']}/{result['version']} (MLflow run {result['run_id']}).\n")
+    registered(result)
     if test := result["test"]:
-        print(f"On its {test['lists']:,} held-out test lists:")
+        print(f"\nOn its {test['lists']:,} held-out test lists:")
         _quality(test)
     else:
         print("No list fell in the test split, so there are no metrics.")
     if not (gate := result["gate"]):
         print(f"\nTo make it champion: pickrank promote {result['name']} {result['version']}")
-    elif gate["promoted"]:
-        print(f"\n{_promoted(gate)}")
+    else:
+        print()
+        promotion(gate)
 
 
 def evaluation(result: Result) -> None:
@@ -46,13 +47,68 @@ def evaluation(result: Result) -> None:
             for row in result["automation"]
         ],
     )
+    if "off_policy" in result:
+        _off_policy(result["off_policy"])
+
+
+def _off_policy(estimate: Result) -> None:
+    if estimate["declined"]:
+        print(f"\nNo estimate of the first result's pick rate: {estimate['declined']}.")
+        return
+    print(
+        f"\nIts first result would be picked at the rate {_with_interval(estimate)}, against "
+        f"{estimate['logged_pick_rate']:.3f} as logged. {estimate['impressions']:,} impressions "
+        f"count for {estimate['effective_sample_size']:,.0f}."
+    )
 
 
 def promotion(result: Result) -> None:
     if result["metrics"]:
-        _ranking_table(result["metrics"])
+        print(f"The gate, on {result['lists']:,} lists that no contender trained on:")
+        _ranking_table(result["metrics"], (*_RANKING, "ece", "coverage"))
+    for warning in result["warnings"]:
+        print(f"Note: {warning}.")
     if result["promoted"]:
         print(f"\n{_promoted(result)}")
+
+
+def rollback(result: Result) -> None:
+    name, left = result["name"], result["previous_version"]
+    print(f"{name}/{result['version']} is {result['alias']} again, in place of {name}/{left}.")
+
+
+def registered(result: Result) -> None:
+    print(f"Registered {result['name']}/{result['version']} (MLflow run {result['run_id']}).")
+
+
+def prepared(result: Result) -> None:
+    source = f", from {result['encoder']}" if result["encoder"] else ""
+    print(
+        f"{result['out']} holds {result['lists']:,} lists, in vectors of {result['dim']}{source}."
+    )
+
+
+def pruned(result: Result) -> None:
+    print(f"Removed {result['removed']:,} impressions.")
+
+
+def audit(result: Result) -> None:
+    length = result["list_length"]
+    print(
+        f"{result['lists']:,} lists, {result['candidates']:,} candidates, {result['picks']:,} picks. "
+        f"{result['usable_lists']:,} lists teach something.\n"
+        f"A list has {length['min']} to {length['max']} candidates, with a median of {length['median']}.\n"
+    )
+    picks = result["picks_by_position"]
+    _table(["position", *picks], [["picks", *picks.values()]])
+    if base := result["base"]:
+        print(f"\nThe base ranker, on {base['lists']:,} of the lists:")
+        _ranking_table({base["ranker"]: base})
+    print("\nProblems:" if result["problems"] else "\nNo problems.")
+    for problem in result["problems"]:
+        print(f"  {problem['count']:,} {problem['meaning']}", *problem["examples"], sep="\n    ")
+    if result["skipped_file"]:
+        print(f"\nThe broken records are in {result['skipped_file']}.")
 
 
 def versions(result: Result) -> None:
@@ -67,10 +123,22 @@ def versions(result: Result) -> None:
             row["created"][:16].replace("T", " "),
             *map(row["model"].get, _RANKING),
             row["base"].get(_RANKING[0]),
+            row["live"] and f"{_with_interval(row['live'])} of {row['live']['impressions']:,}",
         ]
         for row in result["versions"]
     ]
-    _table(["name", "version", "aliases", "created (UTC)", *_RANKING, "base ndcg@10"], rows)
+    _table(
+        [
+            "name",
+            "version",
+            "aliases",
+            "created (UTC)",
+            *_RANKING,
+            "base ndcg@10",
+            "live pick rate",
+        ],
+        rows,
+    )
 
 
 def demo(result: Result) -> None:
@@ -102,8 +170,12 @@ def _quality(summary: Result) -> None:
     _ranking_table({"model": summary["model"], f"base ({summary['base_ranker']})": summary["base"]})
 
 
-def _ranking_table(rankers: Mapping[str, Result]) -> None:
-    _table(["", *_RANKING], [[name, *map(row.get, _RANKING)] for name, row in rankers.items()])
+def _ranking_table(rankers: Mapping[str, Result], columns: Sequence[str] = _RANKING) -> None:
+    _table(["", *columns], [[name, *map(row.get, columns)] for name, row in rankers.items()])
+
+
+def _with_interval(rate: Result) -> str:
+    return "{:.3f} ({:.3f} to {:.3f})".format(rate["pick_rate"], *rate["interval"])
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -8,18 +8,22 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import ray
 from ray._private import ray_constants, services
 
-from pickrank.errors import PickrankError, first_line
+import pickrank
+from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.processes import ending_children, keeping_signal_handlers
 from pickrank.progress import log
-from pickrank.settings import log_file
+from pickrank.settings import home, log_file
 
 # A cluster's token is fixed for the process: Ray caches the first one that it reads.
 _TOKEN = secrets.token_hex(32)
+# What other nodes need to reach the same stores as this machine.
+_PASSED_ON = ("MLFLOW_", "AWS_", "HF_TOKEN", "PICKRANK_")
 
 
 def is_embedded() -> bool:
@@ -51,7 +55,23 @@ def _connect(stack: ExitStack, log_path: Path) -> None:
         _start_private(stack)
     else:
         stack.callback(ray.shutdown)
-        ray.init(configure_logging=False, log_to_driver=False)
+        # A job already has its settings, and Ray refuses to be given them twice.
+        is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+        runtime = None if is_job else runtime_env()
+        if runtime and not os.environ.get("MLFLOW_TRACKING_URI"):
+            runtime["env_vars"]["PICKRANK_HOME"] = str(home())
+        ray.init(configure_logging=False, log_to_driver=False, runtime_env=runtime)
+
+
+def runtime_env() -> dict[str, Any]:
+    """This package and its settings, for nodes that have only its dependencies."""
+    settings = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_PASSED_ON) and name not in ("PICKRANK_HOME", "AWS_PROFILE")
+    }
+    package = str(Path(pickrank.__file__).parent)
+    return {"py_modules": [package], "excludes": ["__pycache__"], "env_vars": settings}
 
 
 def _start_private(stack: ExitStack) -> None:
@@ -76,6 +96,31 @@ def _start_private(stack: ExitStack) -> None:
     with mock.patch.object(services, "start_api_server", quiet):
         # "local" never joins a cluster that happens to be running.
         ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=False)
+
+
+def check_capacity(workers: int, gpu: bool) -> None:
+    """Refuses at once what the cluster does not have and its autoscaler may not add."""
+    there = ray.cluster_resources()
+    most = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    for kind in ("GPU", "CPU") if gpu else ("CPU",):
+        if workers > (count := int(max(there.get(kind, 0), most.get(kind, 0)))):
+            where = "this machine has" if is_embedded() else "the cluster can have at most"
+            cure = "set RAY_ADDRESS to a cluster" if is_embedded() else "let it grow further"
+            raise InputError(
+                f"{workers} workers need one {kind} each, and {where} {count}; ask for fewer, or {cure}"
+            )
+
+
+def is_one_machine() -> bool:
+    """Now, and also after any autoscaling."""
+    config = ray._private.state.state.get_cluster_config()
+    can_grow = config is not None and len(config.node_group_configs) > 1
+    return not can_grow and sum(node["Alive"] for node in ray.nodes()) == 1
+
+
+def cpus_per_worker(workers: int) -> int:
+    """A private Ray is there for one job, which may as well use all of it."""
+    return min(int(ray.cluster_resources()["CPU"]) // workers, 8) if is_embedded() else 1
 
 
 def _session_folder() -> Path:

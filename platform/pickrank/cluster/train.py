@@ -3,85 +3,78 @@
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import pyarrow as pa
 import ray
 import ray.data
 import ray.train
 import ray.train.torch
 import torch
-from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pickrank.cluster.connect import is_embedded, ray_session
-from pickrank.errors import InputError, PickrankError, TrainingError, first_line
+from pickrank.cluster.connect import cpus_per_worker, ray_session
+from pickrank.cluster.pool import applied, dataset_of, results_of
+from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.progress import log
-from pickrank.training.blocks import Block, Feeds, TrainingData
+from pickrank.training.blocks import Block, Share, TrainingData
 from pickrank.training.group import Group
-from pickrank.training.loop import Report
-from pickrank.training.stages import Job, Outcome, run_stages
+from pickrank.training.loop import Epoch
+from pickrank.training.stages import Job, Outcome, Report, run_stages
 
-# A worker keeps its blocks between epochs while they take less than this.
-_KEEP_BYTES = 2**30
-_MAX_THREADS = 8
+MAX_FAILURES = 10
+# Ray Data reads ahead until its blocks take this much, or it has one.
+_READ_AHEAD_BYTES = 2**27
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class RayRunner:
-    """Runs a job data-parallel on `workers` processes."""
+    """Runs a job data-parallel on `workers` processes, and restarts them if one is lost."""
 
     workers: int
     gpu: bool
+    threads: int | None = None
 
     def __call__(self, job: Job, data: TrainingData, report: Report) -> Outcome:
-        with ray_session(), _relayed(report) as progress, tempfile.TemporaryDirectory() as storage:
-            resources = self._resources()
-            context = ray.data.DataContext.get_current()
-            context.enable_progress_bars = False
-            context.execution_options.preserve_order = True
+        with ray_session(), _relayed(report) as mailbox, tempfile.TemporaryDirectory() as scratch:
+            threads = self.threads or cpus_per_worker(self.workers)
             trainer = _Trainer(
                 _work,  # type: ignore[arg-type]
-                train_loop_config={"job": job, "progress": progress, "threads": resources["CPU"]},
+                train_loop_config={
+                    "job": job,
+                    "data": data,
+                    "mailbox": mailbox,
+                    "threads": threads,
+                },
                 scaling_config=ray.train.ScalingConfig(
-                    num_workers=self.workers, use_gpu=self.gpu, resources_per_worker=resources
+                    num_workers=self.workers,
+                    use_gpu=self.gpu,
+                    resources_per_worker={"CPU": threads},
                 ),
-                # Ray's own splitting drops rows to even the shards, and differs from run to run.
-                datasets=self._datasets(data),
-                dataset_config=ray.train.DataConfig(datasets_to_split=[]),
-                # A name that was used before would resume that run.
-                run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=storage),
+                run_config=ray.train.RunConfig(
+                    # A name that was used before would resume that run.
+                    name=uuid.uuid4().hex,
+                    storage_path=scratch,
+                    failure_config=ray.train.FailureConfig(max_failures=MAX_FAILURES),
+                ),
             )
             log.info(f"Starting {self.workers} Ray Train worker{'s' * (self.workers > 1)}")
             try:
                 outcome: Outcome = trainer.fit().return_value  # type: ignore[attr-defined]
             except ray.train.TrainingFailedError as error:
-                raise _cause(error) from error
+                if failure := ray.get(mailbox.failure.remote()):
+                    raise failure from error
+                failures = list(getattr(error, "worker_failures", {}).values()) or [error]
+                raise TrainingError(
+                    f"a training worker failed: {first_line(failures[0])}"
+                ) from error
+            if failure := ray.get(mailbox.failure.remote()):
+                raise failure
             return outcome
-
-    def _resources(self) -> dict[str, float]:
-        if not is_embedded():
-            return {"CPU": 1}
-        there = ray.cluster_resources()
-        for kind in ("GPU", "CPU") if self.gpu else ("CPU",):
-            if self.workers > (count := int(there.get(kind, 0))):
-                raise InputError(
-                    f"{self.workers} workers need one {kind} each, and this machine has {count}; "
-                    "ask for fewer, or set RAY_ADDRESS to a cluster"
-                )
-        return {"CPU": min(there["CPU"] // self.workers, _MAX_THREADS)}
-
-    def _datasets(self, data: TrainingData) -> dict[str, Any]:
-        """One dataset for each split and worker, with one row for each block."""
-        datasets = {}
-        for rank in range(self.workers):
-            for split, blocks in data.feeds(rank, self.workers)._asdict().items():
-                rows = (pa.array([block.to_bytes()], pa.large_binary()) for block in blocks)
-                references: list[Any] = [ray.put(pa.table({"block": row})) for row in rows]
-                datasets[f"{split}-{rank}"] = ray.data.from_arrow_refs(references)
-        return datasets
 
 
 class _Trainer(ray.train.torch.TorchTrainer):
@@ -89,65 +82,95 @@ class _Trainer(ray.train.torch.TorchTrainer):
         """Ray's handler exits the process without a word. Ctrl-C should unwind like any error."""
 
 
-class _Feed:
-    """A worker's blocks of one split, in the same order in every epoch."""
+@ray.remote(num_cpus=0)
+class _Mailbox:
+    """Carries epochs to the driver, and the newest checkpoint to restarted workers.
 
-    def __init__(self, dataset: str) -> None:
-        self._shard = ray.train.get_dataset_shard(dataset)
-        self._kept: list[Block] | None = None
+    `ray.train.report` would hold the workers up until the controller's next poll in every epoch,
+    and would need storage that every node can write to.
+    """
 
-    def __iter__(self) -> Iterator[Block]:
-        if self._kept is not None:
-            yield from self._kept
-            return
-        assert self._shard is not None
-        kept: list[Block] = []
-        size = 0
-        for table in self._shard.iter_batches(batch_size=1, batch_format="pyarrow"):
-            packed = table["block"][0].as_py()
-            block = Block.from_bytes(packed)
-            size += len(packed)
-            kept = [*kept, block] if size < _KEEP_BYTES else []
-            yield block
-        self._kept = kept or None
+    def __init__(self) -> None:
+        self._epochs: list[tuple[Any, ...]] = []
+        self._checkpoint: bytes | None = None
+        self._failure: Exception | None = None
+
+    def post(self, epoch: tuple[Any, ...], checkpoint: bytes | None) -> None:
+        self._epochs.append(epoch)
+        self._checkpoint = checkpoint or self._checkpoint
+
+    def take(self) -> tuple[list[tuple[Any, ...]], bytes | None]:
+        epochs, self._epochs = self._epochs, []
+        return epochs, self._checkpoint if epochs else None
+
+    def checkpoint(self) -> bytes | None:
+        return self._checkpoint
+
+    def failure(self, error: Exception | None = None) -> Exception | None:
+        self._failure = self._failure or error
+        return self._failure
 
 
-def _work(config: dict[str, Any]) -> Outcome:
-    torch.set_num_threads(int(config["threads"]))
-    rank = ray.train.get_context().get_world_rank()
-    feeds = Feeds(*(_Feed(f"{split}-{rank}") for split in Feeds._fields))
+def _work(config: dict[str, Any]) -> Outcome | None:
+    mailbox, job = config["mailbox"], config["job"]
+    if ray.get(mailbox.failure.remote()):
+        return None  # Another try would end the same way.
+    torch.set_num_threads(config["threads"])
     group = Group.of_this_process(ray.train.torch.get_device())
-    return run_stages(config["job"], feeds, group, config["progress"].put)
+    job = replace(job, checkpoint=ray.get(mailbox.checkpoint.remote()) or job.checkpoint)
+    feeds = config["data"].feeds(group.rank, group.size, _load_through_ray_data)
+
+    def report(epoch: Epoch, checkpoint: bytes | None) -> None:
+        ray.get(mailbox.post.remote(tuple(epoch), checkpoint))
+
+    try:
+        return run_stages(job, feeds, group, report)
+    except PickrankError as error:
+        ray.get(mailbox.failure.remote(error))
+        raise
+
+
+def _load_through_ray_data(shares: Sequence[Share]) -> Iterator[Block]:
+    """Other processes read the next block while this one trains."""
+    dataset = dataset_of(shares).map_batches(
+        partial(applied, Share.load),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=1),
+        # The workers may hold every CPU, and would then wait for ever.
+        num_cpus=0,
+    )
+    limits = ray.data.ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
+    dataset.context.execution_options.resource_limits = limits
+    return results_of(dataset)
 
 
 @contextmanager
-def _relayed(report: Report) -> Iterator[Queue]:
-    """A queue whose entries reach `report` in this process, while `fit` blocks the main thread.
-
-    `ray.train.report` would hold up the workers until the controller's next poll, each epoch.
-    """
-    queue = Queue(actor_options={"num_cpus": 0})
+def _relayed(report: Report) -> Iterator[Any]:
+    """A mailbox whose epochs reach `report` in this process, while `fit` blocks the main thread."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    mailbox = _Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    is_over = threading.Event()
     failures: list[Exception] = []
 
     def relay() -> None:
         try:
-            while (epoch := queue.get()) is not None:
-                report(epoch)
+            while True:
+                was_over = is_over.wait(_POLL_SECONDS)
+                epochs, checkpoint = ray.get(mailbox.take.remote())
+                for number, epoch in enumerate(epochs, 1):
+                    report(Epoch(*epoch), checkpoint if number == len(epochs) else None)
+                if was_over:
+                    return
         except Exception as error:
             failures.append(error)
 
     (thread := threading.Thread(target=relay, daemon=True)).start()
     try:
-        yield queue
-        queue.put(None)
-        thread.join()
+        yield mailbox
     finally:
-        queue.shutdown(force=True)
+        is_over.set()
+        thread.join(timeout=60)
+        ray.kill(mailbox)
     if failures:
         raise failures[0]
-
-
-def _cause(error: Exception) -> PickrankError:
-    failures = list(getattr(error, "worker_failures", {}).values()) or [error]
-    ours = (failure for failure in failures if isinstance(failure, PickrankError))
-    return next(ours, TrainingError(f"a training worker failed: {first_line(failures[0])}"))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
-from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import cross_encode
-from pickrank.data.encoders import ModelPin, PairScorer
+from pickrank.data.corpus import Facts
+from pickrank.data.embedding import Embedder
+from pickrank.data.encoders import ModelPin
 from pickrank.data.lists import Lists
 from pickrank.errors import InputError, suggest
 from pickrank.model.packed import list_log_softmax, list_max
@@ -21,7 +21,6 @@ from pickrank.progress import log
 COSINE_SCALE = 1 / 0.05
 # Logit gaps grow only logarithmically past this, so that one wild score keeps its rank but no more.
 _LINEAR_RANGE = 30.0
-_FIT_LISTS, _FIT_CANDIDATES = 20_000, 500_000
 
 
 class BaseRanker(BaseModel):
@@ -34,11 +33,11 @@ class BaseRanker(BaseModel):
     scale: float = Field(COSINE_SCALE, gt=0, allow_inf_nan=False)
 
     @classmethod
-    def choose(cls, name: str, lists: Lists) -> Self:
+    def choose(cls, name: str, facts: Facts) -> Self:
         if name == "auto":
-            missing = int(np.isnan(lists.base_scores).sum())
+            missing = facts.without_base_score
             name = "cosine" if missing else "base_score"
-            if 0 < missing < len(lists.base_scores):
+            if 0 < missing < facts.candidates:
                 log.warning(f"{missing:,} candidates have no base_score, so the base is cosine")
         if name in ("cosine", "base_score"):
             return cls(kind="cosine" if name == "cosine" else "base_score")
@@ -56,13 +55,10 @@ class BaseRanker(BaseModel):
         """How much the logit moves with the similarity. Other bases cannot be resampled."""
         return self.scale if self.kind == "cosine" else 0.0
 
-    def pair_scorer(self) -> PairScorer | None:
-        return PairScorer(self.cross_encoder) if self.cross_encoder else None
-
-    def scored(self, lists: Lists, scorer: PairScorer | None, cache: DiskCache | None) -> Lists:
-        """The lists with this base's input in `base_scores`."""
-        if scorer:
-            return replace(lists, base_scores=cross_encode(lists, scorer, cache))
+    def scored(self, lists: Lists, embedder: Embedder) -> Lists:
+        """The lists with this base's input."""
+        if self.cross_encoder:
+            return replace(lists, pair_scores=embedder.pair_scores(lists, self.cross_encoder))
         if self.kind == "base_score":
             why = "has no `base_score`, which is this model's base ranker; add it"
             lists.refuse(np.zeros(len(lists), bool), np.isnan(lists.base_scores), why)
@@ -72,7 +68,7 @@ class BaseRanker(BaseModel):
         """sims: (C,). Returns (C,) logits in the order of the base's scores."""
         if self.kind == "cosine":
             return sims * self.scale
-        return _compress(_half_gaps(lists), 2 * self.scale).float()
+        return _compress(self._half_gaps(lists), 2 * self.scale).float()
 
     def fitted(self, train: Lists) -> Self:
         """With the scale under which the base gives the picks the highest likelihood.
@@ -81,8 +77,7 @@ class BaseRanker(BaseModel):
         """
         if self.kind == "cosine":
             return self
-        train = train.sample(_FIT_LISTS, _FIT_CANDIDATES)
-        gaps, list_of = _half_gaps(train), torch.from_numpy(train.list_of)
+        gaps, list_of = self._half_gaps(train), torch.from_numpy(train.list_of)
         if not gaps.any():
             return self.model_copy(update={"scale": 1.0})
         labels = torch.from_numpy(train.labels).double()
@@ -94,11 +89,11 @@ class BaseRanker(BaseModel):
         scales: NDArray[np.float64] = np.geomspace(0.1, 30, 41) / typical_gap
         return self.model_copy(update={"scale": float(max(scales, key=log_likelihood)) / 2})
 
-
-def _half_gaps(lists: Lists) -> Tensor:
-    """(C,) half of each score's distance below its list's best: a whole one could overflow."""
-    halves, list_of = torch.from_numpy(lists.base_scores) / 2, torch.from_numpy(lists.list_of)
-    return halves - list_max(halves, list_of, len(lists))[list_of]
+    def _half_gaps(self, lists: Lists) -> Tensor:
+        """(C,) half of each score's distance below its list's best: a whole one could overflow."""
+        scores = lists.pair_scores if self.cross_encoder else lists.base_scores
+        halves, list_of = torch.from_numpy(scores) / 2, torch.from_numpy(lists.list_of)
+        return halves - list_max(halves, list_of, len(lists))[list_of]
 
 
 def _compress(gaps: Tensor, scale: float) -> Tensor:

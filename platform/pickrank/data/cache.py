@@ -1,16 +1,46 @@
-"""What pretrained models have computed, kept on disk by model and content."""
+"""What pretrained models have computed, kept by model and content."""
 
 import sqlite3
+import threading
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from pickrank.errors import PickrankError
 from pickrank.settings import home
 
 _KEYS_PER_QUERY = 900
+
+
+class Cache(Protocol):
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]: ...
+
+    def put(self, values: Mapping[bytes, bytes]) -> None: ...
+
+
+class MemoryCache:
+    """Forgets the least recently used entries beyond `size`."""
+
+    def __init__(self, size: int = 20_000) -> None:
+        self._size = size
+        self._values: OrderedDict[bytes, bytes] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        with self._lock:
+            found = {key: self._values[key] for key in keys if key in self._values}
+            for key in found:
+                self._values.move_to_end(key)
+        return found
+
+    def put(self, values: Mapping[bytes, bytes]) -> None:
+        with self._lock:
+            self._values.update(values)
+            while len(self._values) > self._size:
+                self._values.popitem(last=False)
 
 
 class DiskCache:

@@ -1,81 +1,109 @@
-"""Reading files of picks into `Lists`."""
+"""Reading data of any format into shards of `Lists`."""
 
-import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pydantic_core import from_json
-
-from pickrank.data.lists import Lists, ListsBuilder
-from pickrank.data.prepared import is_prepared, load_prepared
+from pickrank.data.builder import ListsBuilder
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.corpus import Corpus
+from pickrank.data.encoders import EncoderPin
+from pickrank.data.formats.assembly import Assembler
+from pickrank.data.formats.columns import Renamer
+from pickrank.data.formats.files import RowReader
+from pickrank.data.formats.items import catalogue_of
+from pickrank.data.formats.options import Data, Reading
+from pickrank.data.lists import Lists
+from pickrank.data.prepared import gather, is_prepared, load_prepared
+from pickrank.data.problems import Problems
 from pickrank.data.records import Record, parse
-from pickrank.data.table import is_table, records_of_table
-from pickrank.errors import InputError, first_line, quote
+from pickrank.errors import InputError, quote, suggest
 from pickrank.settings import Limits
-
-Data = str | PathLike[str] | Iterable[Mapping[str, Any]]
-# Each value comes with its place, such as "picks.jsonl line 7".
-Placed = Iterator[tuple[str, Any]]
+from pickrank.storage import Location
 
 
-def read_lists(data: Data, dim: int | None = None) -> Lists:
-    """Reads a file, or records in memory. `dim` is the vector length that a model needs."""
-    limits = Limits.from_environment()
-    if isinstance(data, str | PathLike):
-        source = str(data)
-        if is_prepared(Path(data)):
-            return load_prepared(Path(data))
-        values = _read_file(Path(data), limits)
-    else:
-        source = "the data"
-        values = ((f"record {number}", value) for number, value in enumerate(data, 1))
+@dataclass(frozen=True)
+class EncodedRecords:
+    """Records whose vectors are known to come from one encoder."""
 
-    builder = ListsBuilder(limits, dim)
-    for place, value in values:
-        if not isinstance(value, Mapping):
-            raise InputError(f"{place}: is not an object; a record has `query` and `candidates`")
-        if (query_id := value.get("query_id")) is not None:
-            place = f"{place} (query_id {quote(query_id)})"
-        builder.add(parse(Record, value, place), place)
-    if not len(lists := builder.build()):
-        raise InputError(f"{source}: holds no records")
-    return lists
+    records: Iterable[dict[str, Any]]
+    encoder: EncoderPin | None
+    name: str
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.records)
 
 
-def _read_file(path: Path, limits: Limits) -> Placed:
-    if not path.is_file():
-        problem = "is a folder" if path.is_dir() else "no such file"
-        raise InputError(f"{path}: {problem}; give a JSON Lines or Parquet file")
-    try:
-        if path.suffix.lower() == ".parquet":
-            yield from _parquet_records(path)
+class Reader:
+    """Reads one job's data. `dim` and `catalogue` are a model's, if the data is for one."""
+
+    def __init__(
+        self,
+        reading: Reading | None = None,
+        dim: int | None = None,
+        catalogue: Catalogue | None = None,
+        problems: Problems | None = None,
+    ) -> None:
+        self._reading = reading = reading or {}
+        for name in reading.keys() - Reading.__annotations__.keys():
+            raise TypeError(f"unknown argument {name!r}; {suggest(name, Reading.__annotations__)}")
+        self._dim = dim
+        self.problems = problems or Problems("skip" if reading.get("skip_bad") else "stop")
+        self._rename = Renamer(reading.get("columns"))
+        self._rows = RowReader(self._rename, self.problems, Limits.from_environment())
+        self.catalogue = catalogue
+        if (items := reading.get("catalogue")) is not None:
+            self.catalogue = catalogue_of(self._rows.rows(items), self._rename, self.problems)
+            if dim and (length := self.catalogue.contents.dim) not in (0, dim):
+                raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
+
+    def corpus(self, data: Data, spill: Location) -> Corpus:
+        """All the data, checked. If it is large, it lies in `spill` while the job runs."""
+        if prepared := _prepared(data):
+            is_given = self._reading.get("catalogue") is not None
+            catalogue = self.catalogue if is_given else prepared.catalogue or self.catalogue
+            return replace(prepared, catalogue=catalogue)
+        corpus = gather(self.shards(data), spill, self.catalogue)
+        if not corpus.facts.lists:
+            found = "; ".join(self.problems.lines())
+            source = data if isinstance(data, str | PathLike) else "the data"
+            source = data.name if isinstance(data, EncodedRecords) else source
+            raise InputError(f"{source}: holds no records{found and ' of lists, but '}{found}")
+        self.problems.warn()
+        return corpus
+
+    def shards(self, data: Data) -> Iterator[Lists]:
+        if prepared := _prepared(data):
+            yield from prepared
+        elif isinstance(data, EncodedRecords):
+            yield from (replace(lists, encoder=data.encoder) for lists in self._read(data))
         else:
-            yield from _json_lines(path, limits)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path}: cannot be read ({first_line(error)})") from error
+            yield from self._read(data)
 
-
-def _json_lines(path: Path, limits: Limits) -> Placed:
-    with io.BufferedReader(pa.input_stream(path, compression="detect")) as file:
-        for number, line in enumerate(iter(lambda: file.readline(limits.body_bytes + 1), b""), 1):
-            place = f"{path} line {number}"
-            limits.check("body_bytes", len(line), f"or more bytes in {place}")
+    def _read(self, data: Data) -> Iterator[Lists]:
+        clicks, items = self._reading.get("clicks"), self._reading.get("catalogue")
+        rows = self._rows.rows(data, [other for other in (clicks, items) if other is not None])
+        assembler = Assembler(self._reading, self._rename, self.problems)
+        builder = ListsBuilder(self._rows.limits, self._dim, self.catalogue)
+        for place, cells, folder in assembler.records(
+            rows, None if clicks is None else self._rows.rows(clicks)
+        ):
+            if (query_id := cells.get("query_id")) is not None:
+                place = f"{place} (query_id {quote(query_id)})"
             try:
-                if text := line.decode("utf-8-sig").strip():
-                    yield place, from_json(text)
-            except UnicodeDecodeError:
-                raise InputError(f"{place}: is not UTF-8 text; save the file as UTF-8") from None
-            except ValueError as error:
-                cause = str(error).replace("line 1 ", "")
-                raise InputError(f"{place}: is not JSON ({cause}); put one record a line") from None
+                moment = assembler.dates.read(cells.get("timestamp"), place)
+                builder.add(parse(Record, cells | {"timestamp": moment}, place, folder), place)
+            except InputError as error:
+                self.problems.broken(error, cells)
+            if builder.is_full:
+                yield builder.build()
+        self._rename.check_all_used()
+        if len(builder):
+            yield builder.build()
 
 
-def _parquet_records(path: Path) -> Placed:
-    with pq.ParquetFile(path) as file:
-        rows = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
-        placed = ((f"{path} row {number}", row) for number, row in enumerate(rows, 1))
-        yield from records_of_table(placed) if is_table(file.schema_arrow.names) else placed
+def _prepared(data: Data) -> Corpus | None:
+    if isinstance(data, str | PathLike) and is_prepared(folder := Location.of(data)):
+        return load_prepared(folder)
+    return None

@@ -8,9 +8,13 @@ import binascii
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cached_property
+from os import PathLike
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
+import PIL.Image
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -18,21 +22,43 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
+from pickrank.data.contents import Content
+from pickrank.data.images import Image
 from pickrank.errors import InputError, quote
+from pickrank.settings import Limits
+from pickrank.storage import Location
 
 MAX_DIMENSIONS = 16_384
 
 
 def _as_text(value: Any) -> Any:
     """7 and 7.0, which is how pandas writes 7 in a column with gaps, are both "7"."""
+    if type(value) is str:
+        return value
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Decimal):
+        return str(value)
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         return str(int(value))
     return value
+
+
+def as_id(value: Any, place: str, name: str) -> str:
+    if isinstance(id_ := _as_text(value), str) and id_:
+        return id_
+    if value is None or value == "":
+        raise InputError(f"{place}: {name} is missing; fill it, or name its column with --column")
+    raise InputError(f"{place}: {name}: {quote(value)} is not an id; write it as a string")
+
+
+def _as_image(value: Any, info: ValidationInfo) -> Image:
+    return Image.of(value, folder=info.context)
 
 
 def _as_unit_vector(value: Any) -> bytes:
@@ -65,42 +91,66 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
+def within_limit(value: Any) -> Any:
+    """Refuses a huge list before the work of checking each entry."""
+    if isinstance(value, list) and len(value) > 100:
+        Limits.from_environment().check("candidates", len(value), "entries")
+    return value
+
+
 def _in_utc(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _as_item(value: Any) -> Any:
+    if type(value) is dict:
+        return value
     if isinstance(value, str):
         return {"text": value}
+    if isinstance(value, PIL.Image.Image | PathLike):
+        return {"image": value}
     if isinstance(value, list | tuple) or hasattr(value, "__array__"):
         return {"embedding": value}
     if isinstance(value, Mapping | BaseModel):
         return value
-    raise ValueError("must be a string, or an object with `text` or `embedding`")
+    raise ValueError("must be a string, or an object with `text`, `image`, `embedding` or `id`")
 
 
 # A length bound makes pydantic check that the string is valid Unicode.
 Text = Annotated[str, Field(min_length=0), BeforeValidator(_as_text)]
+Ids = Annotated[list[Text], BeforeValidator(_as_list)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Vector = Annotated[bytes, PlainValidator(_as_unit_vector, json_schema_input_type=list[float] | str)]
 
 
 class Item(BaseModel):
-    """A query or a candidate. Its `embedding`, if it has one, is used in place of its text."""
+    """A query or a candidate. Its `embedding`, if it has one, is used, else its `image`."""
 
     text: Text | None = None
+    image: Annotated[Image, PlainValidator(_as_image, json_schema_input_type=str)] | None = None
     embedding: Vector | None = None
+
+    @property
+    def content(self) -> Content:
+        return self.text, self.image, self.embedding
+
+    @property
+    def is_bare(self) -> bool:
+        return self.text is None and self.image is None and self.embedding is None
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
-        if self.text is None and self.embedding is None:
-            raise ValueError("needs `text` or `embedding`")
+        if self.__dict__.get("id") is None and self.is_bare:
+            raise ValueError("needs `text`, `image` or `embedding`")
         return self
 
 
 class Candidate(Item):
+    """With an `id` alone, it is looked up in the catalogue."""
+
     id: Text | None = None
     base_score: Number | None = None
+    propensity: Annotated[Number, Field(ge=0, le=1)] | None = None
     label: Annotated[Number, Field(ge=0, le=1e30)] | None = None
 
 
@@ -114,16 +164,18 @@ class ShownList(BaseModel):
     """A query and its candidates, in the order shown."""
 
     query: ItemInput
-    candidates: Annotated[list[CandidateInput], Field(min_length=1, fail_fast=True)]
+    candidates: Annotated[
+        list[CandidateInput], Field(min_length=1, fail_fast=True), BeforeValidator(within_limit)
+    ]
     query_id: Text | None = None
     group: Text | None = None
     timestamp: Annotated[datetime, AfterValidator(_in_utc)] | None = None
 
-    @property
+    @cached_property
     def ids(self) -> list[str]:
         return [str(at) if c.id is None else c.id for at, c in enumerate(self.candidates)]
 
-    @property
+    @cached_property
     def labels(self) -> list[float]:
         return [0.0] * len(self.candidates)
 
@@ -131,16 +183,17 @@ class ShownList(BaseModel):
     def _ids_are_distinct(self) -> Self:
         if len(set(ids := self.ids)) < len(ids):
             repeated = Counter(ids).most_common(1)[0][0]
-            raise ValueError(f"the id {quote(repeated)} is repeated; give each candidate its own")
+            problem = f"the id {quote(repeated)} is repeated; give each candidate its own"
+            raise PydanticCustomError("duplicate_id", "{problem}", {"problem": problem})
         return self
 
 
 class Record(ShownList):
     """A list with its picks, or with a graded `label` on every candidate."""
 
-    chosen: Annotated[list[Text], BeforeValidator(_as_list)] | None = None
+    chosen: Ids | None = None
 
-    @property
+    @cached_property
     def labels(self) -> list[float]:
         graded = [c.label for c in self.candidates if c.label is not None]
         picks = set(self.chosen or ())
@@ -149,10 +202,11 @@ class Record(ShownList):
     @model_validator(mode="after")
     def _picks_were_shown(self) -> Self:
         if unknown := sorted(set(self.chosen or ()).difference(self.ids)):
-            raise ValueError(
+            problem = (
                 f"the pick {quote(unknown[0])} is not among the candidates; "
                 f"`chosen` holds ids, such as {quote(self.ids[0])}"
             )
+            raise PydanticCustomError("pick_not_shown", "{problem}", {"problem": problem})
         if len(self.labels) < len(self.candidates):
             raise ValueError("only some candidates have a `label`; label all, or use `chosen`")
         return self
@@ -161,13 +215,23 @@ class Record(ShownList):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def parse(model: type[Model], value: Any, place: str = "") -> Model:
-    """Validates `value`, or raises an InputError of one line that starts with `place`."""
+class RecordError(InputError):
+    kind = "broken_record"
+
+
+def parse(model: type[Model], value: Any, place: str = "", folder: Location | None = None) -> Model:
+    """Validates `value`, or raises an InputError of one line that starts with `place`.
+
+    Images' paths start at `folder`. Without one, no path is opened.
+    """
     try:
-        return model.model_validate(value)
+        return model.model_validate(value, context=folder)
     except ValidationError as error:
         problem = error.errors(include_url=False, include_input=False)[0]
-        raise InputError(at(place, describe(problem["loc"], problem["msg"]))) from None
+    refusal = RecordError(at(place, describe(problem["loc"], problem["msg"])))
+    if problem["type"] in ("duplicate_id", "pick_not_shown"):
+        refusal.kind = problem["type"]
+    raise refusal
 
 
 def describe(location: Sequence[str | int], message: str) -> str:

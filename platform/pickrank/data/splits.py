@@ -1,11 +1,14 @@
 """Which lists train, and which are held out."""
 
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
 
-from pickrank.data.lists import Indices, Lists, stable_hashes
+from pickrank.data.contents import Hashes, Indices, stable_hashes
+from pickrank.data.lists import Lists
 from pickrank.errors import InputError
 
 SplitBy = Literal["group", "query", "time"]
@@ -15,7 +18,7 @@ _UPPER_ENDS = (0.7, 0.8, 0.85, 0.9)
 
 
 class Splits(NamedTuple):
-    """Rows of the lists. The two calibration halves fit the temperature and the shortlist."""
+    """Rows of some lists. The two calibration halves fit the temperature and the shortlist."""
 
     train: Indices
     validation: Indices
@@ -24,26 +27,46 @@ class Splits(NamedTuple):
     test: Indices
 
 
-def split(lists: Lists, by: SplitBy = "group", seed: int = 0) -> Splits:
+class Splitter(BaseModel):
     """By a hash of the group (else of the query), or by time, with the newest lists as the test."""
-    position = _by_time(lists) if by == "time" else _by_hash(lists, by, seed)
-    part = np.searchsorted(_UPPER_ENDS, position, side="right")
-    return Splits(*(np.flatnonzero(part == index) for index in range(len(Splits._fields))))
+
+    model_config = ConfigDict(frozen=True)
+
+    by: SplitBy = "group"
+    seed: int = 0
+    # By time: the last moment of each split but the test, in seconds since 1970.
+    last_moments: tuple[float, ...] = ()
+
+    @classmethod
+    def fit(cls, by: SplitBy, seed: int, shards: Iterable[Lists]) -> Self:
+        if by != "time":
+            return cls(by=by, seed=seed)
+        times = []
+        for lists in shards:
+            if (undated := np.isnan(lists.timestamps) & lists.offers_choice).any():
+                place = lists.places[undated.argmax()]
+                raise InputError(f"{place}: has no `timestamp`; add one, or do not split by time")
+            times.append(lists.timestamps[lists.offers_choice])
+        ordered = np.sort(np.concatenate(times)) if any(map(len, times)) else np.zeros(1)
+        ends = [math.ceil(end * len(ordered) - 1e-9) - 1 for end in _UPPER_ENDS]
+        return cls(by=by, last_moments=tuple(ordered[ends].tolist()))
+
+    def __call__(self, lists: Lists) -> Splits:
+        """Lists that offer no choice are in no split."""
+        if self.by == "time":
+            part = np.searchsorted(self.last_moments, lists.timestamps)
+        else:
+            keys = group_keys(lists) if self.by == "group" else lists.queries.keys()[lists.query_of]
+            if self.seed:
+                keys = stable_hashes(f"{self.seed} {key}".encode() for key in keys)
+            part = np.searchsorted(_UPPER_ENDS, keys / 2.0**64, side="right")
+        part[~lists.offers_choice] = -1
+        return Splits(*(np.flatnonzero(part == index) for index in range(len(Splits._fields))))
 
 
-def _by_hash(lists: Lists, by: SplitBy, seed: int) -> NDArray[np.float64]:
+def group_keys(lists: Lists) -> Hashes:
+    """(L,) a hash of each list's group, or else of its query."""
     keys = lists.queries.keys()[lists.query_of]
-    if by == "group":
-        grouped = np.flatnonzero([bool(group) for group in lists.groups])
-        keys[grouped] = stable_hashes(group.encode() for group in lists.groups[grouped])
-    if seed:
-        keys = stable_hashes(f"{seed} {key}".encode() for key in keys)
-    return keys / 2.0**64
-
-
-def _by_time(lists: Lists) -> NDArray[np.float64]:
-    if (undated := np.isnan(lists.timestamps)).any():
-        place = lists.places[undated.argmax()]
-        raise InputError(f"{place}: has no `timestamp`; add one, or do not split by time")
-    # Lists of the same moment stay together.
-    return np.searchsorted(np.sort(lists.timestamps), lists.timestamps) / len(lists)
+    grouped = np.flatnonzero([bool(group) for group in lists.groups])
+    keys[grouped] = stable_hashes(group.encode() for group in lists.groups[grouped])
+    return keys

@@ -1,36 +1,77 @@
 """A model's ranking metrics beside its base's, list by list."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
+
+from pickrank.data.contents import Hashes
 from pickrank.data.lists import Lists
+from pickrank.data.splits import group_keys
 from pickrank.errors import InputError
 from pickrank.evaluation.metrics import PerList, ranking_metrics
 from pickrank.scoring import Scorer
 
+_RESAMPLES = 2_000
+# More groups than this are pooled at random. That keeps them independent, and the work bounded.
+_MAX_GROUPS = 2_000
 
-class RankingQuality(NamedTuple):
+
+@dataclass(frozen=True)
+class RankingQuality:
+    """Every column is (L,)."""
+
     model: dict[str, PerList]
     base: dict[str, PerList]
+    weights: PerList
+    groups: Hashes
 
-
-def ranking_quality(scorer: Scorer, prepared: Lists) -> RankingQuality:
-    lists = scorer.tensors(prepared)
-    model, base = (
-        ranking_metrics(scores.numpy(), prepared.labels, prepared.list_of)
-        for scores in (scorer.scores(lists), lists.base_logits)
-    )
-    return RankingQuality(model, base)
-
-
-def judgeable(lists: Lists) -> Lists:
-    """The lists that prefer some candidate to another. The others cannot tell rankers apart."""
-    if not len(kept := lists.with_choice()):
-        raise InputError(
-            f"none of the {len(lists):,} lists, from {lists.places[0]} on, prefers one candidate "
-            "to another; name the picks in `chosen`, or give each candidate a `label`"
+    @classmethod
+    def of(cls, scorer: Scorer, prepared: Iterable[Lists], position_bias: float = 0) -> Self:
+        models, bases, weights, groups = [], [], [], []
+        for lists in prepared:
+            tensors = scorer.tensors(lists)
+            models.append(
+                ranking_metrics(scorer.scores(tensors).numpy(), lists.labels, lists.list_of)
+            )
+            bases.append(ranking_metrics(tensors.base_logits.numpy(), lists.labels, lists.list_of))
+            weights.append(lists.position_weights(position_bias))
+            groups.append(group_keys(lists))
+        model, base = (
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            for parts in (models, bases)
         )
-    return kept
+        return cls(model, base, np.concatenate(weights), np.concatenate(groups))
+
+    def means(self, metrics: dict[str, PerList]) -> dict[str, float]:
+        return {
+            name: float(np.average(values, weights=self.weights))
+            for name, values in metrics.items()
+        }
+
+    def interval(self, values: PerList) -> list[float]:
+        """A 95% bootstrap interval for the mean. A group's lists are resampled together."""
+        group_of = np.unique(self.groups, return_inverse=True)[1] % _MAX_GROUPS
+        totals, weights = (
+            np.bincount(group_of, values * self.weights),
+            np.bincount(group_of, self.weights),
+        )
+        drawn = np.random.default_rng(0).integers(len(totals), size=(_RESAMPLES, len(totals)))
+        means = totals[drawn].sum(axis=1) / weights[drawn].sum(axis=1)
+        return [float(end) for end in np.quantile(means, [0.025, 0.975])]
 
 
-def means(metrics: dict[str, PerList]) -> dict[str, float]:
-    return {name: float(values.mean()) for name, values in metrics.items()}
+def with_choice(shards: Iterable[Lists]) -> Iterator[Lists]:
+    """The lists that prefer some candidate to another. The others cannot tell rankers apart."""
+    count, first, found = 0, "", False
+    for lists in shards:
+        count, first = count + len(lists), first or lists.places[0]
+        if len(kept := lists.with_choice()):
+            found = True
+            yield kept
+    if not found:
+        raise InputError(
+            f"none of the {count:,} lists, from {first} on, prefers one candidate to another; "
+            "name the picks in `chosen` or --clicks, or give each candidate a `label`"
+        )

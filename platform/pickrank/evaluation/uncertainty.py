@@ -1,7 +1,7 @@
 """Whether a model's probabilities and shortlists are true."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from pickrank.model.calibration import Probabilities, Shortlister
 from pickrank.scoring import Scorer
 
 ECE_BINS = 10
+_MISTAKES = 10
 THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 Column = NDArray[np.float64]
@@ -27,18 +28,6 @@ class Outcomes:
     pick_probability: Column
     shortlist_size: Column
     covered: Column
-
-    @classmethod
-    def of(cls, scorer: Scorer, prepared: Lists) -> tuple[Self, Self]:
-        """For the model, and for a plain temperature-scaled softmax of the same scores."""
-        bundle = scorer.bundle
-        model, softmax = [], []
-        for ranked, picked in scorer.judge_each(prepared):
-            served = ranked.served_probabilities(DEFAULT_SAMPLES)
-            model.append(_outcome(served, picked, ranked.ties_first, bundle.shortlister))
-            plain = ranked.softmax_probabilities()
-            softmax.append(_outcome(plain, picked, ranked.ties_first, bundle.softmax_shortlister))
-        return cls(*np.array(model).T), cls(*np.array(softmax).T)
 
     def metrics(self) -> dict[str, float | None]:
         return {
@@ -58,6 +47,47 @@ class Outcomes:
             share = float(answered.mean())
             table.append({"confidence": threshold, "share": share, "accuracy": accuracy})
         return table
+
+
+class Mistake(NamedTuple):
+    confidence: float
+    query: str
+    first: str
+    picked: str
+
+
+class Tally:
+    """Gathers outcomes a shard at a time, for the model and for a plain softmax of its scores."""
+
+    def __init__(self, scorer: Scorer, position_bias: float = 0) -> None:
+        self._scorer = scorer
+        self._position_bias = position_bias
+        self._tables: list[NDArray[np.float64]] = []
+        self.mistakes: list[Mistake] = []
+
+    def add(self, prepared: Lists) -> None:
+        bundle, lists = self._scorer.bundle, prepared.unbiased(self._position_bias)
+        table = np.empty((len(lists), 2, len(fields(Outcomes))))
+        for row, (ranked, picked) in enumerate(self._scorer.judge_each(lists)):
+            served, plain = (
+                ranked.served_probabilities(DEFAULT_SAMPLES),
+                ranked.softmax_probabilities(),
+            )
+            table[row, 0] = _outcome(served, picked, ranked.ties_first, bundle.shortlister)
+            table[row, 1] = _outcome(plain, picked, ranked.ties_first, bundle.softmax_shortlister)
+            if not picked[0]:
+                first, pick = lists.starts[row] + ranked.order[[0, picked.argmax()]]
+                query = lists.queries.texts[lists.query_of[row]] or lists.query_ids[row]
+                names = (
+                    lists.items.texts[lists.item_of[at]] or lists.ids[at] for at in (first, pick)
+                )
+                mistake = Mistake(float(served[0]), query or "(no text)", *names)
+                self.mistakes = sorted({*self.mistakes, mistake}, reverse=True)[:_MISTAKES]
+        self._tables.append(table)
+
+    def outcomes(self) -> tuple[Outcomes, Outcomes]:
+        model, softmax = np.concatenate(self._tables).transpose(1, 2, 0)
+        return Outcomes(*model), Outcomes(*softmax)
 
 
 def _outcome(

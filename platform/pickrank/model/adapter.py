@@ -58,6 +58,13 @@ class ProbabilisticAdapter(nn.Module):
         """embedding: (..., d). Returns (mu, alpha, beta), each (..., d)."""
         return self._distribution(embedding, self.backbone(embedding))
 
+    def std(self, embedding: Tensor) -> Tensor:
+        """(..., d) `self(embedding).std`, which the "std" parametrisation has for half the work."""
+        if self.parametrisation == "softplus":
+            return self.forward(embedding).std
+        log_std: Tensor = self.alpha_head(self.backbone(embedding))
+        return log_std.clamp(*LOG_STD_RANGE).exp()
+
     def _distribution(self, embedding: Tensor, hidden: Tensor) -> GenNorm:
         mu = embedding + self.mu_head(hidden)
         # Under autocast the heads give bf16, which is too coarse for lgamma.

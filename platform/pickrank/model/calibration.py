@@ -31,6 +31,8 @@ class Calibration(BaseModel):
     confidence: ConfidenceModel | None = None
     # For the plain softmax, with no sampling, that `evaluate` puts beside the model.
     softmax_temperature: float = Field(1.0, gt=0)
+    # The head has learned since. Such a bundle is never stored.
+    is_stale: bool = Field(False, exclude=True)
 
 
 @dataclass(frozen=True)

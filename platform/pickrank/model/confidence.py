@@ -12,7 +12,8 @@ Column = NDArray[np.float64]
 
 # A Gaussian prior on each standardised weight. With few lists, the correction stays near zero.
 _PRIOR_STD = 0.3
-_MIN_LISTS = 50
+# With fewer lists than this, the correction did more harm than good.
+_MIN_LISTS = 250
 # A sign far outside what calibration saw counts as only this many standard deviations.
 _REACH = 3.0
 

@@ -32,12 +32,19 @@ class PreferenceLoss:
     beta: float
     label_smoothing: float = 0.0
 
-    def terms(self, scores: Tensor, reference: Tensor, pairs: Pairs) -> Tensor:
+    def terms(
+        self, scores: Tensor, reference: Tensor, pairs: Pairs, log_seen: Tensor | None = None
+    ) -> Tensor:
         """scores, reference: (C,). Returns one term a pair, or one a winner.
+
+        log_seen: (C,), the log of each position's chance to be looked at. It joins the log-odds of
+        a pick, so that the scores need not explain what the position does.
 
         The caller divides their sum by the count of terms over all workers.
         """
         gain = scores if self.name == "softmax" else scores - reference
+        if log_seen is not None:
+            gain = gain + log_seen / (1 if self.name == "softmax" else self.beta)
         margins = gain.index_select(0, pairs.winners) - gain.index_select(0, pairs.losers)
         beta, smoothing = self.beta, self.label_smoothing
         match self.name:

@@ -31,8 +31,17 @@ class ListBatch:
 
     def to(self, device: torch.device) -> Self:
         tensors = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved = {k: v.to(device, non_blocking=True) for k, v in tensors.items() if v is not None}
+        moved = {k: to_device(v, device) for k, v in tensors.items() if v is not None}
         return replace(self, **moved)
+
+
+def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """From pinned memory the copy is queued, so the host gathers the next batch meanwhile."""
+    return (
+        tensor
+        if torch.device(device).type == "cpu"
+        else tensor.pin_memory().to(device, non_blocking=True)
+    )
 
 
 def list_sum(values: Tensor, list_of: Tensor, lists: int) -> Tensor:

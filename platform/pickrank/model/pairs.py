@@ -6,9 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from pickrank.model.packed import list_max, list_starts, spans
+from pickrank.model.packed import list_max, list_starts, list_sum, spans, to_device
 
 PairRule = Literal["unpicked", "below", "above"]
+
+# One pick far down a long list should not outweigh a whole test set.
+_MAX_POSITION_WEIGHT = 30
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Pairs:
 
     def to(self, device: torch.device) -> "Pairs":
         indices = (self.winners, self.losers, self.contest_of)
-        winners, losers, contest_of = (index.to(device, non_blocking=True) for index in indices)
+        winners, losers, contest_of = (to_device(index, device) for index in indices)
         return Pairs(winners, losers, contest_of, self.contests)
 
 
@@ -54,3 +57,16 @@ def make_pairs(labels: Tensor, list_of: Tensor, lists: int, rule: PairRule) -> P
     winners = preferred[rival_of[beaten]]
     distinct_winners, contest_of = winners.unique_consecutive(return_inverse=True)
     return Pairs(winners, rivals[beaten], contest_of, len(distinct_winners))
+
+
+def positions(list_of: Tensor, lists: int) -> Tensor:
+    """(C,) where each candidate was shown, from 1."""
+    starts = list_starts(torch.bincount(list_of, minlength=lists))
+    return torch.arange(1, len(list_of) + 1) - starts[list_of]
+
+
+def position_weights(labels: Tensor, list_of: Tensor, lists: int, bias: float) -> Tensor:
+    """(L,) how many lists each stands for, if position k is seen with probability k^−bias."""
+    picked = is_picked(labels, list_of, lists).double()
+    weights = (positions(list_of, lists).double() ** bias).clamp_max(_MAX_POSITION_WEIGHT)
+    return list_sum(weights * picked, list_of, lists) / list_sum(picked, list_of, lists)

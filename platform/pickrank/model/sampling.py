@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pickrank.model.adapter import ProbabilisticAdapter
 from pickrank.model.gennorm import GenNorm
 from pickrank.model.head import ResidualHead
 from pickrank.model.packed import ListBatch
@@ -22,9 +23,10 @@ SamplerName = Literal["fast", "exact"]
 _EXACT_VALUES_PER_PASS = 2**20
 
 
-def centred_noise(adapter_output: GenNorm, vectors: Tensor, scale: float) -> GenNorm:
+def centred_noise(adapter: ProbabilisticAdapter, vectors: Tensor, scale: float) -> GenNorm:
     """The adapter's spread and shape, times `scale`, around the frozen (..., d) vectors."""
-    return GenNorm(vectors, adapter_output.alpha * scale, adapter_output.beta)
+    _, alpha, beta = adapter(vectors)
+    return GenNorm(vectors, alpha * scale, beta)
 
 
 def unit_samples(noise: GenNorm, count: int, generator: torch.Generator) -> Tensor:
@@ -38,8 +40,10 @@ class NoisyList:
 
     head: ResidualHead
     batch: ListBatch
-    query_noise: GenNorm
-    item_noise: GenNorm
+    adapters: tuple[ProbabilisticAdapter, ProbabilisticAdapter]
+    # The adapters' spreads of the query and the items, which the caller may have at hand.
+    stds: tuple[Tensor, Tensor]
+    noise_scale: float
     # How much the base logit moves with the similarity: 0 unless the base is cosine.
     cosine_weight: float
 
@@ -76,11 +80,13 @@ def _exact(noisy: NoisyList, count: int, seed: int) -> Tensor:
     """Draws every vector, normalises it and runs the head."""
     generator = torch.Generator().manual_seed(seed)
     per_pass = max(1, _EXACT_VALUES_PER_PASS // noisy.batch.items.numel())
+    query_noise = centred_noise(noisy.adapters[0], noisy.batch.queries, noisy.noise_scale)
+    item_noise = centred_noise(noisy.adapters[1], noisy.batch.items, noisy.noise_scale)
     parts = []
     for start in range(0, count, per_pass):
         size = min(per_pass, count - start)
-        queries = unit_samples(noisy.query_noise, size, generator).flatten(0, 1)
-        items = unit_samples(noisy.item_noise, size, generator).flatten(0, 1)
+        queries = unit_samples(query_noise, size, generator).flatten(0, 1)
+        items = unit_samples(item_noise, size, generator).flatten(0, 1)
         parts.append(noisy.rescore(queries, items).view(size, -1))
     return torch.cat(parts)
 
@@ -90,8 +96,8 @@ def _fast(noisy: NoisyList, count: int, seed: int) -> Tensor:
 
     A score sums hundreds of independent coordinates, so only their variances matter.
     """
-    query = _Normalised.of(noisy.query_noise)
-    item = _Normalised.of(noisy.item_noise)
+    query = _Normalised.of(noisy.batch.queries, noisy.stds[0] * noisy.noise_scale)
+    item = _Normalised.of(noisy.batch.items, noisy.stds[1] * noisy.noise_scale)
     with torch.enable_grad():
         queries = query.mean.expand_as(item.mean).clone().requires_grad_()
         items = item.mean.requires_grad_()
@@ -118,10 +124,9 @@ class _Normalised:
     std: Tensor
 
     @classmethod
-    def of(cls, noise: GenNorm) -> "_Normalised":
-        std = noise.std
+    def of(cls, vectors: Tensor, std: Tensor) -> "_Normalised":
         shrink = (1 + std.square().sum(dim=1, keepdim=True)).rsqrt()
-        return cls(noise.mu * shrink, std * shrink)
+        return cls(vectors * shrink, std * shrink)
 
     def effect(self, gradient: Tensor) -> Tensor:
         """(N, d): how far each score moves with one standard deviation of each coordinate."""

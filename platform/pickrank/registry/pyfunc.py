@@ -17,16 +17,19 @@ from pickrank.data.records import parse
 from pickrank.messages import RankOptions, RankRequest
 from pickrank.ranker import Ranker
 
-# Where a version's parts lie: the bundle within the model, and the test lists within the run.
+# Where a version's parts lie: the bundle within the model, and the others within the run.
 BUNDLE = "data/bundle"
 TEST_LISTS = "test-lists"
+REPORT = "report.html"
 
 _REQUIREMENTS = (
     "mlflow",
     "numpy",
     "pandas",
+    "pillow",
     "pyarrow",
     "pydantic",
+    "python-dateutil",
     "rich",
     "safetensors",
     "scipy",

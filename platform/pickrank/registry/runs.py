@@ -1,77 +1,153 @@
 """One MLflow run: the recipe, the curves, and the version that comes of it."""
 
+import os
 import re
-import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Run as MlflowRun
 
 from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import save_prepared
-from pickrank.errors import first_line
+from pickrank.errors import InputError, first_line, quote
+from pickrank.progress import log
 from pickrank.registry import store
-from pickrank.registry.pyfunc import TEST_LISTS, save_pyfunc
+from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
+from pickrank.storage import scratch_folder
+
+_METRICS_PER_CALL = 1_000
+_RETRY_SECONDS = 2
+
+# A metric's key and step → its value and its time in milliseconds.
+Points = dict[tuple[str, int], tuple[float, int]]
 
 
 class Run:
-    def __init__(self, client: MlflowClient, name: str) -> None:
-        self._client = client
+    """Metrics are sent in the background, and wait in memory while MLflow is down."""
+
+    def __init__(self, name: str, run_id: str | None = None) -> None:
+        """With a `run_id`, that run goes on."""
         self.name = name
-        experiment = f"pickrank/{name}"
-        location = str(store.artifact_root() / name) if store.is_embedded() else None
-        with store.unless_it_exists():
-            client.create_experiment(experiment, location)
-        found = client.get_experiment_by_name(experiment)
-        assert found is not None
-        info = client.create_run(found.experiment_id).info
-        self.id: str = info.run_id
-        self._artifact_uri = info.artifact_uri
+        self._client = store.connect()
+        with store.mlflow_errors():
+            run = self._existing(run_id) if run_id else self._client.create_run(self._experiment())
+            self.id: str = run.info.run_id
+            self.params: dict[str, str] = run.data.params
+            self._artifact_uri = run.info.artifact_uri
+            histories = (self._client.get_metric_history(self.id, key) for key in run.data.metrics)
+            self._logged = {(point.key, point.step) for history in histories for point in history}
+        self.unsent: Points = {}
+        self._sending = threading.Lock()
 
     def log_params(self, params: Mapping[str, object]) -> None:
-        entries = [Param(key, str(value)) for key, value in params.items()]
-        self._client.log_batch(self.id, params=entries)
+        entries = [Param(k, str(value)) for k, value in params.items() if k not in self.params]
+        with store.mlflow_errors():
+            self._client.log_batch(self.id, params=entries)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        now = int(time.time() * 1000)
-        entries = [Metric(metric_key(key), value, now, step) for key, value in metrics.items()]
-        self._client.log_batch(self.id, metrics=entries)
+        """A point that the run already has is left out, so a resumed run may repeat its past."""
+        for name, value in metrics.items():
+            if (point := (metric_key(name), step)) not in self._logged:
+                self._logged.add(point)
+                self.unsent[point] = value, int(time.time() * 1000)
 
-    def register(self, bundle: Bundle, test: Lists | None) -> str:
-        """Uploads the model, with the lists that the gate may test it on. Returns its version."""
-        with tempfile.TemporaryDirectory() as scratch:
-            save_pyfunc(bundle, Path(scratch) / "model")
+    def register(self, bundle: Bundle, test: Lists | None, report: str | None = None) -> str:
+        """Uploads the model and the lists that the gate may test it on. Returns its version."""
+        with scratch_folder() as scratch:
+            save_pyfunc(bundle, Path(scratch.uri) / "model")
             if test:
-                save_prepared(test, Path(scratch) / TEST_LISTS)
-            self._client.log_artifacts(self.id, scratch)
-        with store.unless_it_exists():
-            self._client.create_registered_model(self.name)
-        source = f"{self._artifact_uri}/model"
-        return str(self._client.create_model_version(self.name, source, self.id).version)
+                save_prepared([test], scratch / TEST_LISTS)
+            if report:
+                (scratch / REPORT).write_bytes(report.encode())
+            deadline = time.monotonic() + float(os.environ.get("PICKRANK_MLFLOW_WAIT") or 120)
+            while True:
+                try:
+                    return self._register(scratch.uri)
+                except store.RegistryError:
+                    if store.is_embedded() or time.monotonic() > deadline:
+                        raise
+                    time.sleep(_RETRY_SECONDS)
 
+    def version(self) -> str | None:
+        """The one that the run has registered, if it has."""
+        with store.mlflow_errors():
+            found = self._client.search_model_versions(f"run_id = '{self.id}'")
+        return str(found[0].version) if found else None
 
-@contextmanager
-def start_run(name: str) -> Iterator[Run]:
-    """A run that ends as FINISHED, as FAILED with the cause, or as KILLED on an interrupt."""
-    client = store.connect()
-    with store.mlflow_errors():
-        run = Run(client, name)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """If the block fails, the run ends as FAILED with the cause, or as KILLED."""
+        is_over = threading.Event()
+        threading.Thread(target=self._send_until, args=[is_over], daemon=True).start()
         try:
-            yield run
+            with store.mlflow_errors():
+                self._client.update_run(self.id, "RUNNING")
+            yield
         except BaseException as error:
             # The first error is the one to report.
-            with suppress(MlflowException):
-                client.set_tag(run.id, "pickrank.error", first_line(error))
-                client.set_terminated(
-                    run.id, "FAILED" if isinstance(error, Exception) else "KILLED"
-                )
+            with suppress(store.RegistryError), store.mlflow_errors():
+                self._send()
+                self._client.set_tag(self.id, "pickrank.error", first_line(error))
+                status = "FAILED" if isinstance(error, Exception) else "KILLED"
+                self._client.set_terminated(self.id, status)
             raise
-        client.set_terminated(run.id)
+        finally:
+            is_over.set()
+
+    def _register(self, folder: str) -> str:
+        """Safe to repeat: a run gets one version."""
+        self._send()
+        with store.mlflow_errors():
+            if not (version := self.version()):
+                self._client.log_artifacts(self.id, folder)
+                with store.unless_it_exists():
+                    self._client.create_registered_model(self.name)
+                source = f"{self._artifact_uri}/model"
+                version = str(self._client.create_model_version(self.name, source, self.id).version)
+            self._client.set_terminated(self.id)
+        return version
+
+    def _send_until(self, is_over: threading.Event) -> None:
+        is_down = False
+        while not is_over.wait(_RETRY_SECONDS):
+            try:
+                self._send()
+                is_down = False
+            except store.RegistryError as error:
+                if not is_down:
+                    log.warning(f"Training goes on, and its metrics wait: {error}")
+                is_down = True
+
+    def _send(self) -> None:
+        with self._sending, store.mlflow_errors():
+            while points := list(self.unsent.copy().items())[:_METRICS_PER_CALL]:
+                metrics = [Metric(key, value, at, step) for (key, step), (value, at) in points]
+                self._client.log_batch(self.id, metrics=metrics)
+                for point, _ in points:
+                    del self.unsent[point]
+
+    def _experiment(self) -> str:
+        name = f"pickrank/{self.name}"
+        location = str(store.artifact_root() / self.name) if store.is_embedded() else None
+        with store.unless_it_exists():
+            self._client.create_experiment(name, location)
+        found = self._client.get_experiment_by_name(name)
+        assert found is not None
+        return str(found.experiment_id)
+
+    def _existing(self, run_id: str) -> MlflowRun:
+        with store.unless_it_is_missing():
+            run = self._client.get_run(run_id)
+            if self._client.get_experiment(run.info.experiment_id).name == f"pickrank/{self.name}":
+                return run
+        raise InputError(
+            f"{self.name} has no MLflow run {quote(run_id)}; train prints its run's id"
+        )
 
 
 def metric_key(name: str) -> str:

@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from requests import RequestException
 
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.settings import home
+
+
+class RegistryError(PickrankError):
+    """MLflow could not be reached, or it failed."""
 
 
 def is_embedded() -> bool:
@@ -50,27 +55,31 @@ def connect() -> MlflowClient:
             return MlflowClient(uri, registry_uri)
 
 
-def is_missing(error: MlflowException) -> bool:
+def unless_it_exists() -> AbstractContextManager[None]:
+    """For creating something that another process may be creating too."""
+    return _ignoring("RESOURCE_ALREADY_EXISTS")
+
+
+def unless_it_is_missing() -> AbstractContextManager[None]:
     # The SQL store reports an unknown alias as an invalid parameter.
-    return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+    return _ignoring("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 @contextmanager
 def mlflow_errors() -> Iterator[None]:
     try:
         yield
-    except MlflowException as error:
+    except (MlflowException, RequestException) as error:
         where = home() if is_embedded() else "MLFLOW_TRACKING_URI"
-        raise PickrankError(f"MLflow at {where} failed: {first_line(error)}") from error
+        raise RegistryError(f"MLflow at {where} failed: {first_line(error)}") from error
 
 
 @contextmanager
-def unless_it_exists() -> Iterator[None]:
-    """For creating something that another process may be creating too."""
+def _ignoring(*codes: str) -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+        if error.error_code not in codes:
             raise
 
 

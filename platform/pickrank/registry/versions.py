@@ -10,16 +10,17 @@ from typing import Any
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 
 from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_prepared
 from pickrank.errors import InputError, suggest
 from pickrank.registry import store
+from pickrank.registry.aliases import Aliases
 from pickrank.registry.names import ModelReference, check_name, is_name
 from pickrank.registry.pyfunc import BUNDLE, TEST_LISTS
 from pickrank.registry.runs import metric_name
+from pickrank.storage import Location
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Version:
     name: str
     version: str
     run_id: str | None
+    created: float  # seconds since 1970
 
     def __str__(self) -> str:
         return f"{self.name}/{self.version}"
@@ -38,20 +40,19 @@ class Registry:
         self._client = store.connect()
 
     def find(self, reference: ModelReference) -> Version | None:
-        name = reference.name
-        with store.mlflow_errors():
-            try:
-                if reference.version == "latest":
-                    found = next(iter(self._versions(name)), None)
-                elif reference.version:
-                    found = self._client.get_model_version(name, reference.version)
-                else:
-                    found = self._client.get_model_version_by_alias(name, reference.alias)
-            except MlflowException as error:
-                if store.is_missing(error):
-                    return None
-                raise
-        return Version(name, str(found.version), found.run_id) if found else None
+        name, found = reference.name, None
+        with store.mlflow_errors(), store.unless_it_is_missing():
+            if reference.version == "latest":
+                found = next(iter(self._versions(name)), None)
+            elif reference.version:
+                found = self._client.get_model_version(name, reference.version)
+            else:
+                found = self._client.get_model_version_by_alias(name, reference.alias)
+        return (
+            Version(name, str(found.version), found.run_id, found.creation_timestamp / 1000)
+            if found
+            else None
+        )
 
     def resolve(self, reference: ModelReference) -> Version:
         """Like `find`, but says what to do when there is no such version."""
@@ -75,7 +76,7 @@ class Registry:
         with store.mlflow_errors():
             uri = self._client.get_model_version_download_uri(version.name, version.version)
         with _downloaded(artifact_uri=f"{uri}/{BUNDLE}") as folder:
-            return Bundle.load(folder)
+            return Bundle.read(lambda name: (folder / name).read_bytes(), str(version))
 
     def test_lists(self, version: Version) -> Lists | None:
         """The lists that the version's run held out, if it stored any."""
@@ -83,11 +84,13 @@ class Registry:
             if not version.run_id or not self._client.list_artifacts(version.run_id, TEST_LISTS):
                 return None
         with _downloaded(run_id=version.run_id, artifact_path=TEST_LISTS) as folder:
-            return load_prepared(folder)
+            return Lists.joined(list(load_prepared(Location.of(folder))))
 
-    def set_alias(self, version: Version, alias: str) -> None:
+    def aliases(self, name: str) -> Aliases:
         with store.mlflow_errors():
-            self._client.set_registered_model_alias(version.name, alias, version.version)
+            if not self._versions(name):
+                raise self._unknown(name)
+        return Aliases(self._client, name)
 
     def tag(self, version: Version, key: str, value: str) -> None:
         with store.mlflow_errors():

@@ -1,41 +1,216 @@
-"""The Ray Serve application: one autoscaling deployment that holds a `Ranker`."""
+"""The Ray Serve application: rankers that take the requests, encoders, and one coordinator."""
 
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import ray
 import torch
 from fastapi import FastAPI
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
+from ray.serve.config import BackpressureConfig
+from ray.serve.handle import DeploymentHandle
 
-from pickrank.ranker import Ranker
+from pickrank.data.embedding import Embedder
+from pickrank.data.encoders import Pretrained, Rows, ScorePairs, Task
+from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.feedback.recorder import Recorder
+from pickrank.feedback.store import FeedbackStore
+from pickrank.progress import log
+from pickrank.serving.coordinator import Coordinator
+from pickrank.serving.live import LiveModels
 from pickrank.serving.routes import build_api
+from pickrank.serving.service import Service
+
+SQLITE_ON_NODES = (
+    "replicas on several nodes cannot share an SQLite feedback store; "
+    "set PICKRANK_FEEDBACK_URL to a PostgreSQL database"
+)
+_BATCH = 16
+_COORDINATOR_SECONDS, _ENCODER_SECONDS = 60, 600
 
 
 class AppArguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     model: str = Field(description="A bundle folder, NAME, NAME@alias or NAME/VERSION.")
     min_replicas: int = Field(1, ge=1)
     max_replicas: int = Field(4, ge=1)
+    min_encoders: int = Field(1, ge=0)
+    max_encoders: int = Field(2, ge=1)
+    encoder_gpus: float = Field(0, ge=0, description="For each encoder replica.")
+    cpus: float = Field(1, ge=0, description="What each replica reserves.")
+    downscale_seconds: float = Field(120, gt=0)
+    feedback: bool = False
+    challenger_share: float = Field(0, ge=0, le=1)
 
 
-@serve.deployment(name="ranker", max_ongoing_requests=8, ray_actor_options={"num_cpus": 1})
+@serve.deployment(name="coordinator", max_ongoing_requests=64, ray_actor_options={"num_cpus": 0})
+class CoordinatorDeployment:
+    def __init__(self, model: str, has_challenger: bool) -> None:
+        _log_with_serve()
+        self._coordinator = Coordinator(model, has_challenger)
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await asyncio.to_thread(getattr(self._coordinator, method), *arguments)
+
+    async def node(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
+
+
+@serve.deployment(name="encoder", max_ongoing_requests=2 * _BATCH)
+class EncoderDeployment:
+    async def __init__(self, coordinator: DeploymentHandle[Any], threads: int) -> None:  # type: ignore[misc]
+        torch.set_num_threads(threads)
+        self._models = Pretrained("cuda" if ray.get_gpu_ids() else "cpu")
+        for task in await coordinator.call.remote("tasks"):
+            inputs = [("ready", "ready") if isinstance(task, ScorePairs) else "ready"]
+            await asyncio.to_thread(self._run_together, task, [inputs])
+
+    @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
+    async def run(self, tasks: list[Task], inputs: list[list[Any]]) -> list[Rows | Exception]:
+        requests_of: dict[Task, list[int]] = defaultdict(list)
+        for request, task in enumerate(tasks):
+            requests_of[task].append(request)
+        results: dict[int, Rows | Exception] = {}
+        for task, requests in requests_of.items():
+            rows = await asyncio.to_thread(self._run_together, task, [inputs[r] for r in requests])
+            results |= zip(requests, rows, strict=True)
+        return [results[request] for request in range(len(tasks))]
+
+    def _run_together(self, task: Task, requests: list[list[Any]]) -> list[Rows | Exception]:
+        """Errors are values, and belong to the request that caused them."""
+        try:
+            rows = self._models.run(task, [value for inputs in requests for value in inputs])
+        except Exception as error:
+            if len(requests) > 1:
+                return [self._run_together(task, [inputs])[0] for inputs in requests]
+            is_ours = isinstance(error, PickrankError)
+            return [error if is_ours else PickrankError(f"the encoder failed: {first_line(error)}")]
+        return list(np.split(rows, np.cumsum([len(inputs) for inputs in requests])[:-1]))
+
+
+@serve.deployment(
+    name="ranker",
+    max_ongoing_requests=2 * _BATCH,
+    max_queued_requests=4 * _BATCH,
+    backpressure_config=BackpressureConfig(status_code=503, retry_after_s=1),
+    graceful_shutdown_wait_loop_s=0.5,
+)
 @serve.ingress()
 class RankerDeployment:
-    def __init__(self, model: str) -> None:
+    async def __init__(  # type: ignore[misc]
+        self,
+        arguments: AppArguments,
+        coordinator: DeploymentHandle[Any],
+        encoder: DeploymentHandle[Any],
+    ) -> None:
+        _log_with_serve()
         # A replica is given one CPU. More replicas, not more threads, use the others.
         torch.set_num_threads(1)
-        self._ranker = Ranker.load(model)
-        self._ranker._warm_up()
+        recorder = None
+        if arguments.feedback:
+            store, here = FeedbackStore(), ray.get_runtime_context().get_node_id()
+            if store.is_sqlite and await coordinator.node.remote() != here:
+                raise InputError(SQLITE_ON_NODES)
+            recorder = Recorder(store)
+        remote = cast(Coordinator, _RemoteCoordinator(coordinator))
+        embedder = Embedder(models=_RemoteModels(encoder))
+        models = await asyncio.to_thread(LiveModels, remote, embedder, arguments.challenger_share)
+        self._service = Service(models, recorder, self._compute)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_api(self._ranker)
+        return build_api(self._service)
+
+    def __del__(self) -> None:
+        """Serve calls this once the replica has drained."""
+        if service := getattr(self, "_service", None):
+            service.close()
+
+    async def _compute(self, work: Callable[[], Any]) -> Any:
+        return _unless_error(await self._compute_batch(work))
+
+    @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
+    async def _compute_batch(self, works: list[Callable[[], Any]]) -> list[Any]:
+        """One trip to a thread for all. Each list is scored alone, so its neighbours cannot show."""
+        return await asyncio.to_thread(lambda: [_result_or_error(work) for work in works])
+
+
+class _Blocking:
+    """Lets a thread wait for another deployment, whose handle belongs to the event loop."""
+
+    def __init__(self, handle: DeploymentHandle[Any]) -> None:
+        self._handle = handle
+        self._loop = asyncio.get_running_loop()
+
+    def _call(self, method: str, seconds: float, *arguments: Any) -> Any:
+        async def call() -> Any:
+            return await asyncio.wait_for(getattr(self._handle, method).remote(*arguments), seconds)
+
+        try:
+            return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
+        except (TimeoutError, ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
+            name = self._handle.deployment_name
+            raise PickrankError(f"the {name} is not available: {first_line(error)}") from error
+
+
+class _RemoteCoordinator(_Blocking):
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *arguments: self._call("call", _COORDINATOR_SECONDS, method, *arguments)
+
+
+class _RemoteModels(_Blocking, Pretrained):
+    def run(self, task: Task, inputs: Sequence[Any]) -> Rows:
+        rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, task, inputs))
+        return rows
+
+
+def _result_or_error(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except Exception as error:
+        return error
+
+
+def _unless_error(value: Any) -> Any:
+    if isinstance(value, Exception):
+        raise value
+    return value
+
+
+def _log_with_serve() -> None:
+    log.parent = logging.getLogger("ray.serve")
 
 
 def build_app(arguments: AppArguments) -> serve.Application:
-    autoscaling = {
-        "min_replicas": arguments.min_replicas,
-        "max_replicas": max(arguments.min_replicas, arguments.max_replicas),
-        "target_ongoing_requests": 2,
-        "upscale_delay_s": 5,
-        "downscale_delay_s": 120,
-    }
-    deployment = RankerDeployment.options(autoscaling_config=autoscaling)  # type: ignore[attr-defined]
-    app: serve.Application = deployment.bind(arguments.model)
-    return app
+    def scaling(least: int, most: int, cpus: float, gpus: float = 0) -> dict[str, Any]:
+        autoscaling = {
+            "min_replicas": least,
+            "max_replicas": max(least, most),
+            "target_ongoing_requests": 4,
+            "look_back_period_s": 6,
+            "metrics_interval_s": 2,
+            "upscale_delay_s": 4,
+            "downscale_delay_s": arguments.downscale_seconds,
+        }
+        resources = {"num_cpus": cpus, "num_gpus": gpus}
+        return {"autoscaling_config": autoscaling, "ray_actor_options": resources} | quiet
+
+    # An access log costs a tenth of a small request, and /metrics has its numbers.
+    quiet = {"logging_config": {"enable_access_log": False}}
+    coordinator_class, encoder_class, ranker_class = cast(
+        list[serve.Deployment], [CoordinatorDeployment, EncoderDeployment, RankerDeployment]
+    )
+    coordinator = coordinator_class.options(**quiet).bind(
+        arguments.model, arguments.challenger_share > 0
+    )  # type: ignore[arg-type]
+    encoders = scaling(
+        arguments.min_encoders, arguments.max_encoders, arguments.cpus, arguments.encoder_gpus
+    )
+    encoder = encoder_class.options(**encoders).bind(coordinator, max(1, int(arguments.cpus)))
+    rankers = scaling(arguments.min_replicas, arguments.max_replicas, arguments.cpus)
+    return ranker_class.options(**rankers).bind(arguments, coordinator, encoder)

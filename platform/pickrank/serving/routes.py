@@ -1,17 +1,19 @@
-"""The HTTP API around a `Ranker`. It is plain FastAPI, so it also runs without Ray."""
+"""The HTTP API around a `Service`. It is plain FastAPI, so it also runs without Ray."""
 
-from collections.abc import Callable
-from typing import Any
+from importlib.resources import files
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel, BeforeValidator
+from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 import pickrank
-from pickrank.data.records import describe
-from pickrank.errors import InputError
+from pickrank.data.records import Ids, Text, describe, within_limit
+from pickrank.errors import InputError, PickrankError
+from pickrank.feedback.store import UnknownRequestError
 from pickrank.messages import (
     CoherenceReply,
     CoherenceRequest,
@@ -20,39 +22,56 @@ from pickrank.messages import (
     UncertaintyReply,
     UncertaintyRequest,
 )
-from pickrank.ranker import Ranker
+from pickrank.serving.example import example_request
+from pickrank.serving.guard import COHERE_ROUTE, TEI_ROUTE, Guard, refusal, route_of
+from pickrank.serving.rerank import rerank_routes
+from pickrank.serving.service import Service
 from pickrank.settings import Limits
+
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
+}
+_PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
 class Problem(BaseModel):
     detail: str
 
 
-def build_api(ranker: Ranker) -> FastAPI:
+class Feedback(BaseModel):
+    request_id: Text
+    chosen: Annotated[Ids, BeforeValidator(within_limit)]
+
+
+def build_api(service: Service) -> FastAPI:
     api = FastAPI(title="pickrank", version=pickrank.__version__, redoc_url=None)
-    api.add_middleware(
-        RequestBodyLimitMiddleware, max_body_size=Limits.from_environment().body_bytes
-    )
-    api.exception_handler(InputError)(_refuse_input)
-    api.exception_handler(RequestValidationError)(_refuse_body)
+    models = service.models
+    refusals: dict[int | str, Any] = {422: {"model": Problem}}
 
-    def post(path: str) -> Callable[..., Any]:
-        return api.post(path, responses={422: {"model": Problem}})
-
-    @post("/v1/rank")
-    def rank(request: RankRequest) -> RankReply:
+    @api.post("/v1/rank", response_model=RankReply, responses=refusals)
+    async def rank(request: RankRequest) -> Response:
         """Orders the candidates, and says how sure the order is."""
-        return ranker._answer(request)
+        return Response(
+            (await service.rank(request)).model_dump_json(), media_type="application/json"
+        )
 
-    @post("/v1/uncertainty")
-    def uncertainty(request: UncertaintyRequest) -> UncertaintyReply:
+    @api.post("/v1/uncertainty", responses=refusals)
+    async def uncertainty(request: UncertaintyRequest) -> UncertaintyReply:
         """Each input's spread and novelty, and its Monte-Carlo samples on request."""
-        return ranker._uncertainty(request)
+        return await service.waiting(models.main._uncertainty, request)
 
-    @post("/v1/coherence")
-    def coherence(request: CoherenceRequest) -> CoherenceReply:
+    @api.post("/v1/coherence", responses=refusals)
+    async def coherence(request: CoherenceRequest) -> CoherenceReply:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
-        return ranker._coherence(request)
+        return await service.waiting(models.main._coherence, request)
+
+    @api.post("/v1/feedback", responses=refusals | dict.fromkeys((404, 503), refusals[422]))
+    async def feedback(request: Feedback) -> Feedback:
+        """Records what was picked from a ranking. Safe to repeat."""
+        await service.pick(request.request_id, request.chosen)
+        return request
 
     @api.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -61,23 +80,59 @@ def build_api(ranker: Ranker) -> FastAPI:
 
     @api.get("/readyz")
     async def readyz() -> dict[str, Any]:
-        """A model is loaded and warm."""
-        return {"status": "ready", "model": {"name": ranker.name, "version": ranker.version}}
+        """A model is loaded and warm. `problems` says why an alias is not being followed."""
+        return {
+            "status": "ready",
+            "model": models.main._identity,
+            "challenger": models.challenger and models.challenger._identity,
+            "feedback": service.recorder is not None,
+            "problems": models.problems,
+        }
 
+    @api.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """Prometheus text, summed over the replicas."""
+        return Response(await service.waiting(models.metrics), media_type=CONTENT_TYPE_LATEST)
+
+    @api.get("/example", include_in_schema=False)
+    async def example() -> dict[str, Any]:
+        return example_request(models.main._bundle)
+
+    async def page(request: Request) -> Response:
+        name, kind = _PAGE[route_of(request.scope)]
+        content = (files(__package__) / "page" / name).read_bytes()
+        return Response(content, media_type=kind, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    for path in _PAGE:
+        api.add_route(path, page, include_in_schema=False)
+    routes = {COHERE_ROUTE, TEI_ROUTE, *(getattr(route, "path", "") for route in api.routes)}
+    api.include_router(rerank_routes(service))
+
+    body_bytes = Limits.from_environment().body_bytes
+    api.add_middleware(RequestBodyLimitMiddleware, max_body_size=body_bytes)
+    api.add_middleware(Guard, models=models, routes=routes, body_bytes=body_bytes)
+    for kind in (PickrankError, RequestValidationError, HTTPException):
+        api.add_exception_handler(kind, _refuse)
     return api
 
 
-def _refuse_input(_: Request, error: InputError) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 422)
+async def _refuse(request: Request, error: Exception) -> Response:
+    route = route_of(request.scope)
+    if isinstance(error, HTTPException):
+        response = refusal(route, error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, RequestValidationError):
+        return refusal(route, 422, _one_line(error))
+    status = 404 if isinstance(error, UnknownRequestError) else 422
+    return refusal(route, status if isinstance(error, InputError) else 503, str(error))
 
 
-def _refuse_body(_: Request, error: RequestValidationError) -> JSONResponse:
-    """One line. FastAPI's own reply echoes the input, and fails on a NaN in it."""
+def _one_line(error: RequestValidationError) -> str:
+    """FastAPI's own reply echoes the input, and fails on a NaN in it."""
     problem = error.errors()[0]
     if problem["type"] == "json_invalid":
-        detail = f"the body is not JSON: {problem['ctx']['error']}"
-    elif len(problem["loc"]) == 1 and problem["type"] != "value_error":
-        detail = "send a JSON object, with the header Content-Type: application/json"
-    else:
-        detail = describe(problem["loc"][1:], problem["msg"])
-    return JSONResponse({"detail": detail}, 422)
+        return f"the body is not JSON: {problem['ctx']['error']}"
+    if len(problem["loc"]) == 1 and problem["type"] not in ("value_error", "duplicate_id"):
+        return "send a JSON object, with the header Content-Type: application/json"
+    return describe(problem["loc"][1:], problem["msg"])

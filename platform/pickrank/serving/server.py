@@ -1,42 +1,91 @@
 """Running the Serve application for the length of a command."""
 
+import ipaddress
+import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
 import ray
 from ray import serve
 
-from pickrank.cluster.connect import is_embedded, ray_session
-from pickrank.errors import PickrankError
+from pickrank.bundle import MANIFEST, Manifest
+from pickrank.cluster.connect import is_embedded, is_one_machine, ray_session
+from pickrank.data.records import parse
+from pickrank.errors import InputError, PickrankError
+from pickrank.feedback.store import FeedbackStore, StoreDownError
 from pickrank.processes import check_port_is_free, http_url
 from pickrank.progress import log
-from pickrank.ranker import Ranker, is_bundle_folder
-from pickrank.serving.deployment import AppArguments, build_app
+from pickrank.ranker import is_bundle_folder
+from pickrank.serving.deployment import SQLITE_ON_NODES, AppArguments, build_app
+from pickrank.serving.follower import MAIN, Follower
+from pickrank.storage import Location
 
 APP_NAME = "pickrank"
 
 
 @contextmanager
-def serving(model: str, host: str, port: int) -> Iterator[str]:
-    """Serves the model, and gives its URL. Port 0 takes any free port."""
-    # Loaded here first, so that a wrong name is a quick error and not a failed deployment.
-    ranker = Ranker.load(model)
-    pinned = str(Path(model).resolve()) if is_bundle_folder(model) else str(ranker)
+def serving(model: str, host: str, port: int, **options: Any) -> Iterator[str]:
+    """Serves the model, and gives its URL. Port 0 takes any free port.
+
+    `options` are `AppArguments`. One that is None takes its default.
+    """
+    if is_bundle_folder(model):
+        model = str(Location.of(model).absolute())
+    given = {name: value for name, value in options.items() if value is not None}
+    arguments = parse(AppArguments, given | {"model": model})
+    if "max_replicas" in given and arguments.max_replicas < arguments.min_replicas:
+        raise InputError("--max-replicas is below --min-replicas")
+    # Found here first, so that a wrong name is a quick error and not a failed deployment.
+    follower = Follower(model, arguments.challenger_share > 0)
+    release = follower.directive().wanted[MAIN]
+    manifest = Manifest.model_validate_json(follower.files(release)[MANIFEST])
+    del follower
+    defaults: dict[str, Any] = {
+        "min_encoders": int(bool(manifest.encoder or manifest.base.cross_encoder))
+    }
+    store = _checked_store() if arguments.feedback else None
     if is_embedded():
         port = check_port_is_free(host, port)
+    if not os.environ.get("PICKRANK_API_KEY") and not _is_loopback(host):
+        log.warning(f"Anyone who can reach {host} can use this server; set PICKRANK_API_KEY")
+
     with ray_session():
-        log.info(f"Starting Ray Serve with {ranker}")
-        arguments = AppArguments(model=pinned)
+        if store and store.is_sqlite and not is_one_machine():
+            raise InputError(SQLITE_ON_NODES)
         if is_embedded():
-            arguments.max_replicas = int(ray.cluster_resources()["CPU"])
+            # Nothing else runs on a private Ray, so the replica bounds alone limit it.
+            defaults |= {"cpus": 0, "max_replicas": int(ray.cluster_resources()["CPU"])}
+            if arguments.encoder_gpus > ray.cluster_resources().get("GPU", 0):
+                raise InputError("this machine has no GPU for the encoder; leave out --gpu")
+        log.info(f"Starting Ray Serve with {release}")
         serve.start(http_options={"host": host, "port": port})
         try:
-            serve.run(build_app(arguments), name=APP_NAME)
+            serve.run(build_app(arguments.model_copy(update=defaults | given)), name=APP_NAME)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]
             raise PickrankError(f"the server did not start: {cause}") from error
         try:
             yield http_url(host, port)
         finally:
+            # This waits for the requests that are under way.
             serve.delete(APP_NAME)
+
+
+def _checked_store() -> FeedbackStore:
+    store = FeedbackStore()
+    try:
+        with store.transaction():
+            pass
+    except StoreDownError as error:
+        log.warning(f"Ranking will go on, and feedback will get a 503 until this is fixed: {error}")
+    return store
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        addresses = {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
+    except OSError:
+        return False
+    return all(ipaddress.ip_address(address).is_loopback for address in addresses)

@@ -1,6 +1,7 @@
 """An adapter's objective: the likelihood of its partner's embedding in each picked pair."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from pickrank.data.encoders import Role
 from pickrank.data.tensors import ListTensors
 from pickrank.model.adapter import ProbabilisticAdapter
+from pickrank.model.packed import to_device
 from pickrank.training.blocks import Block
 from pickrank.training.hardware import autocast
 from pickrank.training.recipe import Recipe
@@ -43,8 +45,14 @@ class AdapterObjective:
     def take_statistics(self) -> Mapping[str, Tensor]:
         return {}
 
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        pass
+
     def _pairs(self, lists: ListTensors, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for part in lists.picked_pairs(rows).split(self._pass_size):
-            query = lists.queries.index_select(0, part[:, 0]).to(self._device, non_blocking=True)
-            item = lists.items.index_select(0, part[:, 1]).to(self._device, non_blocking=True)
+            query = to_device(lists.queries.index_select(0, part[:, 0]), self._device)
+            item = to_device(lists.items.index_select(0, part[:, 1]), self._device)
             yield (query, item) if self._role == "query" else (item, query)

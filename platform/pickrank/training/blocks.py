@@ -1,82 +1,127 @@
-"""How lists reach the workers, so that any number of workers sees the same global batches.
+"""How lists reach the workers: a block at a time, with no list dropped and no worker waiting.
 
-Lists are dealt at random into blocks, and each block's lists go to the workers in turn. For each
-epoch, every worker computes the same shuffle of the whole block, and takes from each global batch
-the lists that it holds. So no list is dropped, and all workers take the same number of steps.
+A block is as many shards as there are workers, each of which loads one. Where shards run out,
+several workers divide one. For each epoch, every worker computes the same shuffle of the whole
+block, and takes from each global batch the lists that it holds. So all take the same number of
+steps, and data of one shard gives the same global batches to any number of workers.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from pickrank.data.base import BaseRanker
-from pickrank.data.lists import Lists
+from pickrank.data.corpus import Shard
+from pickrank.data.splits import Splitter
 from pickrank.data.tensors import ListTensors
 
-BLOCK_LISTS = 32_768
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
-    """One worker's share of a block of `size` lists: those at `rank`, `rank + workers`, ….
-
-    list_keys: (L,) numbers them the same way on every worker.
-    """
+    """One worker's lists of a block of `size`. positions: (L,) their places in the whole block."""
 
     index: int
     size: int
-    rank: int
-    workers: int
-    list_keys: Tensor
+    positions: Tensor
     lists: ListTensors
 
-    def batches(self, batch_size: int, seed: int, epoch: int) -> Iterator[Tensor]:
+    def batches(self, batch_size: int, seed: int, epoch: int) -> tuple[Tensor, ...]:
         """This worker's rows of each global batch. They may be none."""
-        order = np.random.default_rng([seed, epoch, self.index]).permutation(self.size)
-        for batch in np.array_split(order, -(-self.size // batch_size)):
-            yield torch.from_numpy(batch[batch % self.workers == self.rank] // self.workers)
+        shuffle = np.random.default_rng([seed, epoch, self.index]).permutation(self.size)
+        slots, count = torch.from_numpy(shuffle)[self.positions], -(-self.size // batch_size)
+        sizes = torch.bincount(slots * count // self.size, minlength=count)
+        return slots.argsort().split_with_sizes(sizes.tolist())
 
-    def to_bytes(self) -> bytes:
-        tensors = {field.name: getattr(self.lists, field.name) for field in fields(self.lists)}
-        header = torch.tensor([self.index, self.size, self.rank, self.workers])
-        tensors |= {"header": header, "list_keys": self.list_keys}
-        return safetensors.torch.save(tensors)
 
-    @classmethod
-    def from_bytes(cls, packed: bytes) -> Self:
-        tensors = safetensors.torch.load(packed)
-        index, size, rank, workers = tensors.pop("header").tolist()
-        list_keys = tensors.pop("list_keys")
-        return cls(index, size, rank, workers, list_keys, ListTensors(**tensors))
+@dataclass(frozen=True)
+class Share:
+    """How to load one worker's part of a block."""
+
+    index: int
+    size: int
+    shard: Shard
+    splitter: Splitter
+    split: str
+    base: BaseRanker
+    # Which of the shard's lists in that split, and how many of the block's stand before them.
+    part: slice
+    offset: int
+
+    def load(self) -> Block:
+        lists = self.shard()
+        rows = getattr(self.splitter(lists), self.split)
+        positions = self.offset + torch.arange(len(rows))[self.part]
+        tensors = ListTensors.of(lists[rows[self.part]], self.base)
+        return Block(self.index, self.size, positions, tensors)
+
+
+Loader = Callable[[Sequence[Share]], Iterable[Block]]
+
+
+def load_here(shares: Sequence[Share]) -> Iterable[Block]:
+    return map(Share.load, shares)
+
+
+@dataclass
+class Feed:
+    """A worker's blocks of one split. They are loaded again for each pass, unless they are few."""
+
+    shares: list[Share]
+    load: Loader
+    seed: int
+    keeps: bool
+    _kept: list[Block] | None = None
+
+    def blocks(self, epoch: int = 0) -> Iterator[Block]:
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.shares)).tolist()
+        if not self.keeps:
+            return iter(self.load([self.shares[index] for index in order]))
+        kept = self._kept = self._kept or list(self.load(self.shares))
+        return (kept[index] for index in order)
 
 
 class Feeds(NamedTuple):
-    """A worker's blocks. Each can be iterated again and again, in the same order."""
-
-    train: Iterable[Block]
-    validation: Iterable[Block]
+    train: Feed
+    validation: Feed
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    train: Lists
-    validation: Lists
+    shards: Sequence[Shard]
+    # For each split, how many lists each shard has in it.
+    counts: dict[str, list[int]]
+    bytes_per_list: float
+    splitter: Splitter
     base: BaseRanker
     seed: int
+    keep_bytes: int
 
-    def feeds(self, rank: int = 0, workers: int = 1) -> Feeds:
-        return Feeds(*(self._deal(lists, rank, workers) for lists in (self.train, self.validation)))
+    def feeds(self, rank: int = 0, workers: int = 1, load: Loader = load_here) -> Feeds:
+        def feed(split: str) -> Feed:
+            shares = list(self._shares(split, rank, workers))
+            size = sum(self.counts[split]) * self.bytes_per_list / workers
+            return Feed(shares, load, self.seed, len(shares) == 1 or size <= self.keep_bytes)
 
-    def _deal(self, lists: Lists, rank: int, workers: int) -> list[Block]:
-        order = np.random.default_rng(self.seed).permutation(len(lists))
-        blocks = []
-        for index, rows in enumerate(np.array_split(order, 1 + len(lists) // BLOCK_LISTS)):
-            held = rows[rank::workers].copy()
-            tensors = ListTensors.of(lists[held], self.base)
-            blocks.append(Block(index, len(rows), rank, workers, torch.from_numpy(held), tensors))
-        return blocks
+        return Feeds(*map(feed, Feeds._fields))
+
+    def _shares(self, split: str, rank: int, workers: int) -> Iterator[Share]:
+        counts = np.array(self.counts[split])
+        used = np.flatnonzero(counts) if counts.any() else np.array([0])
+        order = np.random.default_rng(self.seed).permutation(used)
+        for index, start in enumerate(range(0, len(order), workers)):
+            members = order[start : start + workers]
+            turn, member = divmod(rank, len(members))
+            yield Share(
+                index=index,
+                size=int(counts[members].sum()),
+                shard=self.shards[members[member]],
+                splitter=self.splitter,
+                split=split,
+                base=self.base,
+                part=slice(turn, None, len(range(member, workers, len(members)))),
+                offset=int(counts[members[:member]].sum()),
+            )

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -11,19 +13,19 @@ from pickrank.data.tensors import CANDIDATES_PER_PASS, Part
 from pickrank.evaluation.metrics import NDCG, ranking_metrics
 from pickrank.model.head import ResidualHead
 from pickrank.model.losses import PreferenceLoss, preference_statistics
-from pickrank.model.packed import ListBatch
-from pickrank.model.pairs import Pairs, make_pairs
+from pickrank.model.packed import ListBatch, to_device
+from pickrank.model.pairs import Pairs, make_pairs, position_weights, positions
 from pickrank.training.blocks import Block
 from pickrank.training.hardware import autocast
 from pickrank.training.recipe import Recipe
 
+_WEIGHTED_NDCG = f"position_weighted_{NDCG}"
 _STATISTICS_EVERY = 16
 _GPU_CANDIDATES_PER_PASS = 2**18
 
 
 class HeadObjective:
     stage = "head"
-    watched = NDCG
     direction = 1
 
     def __init__(self, model: ResidualHead, recipe: Recipe, device: torch.device) -> None:
@@ -31,25 +33,26 @@ class HeadObjective:
         self._recipe = recipe
         self._device = device
         self._loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
-        self._reference = Reference(model)
+        self.watched = _WEIGHTED_NDCG if recipe.position_bias else NDCG
         self._masks = DropoutMasks(model.policy.embedding_dim, recipe, device)
         self._autocast = autocast(recipe.precision, device)
         self._pass_size = CANDIDATES_PER_PASS if device.type == "cpu" else _GPU_CANDIDATES_PER_PASS
+        self._reference = self._frozen(model)
         self._seen = _Columns()
 
     def passes(self, block: Block, rows: Tensor, step: int) -> Iterator[Tensor]:
         refresh = self._recipe.reference_refresh_steps
         if refresh and step and step % refresh == 0:
-            self._reference = Reference(self.model)
+            self._reference = self._frozen(self.model)
         for part in block.lists.in_passes(rows, self._pass_size):
             batch, pairs = self._on_device(block, part)
-            reference = self._reference.scores(("train", block.index), block, part, batch)
-            mask = self._masks.of(block.list_keys[part.rows], step)
+            reference = self._reference.scores(block, part, batch)
+            mask = self._masks.of(block.positions[part.rows], step)
             with self._autocast:
                 scores = self.model(batch, mask)
             if step % _STATISTICS_EVERY == 0:
                 self._seen.add(self._statistics(scores.detach(), reference, batch, pairs))
-            yield self._loss.terms(scores, reference, pairs)
+            yield self._loss.terms(scores, reference, pairs, self._log_seen(part))
 
     def take_statistics(self) -> Mapping[str, Tensor]:
         seen, self._seen = self._seen, _Columns()
@@ -59,14 +62,34 @@ class HeadObjective:
         columns = _Columns()
         for part in block.lists.in_passes(candidates=self._pass_size):
             batch, pairs = self._on_device(block, part)
-            reference = self._reference.scores(("validation", block.index), block, part, batch)
+            reference = self._reference.scores(block, part, batch)
             scores = model(batch)
-            labels = block.lists.labels[part.members].numpy()
-            metrics = ranking_metrics(scores.cpu().numpy(), labels, part.batch.list_of.numpy())
+            labels = block.lists.labels[part.members]
+            metrics = ranking_metrics(
+                scores.cpu().numpy(), labels.numpy(), part.batch.list_of.numpy()
+            )
             columns.add({name: torch.from_numpy(values) for name, values in metrics.items()})
-            columns.add({"loss": self._loss.terms(scores, reference, pairs)})
+            columns.add({"loss": self._loss.terms(scores, reference, pairs, self._log_seen(part))})
+            if bias := self._recipe.position_bias:
+                weights = position_weights(labels, part.batch.list_of, len(batch), bias)
+                columns.add({_WEIGHTED_NDCG: weights * torch.from_numpy(metrics[NDCG])})
             columns.add(self._statistics(scores, reference, batch, pairs))
-        return columns.joined((NDCG, "mrr", "top1", "loss", *_STATISTICS))
+        return columns.joined((NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS))
+
+    def state(self) -> dict[str, Any]:
+        return {"reference": self._reference.head.state_dict()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._reference.head.load_state_dict(state["reference"])
+        self._reference = self._frozen(self._reference.head)
+
+    def _frozen(self, head: ResidualHead) -> "Reference":
+        return Reference(head, not self._recipe.reference_refresh_steps, self._pass_size)
+
+    def _log_seen(self, part: Part) -> Tensor | None:
+        if not (bias := self._recipe.position_bias):
+            return None
+        return to_device(-bias * positions(part.batch.list_of, len(part.rows)).log(), self._device)
 
     def _on_device(self, block: Block, part: Part) -> tuple[ListBatch, Pairs]:
         labels = block.lists.labels[part.members]
@@ -80,25 +103,27 @@ class HeadObjective:
 
 
 class Reference:
-    """A frozen copy of the head, which scores each list once."""
+    """A frozen copy of the head. If it will last, it scores each block once."""
 
-    def __init__(self, head: ResidualHead) -> None:
-        self._head = None if head.is_base else deepcopy(head).requires_grad_(False)
-        self._cache: dict[tuple[str, int], tuple[Tensor, Tensor]] = {}
+    def __init__(self, head: ResidualHead, is_lasting: bool, pass_size: int) -> None:
+        self.head = deepcopy(head).requires_grad_(False)
+        self._is_base = head.is_base
+        self._is_lasting = is_lasting
+        self._pass_size = pass_size
+        self._scored: WeakKeyDictionary[Block, Tensor] = WeakKeyDictionary()
 
-    def scores(self, key: tuple[str, int], block: Block, part: Part, batch: ListBatch) -> Tensor:
-        """(C,) for `batch`, which is `part` of the block that `key` names, on the head's device."""
-        if self._head is None:
+    def scores(self, block: Block, part: Part, batch: ListBatch) -> Tensor:
+        """(C,) for `batch`, which is `part` of the block, on the head's device."""
+        if self._is_base:
             return batch.base_logits
-        if key not in self._cache:
-            known = torch.zeros(len(block.lists), dtype=torch.bool)
-            self._cache[key] = known, batch.base_logits.new_empty(len(block.lists.labels))
-        known, scores = self._cache[key]
-        members = part.members.to(scores.device, non_blocking=True)
-        if not known[part.rows].all():
-            scores[members] = self._head(batch)
-            known[part.rows] = True
-        return scores[members]
+        if not self._is_lasting:
+            return self.head.forward(batch)
+        device = batch.sims.device
+        if block not in self._scored:
+            # In passes of its own, so that a resumed run rounds exactly as an unbroken one does.
+            parts = block.lists.in_passes(candidates=self._pass_size)
+            self._scored[block] = torch.cat([self.head(each.batch.to(device)) for each in parts])
+        return self._scored[block][to_device(part.members, device)]
 
 
 class DropoutMasks:
@@ -122,7 +147,7 @@ class DropoutMasks:
         mixed = (list_keys + (step << 32)) * -0x40A7B892E31B1A47
         mixed = (mixed ^ (mixed >> 31)) * -0x6B2FB644ECCEEE15
         rows = (mixed >> 48) & (2**self._BITS - 1)
-        return self._bank.index_select(0, rows.to(self._bank.device, non_blocking=True))
+        return self._bank.index_select(0, to_device(rows, self._bank.device))
 
 
 _STATISTICS = (

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from scipy.special import stdtrit
@@ -35,7 +35,8 @@ class Epoch(NamedTuple):
         return f"{self.stage} epoch {self.number}: {figures}"
 
 
-Report = Callable[[Epoch], None]
+# Tensors, numbers and strings in nested dicts: what `torch.load` reads without running code.
+State = dict[str, Any]
 
 
 class Objective(Protocol[Model]):
@@ -56,6 +57,10 @@ class Objective(Protocol[Model]):
     def take_statistics(self) -> Mapping[str, Tensor]:
         """The same for what training has seen since the last call."""
 
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -68,12 +73,42 @@ class Schedule:
     seed: int
 
 
+@dataclass
+class _Progress:
+    """Early stopping's memory. Gains are over the starting weights."""
+
+    epoch: int = 0
+    best_gain: float = 0.0
+    best_epoch: int = 0
+    is_clear: bool = False
+    last_rise: float = -math.inf
+    last_rise_epoch: int = 0
+
+    def is_over(self, schedule: Schedule) -> bool:
+        stalled = self.epoch - self.last_rise_epoch >= schedule.patience
+        return stalled or self.epoch >= schedule.epochs
+
+    def note(self, gain: float, noise: float) -> None:
+        if gain > self.best_gain:
+            self.best_gain, self.best_epoch, self.is_clear = gain, self.epoch, gain > noise
+        # Recovering from an early dip below the start is a rise too.
+        if gain > self.last_rise + _MIN_PROGRESS:
+            self.last_rise, self.last_rise_epoch = gain, self.epoch
+
+
 def fit(
-    objective: Objective[Model], feeds: Feeds, schedule: Schedule, group: Group, report: Report
+    objective: Objective[Model],
+    feeds: Feeds,
+    schedule: Schedule,
+    group: Group,
+    after_epoch: Callable[[Epoch, State], None],
+    resumed: State | None = None,
 ) -> int:
     """Leaves the best epoch's averaged weights in the model, and returns that epoch.
 
     If the gain on the validation lists may be noise, that is epoch 0: the starting weights.
+    `resumed` is a state that `after_epoch` was given. It needs no generator's state, because
+    shuffles and dropout are functions of the seed, the epoch and the step.
     """
     stepper = Stepper(
         objective.model.to(group.device).train(),
@@ -83,37 +118,46 @@ def fit(
         schedule.ema,
     )
     start_weights = best_weights = stepper.averaged_weights.clone()
+    progress = _Progress()
 
-    def validate(epoch: int, train_metrics: dict[str, float]) -> Tensor:
-        columns = defaultdict(list)
-        with torch.no_grad():
-            for block in feeds.validation:
-                for name, values in objective.validate(stepper.averaged, block).items():
-                    columns[name].append(values)
-        joined = {name: torch.cat(parts) for name, parts in columns.items()}
-        metrics = {f"eval_{name}": mean for name, mean in _means(joined, group).items()}
-        if group.rank == 0:
-            report(Epoch(objective.stage, epoch, train_metrics | metrics))
-        return objective.direction * joined[objective.watched].double()
+    def report(metrics: dict[str, float]) -> None:
+        state = {"stepper": stepper.state(), "objective": objective.state()}
+        state |= {"progress": asdict(progress), "best": {"weights": best_weights}}
+        after_epoch(Epoch(objective.stage, progress.epoch, metrics), state)
 
-    start = validate(0, {})
-    best_gain, best_epoch, is_clear = 0.0, 0, False
-    last_progress, progress_epoch = -math.inf, 0
-    for epoch in range(1, schedule.epochs + 1):
-        loss = train_epoch(objective, stepper, feeds, schedule, epoch)
-        quality = validate(epoch, {"loss": loss} | _means(objective.take_statistics(), group))
-        gain, noise = _mean_and_noise(quality - start, group)
-        if gain > best_gain:
-            best_gain, best_epoch, is_clear = gain, epoch, gain > noise
+    start, metrics = _validate(objective, stepper, feeds, group)
+    if resumed:
+        stepper.restore(resumed["stepper"])
+        objective.restore(resumed["objective"])
+        progress, best_weights = _Progress(**resumed["progress"]), resumed["best"]["weights"]
+    else:
+        report(metrics)
+    while not progress.is_over(schedule):
+        progress.epoch += 1
+        loss = train_epoch(objective, stepper, feeds, schedule, progress.epoch)
+        seen = _means(objective.take_statistics(), group)
+        quality, metrics = _validate(objective, stepper, feeds, group)
+        progress.note(*_mean_and_noise(quality - start, group))
+        if progress.best_epoch == progress.epoch:
             best_weights = stepper.averaged_weights.clone()
-        # Recovering from an early dip below the start is progress too.
-        if gain > last_progress + _MIN_PROGRESS:
-            last_progress, progress_epoch = gain, epoch
-        elif epoch - progress_epoch >= schedule.patience:
-            break
+        report({"loss": loss} | seen | metrics)
 
-    stepper.weights.copy_(best_weights if is_clear else start_weights)
-    return best_epoch if is_clear else 0
+    stepper.weights.copy_(best_weights if progress.is_clear else start_weights)
+    return progress.best_epoch if progress.is_clear else 0
+
+
+@torch.no_grad()
+def _validate(
+    objective: Objective[Model], stepper: Stepper[Model], feeds: Feeds, group: Group
+) -> tuple[Tensor, dict[str, float]]:
+    """This worker's values of the watched metric, where more is better, and all workers' means."""
+    columns = defaultdict(list)
+    for block in feeds.validation.blocks():
+        for name, values in objective.validate(stepper.averaged, block).items():
+            columns[name].append(values)
+    joined = {name: torch.cat(parts) for name, parts in columns.items()}
+    metrics = {f"eval_{name}": mean for name, mean in _means(joined, group).items()}
+    return objective.direction * joined[objective.watched].double(), metrics
 
 
 def train_epoch(
@@ -125,7 +169,7 @@ def train_epoch(
 ) -> float:
     """Returns the mean loss. The host waits for the device once a block, not once a step."""
     total, first_step = 0.0, stepper.steps
-    for block in feeds.train:
+    for block in feeds.train.blocks(epoch):
         batches = block.batches(schedule.batch_size, schedule.seed, epoch)
         losses = [stepper.step(objective.passes(block, rows, stepper.steps)) for rows in batches]
         total += float(torch.stack(losses).sum())

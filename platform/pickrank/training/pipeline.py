@@ -1,34 +1,35 @@
-"""From lists to a calibrated bundle: embed, split, train, calibrate."""
+"""From a corpus to a calibrated bundle: embed, split, train, calibrate."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import torch
 
 from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
+from pickrank.calibrate import calibrate, fit_adapter_ranges
 from pickrank.data.base import BaseRanker
-from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import embed, needs_encoder
-from pickrank.data.encoders import DEFAULT_ENCODER, Encoder, ModelPin, Role
+from pickrank.data.corpus import Corpus
+from pickrank.data.embedding import Embedder, choose_encoder
+from pickrank.data.encoders import EncoderPin, Role
 from pickrank.data.lists import Lists
-from pickrank.data.splits import Splits, split
+from pickrank.data.prepared import gather
+from pickrank.data.splits import Splitter
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
-from pickrank.evaluation.ranking import judgeable
+from pickrank.evaluation.ranking import with_choice
 from pickrank.model.adapter import start_as_gaussian
 from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
 from pickrank.progress import log
-from pickrank.scoring import Scorer
+from pickrank.storage import Location
 from pickrank.training.blocks import TrainingData
-from pickrank.training.calibrate import calibrate
-from pickrank.training.loop import Report
 from pickrank.training.recipe import Recipe
-from pickrank.training.stages import Job, Runner
+from pickrank.training.stages import Job, Report, Runner
+from pickrank.training.survey import Survey
 
-_STATISTICS_LISTS, _STATISTICS_CANDIDATES = 8_192, 100_000
+_PROMPTS = ("query_prompt", "candidate_prompt")
 # A model that is continued keeps these, because its weights were made for them.
-_INHERITED = ("encoder", "base", "hidden_dim", "adapter_hidden_dim", "adapter_layers")
+_INHERITED = ("encoder", *_PROMPTS, "base", "hidden_dim", "adapter_hidden_dim", "adapter_layers")
 
 
 @dataclass(frozen=True)
@@ -37,85 +38,122 @@ class Plan:
 
     manifest: Manifest
     recipe: Recipe
-    # Those that offer a choice, with the model's vectors and base scores.
-    lists: Lists
+    # With the model's vectors and its base's scores.
+    corpus: Corpus
+    survey: Survey
     skipped: int
-    splits: Splits
     parent: Bundle | None
-    # The test lists as they were logged: another model may have another base.
-    test: Lists
 
     @classmethod
     def of(
         cls,
         name: str,
-        logged: Lists,
+        logged: Corpus,
         recipe: Recipe,
-        parent: Bundle | None = None,
-        cache: DiskCache | None = None,
+        parent: Bundle | None,
+        embedder: Embedder,
+        spill: Location,
     ) -> Self:
-        lists = judgeable(logged)
-        skipped = len(logged) - len(lists)
-        splits = split(lists, recipe.split, recipe.split_seed)
-        if not len(splits.train):
-            raise InputError(
-                f"all {len(lists):,} lists fall among those held out; give more lists, or more "
-                "groups, or add --set split=query"
-            )
-        if parent:
-            _check_inherited(recipe, parent.manifest)
-            base, scorer = parent.manifest.base, Scorer(parent)
-            encoder, pair_scorer = scorer.encoder, scorer.pair_scorer
-            embedded = scorer.embed(lists, cache)
+        splitter = Splitter.fit(recipe.split, recipe.split_seed, logged)
+        encoder = encoder_for(logged, recipe, parent)
+        base = parent.manifest.base if parent else BaseRanker.choose(recipe.base, logged.facts)
+
+        def ready() -> Iterator[Lists]:
+            for lists in with_choice(logged):
+                yield base.scored(embedder.lists(lists, encoder), embedder)
+
+        corpus, facts = logged, logged.facts
+        if facts.is_embedded and facts.encoder in (None, encoder) and not base.cross_encoder:
+            survey = Survey.of(_checked(logged, base, embedder), splitter)
         else:
-            base = BaseRanker.choose(recipe.base, lists)
-            encoder = _choose_encoder(recipe, lists)
-            pair_scorer = base.pair_scorer()
-            embedded = embed(lists, encoder, cache)
-        scored = base.scored(embedded, pair_scorer, cache)
-        sizes = recipe.model_dump(include=set(Shapes.model_fields))
+            corpus = gather(ready(), spill, None)
+            survey = Survey.of(corpus, splitter)
+        if not len(train := survey.samples["train"]):
+            raise InputError(
+                f"all {sum(survey.sizes.values()):,} lists fall among those held out; give more "
+                "lists, or more groups, or add --set split=query"
+            )
+        catalogue = logged.catalogue and embedder.catalogue(logged.catalogue, encoder)
+        dim = parent.manifest.shapes.embedding_dim if parent else train.dim
+        for what, length in (
+            ("data", train.dim),
+            ("catalogue", catalogue and catalogue.contents.dim),
+        ):
+            if length not in (None, dim):
+                raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}")
+
+        moments = survey.fitted_until, parent and parent.manifest.fitted_until
         manifest = Manifest(
             name=name,
-            shapes=Shapes(embedding_dim=scored.dim, **sizes),
-            encoder=encoder and encoder.pin,
-            base=base if parent else base.fitted(scored[splits.train]),
+            shapes=Shapes(embedding_dim=dim, **recipe.model_dump(include=set(Shapes.model_fields))),
+            encoder=encoder,
+            base=base if parent else base.fitted(train),
             recipe=recipe.model_dump(),
-            data_fingerprint=logged.fingerprint(),
+            data_fingerprint=survey.fingerprint,
+            splitter=splitter,
+            fitted_until=max(filter(None, moments), default=None),
         )
-        return cls(manifest, recipe, scored, skipped, splits, parent, embedded[splits.test])
+        skipped = facts.lists - sum(survey.sizes.values())
+        return cls(manifest, recipe, replace(corpus, catalogue=catalogue), survey, skipped, parent)
 
-    def run(self, runner: Runner, report: Report) -> Bundle:
-        lists, splits = self.lists, self.splits
-        train, validation = lists[splits.train], lists[splits.validation]
-        job = Job(self.recipe, self._starting_networks(train), len(train))
-        data = TrainingData(train, validation, self.manifest.base, self.recipe.seed)
-        outcome = runner(job, data, report)
+    @property
+    def data(self) -> TrainingData:
+        return TrainingData(
+            self.corpus.shards,
+            self.survey.counts,
+            self.survey.bytes_per_list,
+            self.manifest.splitter,
+            self.manifest.base,
+            self.recipe.seed,
+            self.recipe.keep_mib * 2**20,
+        )
+
+    def split(self, name: str) -> Iterator[Lists]:
+        """All the lists of one split, a shard at a time."""
+        for load, count in zip(self.corpus.shards, self.survey.counts[name], strict=True):
+            if count:
+                lists = load()
+                yield lists[getattr(self.manifest.splitter(lists), name)]
+
+    def run(
+        self, runner: Runner, report: Report = lambda *_: None, checkpoint: bytes | None = None
+    ) -> Bundle:
+        samples, sizes = self.survey.samples, self.survey.sizes
+        job = Job(self.recipe, self._starting_networks(), sizes["train"], checkpoint)
+        outcome = runner(job, self.data, report)
         if not outcome.best_epochs["head"]:
             log.warning(
-                f"Training gained no more than noise on {len(validation):,} validation lists, so "
-                f"the model keeps the order of {'its parent' if self.parent else 'the base ranker'}"
+                f"Training gained no more than noise on {sizes['validation']:,} validation lists, "
+                f"so the model keeps the order of {'its parent' if self.parent else 'the base'}"
             )
 
         log.info("Calibrating")
-        held_out = lists[np.concatenate([splits.validation, splits.temperature, splits.conformal])]
+        held_out = Lists.joined([samples[s] for s in ("validation", "temperature", "conformal")])
+        fit_adapter_ranges(outcome.networks, self._tensors("validation"))
         bundle = Bundle(
             self.manifest.model_copy(update={"best_epochs": outcome.best_epochs}),
             outcome.networks,
-            {role: self._novelty(role, train, held_out) for role in ROLES},
-        )
-        return calibrate(bundle, lists[splits.temperature], lists[splits.conformal])
+            {role: self._novelty(role, samples["train"], held_out) for role in ROLES},
+        ).with_catalogue(self.corpus.catalogue)
+        # A head that is still the base has seen no list, so all of them can calibrate it.
+        spare = samples["train"] if outcome.networks.head.is_base else None
+        return calibrate(bundle, samples["temperature"], samples["conformal"], spare)
 
-    def _starting_networks(self, train: Lists) -> Networks:
+    def _tensors(self, split: str) -> ListTensors:
+        return ListTensors.of(self.survey.samples[split], self.manifest.base)
+
+    def _starting_networks(self) -> Networks:
         if self.parent:
             return self.parent.networks
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.recipe.seed)
             networks = Networks(self.manifest.shapes)
-        sample = train.sample(_STATISTICS_LISTS, _STATISTICS_CANDIDATES)
-        tensors = ListTensors.of(sample, self.manifest.base)
+        tensors = self._tensors("train")
         networks.head.query_input.fit(tensors.queries[tensors.query_of])
-        networks.head.item_input.fit(tensors.items[tensors.item_of])
-        pairs = tensors.picked_pairs(torch.arange(len(tensors)))
+        networks.head.item_input.fit(
+            tensors.items[tensors.item_of[:: 1 + len(tensors.sims) // 20_000]]
+        )
+        pairs = tensors.picked_pairs(torch.arange(len(tensors)))[:20_000]
         residuals = tensors.items[pairs[:, 1]] - tensors.queries[pairs[:, 0]]
         for role in ROLES:
             start_as_gaussian(networks.adapter(role), float(residuals.square().mean().sqrt()))
@@ -140,6 +178,18 @@ class Plan:
         return NoveltyIndex.fit(examples, vectors(held_out)[some(occurrences)])
 
 
+def _checked(corpus: Corpus, base: BaseRanker, embedder: Embedder) -> Iterator[Lists]:
+    next(with_choice(corpus))
+    return (base.scored(lists, embedder) for lists in corpus)
+
+
+def encoder_for(corpus: Corpus, recipe: Recipe, parent: Bundle | None) -> EncoderPin | None:
+    if parent:
+        _check_inherited(recipe, parent.manifest)
+        return parent.manifest.encoder
+    return choose_encoder(corpus, recipe.encoder, recipe.model_dump(include=set(_PROMPTS)))
+
+
 def inherited_keys(parent: Manifest) -> dict[str, object]:
     """The recipe keys that a continued run takes from its parent unless they are set."""
     return {key: parent.recipe[key] for key in (*_INHERITED, "split", "split_seed")}
@@ -153,11 +203,3 @@ def _check_inherited(recipe: Recipe, parent: Manifest) -> None:
             raise InputError(
                 f"recipe: a continued model keeps its {key}, {kept!r}; leave that out, or --from"
             )
-
-
-def _choose_encoder(recipe: Recipe, lists: Lists) -> Encoder | None:
-    if recipe.encoder:
-        return Encoder(ModelPin.resolve(recipe.encoder))
-    if lists.encoder:
-        return Encoder(lists.encoder)
-    return Encoder(ModelPin.resolve(DEFAULT_ENCODER)) if needs_encoder(lists) else None

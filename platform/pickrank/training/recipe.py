@@ -24,6 +24,8 @@ class Recipe(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     encoder: str | None = None
+    query_prompt: str | None = None
+    candidate_prompt: str | None = None
     base: str = "auto"
     split: SplitBy = "group"
     split_seed: int = Field(0, ge=0)
@@ -34,6 +36,7 @@ class Recipe(BaseModel):
     label_smoothing: float = Field(0.0, ge=0, lt=0.5)
     pairs: PairRule = "unpicked"
     reference_refresh_steps: int = Field(0, ge=0)
+    position_bias: float = Field(0.0, ge=0, le=4)
 
     hidden_dim: Width = 256
     query_dropout: float = Field(0.2, ge=0, lt=1)
@@ -44,6 +47,7 @@ class Recipe(BaseModel):
     weight_decay: float = Field(0.05, ge=0)
     ema: float = Field(0.99, ge=0, lt=1)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    keep_mib: int = Field(256, ge=0)
 
     adapter_hidden_dim: Width = 256
     adapter_layers: int = Field(3, ge=1, le=16)

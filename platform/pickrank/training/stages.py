@@ -1,19 +1,25 @@
-"""What each worker runs: the head, then both adapters."""
+"""What each worker runs: the head, then both adapters, with a checkpoint after every epoch."""
 
+import io
+import pickle
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from pickrank.bundle import ROLES, Networks
-from pickrank.errors import InputError
+from pickrank.errors import InputError, first_line
+from pickrank.storage import check_format_version
 from pickrank.training.adapter_objective import AdapterObjective
 from pickrank.training.blocks import Feeds, TrainingData
 from pickrank.training.group import Group
 from pickrank.training.head_objective import HeadObjective
-from pickrank.training.loop import Report, Schedule, fit
+from pickrank.training.loop import Epoch, Objective, Schedule, State, fit
 from pickrank.training.recipe import Recipe
+
+CHECKPOINT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Job:
     recipe: Recipe
     networks: Networks
     train_lists: int
+    checkpoint: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,43 @@ class Outcome:
     best_epochs: dict[str, int]
 
 
+# Gets each epoch, with the checkpoint at its end. A resumed run repeats old epochs, without one.
+Report = Callable[[Epoch, bytes | None], None]
 Runner = Callable[[Job, TrainingData, Report], Outcome]
 
 
 def run_stages(job: Job, feeds: Feeds, group: Group, report: Report) -> Outcome:
-    recipe, networks = job.recipe, deepcopy(job.networks).requires_grad_()
-    head_schedule = Schedule(
+    networks = deepcopy(job.networks).requires_grad_()
+    saved = _read_checkpoint(job.checkpoint)
+    for epoch in saved["history"] if group.rank == 0 else ():
+        report(Epoch(*epoch), None)
+
+    def after_epoch(epoch: Epoch, state: State) -> None:
+        if group.rank == 0:
+            saved["history"].append(tuple(epoch))
+            torch.save(saved | {"running": {epoch.stage: state}}, packed := io.BytesIO())
+            report(epoch, packed.getvalue())
+
+    for objective, schedule in _stages(job, networks, group.device):
+        if finished := saved["finished"].get(objective.stage):
+            objective.model.load_state_dict(finished["weights"])
+            continue
+        resumed = saved["running"].get(objective.stage)
+        best_epoch = fit(objective, feeds, schedule, group, after_epoch, resumed)
+        saved["finished"][objective.stage] = {
+            "weights": objective.model.state_dict(),
+            "best_epoch": best_epoch,
+        }
+    networks.zero_grad()
+    best_epochs = {stage: each["best_epoch"] for stage, each in saved["finished"].items()}
+    return Outcome(networks.cpu().requires_grad_(False).eval(), best_epochs)
+
+
+def _stages(
+    job: Job, networks: Networks, device: torch.device
+) -> list[tuple[Objective[Any], Schedule]]:
+    recipe = job.recipe
+    head = Schedule(
         epochs=recipe.epochs,
         patience=recipe.patience_for(job.train_lists),
         batch_size=recipe.batch_size_for(job.train_lists),
@@ -45,20 +83,29 @@ def run_stages(job: Job, feeds: Feeds, group: Group, report: Report) -> Outcome:
         ema=recipe.ema,
         seed=recipe.seed,
     )
-    adapter_schedule = replace(
-        head_schedule,
+    adapter = replace(
+        head,
         epochs=recipe.adapter_epochs,
         patience=2,
-        batch_size=max(head_schedule.batch_size, 128),
+        batch_size=max(head.batch_size, 128),
         learning_rate=recipe.adapter_learning_rate,
     )
-    head = HeadObjective(networks.head, recipe, group.device)
-    best_epochs = {"head": fit(head, feeds, head_schedule, group, report)}
-    for role in ROLES:
-        adapter = AdapterObjective(networks.adapter(role), role, recipe, group.device)
-        best_epochs[adapter.stage] = fit(adapter, feeds, adapter_schedule, group, report)
-    networks.zero_grad()
-    return Outcome(networks.cpu().requires_grad_(False).eval(), best_epochs)
+    return [
+        (HeadObjective(networks.head, recipe, device), head),
+        *((AdapterObjective(networks.adapter(r), r, recipe, device), adapter) for r in ROLES),
+    ]
+
+
+def _read_checkpoint(packed: bytes | None) -> State:
+    if packed is None:
+        return {"format_version": CHECKPOINT_VERSION, "history": [], "finished": {}, "running": {}}
+    try:
+        saved: State = torch.load(io.BytesIO(packed), map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+        cause = first_line(error)
+        raise InputError(f"the checkpoint is damaged ({cause}); train without --resume") from error
+    check_format_version("the checkpoint", saved["format_version"], CHECKPOINT_VERSION)
+    return saved
 
 
 @dataclass(frozen=True)

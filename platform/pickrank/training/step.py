@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +38,17 @@ class Stepper(Generic[Model]):
         self._optimizer = torch.optim.AdamW(
             [self.weights], learning_rate, weight_decay=weight_decay, fused=True
         )
+
+    def state(self) -> dict[str, Any]:
+        optimizer = self._optimizer.state_dict()
+        weights = {"weights": self.weights.detach(), "averaged": self.averaged_weights}
+        return weights | {"optimizer": optimizer, "steps": self.steps}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.weights.copy_(state["weights"])
+        self.averaged_weights.copy_(state["averaged"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self.steps = state["steps"]
 
     def step(self, passes: Iterable[Tensor]) -> Tensor:
         """`passes` yields this worker's loss terms, a part at a time. Returns the global mean.

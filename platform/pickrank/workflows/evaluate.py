@@ -1,34 +1,55 @@
-"""Running a model over a file: its metrics, or its replies."""
+"""Measuring a model on some data."""
 
-from collections.abc import Iterator
+import time
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
-from pickrank.data.cache import DiskCache
-from pickrank.data.readers import Data, read_lists
-from pickrank.evaluation.ranking import judgeable
-from pickrank.evaluation.summary import summarise
-from pickrank.messages import RankOptions
+from pickrank.data.formats.options import Data, Reading
+from pickrank.data.readers import Reader
+from pickrank.evaluation.off_policy import top_slot_estimate
+from pickrank.evaluation.ranking import with_choice
+from pickrank.evaluation.summary import Evaluation
 from pickrank.ranker import Ranker
+from pickrank.storage import Location, scratch_folder, writing_text
+from pickrank.workflows.inputs import feedback_model, load_model, read_corpus
+
+ATTRIBUTION_SECONDS = 1800.0
 
 
-def evaluate(model: Ranker | str | PathLike[str], data: Data) -> dict[str, Any]:
+def evaluate(
+    model: Ranker | str | PathLike[str],
+    data: Data,
+    *,
+    report: str | PathLike[str] | None = None,
+    position_bias: float = 0.0,
+    attribution_seconds: float = ATTRIBUTION_SECONDS,
+    **reading: Unpack[Reading],
+) -> dict[str, Any]:
     """The model's metrics beside its base's: what `pickrank evaluate --json` prints.
 
-    `data` is a path, or records in memory.
+    `data` is a path, a URI, `feedback:NAME`, a DataFrame, or records in memory.
     """
-    ranker = model if isinstance(model, Ranker) else Ranker.load(model)
+    ranker = load_model(model)
     scorer = ranker._scorer
-    logged = read_lists(data, scorer.dim)
-    summary = summarise(scorer, scorer.prepare(judgeable(logged), DiskCache.at_home()))
-    identity = {"name": ranker.name, "version": ranker.version}
-    return identity | summary | {"skipped": len(logged) - summary["lists"]}
+    with scratch_folder() as spill:
+        corpus = read_corpus(data, reading, spill, ranker)
+        prepared = map(scorer.prepare, with_choice(corpus))
+        evaluation = Evaluation.of(scorer, prepared, position_bias=position_bias)
+    result = {"name": ranker.name, "version": ranker.version} | evaluation.summary()
+    result["skipped"] = corpus.facts.lists - result["lists"]
+    if name := feedback_model(data):
+        result["off_policy"] = _off_policy(ranker, name, time.time() - attribution_seconds)
+    if report is not None:
+        from pickrank.evaluation.report import render_report
+
+        with writing_text(Location.of(report)) as file:
+            file.write(render_report(f"{ranker} on {corpus.facts.lists:,} lists", evaluation))
+    return result
 
 
-def rank_file(model: str, data: Data, options: RankOptions) -> Iterator[dict[str, Any]]:
-    """One reply for each list, in input order."""
-    ranker = Ranker.load(model)
-    lists = read_lists(data, ranker._scorer.dim)
-    replies = ranker._answer_each(lists, options, DiskCache.at_home())
-    for query_id, reply in zip(lists.query_ids, replies, strict=True):
-        yield {"query_id": query_id} | reply.model_dump()
+def _off_policy(ranker: Ranker, name: str, until: float) -> dict[str, Any]:
+    """A newer impression may still get its pick, so it cannot count as a zero."""
+    from pickrank.feedback.records import feedback_records
+
+    shards = Reader(dim=ranker._scorer.dim).shards(feedback_records(name, until, unshown=True))
+    return top_slot_estimate(ranker._scorer, map(ranker._scorer.prepare, shards))

@@ -1,38 +1,99 @@
-"""Moving an alias, if the gate agrees."""
+"""Moving an alias: forward if the gate agrees, or back."""
 
 import getpass
 import json
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from pickrank.data.cache import DiskCache
-from pickrank.data.readers import Data, read_lists
-from pickrank.evaluation.gate import judge
-from pickrank.registry.names import CHAMPION, ModelReference, check_alias
-from pickrank.registry.versions import Registry
-from pickrank.scoring import Scorer
+import numpy as np
+
+from pickrank.data.corpus import fingerprint
+from pickrank.data.formats.options import Data, Reading
+from pickrank.data.lists import Lists, Sample
+from pickrank.errors import PickrankError, first_line
+from pickrank.evaluation.gate import Contender, Verdict, judge, unseen_by
+from pickrank.ranker import Ranker
+from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
+from pickrank.registry.versions import Registry, Version
+from pickrank.storage import scratch_folder
+from pickrank.workflows.inputs import disk_embedder, feedback_model, read_corpus
+
+_GATE_SAMPLE = 20_000, 300_000
 
 
 def promote(
-    name: str, version: str, data: Data | None = None, alias: str = CHAMPION, force: bool = False
+    name: str,
+    version: str,
+    data: Data | None = None,
+    reading: Reading | None = None,
+    alias: str = CHAMPION,
+    force: bool = False,
+    position_bias: float | None = None,
 ) -> dict[str, Any]:
     """Returns the gate's comparison, and under "promoted" whether the alias moved."""
     check_alias(alias)
     registry = Registry()
     found = registry.resolve(ModelReference.parse(f"{name}/{version}"))
-    candidate = Scorer(registry.bundle(found))
-    reigning = registry.find(ModelReference(name))
-    champion = Scorer(registry.bundle(reigning)) if reigning else None
-    lists = registry.test_lists(found) if data is None else read_lists(data, candidate.dim)
-    verdict = judge(candidate, champion, lists, DiskCache.at_home())
+    candidate = Ranker(registry.bundle(found), embedder=disk_embedder())
+    if position_bias is None:
+        position_bias = candidate._bundle.manifest.recipe.get("position_bias", 0)
 
-    comparison = asdict(verdict) | {"champion_version": reigning and reigning.version}
-    registry.tag(found, "pickrank.gate", json.dumps(comparison))
-    if force:
-        when = datetime.now(UTC).isoformat(timespec="seconds")
-        registry.tag(found, "pickrank.forced", f"by {getpass.getuser()} at {when}")
-    if promoted := verdict.passed or force:
-        registry.set_alias(found, alias)
-    identity = {"name": name, "version": found.version, "alias": alias}
-    return identity | {"promoted": promoted} | comparison
+    while True:  # Again only if another promotion got in first.
+        reigning = registry.find(ModelReference(name))
+        contenders = [Contender(candidate._scorer, found.created)]
+        try:
+            contenders += [_contender(registry, reigning, candidate)] if reigning else []
+        except PickrankError as error:
+            verdict = Verdict(reason=f"the champion cannot be loaded ({first_line(error)})")
+        else:
+            if data is None:
+                lists = registry.test_lists(found)
+                lists = lists and lists.where(_unseen(contenders, lists, None))
+            else:
+                lists = _unseen_sample(contenders, data, reading or {}, candidate)
+            champion = contenders[1].scorer if reigning else None
+            verdict = judge(candidate._scorer, champion, lists, position_bias)
+        rival = reigning and reigning.version
+        comparison = verdict.as_dict() | {"champion_version": rival}
+        registry.tag(found, "pickrank.gate", json.dumps(comparison))
+        if force:
+            when = datetime.now(UTC).isoformat(timespec="seconds")
+            registry.tag(found, "pickrank.forced", f"by {getpass.getuser()} at {when}")
+        promoted = verdict.passed or force
+        if not promoted or registry.aliases(name).move(alias, found.version, {CHAMPION: rival}):
+            identity = {"name": name, "version": found.version, "alias": alias}
+            return identity | {"promoted": promoted} | comparison
+
+
+def rollback(name: str, alias: str = CHAMPION) -> dict[str, Any]:
+    check_name(name)
+    check_alias(alias)
+    left, version = Registry().aliases(name).roll_back(alias)
+    return {"name": name, "version": version, "alias": alias, "previous_version": left}
+
+
+def _contender(registry: Registry, version: Version, beside: Ranker) -> Contender:
+    ranker = Ranker(registry.bundle(version), embedder=beside._scorer.embedder)
+    return Contender(ranker._scorer, version.created)
+
+
+def _unseen(contenders: list[Contender], lists: Lists, source: str | None) -> np.ndarray:
+    """`source` is the fingerprint of data that the user gave, or None for a log that grows."""
+    masks = [
+        unseen_by(each, lists, source in (None, each.scorer.bundle.manifest.data_fingerprint))
+        for each in contenders
+    ]
+    return np.asarray(np.all(masks, axis=0) & lists.offers_choice)
+
+
+def _unseen_sample(
+    contenders: list[Contender], data: Data, reading: Reading, model: Ranker
+) -> Lists:
+    sample = Sample(*_GATE_SAMPLE)
+    with scratch_folder() as spill:
+        corpus = read_corpus(data, reading, spill, model)
+        source = fingerprint(lists.hashes()[lists.offers_choice] for lists in corpus)
+        for lists in corpus:
+            keep = _unseen(contenders, lists, None if feedback_model(data) else source)
+            sample.add(lists, np.flatnonzero(keep))
+    return sample.lists

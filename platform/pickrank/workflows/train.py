@@ -1,25 +1,36 @@
 """Training as one MLflow run that ends in one registered version."""
 
+import json
+import os
+import shlex
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pickrank.bundle import Bundle
-from pickrank.data.cache import DiskCache
-from pickrank.data.readers import Data, read_lists
-from pickrank.errors import InputError
-from pickrank.evaluation.summary import summarise
+from pickrank.data.formats.options import Data, Reading
+from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.evaluation.summary import Evaluation
 from pickrank.progress import log
-from pickrank.ranker import Ranker
+from pickrank.ranker import Ranker, is_bundle_folder
 from pickrank.registry.names import check_name
 from pickrank.scoring import Scorer
-from pickrank.storage import check_free
+from pickrank.settings import default_storage
+from pickrank.storage import Location, check_free
 from pickrank.training.loop import Epoch
-from pickrank.training.pipeline import Plan, inherited_keys
+from pickrank.training.pipeline import Plan, encoder_for, inherited_keys
 from pickrank.training.recipe import RecipeSource, make_recipe, read_recipe
-from pickrank.training.stages import InProcessRunner, Runner
+from pickrank.training.stages import InProcessRunner, Report, Runner
+from pickrank.workflows.inputs import disk_embedder, load_model, read_corpus
+from pickrank.workflows.prepare import embed_on_pool
 
-_UNCERTAINTY_LISTS, _UNCERTAINTY_CANDIDATES = 5_000, 200_000
+# MLflow and Ray are imported late, so that a fault in the data is reported without them.
+if TYPE_CHECKING:
+    from pickrank.registry.runs import Run
+
+_CHECKPOINT = "checkpoint.pt"
 
 
 def train(
@@ -35,82 +46,180 @@ def train(
     in_process: bool = False,
     promote: bool = False,
     out: str | PathLike[str] | None = None,
+    storage: str | PathLike[str] | None = None,
+    resume: str | None = None,
+    **reading: Unpack[Reading],
 ) -> dict[str, Any]:
     """Trains, calibrates and registers a version of `name`: what `pickrank train` does.
 
-    `data` is a path, or records in memory. `recipe` is a YAML file, or its keys as a mapping.
-    Returns what `--json` prints. With `promote`, "gate" says whether the version is champion.
+    `data` is a path, a URI, `feedback:NAME`, a DataFrame, or records in memory. `recipe` is a YAML
+    file, or its keys as a mapping. Returns what `--json` prints. With `promote`, "gate" says
+    whether the version is champion.
     """
     check_name(name)
+    if workers < 1 or (in_process and workers > 1):
+        raise InputError(f"cannot train on {workers} workers; use 1, or more without --in-process")
     if out is not None:
-        check_free(Path(out))
-    parent = None if from_model is None else Ranker.load(from_model)
-    keys = inherited_keys(parent._bundle.manifest) if parent else {}
-    keys |= read_recipe(recipe)
+        check_free(Location.of(out))
+    keys = read_recipe(recipe)
     keys |= {
         key: value for key, value in [("encoder", encoder), ("seed", seed)] if value is not None
     }
-    chosen_recipe = make_recipe(keys)
-    logged = read_lists(data, parent._scorer.dim if parent else None)
-    runner = _runner(workers, gpu, in_process)
+    run = None
+    if resume:
+        run, keys, from_model, kept_in = _resumed(name, resume, keys)
+        storage = storage or kept_in
+    parent = None if from_model is None else load_model(from_model)
     start = parent._bundle if parent else None
-    plan = Plan.of(name, logged, chosen_recipe, start, DiskCache.at_home())
-    sizes = {part: len(rows) for part, rows in plan.splits._asdict().items()}
-    log.info(
-        f"{len(logged):,} lists: {sizes['train']:,} to train on, {sizes['validation']:,} to stop "
-        f"on, {sizes['temperature'] + sizes['conformal']:,} to calibrate, {sizes['test']:,} to "
-        f"test, {plan.skipped:,} skipped as they offer no choice"
-    )
+    chosen = make_recipe((inherited_keys(start.manifest) if start else {}) | keys)
+    root, embedder = Location.of(storage or default_storage()).absolute(), disk_embedder()
 
-    # Imported only now, so that a fault in the data is reported without waiting for MLflow.
-    from pickrank.registry.runs import start_run
+    with ExitStack() as stack:
+        spill = root / "scratch" / uuid.uuid4().hex
+        stack.callback(spill.remove_folder)
+        logged = read_corpus(data, reading, spill / "read", parent)
+        if gpu and not in_process and (pin := encoder_for(logged, chosen, start)):
+            embed_on_pool(logged, pin, embedder, workers, gpu)
+        plan = Plan.of(name, logged, chosen, start, embedder, spill / "embedded")
+        _say_sizes(plan)
+        if run and run.params["data_fingerprint"] != plan.manifest.data_fingerprint:
+            raise InputError(f"run {run.id} was started on other data; train without --resume")
+        needs_sharing = len(plan.corpus.shards) > 1 and spill.exists() and not storage
+        runner = stack.enter_context(_runner(workers, gpu, in_process, needs_sharing))
+
+        from pickrank.registry.runs import Run
+
+        run = run or Run(name)
+        stack.enter_context(run.running())
+        run.log_params(_params(plan, from_model, parent) | {"storage": root})
+        run.log_params({"workers": "in-process" if in_process else workers})
+        log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
+        result = _train_and_register(plan, runner, run, root / "runs" / run.id, out)
+
+    if not promote:
+        return result | {"gate": None}
     from pickrank.workflows.promote import promote as promote_version
 
-    with start_run(name) as run:
-        run.log_params(
-            chosen_recipe.model_dump()
-            | {f"lists/{part}": size for part, size in sizes.items()}
-            | {
-                "lists/skipped": plan.skipped,
-                "data_fingerprint": plan.manifest.data_fingerprint,
-                "encoder": plan.manifest.encoder and plan.manifest.encoder.name,
-                "base": plan.manifest.base.name,
-                "from": parent,
-                "workers": "in-process" if in_process else workers,
-            }
-        )
+    return result | {"gate": promote_version(name, result["version"])}
 
-        def report(epoch: Epoch) -> None:
+
+def _train_and_register(
+    plan: Plan, runner: Runner, run: "Run", folder: Location, out: str | PathLike[str] | None
+) -> dict[str, Any]:
+    from pickrank.evaluation.report import render_report
+    from pickrank.registry.store import RegistryError
+    from pickrank.workflows.register import keep_for_later
+
+    checkpoint = folder / _CHECKPOINT
+    saved = checkpoint.read_bytes() if checkpoint.exists() else None
+    bundle = plan.run(runner, _reporter(run, checkpoint), saved)
+    if out is not None:
+        bundle.save(out)
+    test, evaluation = plan.survey.samples["test"], _test(plan, bundle)
+    summary = evaluation and evaluation.summary()
+    run.log_metrics(_prefixed("calibration", bundle.manifest.calibration.model_dump()))
+    for ranker in ("model", "base", "softmax"):
+        run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker] if summary else {}))
+    report = evaluation and render_report(f"{run.name} on its test lists", evaluation)
+    try:
+        version = run.register(bundle, test, report)
+    except RegistryError as error:
+        keep_for_later(kept := folder / "bundle", bundle, test, run)
+        later = shlex.join(["pickrank", "register", str(kept), "--name", run.name])
+        raise PickrankError(
+            f"the model is kept; run `{later}` once MLflow is back ({error})"
+        ) from error
+    folder.remove_folder()
+    return {"name": run.name, "version": version, "run_id": run.id, "test": summary}
+
+
+def _reporter(run: "Run", checkpoint_file: Location) -> Report:
+    seen: set[tuple[str, int]] = set()
+
+    def report(epoch: Epoch, checkpoint: bytes | None) -> None:
+        run.log_metrics(_prefixed(epoch.stage, epoch.metrics), epoch.number)
+        try:
+            if checkpoint:
+                checkpoint_file.write_bytes(checkpoint)
+        except OSError as error:
+            log.warning(
+                f"Cannot write {checkpoint_file}, so training goes on without: {first_line(error)}"
+            )
+        if (epoch.stage, epoch.number) not in seen:
+            seen.add((epoch.stage, epoch.number))
             log.info(str(epoch))
-            run.log_metrics(_prefixed(epoch.stage, epoch.metrics), epoch.number)
 
-        bundle = plan.run(runner, report)
-        if out is not None:
-            bundle.save(Path(out))
-        test = _test(plan, bundle)
-        run.log_metrics(_prefixed("calibration", bundle.manifest.calibration.model_dump()))
-        for ranker in ("model", "base", "softmax") if test else ():
-            run.log_metrics(_prefixed(f"test/{ranker}", test[ranker]))
-        version = run.register(bundle, plan.test)
-    result = {"name": name, "version": version, "run_id": run.id, "test": test or None}
-    return result | {"gate": promote_version(name, version) if promote else None}
+    return report
 
 
-def _runner(workers: int, gpu: bool, in_process: bool) -> Runner:
-    if workers < 1 or (in_process and workers > 1):
-        raise InputError(f"cannot train on {workers} workers; use 1, or more without --in-process")
+def _resumed(
+    name: str, run_id: str, keys: dict[str, Any]
+) -> tuple["Run", dict[str, Any], str | None, str]:
+    """The run, with the recipe, the parent and the storage that it was started with."""
+    from pickrank.registry.runs import Run
+
+    run = Run(name, run_id)
+    if version := run.version():
+        raise InputError(f"run {run_id} has finished, as {name}/{version}; train without --resume")
+    if "recipe" not in run.params:
+        raise InputError(f"run {run_id} never started training; train without --resume")
+    started_with = json.loads(run.params["recipe"])
+    for key, value in make_recipe(started_with | keys).model_dump().items():
+        if value != started_with[key]:
+            raise InputError(
+                f"run {run_id} has {key} {started_with[key]!r}; keep it, or do not resume"
+            )
+    return run, started_with, run.params.get("from"), run.params["storage"]
+
+
+@contextmanager
+def _runner(workers: int, gpu: bool, in_process: bool, needs_sharing: bool) -> Iterator[Runner]:
     if in_process:
-        return InProcessRunner(gpu)
+        yield InProcessRunner(gpu)
+        return
+    from pickrank.cluster.connect import check_capacity, is_one_machine, ray_session
     from pickrank.cluster.train import RayRunner
 
-    return RayRunner(workers, gpu)
+    with ray_session():
+        check_capacity(workers, gpu)
+        if needs_sharing and not os.environ.get("PICKRANK_STORAGE") and not is_one_machine():
+            raise InputError(
+                "this much data must lie where every node can read it; add --storage s3://…, or "
+                "train on the output of `pickrank prepare`"
+            )
+        yield RayRunner(workers, gpu)
 
 
-def _test(plan: Plan, bundle: Bundle) -> dict[str, Any]:
-    if not len(lists := plan.lists[plan.splits.test]):
-        return {}
-    sampled = lists.sample(_UNCERTAINTY_LISTS, _UNCERTAINTY_CANDIDATES)
-    return summarise(Scorer(bundle), lists, sampled)
+def _params(
+    plan: Plan, from_model: str | PathLike[str] | None, parent: Ranker | None
+) -> dict[str, Any]:
+    manifest = plan.manifest
+    params = manifest.recipe | {f"lists/{split}": n for split, n in plan.survey.sizes.items()}
+    if from_model is not None:
+        is_folder = is_bundle_folder(from_model)
+        params["from"] = Location.of(from_model).absolute() if is_folder else parent
+    return params | {
+        "recipe": json.dumps(manifest.recipe),
+        "lists/skipped": plan.skipped,
+        "data_fingerprint": manifest.data_fingerprint,
+        "encoder": manifest.encoder and manifest.encoder.name,
+        "base": manifest.base.name,
+    }
+
+
+def _say_sizes(plan: Plan) -> None:
+    sizes = plan.survey.sizes
+    log.info(
+        f"{sum(sizes.values()) + plan.skipped:,} lists: {sizes['train']:,} to train on, "
+        f"{sizes['validation']:,} to stop on, {sizes['temperature'] + sizes['conformal']:,} to "
+        f"calibrate, {sizes['test']:,} to test, {plan.skipped:,} skipped as they offer no choice"
+    )
+
+
+def _test(plan: Plan, bundle: Bundle) -> Evaluation | None:
+    if not (sample := plan.survey.samples["test"]):
+        return None
+    return Evaluation.of(Scorer(bundle), plan.split("test"), sample, plan.recipe.position_bias)
 
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Fitting the temperature, the noise scale, the confidence and the shortlist on held-out lists."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,11 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
+from scipy.stats import gennorm
 
-from pickrank.bundle import Bundle
-from pickrank.data.lists import Lists
+from pickrank.bundle import ROLES, Bundle, Networks
+from pickrank.data.corpus import Corpus
+from pickrank.data.lists import Lists, Sample
+from pickrank.data.tensors import ListTensors
+from pickrank.errors import InputError
 from pickrank.messages import DEFAULT_SAMPLES
-from pickrank.model.calibration import Calibration, SampledScores, Shortlister, conformity
+from pickrank.model.adapter import BETA_RANGE
+from pickrank.model.calibration import INTERVAL, Calibration, SampledScores, Shortlister, conformity
 from pickrank.model.confidence import ConfidenceModel, Signs
 from pickrank.model.sampling import SamplerName
 from pickrank.progress import log
@@ -23,8 +28,10 @@ NOISE_SCALES = (0.125, 0.25, 0.5, 1.0)
 # The most total variation by which the fast sampler may differ from the exact one.
 MAX_SAMPLER_DISTANCE = 0.03
 
-_TEMPERATURE_CANDIDATES = 20_000
-_CONFORMAL_CANDIDATES = 200_000
+# The most lists and candidates that each fit takes. More would not make it truer.
+TEMPERATURE_SAMPLE = 1_000, 20_000
+CONFORMAL_SAMPLE = 5_000, 100_000
+_RANGE_PAIRS = 500
 _CHECK_LISTS, _CHECK_CANDIDATES, _CHECK_SAMPLES = 16, 300, 512
 
 Judged = tuple[RankedList, NDArray[np.bool_]]
@@ -37,24 +44,61 @@ class _Fit(NamedTuple):
     sampled: list[SampledScores]
 
 
-def calibrate(bundle: Bundle, for_temperature: Lists, for_shortlist: Lists) -> Bundle:
-    """Both sets of lists are prepared, offer a choice, and were not seen by training."""
+def calibrate(
+    bundle: Bundle, for_temperature: Lists, for_shortlist: Lists, spare: Lists | None = None
+) -> Bundle:
+    """All the lists are prepared, offer a choice, and were not seen by the head.
+
+    `spare` lists help with the temperature alone: the adapters and novelty may know them.
+    """
+    bias = bundle.manifest.recipe.get("position_bias", 0)
+
+    def judged(lists: Lists | None, size: tuple[int, int]) -> Iterator[Judged]:
+        if lists:
+            yield from Scorer(bundle).judge_each(lists.sample(*size).unbiased(bias))
+
     if len(for_temperature):
-        lists = for_temperature.sample(1_000, _TEMPERATURE_CANDIDATES)
-        calibration = _fit_calibration(list(Scorer(bundle).judge_each(lists)))
+        held_out = list(judged(for_temperature, TEMPERATURE_SAMPLE))
+        room = max(TEMPERATURE_SAMPLE[0] - len(held_out), 1), TEMPERATURE_SAMPLE[1]
+        calibration = _fit_calibration(held_out, list(judged(spare, room)))
         manifest = bundle.manifest.model_copy(update={"calibration": calibration})
         bundle = replace(bundle, manifest=manifest)
     else:
         log.warning("No list was left for calibration, so probabilities are not calibrated")
 
     served, plain = [], []
-    lists = for_shortlist.sample(5_000, _CONFORMAL_CANDIDATES)
-    for ranked, picked in Scorer(bundle).judge_each(lists):
+    for ranked, picked in judged(for_shortlist, CONFORMAL_SAMPLE):
         served.append(conformity(ranked.served_probabilities(DEFAULT_SAMPLES), picked))
         plain.append(conformity(ranked.softmax_probabilities(), picked))
     return replace(
         bundle, shortlister=Shortlister.of(served), softmax_shortlister=Shortlister.of(plain)
     )
+
+
+def recalibrate(scorer: Scorer, corpus: Corpus) -> Bundle:
+    """Half of the lists fit the temperature, and the other half the shortlist."""
+    sample = Sample(*CONFORMAL_SAMPLE)
+    for lists in corpus:
+        sample.add(lists, np.flatnonzero(lists.offers_choice))
+    if len(sample.lists) < 2:
+        raise InputError("calibration needs lists with picks; a few hundred give a good one")
+    prepared = scorer.prepare(sample.lists)
+    halves = np.array_split(np.random.default_rng(0).permutation(len(prepared)), 2)
+    return calibrate(scorer.bundle, prepared[halves[0]], prepared[halves[1]])
+
+
+def fit_adapter_ranges(networks: Networks, held_out: ListTensors) -> None:
+    """Scales each adapter's spread, so that its 90% ranges hold 90% of held-out coordinates."""
+    pairs = held_out.picked_pairs(torch.arange(len(held_out)))[:_RANGE_PAIRS]
+    if len(pairs) < 10:
+        return
+    sides = held_out.queries[pairs[:, 0]], held_out.items[pairs[:, 1]]
+    shapes = np.linspace(*BETA_RANGE, 64)
+    for role, own, partner in zip(ROLES, sides, sides[::-1], strict=True):
+        mu, alpha, beta = (part.numpy() for part in networks.adapter(role)(own))
+        reach = alpha * np.interp(beta, shapes, gennorm.ppf((1 + INTERVAL) / 2, shapes))
+        factor = np.quantile(np.abs(partner.numpy() - mu) / reach, INTERVAL).clip(0.5, 2)
+        networks.adapter(role).alpha_head.bias.add_(math.log(factor))
 
 
 def fit_temperature(
@@ -89,7 +133,8 @@ def sampler_distance(lists: Sequence[RankedList], calibration: Calibration, samp
     return float(np.mean(gaps))
 
 
-def _fit_calibration(judged: Sequence[Judged]) -> Calibration:
+def _fit_calibration(held_out: list[Judged], spare: list[Judged]) -> Calibration:
+    judged = held_out + spare
     lists, picks = [ranked for ranked, _ in judged], [picked for _, picked in judged]
 
     def fit(noise_scale: float, sampler: SamplerName) -> _Fit:
@@ -119,13 +164,13 @@ def _fit_calibration(judged: Sequence[Judged]) -> Calibration:
         log.warning(f"The fast sampler is {distance:.3f} from exact, so this model uses exact")
         best = fit(best.noise_scale, "exact")
         found |= {"sampler": "exact", "temperature": best.temperature}
-    return calibration.model_copy(update=found | {"confidence": _fit_confidence(judged, best)})
+    return calibration.model_copy(update=found | {"confidence": _fit_confidence(held_out, best)})
 
 
 def _fit_confidence(judged: Sequence[Judged], fit: _Fit) -> ConfidenceModel | None:
     rows = [
         (*ranked.signs(sampled), sampled.probabilities(fit.temperature)[0], picked[0])
-        for (ranked, picked), sampled in zip(judged, fit.sampled, strict=True)
+        for (ranked, picked), sampled in zip(judged, fit.sampled, strict=False)
         if ranked.has_leader
     ]
     table = np.array(rows, np.float64).reshape(-1, len(Signs._fields) + 2)

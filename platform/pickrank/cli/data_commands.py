@@ -1,0 +1,161 @@
+"""The commands that go over data."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import pickrank
+from pickrank.cli import flags, printing
+from pickrank.cli.model_commands import exit_if_refused
+from pickrank.data.formats.options import Reading
+from pickrank.errors import InputError
+
+
+@flags.reads_data
+def check(
+    data: flags.Data, reading: Reading, encoder: flags.Encoder = None, as_json: flags.AsJson = False
+) -> None:
+    """Say what is in the data, and what is wrong with it."""
+    from pickrank.workflows.check import check as check_data
+
+    printing.show(result := check_data(data, reading, encoder), printing.audit, as_json)
+    if result["broken_records"] and not reading["skip_bad"]:
+        raise InputError(
+            f"{result['broken_records']:,} records are broken; fix them, or --skip-bad"
+        )
+    if not result["usable_lists"]:
+        raise InputError(
+            f"{data}: no list prefers one candidate to another, so nothing can be learned"
+        )
+
+
+@flags.reads_data
+def prepare(
+    data: flags.Data,
+    reading: Reading,
+    out: Annotated[str, Option(metavar="DIR", help="A new folder, or an s3:// URI.")],
+    encoder: flags.Encoder = None,
+    workers: flags.Workers = 1,
+    gpu: flags.Gpu = False,
+    in_process: flags.InProcess = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Validate and embed once, into Parquet. DIR is then a DATA."""
+    from pickrank.storage import Location
+    from pickrank.workflows.prepare import prepare as prepare_data
+
+    result = prepare_data(data, Location.of(out), reading, encoder, workers, gpu, in_process)
+    printing.show(result, printing.prepared, as_json)
+
+
+@flags.reads_data
+def train(
+    data: flags.Data,
+    reading: Reading,
+    name: Annotated[str, Option(help="The model that gets a new version.")],
+    workers: flags.Workers = 1,
+    gpu: flags.Gpu = False,
+    encoder: flags.Encoder = None,
+    recipe: Annotated[Path | None, Option(help="A YAML file of recipe keys.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One recipe key. Repeatable.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Seeds the weights and the shuffling.")] = None,
+    from_model: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Continue from this model.")
+    ] = None,
+    promote: Annotated[bool, Option("--promote", help="Make it champion if it passes.")] = False,
+    out: Annotated[str | None, Option(metavar="DIR", help="Also write the bundle here.")] = None,
+    storage: Annotated[str | None, Option(help="A folder or s3:// URI for checkpoints.")] = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Go on with this MLflow run.")] = None,
+    in_process: flags.InProcess = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Train the head and the adapters, calibrate, and register one new version."""
+    from pickrank.training.recipe import read_recipe
+
+    result = pickrank.train(
+        data,
+        name,
+        recipe=read_recipe(recipe) | flags.recipe_keys(settings),
+        encoder=encoder,
+        seed=seed,
+        from_model=from_model,
+        workers=workers,
+        gpu=gpu,
+        in_process=in_process,
+        promote=promote,
+        out=out,
+        storage=storage,
+        resume=resume,
+        **reading,
+    )
+    printing.show(result, printing.trained, as_json)
+    if promote:
+        exit_if_refused(result["gate"])
+
+
+@flags.reads_data
+def evaluate(
+    model: flags.Model,
+    data: flags.Data,
+    reading: Reading,
+    report: Annotated[str | None, Option(metavar="F.html", help="Also write a page.")] = None,
+    position_bias: Annotated[float, flags.PositionBias] = 0,
+    attribution_seconds: Annotated[
+        float, Option(min=0, help="For feedback: how long after an impression a pick may come.")
+    ] = 1800,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Measure a model beside its base ranker."""
+    _check_is_not_the_data(report, data)
+    result = pickrank.evaluate(
+        model,
+        data,
+        report=report,
+        position_bias=position_bias,
+        attribution_seconds=attribution_seconds,
+        **reading,
+    )
+    printing.show(result, printing.evaluation, as_json)
+
+
+@flags.reads_data
+def rank(
+    model: flags.Model,
+    data: flags.Data,
+    reading: Reading,
+    out: Annotated[str | None, Option(help="Write to this file, not standard output.")] = None,
+    top_n: Annotated[int | None, Option(help="Results for each list. Default: all.")] = None,
+    samples: Annotated[int, Option(help="Monte-Carlo samples. 0: scores only.")] = 256,
+    coverage: Annotated[float, Option(help="How often the shortlist should hold the pick.")] = 0.9,
+    seed: Annotated[int, Option(help="Selects the Monte-Carlo draws.")] = 0,
+    exact: Annotated[bool, Option("--exact", help="Run the head on every sample.")] = False,
+    workers: Annotated[
+        int | None, Option(min=1, help="Rank on Ray Data. Default: only with RAY_ADDRESS.")
+    ] = None,
+    gpu: flags.Gpu = False,
+) -> None:
+    """Write one rank reply for each list, as JSON Lines in input order."""
+    from pickrank.data.records import parse
+    from pickrank.messages import RankOptions
+    from pickrank.storage import Location, writing_text
+    from pickrank.workflows.rank import rank_lines
+
+    _check_is_not_the_data(out, data)
+    given = {"top_n": top_n, "samples": samples, "coverage": coverage, "seed": seed, "exact": exact}
+    workers = workers or int(gpu or bool(os.environ.get("RAY_ADDRESS")))
+    lines = rank_lines(model, data, reading, parse(RankOptions, given), workers, gpu)
+    if out is None:
+        sys.stdout.writelines(lines)
+    else:
+        with writing_text(Location.of(out)) as file:
+            file.writelines(lines)
+
+
+def _check_is_not_the_data(out: str | None, data: str) -> None:
+    if out and (out == data or Path(out).resolve() == Path(data).resolve()):
+        raise InputError(f"{out}: is the data itself; write to another file")

@@ -1,0 +1,93 @@
+"""The arguments and flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pickrank.errors import InputError, quote
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA", help="A file, folder, glob, s3:// URI, prepared folder or feedback:NAME."
+    ),
+]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="NAME (its champion), NAME@alias, NAME/VERSION, a models:/ URI or a bundle folder.",
+    ),
+]
+Name = Annotated[str, Argument(metavar="NAME")]
+AnyName = Annotated[str | None, Argument(metavar="[NAME]", help="Default: all models.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Alias = Annotated[str, Option(help="The alias to move.")]
+Encoder = Annotated[str | None, Option(help="A sentence-transformers name or folder.")]
+Workers = Annotated[int, Option(min=1, help="Ray workers.")]
+Gpu = Annotated[bool, Option("--gpu", help="Give each worker a GPU.")]
+InProcess = Annotated[bool, Option("--in-process", help="Work without Ray.")]
+PositionBias = Option(min=0, max=4, help="Correct for position k being seen at the rate k^-this.")
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(min=0, max=65535, help="The port to listen on.")]
+
+
+def _reading(kind: Any, flag: str, metavar: str | None, text: str) -> Any:
+    return Annotated[kind, Option(flag, metavar=metavar, help=text, rich_help_panel="Reading data")]
+
+
+_READING = {
+    "format": _reading(
+        str | None, "--format", "NAME", "records, table, trl, triplets, metarank or ubi."
+    ),
+    "columns": _reading(list[str] | None, "--column", "OURS=THEIRS", "Names a column. Repeatable."),
+    "clicks": _reading(str | None, "--clicks", "FILE", "A table of clicks on the lists in DATA."),
+    "catalogue": _reading(
+        str | None, "--catalogue", "FILE", "Items: id, and text, image or embedding."
+    ),
+    "pick_actions": _reading(list[str] | None, "--pick-action", "NAME", "An event that is a pick."),
+    "dates": _reading(str | None, "--dates", "ORDER", "dmy or mdy, for dates such as 01/02/2026."),
+    "skip_bad": _reading(bool, "--skip-bad", None, "Write broken records to a file, and go on."),
+}
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags for reading data, which it gets together as `reading`."""
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        reading = {name: arguments.pop(name) for name in _READING}
+        reading["columns"] = key_values("--column", reading["columns"])
+        command(reading=reading, **arguments)
+
+    own = [p for name, p in inspect.signature(command).parameters.items() if name != "reading"]
+    added = [
+        inspect.Parameter(
+            name,
+            own[0].KEYWORD_ONLY,
+            default=False if name == "skip_bad" else None,
+            annotation=kind,
+        )
+        for name, kind in _READING.items()
+    ]
+    with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return with_flags
+
+
+def key_values(flag: str, settings: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"{flag} {quote(setting)} has no value; write {flag} KEY=VALUE")
+        pairs[key.strip()] = value if key.endswith("_prompt") else value.strip()
+    return pairs
+
+
+def recipe_keys(settings: list[str] | None) -> dict[str, str | None]:
+    pairs = key_values("--set", settings).items()
+    return {key: None if value.lower() in ("null", "none") else value for key, value in pairs}

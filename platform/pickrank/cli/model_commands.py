@@ -1,0 +1,67 @@
+"""The commands that work on the registry."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pickrank.cli import flags, printing
+from pickrank.data.formats.options import Reading
+from pickrank.errors import GateRefusedError
+
+
+@flags.reads_data
+def register(
+    model: flags.Model,
+    reading: Reading,
+    name: Annotated[str | None, Option(help="Default: the model's own.")] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Register a bundle as a new version, or with --catalogue any model with today's items."""
+    from pickrank.workflows.register import register as register_model
+
+    printing.show(register_model(model, name, reading), printing.registered, as_json)
+
+
+def models(name: flags.AnyName = None, as_json: flags.AsJson = False) -> None:
+    """List versions with their aliases, test metrics and live pick rates."""
+    from pickrank.workflows.models import models as describe
+
+    printing.show(describe(name), printing.versions, as_json)
+
+
+@flags.reads_data
+def promote(
+    name: flags.Name,
+    version: Annotated[str, Argument(metavar="VERSION")],
+    reading: Reading,
+    data: Annotated[str | None, Option(help="Judge on these lists, not the stored ones.")] = None,
+    alias: flags.Alias = "champion",
+    force: Annotated[bool, Option("--force", help="Move it even if the gate refuses.")] = False,
+    position_bias: Annotated[float | None, flags.PositionBias] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Make a version champion, if it is no worse on held-out lists."""
+    from pickrank.workflows.promote import promote as promote_version
+
+    result = promote_version(name, version, data, reading, alias, force, position_bias)
+    printing.show(result, printing.promotion, as_json)
+    exit_if_refused(result)
+
+
+def rollback(
+    name: flags.Name, alias: flags.Alias = "champion", as_json: flags.AsJson = False
+) -> None:
+    """Return to the previous champion."""
+    from pickrank.workflows.promote import rollback as roll_back
+
+    printing.show(roll_back(name, alias), printing.rollback, as_json)
+
+
+def exit_if_refused(gate: dict[str, Any]) -> None:
+    if not gate["promoted"]:
+        name, version = gate["name"], gate["version"]
+        alias = "" if gate["alias"] == "champion" else f" --alias {gate['alias']}"
+        raise GateRefusedError(
+            f"{name}/{version} was not promoted: {gate['reason']}. "
+            f"`pickrank promote {name} {version}{alias} --force` overrides the gate"
+        )

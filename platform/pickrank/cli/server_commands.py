@@ -1,0 +1,74 @@
+"""The commands that run a server, or tend what it recorded."""
+
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from pickrank.cli import flags, printing
+from pickrank.progress import log
+
+
+def demo(as_json: flags.AsJson = False) -> None:
+    """Run the whole path on handwritten digits: train, promote, serve, one request, stop."""
+    from pickrank.workflows.demo import run_demo
+
+    printing.show(run_demo(), printing.demo, as_json)
+
+
+def serve(
+    model: flags.Model,
+    host: flags.Host = "127.0.0.1",
+    port: flags.Port = 8000,
+    min_replicas: Annotated[int, Option(min=1, help="The fewest ranker replicas.")] = 1,
+    max_replicas: Annotated[int | None, Option(min=1, help="The most. Default: one a CPU.")] = None,
+    downscale_seconds: Annotated[
+        float | None,
+        Option(help="How long load must stay low before a replica goes. Default: 120."),
+    ] = None,
+    gpu: Annotated[bool, Option("--gpu", help="Give each encoder replica a GPU.")] = False,
+    feedback: Annotated[bool, Option("--feedback", help="Record impressions and picks.")] = False,
+    challenger_share: Annotated[
+        float, Option(min=0, max=1, help="The share of traffic for the alias `challenger`.")
+    ] = 0,
+) -> None:
+    """Serve a model on Ray Serve, and follow its alias, until Ctrl-C."""
+    from pickrank.serving.server import serving
+
+    server = serving(
+        model,
+        host,
+        port,
+        min_replicas=min_replicas,
+        max_replicas=max_replicas,
+        downscale_seconds=downscale_seconds,
+        encoder_gpus=int(gpu),
+        feedback=feedback,
+        challenger_share=challenger_share,
+    )
+    with server as url, suppress(KeyboardInterrupt):
+        log.info(f"Ready at {url}: open it in a browser, or POST /v1/rank. Ctrl-C stops it.")
+        while True:
+            time.sleep(1)
+
+
+def prune(
+    days: Annotated[float, Option(min=0, help="Keep the impressions of this many days.")],
+    name: flags.AnyName = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Remove old impressions and picks from the feedback store."""
+    from pickrank.feedback.store import FeedbackStore
+
+    store = FeedbackStore()
+    removed = store.prune(time.time() - days * 86_400, name) if store.exists() else 0
+    printing.show({"removed": removed}, printing.pruned, as_json)
+
+
+def ui(host: flags.Host = "127.0.0.1", port: flags.Port = 5000) -> None:
+    """Open the MLflow UI on the embedded store, until Ctrl-C."""
+    from pickrank.registry.ui import run_ui
+
+    with suppress(KeyboardInterrupt):
+        run_ui(host, port)

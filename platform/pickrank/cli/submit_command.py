@@ -1,0 +1,65 @@
+"""`pickrank submit`: another command, run as a Ray job."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from pickrank.cli import flags
+from pickrank.errors import InputError, suggest
+from pickrank.progress import log
+
+_COMMANDS = ("train", "prepare", "rank")
+
+
+def submit(
+    context: typer.Context,
+    command: Annotated[list[str], Argument(metavar="COMMAND ...", help="train, prepare or rank.")],
+    address: Annotated[str, Option(metavar="URL", help="Ray's dashboard: http://HEAD:8265.")],
+    no_wait: Annotated[bool, Option("--no-wait", help="Print the job's id and return.")] = False,
+    shared: Annotated[
+        list[str] | None, Option(metavar="DIR", help="A folder that every node has. Repeatable.")
+    ] = None,
+) -> None:
+    """Run train, prepare or rank as a Ray job, and follow its log."""
+    from pickrank.workflows.submit import check_visible
+
+    name, *words = command
+    if name not in _COMMANDS:
+        raise InputError(f"{name!r} cannot be submitted; {suggest(name, _COMMANDS)}")
+    program: Any = context.find_root().command
+    arguments = program.get_command(context, name).make_context(name, list(words)).params
+    check_visible(name, arguments, shared or [])
+    if name == "train":
+        words = _with_recipe_inline(words, arguments)
+
+    from pickrank.cluster.jobs import Jobs
+
+    jobs = Jobs(address)
+    jobs.check_versions()
+    job_id = jobs.submit([name, *words])
+    if no_wait:
+        print(json.dumps({"job_id": job_id}) if arguments.get("as_json") else job_id)
+        return
+    log.info(f"Submitted {job_id}. Ctrl-C leaves it running; `ray job stop {job_id}` ends it.")
+    status = jobs.follow(job_id)
+    if arguments.get("as_json"):
+        results = [line for line in jobs.log(job_id).splitlines() if line.startswith('{"')]
+        print(*results[-1:], end="\n" * bool(results))
+    raise typer.Exit(status)
+
+
+def _with_recipe_inline(words: list[str], arguments: dict[str, Any]) -> list[str]:
+    """The recipe file is checked here, and travels as --set flags, ahead of the user's own."""
+    from pickrank.training.recipe import make_recipe, read_recipe
+
+    keys = read_recipe(arguments["recipe"])
+    make_recipe(keys | flags.recipe_keys(arguments["settings"]))
+    after = ["", *words]
+    others = [
+        w
+        for w, before in zip(words, after, strict=False)
+        if "--recipe" not in (w.partition("=")[0], before)
+    ]
+    return [*(f"--set={key}={value}" for key, value in keys.items()), *others]

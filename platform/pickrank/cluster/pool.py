@@ -1,0 +1,89 @@
+"""Work that needs a loaded model, mapped over a Ray Data actor pool."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import ray
+import ray.data
+import torch
+
+from pickrank.cluster.connect import check_capacity, cpus_per_worker, ray_session
+from pickrank.errors import PickrankError, first_line
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def map_on_pool(
+    start: Callable[[str], Callable[[Task], Result]], tasks: Iterable[Task], workers: int, gpu: bool
+) -> Iterator[Result]:
+    """Results in order. Each actor calls `start` with its device, and gives the tasks to that.
+
+    Tasks wait in Ray's object store, which spills to disk. With no task, Ray is not started.
+    """
+    tasks = iter(tasks)
+    if (first := next(tasks, None)) is None:
+        return
+    with ExitStack() as stack:
+        stack.enter_context(ray_session())
+        check_capacity(workers, gpu)
+        threads = cpus_per_worker(workers)
+        dataset = dataset_of(chain([first], tasks)).map_batches(
+            _Actor,
+            fn_constructor_args=(ray.put(start), "cuda" if gpu else "cpu", threads),
+            compute=ray.data.ActorPoolStrategy(size=workers),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=threads,
+            num_gpus=int(gpu),
+        )
+        try:
+            yield from results_of(dataset)
+        except ray.exceptions.RayError as error:
+            raise PickrankError(
+                f"a worker failed: {first_line(getattr(error, 'cause', error))}"
+            ) from error
+
+
+def dataset_of(values: Iterable[Any]) -> ray.data.Dataset:
+    """One block for each value, which keeps its place."""
+    dataset: ray.data.Dataset = ray.data.from_arrow_refs([ray.put(_packed(v)) for v in values])
+    dataset.context.enable_progress_bars = False
+    dataset.context.execution_options.preserve_order = True
+    return dataset
+
+
+def applied(function: Callable[[Any], Any], block: pa.Table) -> pa.Table:
+    """An error of ours travels as a value, because Ray would wrap it in a traceback."""
+    try:
+        return _packed(function(_unpacked(block)))
+    except PickrankError as error:
+        return _packed(error)
+
+
+def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
+    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        if isinstance(result := _unpacked(block), PickrankError):
+            raise result
+        yield result
+
+
+class _Actor:
+    def __init__(self, start: Any, device: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._function = (ray.get(start) if isinstance(start, ray.ObjectRef) else start)(device)
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        return applied(self._function, block)
+
+
+def _packed(value: Any) -> pa.Table:
+    return pa.table({"pickled": pa.array([pickle.dumps(value, protocol=5)], pa.large_binary())})
+
+
+def _unpacked(block: pa.Table) -> Any:
+    return pickle.loads(block["pickled"][0].as_buffer())

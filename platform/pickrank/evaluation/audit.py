@@ -1,0 +1,97 @@
+"""What is in some data, and what is wrong with it: `pickrank check`."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from pickrank.data.contents import mix
+from pickrank.data.lists import Lists, Sample
+from pickrank.data.problems import EXAMPLES, Problems
+from pickrank.data.splits import Splitter
+
+_POSITIONS = 10
+_BASE_SAMPLE = 1_000, 5_000
+
+
+class Audit:
+    """Takes the data a shard at a time, and keeps a few hashes of each list."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._lengths: Counter[int] = Counter()
+        self._picks = np.zeros(_POSITIONS + 1, int)
+        self._columns: dict[str, list[np.ndarray]] = {
+            name: [] for name in ("places", "contents", "splits", "pairs", "reversed", "pair_rows")
+        }
+        self.usable = 0
+        self.sample = Sample(*_BASE_SAMPLE)
+
+    def add(self, lists: Lists) -> None:
+        self._lengths.update(lists.lengths.tolist())
+        picks = lists.positions[lists.labels > 0].clip(max=_POSITIONS)
+        self._picks += np.bincount(picks, minlength=_POSITIONS + 1)
+        has_choice = lists.offers_choice
+        has_pick = lists.labels[lists.starts] > 0
+        self._note("no_pick", lists.places[~has_choice & ~has_pick])
+        self._note("no_choice", lists.places[~has_choice & has_pick])
+        self.sample.add(lists, np.flatnonzero(has_choice))
+        if len(usable := lists.with_choice()):
+            self._remember(usable)
+            self.usable += len(usable)
+
+    def finish(self) -> dict[str, Any]:
+        if self.usable:
+            self._compare_lists()
+        lengths, counts = np.array(sorted(self._lengths.items()) or [(0, 0)]).T
+        median = lengths[counts.cumsum().searchsorted(counts.sum() / 2)]
+        labels = [*map(str, range(1, _POSITIONS + 1)), f"{_POSITIONS + 1}+"]
+        return {
+            "lists": int(counts.sum()),
+            "candidates": int(lengths @ counts),
+            "picks": int(self._picks.sum()),
+            "usable_lists": self.usable,
+            "list_length": {"min": int(lengths[0]), "median": int(median), "max": int(lengths[-1])},
+            "picks_by_position": dict(zip(labels, self._picks.tolist(), strict=True)),
+        }
+
+    def _remember(self, lists: Lists) -> None:
+        part = np.zeros(len(lists), np.int8)
+        for number, rows in enumerate(Splitter()(lists)):
+            part[rows] = number
+        # Each list's best candidate against the lower ones. All pairs would be quadratic.
+        best = np.lexsort((-lists.labels, lists.list_of))[lists.starts][lists.list_of]
+        items = lists.items.keys()[lists.item_of]
+        losers = np.flatnonzero((lists.labels < lists.labels[best]) & (items != items[best]))
+        queries = lists.queries.keys()[lists.query_of][lists.list_of[losers]]
+        found = {
+            "places": lists.places,
+            "contents": lists.content_hashes(),
+            "splits": part,
+            "pairs": mix(queries, items[best[losers]], items[losers]),
+            "reversed": mix(queries, items[losers], items[best[losers]]),
+            "pair_rows": (self.usable + lists.list_of[losers]).astype(np.uint32),
+        }
+        for name, column in found.items():
+            self._columns[name].append(column)
+
+    def _compare_lists(self) -> None:
+        places, contents, splits, pairs, opposites, pair_rows = (
+            np.concatenate(self._columns.pop(name)) for name in list(self._columns)
+        )
+        self._note("contradictory_pair", places[pair_rows[_is_among(opposites, pairs)]])
+        self._note(
+            "list_on_both_sides", places[(splits > 0) & _is_among(contents, contents[splits == 0])]
+        )
+
+    def _note(self, kind: str, places: np.ndarray) -> None:
+        self._problems.note_many(kind, len(places), list(dict.fromkeys(places[:1000]))[:EXAMPLES])
+
+
+def _is_among(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`np.isin` at a third of its memory. Sorted lookups stay within the CPU's cache."""
+    found, order, known = np.zeros(len(values), bool), values.argsort(), np.sort(known)
+    if len(known):
+        ordered = values[order]
+        found[order] = known.take(known.searchsorted(ordered), mode="clip") == ordered
+    return found

@@ -1,0 +1,70 @@
+"""An evaluation as one self-contained HTML page."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from pickrank.evaluation.summary import Evaluation
+from pickrank.evaluation.uncertainty import ECE_BINS, Outcomes
+
+_MODEL, _OTHER = "#1f5fbf", "#8a8f98"
+
+
+def render_report(title: str, evaluation: Evaluation) -> str:
+    quality, outcomes = evaluation.quality, evaluation.outcomes
+    ranking = {
+        name: [
+            (quality.means({name: values})[name], *quality.interval(values))
+            for values in (model, quality.base[name], model - quality.base[name])
+        ]
+        for name, model in quality.model.items()
+    }
+    charts = {
+        "Reliability: accuracy against confidence": _chart(_reliability, outcomes),
+        "Accuracy against the share answered, surest first": _chart(_automation, outcomes),
+        "Sizes of the 90% shortlist": _chart(_shortlists, outcomes),
+    }
+    templates = Environment(loader=PackageLoader("pickrank.evaluation", "."), autoescape=True)
+    return templates.get_template("report.html").render(
+        title=title,
+        summary=evaluation.summary(),
+        ranking=ranking,
+        charts=charts,
+        mistakes=evaluation.mistakes,
+    )
+
+
+def _chart(draw: Callable[[Any, Outcomes], None], outcomes: Outcomes) -> str:
+    figure = Figure((3.9, 3.2), layout="constrained")
+    draw(axes := figure.subplots(), outcomes)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(packed := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(packed.getvalue()).decode()}"
+
+
+def _reliability(axes: Any, outcomes: Outcomes) -> None:
+    bins = [rows for rows in np.array_split(outcomes.confidence.argsort(), ECE_BINS) if len(rows)]
+    points = [(outcomes.confidence[rows].mean(), outcomes.correct[rows].mean()) for rows in bins]
+    axes.plot([0, 1], [0, 1], "--", color=_OTHER, label="perfect")
+    axes.plot(*zip(*points, strict=True), "o-", color=_MODEL, label="model")
+    axes.set(xlabel="confidence", ylabel="first result was picked")
+    axes.legend(frameon=False)
+
+
+def _automation(axes: Any, outcomes: Outcomes) -> None:
+    correct = outcomes.correct[(-outcomes.confidence).argsort()]
+    counts = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(correct)).astype(int))
+    axes.plot(counts / len(correct), correct.cumsum()[counts - 1] / counts, color=_MODEL)
+    axes.set(xlabel="share answered automatically", ylabel="accuracy", xlim=(0, 1))
+
+
+def _shortlists(axes: Any, outcomes: Outcomes) -> None:
+    sizes, counts = np.unique(outcomes.shortlist_size, return_counts=True)
+    axes.bar(sizes, counts / counts.sum(), color=_MODEL)
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    axes.set(xlabel="candidates on the shortlist", ylabel="share of lists")

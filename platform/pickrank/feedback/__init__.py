@@ -1,0 +1,1 @@
+"""What the server showed, and what people then picked."""

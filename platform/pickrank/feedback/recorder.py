@@ -1,0 +1,117 @@
+"""Writing impressions behind the replies, so that ranking never waits for the database."""
+
+import hashlib
+import json
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic_core import to_json
+
+from pickrank.data.contents import Contents
+from pickrank.data.encoders import EncoderPin
+from pickrank.data.lists import Lists
+from pickrank.errors import PickrankError
+from pickrank.feedback.store import CONTENT_REFRESH_SECONDS, FeedbackStore
+from pickrank.messages import time_of
+from pickrank.progress import log
+from pickrank.replies import Answer
+
+_FLUSH_SECONDS = 0.1
+_RETRY_SECONDS = 1
+_ROWS_PER_WRITE = 500
+# While the store is down, this many candidates wait. Later impressions are lost, and counted.
+_MAX_WAITING_CANDIDATES = 200_000
+_MAX_KNOWN_CONTENTS = 200_000
+
+
+class Impression(NamedTuple):
+    prepared: Lists
+    answer: Answer
+    encoder: EncoderPin | None
+
+
+class Recorder:
+    def __init__(self, store: FeedbackStore) -> None:
+        self.store = store
+        self.is_behind = False
+        self._waiting: deque[Impression] = deque()
+        self._added = self._written = 0
+        self._known: set[str] = set()
+        self._known_since = time.time()
+        self._is_closed = threading.Event()
+        self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
+        self._writer.start()
+
+    def record(self, impression: Impression) -> bool:
+        """False if there was no room for it. Call it from one thread."""
+        if self._added - self._written > _MAX_WAITING_CANDIDATES:
+            return False
+        self._added += len(impression.answer.order)
+        self._waiting.append(impression)
+        return True
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._writer.join(timeout=10)
+
+    def _write_until_closed(self) -> None:
+        while True:
+            was_closed = self._is_closed.wait(_RETRY_SECONDS if self.is_behind else _FLUSH_SECONDS)
+            try:
+                while self._waiting:
+                    self._write(min(len(self._waiting), _ROWS_PER_WRITE))
+                self.is_behind = False
+            except (PickrankError, OSError) as error:
+                if not self.is_behind:
+                    log.warning(f"Impressions wait in memory: {error}")
+                self.is_behind = True
+            if was_closed:
+                return
+
+    def _write(self, count: int) -> None:
+        now = time.time()
+        if (
+            now - self._known_since > CONTENT_REFRESH_SECONDS
+            or len(self._known) > _MAX_KNOWN_CONTENTS
+        ):
+            self._known, self._known_since = set(), now
+        new: dict[str, dict[str, Any]] = {}
+
+        def keys_of(contents: Contents) -> list[str]:
+            keys = []
+            for text, image, vector in zip(
+                contents.texts, contents.images, contents.vectors, strict=True
+            ):
+                described = text, image and image.digest
+                key = hashlib.sha256(vector.tobytes() + ascii(described).encode()).hexdigest()[:32]
+                if key not in self._known:
+                    row = {"description": json.dumps(described), "vector": vector.tobytes()}
+                    new[key] = row | {"key": key, "last_shown_at": now}
+                keys.append(key)
+            return keys
+
+        rows = []
+        for lists, (reply, order, propensities), encoder in (
+            self._waiting[n] for n in range(count)
+        ):
+            items, scores = keys_of(lists.items), lists.base_scores[order]
+            request = {
+                "group": lists.groups[0],
+                "encoder": encoder,
+                "query": keys_of(lists.queries)[0],
+                # All candidates, in the order of the reply. Only the first `shown` were returned.
+                "shown": len(reply.results),
+                "ids": lists.ids[order].tolist(),
+                "items": [items[row] for row in lists.item_of[order].tolist()],
+                "base_scores": None if np.isnan(scores).all() else scores.tolist(),
+                "propensities": propensities,
+            }
+            row = {"request_id": reply.request_id, "shown_at": time_of(reply.request_id)}
+            row |= {"model": reply.model.name, "version": reply.model.version}
+            rows.append(row | {"request": to_json(request, inf_nan_mode="null").decode()})
+        self.store.add_impressions(rows, list(new.values()))
+        self._known.update(new)
+        self._written += sum(len(self._waiting.popleft().answer.order) for _ in range(count))

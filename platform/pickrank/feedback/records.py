@@ -1,0 +1,81 @@
+"""The feedback store as records, with the embeddings that serving computed."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sql
+
+from pickrank.data.encoders import EncoderPin
+from pickrank.data.images import Image
+from pickrank.data.readers import EncodedRecords
+from pickrank.errors import InputError
+from pickrank.feedback.store import FeedbackStore, contents, impressions, picks, where_in
+
+_PAGE = 500
+
+
+def feedback_records(
+    model: str, until: float | None = None, unshown: bool = False
+) -> EncodedRecords:
+    """Each impression as a record, oldest first. With `unshown`, with every candidate requested."""
+    store = FeedbackStore()
+    newest = None
+    if store.exists():
+        query = impressions.select().filter_by(model=model).order_by(impressions.c.shown_at.desc())
+        with store.transaction() as connection:
+            newest = connection.execute(query.limit(1)).first()
+    if not newest:
+        raise InputError(
+            f"feedback:{model}: nothing is recorded; run `pickrank serve {model} --feedback`"
+        )
+    encoder = json.loads(newest.request)["encoder"]
+    last = newest.shown_at if until is None else min(until, newest.shown_at)
+    records = _records(store, model, last, encoder, unshown)
+    return EncodedRecords(records, encoder and EncoderPin(**encoder), f"feedback:{model}")
+
+
+def _records(
+    store: FeedbackStore, model: str, last: float, encoder: Any, unshown: bool
+) -> Iterator[dict[str, Any]]:
+    order = impressions.c.shown_at, impressions.c.request_id
+    query = impressions.select().filter_by(model=model).where(order[0] <= last).order_by(*order)
+    after = 0.0, ""
+    while True:
+        with store.transaction() as connection:
+            page = connection.execute(query.where(sql.tuple_(*order) > after).limit(_PAGE)).all()
+            requests = [json.loads(row.request) for row in page]
+            keys = {key for request in requests for key in (request["query"], *request["items"])}
+            stored = {row.key: row for row in where_in(connection, contents.c.key, list(keys))}
+            picked = defaultdict(list)
+            for pick in where_in(connection, picks.c.request_id, [row.request_id for row in page]):
+                picked[pick.request_id].append(pick.position)
+        if not page:
+            return
+        after = page[-1].shown_at, page[-1].request_id
+        for row, request in zip(page, requests, strict=True):
+            is_current = request["encoder"] == encoder
+            count = len(request["ids"]) if unshown else request["shown"]
+            scores = request["base_scores"] or [None] * count
+            yield {
+                "query_id": row.request_id,
+                "group": request["group"],
+                "timestamp": row.shown_at,
+                "query": _item(stored[request["query"]], is_current),
+                "candidates": [
+                    _item(stored[request["items"][at]], is_current)
+                    | {"id": request["ids"][at], "base_score": scores[at]}
+                    | {"propensity": request["propensities"][at]}
+                    for at in range(count)
+                ],
+                "chosen": [request["ids"][at] for at in picked[row.request_id]],
+            }
+
+
+def _item(content: sql.Row[Any], is_current: bool) -> dict[str, Any]:
+    """The vector of an encoder that has since been replaced is left out, if it can be made anew."""
+    text, digest = json.loads(content.description)
+    vector = np.frombuffer(content.vector, "<f4") if is_current or text is None else None
+    return {"text": text, "image": digest and Image(digest), "embedding": vector}

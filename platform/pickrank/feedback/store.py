@@ -1,0 +1,176 @@
+"""The feedback store: SQLite under PICKRANK_HOME, or the database at PICKRANK_FEEDBACK_URL."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy.dialects import postgresql, sqlite
+
+from pickrank.errors import InputError, PickrankError, first_line, quote
+from pickrank.settings import home
+from pickrank.storage import check_format_version
+
+FORMAT_VERSION = 1
+# A writer says again that it still shows a content at least this often.
+CONTENT_REFRESH_SECONDS = 3600
+_KEYS_PER_QUERY = 900
+
+_schema = sql.MetaData()
+_format = sql.Table(
+    "pickrank_format", _schema, sql.Column("version", sql.Integer, primary_key=True)
+)
+impressions = sql.Table(
+    "pickrank_impressions",
+    _schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("version", sql.Text, nullable=False),
+    sql.Column("shown_at", sql.Double, nullable=False),
+    # JSON, as `recorder.py` writes it. As text, it holds any character on any database.
+    sql.Column("request", sql.Text, nullable=False),
+    sql.Index("pickrank_impressions_by_time", "model", "shown_at"),
+)
+picks = sql.Table(
+    "pickrank_picks",
+    _schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("position", sql.Integer, primary_key=True),
+    sql.Column("picked_at", sql.Double, nullable=False),
+)
+# Each distinct query or candidate once, with the vector that serving used.
+contents = sql.Table(
+    "pickrank_contents",
+    _schema,
+    sql.Column("key", sql.String(32), primary_key=True),
+    sql.Column("description", sql.Text, nullable=False),
+    sql.Column("vector", sql.LargeBinary, nullable=False),
+    sql.Column("last_shown_at", sql.Double, nullable=False),
+)
+
+
+class StoreDownError(PickrankError):
+    """The database could not be reached, or it failed."""
+
+
+class UnknownRequestError(InputError):
+    pass
+
+
+class FeedbackStore:
+    def __init__(self, url: str | None = None) -> None:
+        url = url or os.environ.get("PICKRANK_FEEDBACK_URL") or f"sqlite:///{home()}/feedback.db"
+        try:
+            self.url = sql.make_url(url.replace("postgres://", "postgresql://", 1))
+        except (sql.exc.ArgumentError, ValueError):
+            raise InputError("PICKRANK_FEEDBACK_URL is not a database URL") from None
+        if self.url.get_backend_name() not in ("sqlite", "postgresql"):
+            raise InputError("PICKRANK_FEEDBACK_URL must start with postgresql:// or sqlite:///")
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self._insert = sqlite.insert if self.is_sqlite else postgresql.insert
+        waits = (
+            {"timeout": 10} if self.is_sqlite else {"connect_timeout": 3, "tcp_user_timeout": 5000}
+        )
+        # Errors would quote their parameters, which are users' queries.
+        self._engine = sql.create_engine(
+            self.url, connect_args=waits, pool_pre_ping=True, hide_parameters=True
+        )
+        self._is_ready = False
+
+    def exists(self) -> bool:
+        """Reading from an SQLite store should not make it."""
+        return not self.is_sqlite or Path(self.url.database or "").exists()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sql.Connection]:
+        try:
+            if not self._is_ready:
+                self._set_up()
+            with self._engine.begin() as connection:
+                yield connection
+        except sql.exc.SQLAlchemyError as error:
+            cause = first_line(getattr(error, "orig", None) or error)
+            raise StoreDownError(f"the feedback store failed: {cause}") from error
+
+    def add_impressions(
+        self, rows: list[dict[str, Any]], new_contents: list[dict[str, Any]]
+    ) -> None:
+        """Safe to repeat."""
+        with self.transaction() as connection:
+            if new_contents:
+                insert = self._insert(contents)
+                seen = {"last_shown_at": insert.excluded.last_shown_at}
+                # In one order, or two writers could each wait for the other's row.
+                ordered = sorted(new_contents, key=lambda row: row["key"])
+                connection.execute(
+                    insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
+                )
+            connection.execute(self._insert(impressions).on_conflict_do_nothing(), rows)
+
+    def add_picks(self, request_id: str, chosen: Sequence[str]) -> None:
+        """Committed when it returns. A repeat counts once."""
+        with self.transaction() as connection:
+            query = sql.select(impressions.c.request).filter_by(request_id=request_id)
+            if (stored := connection.scalar(query)) is None:
+                raise UnknownRequestError(f"no ranking has the request_id {quote(request_id)}")
+            request = json.loads(stored)
+            shown = {id_: at for at, id_ in enumerate(request["ids"][: request["shown"]])}
+            for id_ in sorted(set(chosen) - shown.keys()):
+                raise InputError(f"chosen: {quote(id_)} was not among the results returned")
+            rows = [{"position": at} for at in sorted({shown[id_] for id_ in chosen})]
+            insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
+            if rows:
+                connection.execute(insert.on_conflict_do_nothing(), rows)
+
+    def pick_counts(self) -> dict[tuple[str, str], tuple[int, int]]:
+        """For each model and version: its impressions, and how many of them got a pick."""
+        has_pick = sql.exists().where(picks.c.request_id == impressions.c.request_id)
+        keys = impressions.c.model, impressions.c.version
+        query = sql.select(*keys, sql.func.count(), sql.func.count().filter(has_pick))
+        with self.transaction() as connection:
+            rows = connection.execute(query.group_by(*keys))
+            return {(name, version): (shown, picked) for name, version, shown, picked in rows}
+
+    def prune(self, before: float, model: str | None = None) -> int:
+        """Removes older impressions, with their picks and contents. Returns how many."""
+        is_old = impressions.c.shown_at < before
+        is_old = is_old & (impressions.c.model == model) if model else is_old
+        with self.transaction() as connection:
+            old = sql.select(impressions.c.request_id).where(is_old)
+            connection.execute(picks.delete().where(picks.c.request_id.in_(old)))
+            removed = connection.execute(impressions.delete().where(is_old)).rowcount
+            oldest = connection.scalar(sql.func.min(impressions.c.shown_at)) or time.time()
+            unused = contents.c.last_shown_at < oldest - 2 * CONTENT_REFRESH_SECONDS
+            connection.execute(contents.delete().where(unused))
+        return removed
+
+    def _set_up(self) -> None:
+        if self.is_sqlite:
+            Path(self.url.database or "").parent.mkdir(parents=True, exist_ok=True)
+        with self._engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                # Replicas start together, and only one may create the tables.
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x7069636B)))
+            _format.create(connection, checkfirst=True)
+            version = connection.scalar(sql.func.max(_format.c.version))
+            check_format_version("the feedback store", version or 0, FORMAT_VERSION)
+            if not version:
+                _schema.create_all(connection)
+                connection.execute(_format.insert().values(version=FORMAT_VERSION))
+        self._is_ready = True
+
+
+def where_in(
+    connection: sql.Connection, column: sql.Column[str], keys: Sequence[str]
+) -> Iterator[sql.Row[Any]]:
+    """The rows of the column's table that have one of those keys."""
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
+        part = keys[start : start + _KEYS_PER_QUERY]
+        yield from connection.execute(column.table.select().where(column.in_(part)))

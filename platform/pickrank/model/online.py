@@ -1,0 +1,46 @@
+"""Learning from one pick at a time, through `DPOTrainer`."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from pickrank.model.dpo import DPOTrainer, PreferenceSample
+from pickrank.model.head import ResidualHead
+from pickrank.model.packed import ListBatch
+from pickrank.model.pairs import make_pairs
+
+LEARNING_RATE = 3e-4
+BETA = 0.25
+REFRESH_EVERY = 500
+
+
+class OnlineLearner:
+    def __init__(self, head: ResidualHead) -> None:
+        self._policy = deepcopy(head).requires_grad_()
+        # One pick says too little of the base's weight, which moves fast, to be trusted with it.
+        self._policy.base_gain.requires_grad_(False)
+        optimizer = torch.optim.AdamW(self._policy.parameters(), LEARNING_RATE, weight_decay=0)
+        self._trainer = DPOTrainer(
+            self._policy, deepcopy(head), optimizer, "cpu", BETA, grad_clip=1
+        )
+        self._steps = 0
+
+    @torch.enable_grad()
+    def learn(self, one_list: ListBatch, labels: Tensor) -> dict[str, float]:
+        """labels: (N,)."""
+        pairs = make_pairs(labels, one_list.list_of, 1, "unpicked")
+        reference = self._trainer.reference_head(one_list)
+        # A trainer only moves a state to its device and hands it to the head.
+        sample = PreferenceSample(one_list, pairs.winners, pairs.losers, reference)  # type: ignore[arg-type]
+        self._trainer.store_preference(sample)
+        report = self._trainer.update()
+        self._steps += 1
+        if self._steps % REFRESH_EVERY == 0:
+            self._trainer.refresh_reference()
+        return report
+
+    def snapshot(self) -> ResidualHead:
+        """A copy, which other threads can score with while learning goes on."""
+        self._policy.zero_grad()
+        return deepcopy(self._policy).requires_grad_(False)

@@ -1,0 +1,93 @@
+"""Moving aliases one writer at a time, and remembering where they were."""
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from pickrank.errors import InputError
+from pickrank.registry import store
+
+# A tag's value is bounded, at 5,000 characters on some stores.
+_HISTORY_LENGTH = 300
+# A holder makes three quick calls. One that has not let go by now has died.
+_STALE_SECONDS = 60
+
+
+class Aliases:
+    def __init__(self, client: MlflowClient, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    def move(self, alias: str, version: str, unless_changed: dict[str, str | None]) -> bool:
+        """False, and nothing moves, if the aliases in `unless_changed` now name other versions."""
+        with self._locked():
+            if any(self._state(other)[0] != was for other, was in unless_changed.items()):
+                return False
+            _, history = self._state(alias)
+            self._write(alias, history if history[-1:] == [version] else [*history, version])
+        return True
+
+    def roll_back(self, alias: str) -> tuple[str, str]:
+        """Returns the version that the alias left, and the one that it names now."""
+        with self._locked():
+            current, history = self._state(alias)
+            while history and (history[-1] == current or not self._exists(history[-1])):
+                history.pop()
+            if not current or not history:
+                raise InputError(
+                    f"{self._name} has no earlier {alias} to return to; `pickrank models "
+                    f"{self._name}` lists its versions, and `pickrank promote` moves the alias"
+                )
+            self._write(alias, history)
+        return current, history[-1]
+
+    def _state(self, alias: str) -> tuple[str | None, list[str]]:
+        """The alias's version, and its history up to that. Someone may have moved it in MLflow."""
+        model = self._client.get_registered_model(self._name)
+        history = json.loads(model.tags.get(f"pickrank.history.{alias}", "[]"))
+        current = str(model.aliases[alias]) if alias in model.aliases else None
+        return current, history if history[-1:] == [current] or not current else [*history, current]
+
+    def _write(self, alias: str, history: list[str]) -> None:
+        self._client.set_registered_model_alias(self._name, alias, history[-1])
+        kept = json.dumps(history[-_HISTORY_LENGTH:])
+        self._client.set_registered_model_tag(self._name, f"pickrank.history.{alias}", kept)
+
+    def _exists(self, version: str) -> bool:
+        with store.unless_it_is_missing():
+            self._client.get_model_version(self._name, version)
+            return True
+        return False
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """MLflow has no compare-and-set. But only one client can create a model of a given name."""
+        lock = f"{self._name} (pickrank is moving an alias)"
+        with store.mlflow_errors():
+            holder, since = None, time.monotonic()
+            while not self._created(lock):
+                with store.unless_it_is_missing():
+                    # By our own clock, which need not agree with the server's.
+                    if holder != (
+                        found := self._client.get_registered_model(lock).creation_timestamp
+                    ):
+                        holder, since = found, time.monotonic()
+                    elif time.monotonic() - since > _STALE_SECONDS:
+                        self._client.delete_registered_model(lock)
+                time.sleep(random.uniform(0.05, 0.2))
+            try:
+                yield
+            finally:
+                with suppress(MlflowException):
+                    self._client.delete_registered_model(lock)
+
+    def _created(self, name: str) -> bool:
+        with store.unless_it_exists():
+            self._client.create_registered_model(name)
+            return True
+        return False

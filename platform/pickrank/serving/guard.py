@@ -1,0 +1,79 @@
+"""What stands in front of every route: the API key, the size limit, and errors in each shape."""
+
+import hmac
+import os
+import time
+from collections.abc import Collection
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from pickrank.messages import new_request_id
+from pickrank.serving.live import LiveModels
+
+COHERE_ROUTE, TEI_ROUTE = "/v2/rerank", "/rerank"
+NO_TEXTS = "texts is empty"
+_OPEN_ROUTES = ("/healthz", "/readyz", "/", "/page.js", "/page.css")
+
+
+def refusal(path: str, status: int, message: str) -> JSONResponse:
+    """An error in the shape that the route's clients expect."""
+    body = {"detail": message.encode(errors="replace").decode()}
+    if path == COHERE_ROUTE:
+        body = {"id": new_request_id(), "message": body["detail"]}
+    elif path == TEI_ROUTE:
+        kind = "Empty" if message == NO_TEXTS else "Unhealthy" if status == 503 else "Validation"
+        body = {"error": body["detail"], "error_type": kind}
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+    return JSONResponse(body, status, headers)
+
+
+def route_of(scope: Scope) -> str:
+    return str(scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) or "/")
+
+
+class Guard:
+    """Refuses before a byte of the body is read, and counts every request."""
+
+    def __init__(
+        self, app: ASGIApp, models: LiveModels, routes: Collection[str], body_bytes: int
+    ) -> None:
+        self._app = app
+        self._models = models
+        self._routes = routes
+        self._body_bytes = body_bytes
+        self._key = os.environ.get("PICKRANK_API_KEY", "").strip().encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        route, start, status = route_of(scope), time.perf_counter(), 500
+
+        async def noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await (self._refusal(route, Headers(scope=scope)) or self._app)(
+                scope, receive, noting_status
+            )
+        finally:
+            # Paths are a stranger's to choose, and each new label would stay in memory.
+            label = route if route in self._routes else "other"
+            self._models.observe("requests", (label, str(status)))
+            self._models.observe("request_seconds", (label,), time.perf_counter() - start)
+
+    def _refusal(self, route: str, headers: Headers) -> JSONResponse | None:
+        if self._key and route not in _OPEN_ROUTES:
+            scheme, _, key = headers.get("authorization", "").partition(" ")
+            is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
+            if scheme.lower() != "bearer" or not is_right:
+                return refusal(route, 401, "send the API key, as Authorization: Bearer KEY")
+        length = headers.get("content-length", "")
+        if length.isdecimal() and (len(length) > 18 or int(length) > self._body_bytes):
+            limit = f"{self._body_bytes:,} bytes; send less, or raise PICKRANK_MAX_BODY_BYTES"
+            return refusal(route, 413, f"the body exceeds the limit of {limit}")
+        return None

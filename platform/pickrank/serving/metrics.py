@@ -1,0 +1,54 @@
+"""Prometheus metrics. Replicas send their observations to one process, which sums them."""
+
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Observation(NamedTuple):
+    metric: str
+    labels: tuple[str, ...] = ()
+    value: float = 1
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        common = {"namespace": "pickrank", "registry": registry}
+        model = ["model", "version"]
+        counters = {
+            "requests": ("Requests, by route and status.", ["route", "status"]),
+            "rankings": ("Rankings, by the version that gave them.", model),
+            "picks": ("Feedback calls that were acknowledged.", []),
+            "impressions_lost": ("Impressions that found no room while the store was down.", []),
+        }
+        histograms = {
+            "request_seconds": ("Time in the replica.", ["route"], _SECONDS),
+            "confidence": ("The first result's probability.", model, _SHARES),
+            "novelty": ("Uniform on traffic like the training data.", model, _SHARES),
+        }
+        self._counters = {n: Counter(n, *spec, **common) for n, spec in counters.items()}  # type: ignore[arg-type]
+        self._histograms = {
+            name: Histogram(name, text, labels, buckets=buckets, **common)  # type: ignore[arg-type]
+            for name, (text, labels, buckets) in histograms.items()
+        }
+        self._replicas = Gauge("replicas", "Replicas that hold a version.", model, **common)  # type: ignore[arg-type]
+        self._problems = Gauge("model_problems", "Reasons why an alias is not followed.", **common)  # type: ignore[arg-type]
+
+    def observe(self, observations: list[Observation]) -> None:
+        for name, labels, value in observations:
+            if counter := self._counters.get(name):
+                (counter.labels(*labels) if labels else counter).inc(value)
+            else:
+                self._histograms[name].labels(*labels).observe(value)
+
+    def text(self, held: list[tuple[str, str]], problems: int) -> bytes:
+        """`held` has a model and version for each replica that holds it."""
+        self._replicas.clear()
+        for release in held:
+            self._replicas.labels(*release).inc()
+        self._problems.set(problems)
+        return generate_latest(self._registry)

@@ -1,0 +1,100 @@
+"""Cohere's and text-embeddings-inference's rerank routes."""
+
+from itertools import islice
+from re import finditer
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException
+from pydantic import BaseModel, BeforeValidator, Field
+
+from pickrank.data.encoders import MAX_CHARACTERS, Excess
+from pickrank.data.records import parse, within_limit
+from pickrank.errors import InputError
+from pickrank.messages import DEFAULT_SAMPLES, RankRequest
+from pickrank.ranker import Ranker
+from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
+from pickrank.serving.service import Service
+
+Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(within_limit)]
+
+
+class CohereRequest(BaseModel):
+    model: str = Field("", description="Ignored: a server has one model.")
+    query: str
+    documents: Texts
+    top_n: int | None = Field(None, ge=1)
+    max_tokens_per_doc: int | None = Field(None, ge=1, description="Counted in words.")
+    priority: int | None = Field(None, ge=0, le=999, description="Ignored.")
+
+
+class TeiRequest(BaseModel):
+    query: str
+    texts: Texts
+    raw_scores: bool = False
+    return_text: bool = False
+    truncate: bool | None = None
+    truncation_direction: Literal["right", "left", "Right", "Left"] = "right"
+
+
+def rerank_routes(service: Service) -> APIRouter:
+    router = APIRouter()
+
+    @router.post(COHERE_ROUTE)
+    async def cohere_rerank(request: CohereRequest) -> dict[str, Any]:
+        """Cohere's format. `relevance_score` is `probability`, and `id` is the `request_id`."""
+        if not request.documents:
+            raise HTTPException(400, "documents is empty")
+        documents = [_first_words(text, request.max_tokens_per_doc) for text in request.documents]
+        fields = {"query": request.query, "candidates": documents, "top_n": request.top_n}
+        reply = await service.rank(parse(RankRequest, fields))
+        results = [{"index": r.index, "relevance_score": r.probability} for r in reply.results]
+        return {
+            "id": reply.request_id,
+            "results": results,
+            "meta": {"api_version": {"version": "2"}},
+        }
+
+    @router.post(TEI_ROUTE)
+    async def tei_rerank(request: TeiRequest) -> list[dict[str, Any]]:
+        """text-embeddings-inference's format. `score` is `probability`, or with `raw_scores` ours."""
+        if not request.texts:
+            raise HTTPException(400, NO_TEXTS)
+        ranker = service.models.for_group(None)
+        fields = {"query": request.query, "candidates": request.texts}
+        fields |= {"samples": 0 if request.raw_scores else DEFAULT_SAMPLES}  # type: ignore[dict-item]
+        ours = parse(RankRequest, fields)
+        if request.truncate is False or request.truncation_direction.lower() == "left":
+            query, *texts = await service.waiting(_kept_ends, ranker, request)
+            ours = parse(RankRequest, fields | {"query": query, "candidates": texts})
+        reply = await service.rank(ours, ranker)
+        return [
+            {"index": r.index, "score": r.score if request.raw_scores else r.probability}
+            | ({"text": request.texts[r.index]} if request.return_text else {})
+            for r in sorted(reply.results, key=lambda r: (r.score, r.index), reverse=True)
+        ]
+
+    return router
+
+
+def _first_words(text: str, count: int | None) -> str:
+    if count is None or count > MAX_CHARACTERS:
+        return text
+    beyond = next(islice(finditer(r"\S+", text), count, None), None)
+    return text[: beyond.start()].rstrip() if beyond else text
+
+
+def _kept_ends(ranker: Ranker, request: TeiRequest) -> list[str]:
+    """The query and the texts, cut from the left, or refused if they may not be cut."""
+    texts = [request.query, *request.texts]
+    if not (pin := ranker._bundle.manifest.encoder):
+        return texts
+    embedder = ranker._scorer.embedder
+    excess = [
+        *embedder.compute(Excess(pin, pin.query_prompt), texts[:1])[:, 0],
+        *embedder.compute(Excess(pin, pin.candidate_prompt), texts[1:])[:, 0],
+    ]
+    for index, cut in enumerate(excess):
+        if cut and request.truncate is False:
+            name = f"texts[{index - 1}]" if index else "query"
+            raise InputError(f"{name} is longer than {pin.name} reads; shorten it, or set truncate")
+    return [text[int(cut) :] for text, cut in zip(texts, excess, strict=True)]

@@ -1,0 +1,91 @@
+"""What a replica does for a request, apart from HTTP."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from pickrank.data.lists import Lists
+from pickrank.errors import quote
+from pickrank.feedback.recorder import Impression, Recorder
+from pickrank.feedback.store import StoreDownError, UnknownRequestError
+from pickrank.messages import RankReply, RankRequest, time_of
+from pickrank.ranker import Ranker
+from pickrank.replies import Answer
+from pickrank.serving.live import LiveModels
+
+T = TypeVar("T")
+# Runs heavy work away from the event loop.
+Compute = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+# How long another replica may take to write an impression.
+_WRITE_BEHIND_SECONDS = 3
+
+
+class Service:
+    def __init__(
+        self,
+        models: LiveModels,
+        recorder: Recorder | None = None,
+        compute: Compute = asyncio.to_thread,
+    ) -> None:
+        self.models = models
+        self.recorder = recorder
+        self._compute = compute
+        # These threads mostly wait for the encoder, so they must not hold up the ranking.
+        self._waiters = ThreadPoolExecutor(32)
+
+    async def waiting(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
+
+    async def rank(self, request: RankRequest, ranker: Ranker | None = None) -> RankReply:
+        # Chosen once, so that a reply's numbers belong to the version that it names.
+        ranker = ranker or self.models.for_group(request.group)
+        manifest, items = ranker._bundle.manifest, [request.query, *request.candidates]
+        encodes = manifest.base.cross_encoder or not all(i.embedding or i.is_bare for i in items)
+        encoded = await self.waiting(ranker._prepare, request) if encodes else None
+
+        def work() -> tuple[Lists, Answer]:
+            prepared = encoded or ranker._prepare(request)
+            return prepared, next(ranker._answer_each(prepared, request))
+
+        prepared, answer = await self._compute(work)
+        reply: RankReply = answer.reply
+        model = reply.model.name, reply.model.version
+        self.models.observe("rankings", model)
+        if reply.uncertainty:
+            self.models.observe("confidence", model, reply.uncertainty.confidence)
+            self.models.observe("novelty", model, reply.uncertainty.novelty)
+        if self.recorder and not self.recorder.record(
+            Impression(prepared, answer, manifest.encoder)
+        ):
+            self.models.observe("impressions_lost")
+        return reply
+
+    async def pick(self, request_id: str, chosen: Sequence[str]) -> None:
+        if not self.recorder:
+            raise UnknownRequestError("feedback is off; start the server with --feedback")
+        if not re.fullmatch(r"[0-9a-f]{32}", request_id):
+            raise UnknownRequestError(f"no ranking has the request_id {quote(request_id)}")
+        deadline = min(time_of(request_id), time.time()) + _WRITE_BEHIND_SECONDS
+        while True:
+            is_last_try = time.time() > deadline
+            try:
+                await asyncio.to_thread(self.recorder.store.add_picks, request_id, chosen)
+            except UnknownRequestError:
+                if is_last_try and self.recorder.is_behind:
+                    raise StoreDownError("the feedback store is catching up") from None
+                if is_last_try:
+                    raise
+                await asyncio.sleep(0.05)
+            else:
+                self.models.observe("picks")
+                return
+
+    def close(self) -> None:
+        self.models.close()
+        self._waiters.shutdown(wait=False)
+        if self.recorder:
+            self.recorder.close()

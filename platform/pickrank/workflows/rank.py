@@ -1,0 +1,66 @@
+"""One reply for each list of a file."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from pickrank.bundle import Bundle
+from pickrank.data.corpus import Corpus
+from pickrank.data.embedding import Embedder
+from pickrank.data.encoders import Pretrained
+from pickrank.data.formats.options import Data, Reading
+from pickrank.data.lists import Lists
+from pickrank.messages import RankOptions
+from pickrank.ranker import Ranker
+from pickrank.replies import check_options
+from pickrank.storage import scratch_folder
+from pickrank.workflows.inputs import load_model, read_corpus
+
+_LISTS_PER_TASK = 1024
+
+
+def rank_lines(
+    model: str,
+    data: Data,
+    reading: Reading,
+    options: RankOptions,
+    workers: int = 0,
+    gpu: bool = False,
+) -> Iterator[str]:
+    """JSON Lines in input order. With `workers`, a Ray Data actor pool does the ranking."""
+    ranker = load_model(model)
+    check_options(options, 1, ranker._limits)
+    with scratch_folder() as spill:
+        tasks = _in_tasks(read_corpus(data, reading, spill, ranker))
+        if not workers:
+            yield from (_lines(ranker, options, lists) for lists in tasks)
+            return
+        from pickrank.cluster.pool import map_on_pool
+
+        start = partial(_start_ranker, ranker._bundle.files(), ranker.name, ranker.version, options)
+        yield from map_on_pool(start, tasks, workers, gpu)
+
+
+def _in_tasks(corpus: Corpus) -> Iterator[Lists]:
+    for lists in corpus:
+        for start in range(0, len(lists), _LISTS_PER_TASK):
+            yield lists[np.arange(start, min(start + _LISTS_PER_TASK, len(lists)))]
+
+
+def _start_ranker(
+    files: dict[str, bytes], name: str, version: str, options: RankOptions, device: str
+) -> Callable[[Lists], str]:
+    embedder = Embedder(models=Pretrained(device))
+    return partial(
+        _lines, Ranker(Bundle.read(files.__getitem__, name), name, version, embedder), options
+    )
+
+
+def _lines(ranker: Ranker, options: RankOptions, lists: Lists) -> str:
+    answers = ranker._answer_each(ranker._scorer.prepare(lists), options)
+    return "".join(
+        json.dumps({"query_id": query_id} | answer.reply.model_dump()) + "\n"
+        for query_id, answer in zip(lists.query_ids, answers, strict=True)
+    )

@@ -1,0 +1,71 @@
+"""Registering a bundle as a version, without training."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from pickrank.bundle import Bundle
+from pickrank.data.formats.options import Reading
+from pickrank.data.lists import Lists
+from pickrank.data.prepared import is_prepared, load_prepared, save_prepared
+from pickrank.data.readers import Reader
+from pickrank.errors import InputError
+from pickrank.ranker import is_bundle_folder
+from pickrank.registry.names import ModelReference, check_name
+from pickrank.registry.pyfunc import TEST_LISTS
+from pickrank.registry.runs import Run
+from pickrank.registry.versions import Registry
+from pickrank.storage import Location
+from pickrank.workflows.inputs import load_model
+
+_UNFINISHED = "unfinished-run.json"
+
+
+def register(model: str, name: str | None, reading: Reading) -> dict[str, Any]:
+    ranker = load_model(model)
+    check_name(name := name or ranker.name)
+    bundle, scorer = ranker._bundle, ranker._scorer
+    unfinished: dict[str, Any] = {}
+    if is_bundle_folder(model):
+        folder = Location.of(model)
+        has_lists = is_prepared(folder / TEST_LISTS)
+        test = Lists.joined(list(load_prepared(folder / TEST_LISTS))) if has_lists else None
+        if (folder / _UNFINISHED).exists():
+            unfinished = json.loads((folder / _UNFINISHED).read_bytes())
+    else:
+        registry = Registry()
+        test = registry.test_lists(registry.resolve(ModelReference(ranker.name, ranker.version)))
+    if catalogue := Reader(reading, scorer.dim).catalogue:
+        bundle = bundle.with_catalogue(
+            scorer.embedder.catalogue(catalogue, bundle.manifest.encoder)
+        )
+
+    run = _run_for(name, {} if catalogue else unfinished)
+    with run.running():
+        fingerprint = bundle.manifest.data_fingerprint
+        run.log_params(
+            bundle.manifest.recipe | {"data_fingerprint": fingerprint, "copy_of": ranker}
+        )
+        version = run.register(bundle, test)
+    return {"name": name, "version": version, "run_id": run.id}
+
+
+def keep_for_later(folder: Location, bundle: Bundle, test: Lists | None, run: Run) -> None:
+    """Saves all that `register` needs to finish a run that MLflow was not there for."""
+    folder.remove_folder()
+    bundle.save(folder)
+    if test:
+        save_prepared([test], folder / TEST_LISTS)
+    metrics = [[key, step, value] for (key, step), (value, _) in run.unsent.copy().items()]
+    (folder / _UNFINISHED).write_bytes(json.dumps({"run_id": run.id, "metrics": metrics}).encode())
+
+
+def _run_for(name: str, unfinished: dict[str, Any]) -> Run:
+    if unfinished:
+        # Under another name, or on another server, it gets a run of its own.
+        with suppress(InputError):
+            run = Run(name, unfinished["run_id"])
+            for key, step, value in unfinished["metrics"]:
+                run.log_metrics({key: value}, step)
+            return run
+    return Run(name)

@@ -1,0 +1,51 @@
+"""Refusing, before a job is submitted, what its cluster would not be able to see."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pickrank.errors import InputError
+from pickrank.workflows.inputs import FEEDBACK
+
+_PLACES = ("data", "out", "clicks", "catalogue", "storage")
+# Each may be a name, which the cluster looks up for itself, or a folder.
+_NAMES_OR_FOLDERS = ("model", "from_model", "encoder")
+
+
+def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[str]) -> None:
+    """`shared` names folders that the cluster has at the same path."""
+    if command == "rank" and not arguments["out"]:
+        raise InputError("a submitted rank needs --out, such as s3://BUCKET/replies.jsonl")
+    named = {key: arguments.get(key) for key in _NAMES_OR_FOLDERS}
+    folders = [value for value in named.values() if value and Path(value).is_dir()]
+    places = [*map(arguments.get, _PLACES), *folders, os.environ.get("PICKRANK_STORAGE")]
+    for place in filter(None, places):
+        if place.startswith(FEEDBACK):
+            _check_server("PICKRANK_FEEDBACK_URL", "a PostgreSQL database", shared)
+        elif _is_local(place) and not _is_shared(place, shared):
+            raise InputError(
+                f"{place}: is on this machine, where the cluster cannot see it; use an s3:// URI, "
+                "or an absolute path under a folder that every node has, named with --shared"
+            )
+    is_registered = command == "rank" and not folders and "://" not in arguments["model"]
+    if command == "train" or is_registered:
+        _check_server("MLFLOW_TRACKING_URI", "an MLflow server", shared)
+
+
+def _check_server(variable: str, cure: str, shared: Sequence[str]) -> None:
+    uri = os.environ.get(variable, "")
+    path = uri.removeprefix("sqlite:///")
+    if (path != uri or _is_local(uri)) and not _is_shared(path, shared):
+        raise InputError(
+            f"the cluster cannot see a SQLite store on this machine; set {variable} to {cure}"
+        )
+
+
+def _is_local(place: str) -> bool:
+    return "://" not in place or place.startswith("file://")
+
+
+def _is_shared(place: str, shared: Sequence[str]) -> bool:
+    path = Path(os.path.normpath(place.removeprefix("file://")))
+    return path.is_absolute() and any(path.is_relative_to(folder) for folder in shared)
