@@ -1,17 +1,27 @@
 """Real data for the benchmarks, and models trained on it as `pickrank train --in-process` does."""
 
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import embed, needs_encoder
-from pickrank.data.encoders import DEFAULT_ENCODER, Encoder, ModelPin
+from pickrank.data.corpus import Corpus
+from pickrank.data.embedding import Embedder, choose_encoder
 from pickrank.data.lists import Lists
-from pickrank.data.readers import read_lists
+from pickrank.data.readers import Reader
+from pickrank.storage import Location
 from pickrank.training.pipeline import Plan
 from pickrank.training.recipe import make_recipe
+
+EMBEDDER = Embedder(DiskCache.at_home())
+_SCRATCH = tempfile.TemporaryDirectory(prefix="pickrank-benchmark-")
+
+
+def new_folder() -> Location:
+    """Empty, and removed when the benchmark ends."""
+    return Location(tempfile.mkdtemp(dir=_SCRATCH.name))
 
 
 @dataclass(frozen=True)
@@ -25,23 +35,20 @@ class DataSet:
     def file(self, stem: str) -> Path | None:
         return next(self.folder.glob(f"{stem}.jsonl*"), None)
 
-    def read(self, stem: str) -> Lists:
-        return read_lists(self.file(stem) or self.folder / f"{stem}.jsonl")
+    def corpus(self, stem: str) -> Corpus:
+        return Reader().corpus(self.file(stem) or self.folder / f"{stem}.jsonl", new_folder())
 
-    @cached_property
-    def train(self) -> Lists:
-        return self.read("train")
+    def embedded(self, stem: str) -> Lists:
+        corpus = self.corpus(stem)
+        return EMBEDDER.lists(Lists.joined(list(corpus)), choose_encoder(corpus, None))
 
     @cached_property
     def test(self) -> Lists:
-        return self.read("test").with_choice()
-
-    def embedded(self, lists: Lists) -> Lists:
-        encoder = Encoder(ModelPin.resolve(DEFAULT_ENCODER)) if needs_encoder(lists) else None
-        return embed(lists, encoder, DiskCache.at_home())
+        return self.embedded("test").with_choice()
 
     def plan(self, **keys: Any) -> Plan:
-        return Plan.of(self.name, self.train, make_recipe(keys), None, DiskCache.at_home())
+        recipe = make_recipe(keys)
+        return Plan.of(self.name, self.corpus("train"), recipe, None, EMBEDDER, new_folder())
 
 
 def find_sets(folders: list[Path]) -> list[DataSet]:

@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import sys
 from dataclasses import dataclass
 from unittest import mock
@@ -17,8 +19,11 @@ settings.load_profile("seeded")
 # The test models are too small for threads to help.
 torch.set_num_threads(1)
 # No test may reach a developer's real services.
-for variable in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
-    os.environ.pop(variable, None)
+for variable in list(os.environ):
+    if variable.startswith(("RAY_ADDRESS", "PICKRANK_", "AWS_")) or variable.endswith(
+        ("_TRACKING_URI", "_REGISTRY_URI")
+    ):
+        del os.environ[variable]
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +47,49 @@ def bundle_folder(bundle, tmp_path_factory):
 @pytest.fixture(scope="session")
 def ranker(bundle_folder):
     return Ranker.load(bundle_folder)
+
+
+@pytest.fixture(scope="session")
+def support(pytestconfig):
+    lines = (pytestconfig.rootpath / "examples/support.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+@pytest.fixture(scope="session")
+def text_folder(support, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model") / "text"
+    synthetic.fit(support, epochs=0, adapter_epochs=0).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to make one."""
+    from pickrank.registry import store
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PICKRANK_HOME", str(folder := tmp_path_factory.mktemp("home")))
+        store.connect()
+    return folder
+
+
+@pytest.fixture
+def mlflow_client(empty_database, home):
+    from pickrank.registry import store
+
+    shutil.copytree(empty_database, home, dirs_exist_ok=True)
+    return store.connect()
+
+
+@pytest.fixture
+def register(mlflow_client):
+    """Makes a version of "shop" from a bundle, with the test lists that the gate will use."""
+    from pickrank.registry.runs import Run
+
+    def new_version(bundle, test_records=None):
+        return Run("shop").register(bundle, test_records and synthetic.read_lists(test_records))
+
+    return new_version
 
 
 @dataclass

@@ -2,9 +2,13 @@
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+PROMPTED_ENCODER = "intfloat/e5-small-v2"
+IMAGE_ENCODER = "google/siglip-base-patch16-224"
 
 if __name__ == "__main__":
-    from sentence_transformers import CrossEncoder, SentenceTransformer
+    from pickrank.data.encoders import EncoderPin, ModelPin, Pretrained
 
-    SentenceTransformer(ENCODER)
-    CrossEncoder(CROSS_ENCODER)
+    models = Pretrained(keep=0)
+    models.load(ModelPin.resolve(CROSS_ENCODER))
+    for name in (ENCODER, PROMPTED_ENCODER, IMAGE_ENCODER):
+        models.load(EncoderPin.resolve(name))

@@ -89,10 +89,11 @@ def tensors(some_records):
     return ListTensors.of(read_lists(some_records), BaseRanker())
 
 
-def plan(some_records, parent=None, catalogue=None, **keys):
+def plan(some_records, parent=None, catalogue=None, embedder=None, **keys):
     spill = Location.of(home() / "spill")
     corpus = Reader({"catalogue": catalogue}).corpus(some_records, spill / "read")
-    return Plan.of("test", corpus, make_recipe(SMALL | keys), parent, Embedder(), spill / "ready")
+    recipe = make_recipe(SMALL | keys)
+    return Plan.of("test", corpus, recipe, parent, embedder or Embedder(), spill / "ready")
 
 
 def fit(some_records, parent=None, report=lambda epoch: None, **keys):

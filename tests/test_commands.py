@@ -1,7 +1,6 @@
 """The commands on a real MLflow store, with training in this process."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -24,27 +23,8 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    """MLflow takes seconds to make one."""
-    from pickrank.registry import store
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PICKRANK_HOME", str(folder := tmp_path_factory.mktemp("home")))
-        store.connect()
-    return folder
-
-
 @pytest.fixture
-def client(empty_database, home):
-    from pickrank.registry import store
-
-    shutil.copytree(empty_database, home)
-    return store.connect()
-
-
-@pytest.fixture
-def train(cli, files, client):
+def train(cli, files, mlflow_client):
     common = ["--name", "shop", "--in-process", "--recipe", files / "recipe.yaml", "--json"]
     return lambda *flags: cli("train", files / "train.jsonl", *common, *flags)
 
@@ -53,19 +33,21 @@ def aliases(cli):
     return {v["version"]: v["aliases"] for v in json.loads(cli("models", "--json").out)["versions"]}
 
 
-def test_one_run_holds_the_recipe_the_curves_and_the_metrics(train, client):
+def test_one_run_holds_the_recipe_the_curves_and_the_metrics(train, mlflow_client):
     result = json.loads(train("--set", "beta=0.5").out)
     assert (result["name"], result["version"]) == ("shop", "1")
-    (run,) = client.search_runs([client.get_experiment_by_name("pickrank/shop").experiment_id])
+    (run,) = mlflow_client.search_runs(
+        [mlflow_client.get_experiment_by_name("pickrank/shop").experiment_id]
+    )
     assert (run.info.run_id, run.info.status) == (result["run_id"], "FINISHED")
     assert (run.data.params["beta"], len(run.data.params["data_fingerprint"])) == ("0.5", 64)
     assert run.data.metrics["test/model/ndcg_at_10"] > run.data.metrics["test/base/ndcg_at_10"]
     for curve in ("head/loss", "head/eval_rewards/margins", "head/kl", "candidate_adapter/loss"):
-        assert len(client.get_metric_history(run.info.run_id, curve)) > 1
+        assert len(mlflow_client.get_metric_history(run.info.run_id, curve)) > 1
 
 
 def test_the_command_line_the_pyfunc_and_python_give_the_same_replies(
-    train, cli, files, client, tmp_path
+    train, cli, files, mlflow_client, tmp_path
 ):
     import mlflow
 
@@ -81,7 +63,7 @@ def test_the_command_line_the_pyfunc_and_python_give_the_same_replies(
         reply = pickrank.Ranker.load(name).rank(records[0]["query"], records[0]["candidates"])
         assert reply.model_dump()["results"] == expected[0]
 
-    mlflow.set_tracking_uri(client.tracking_uri)
+    mlflow.set_tracking_uri(mlflow_client.tracking_uri)
     try:
         model = mlflow.pyfunc.load_model("models:/shop@champion")
     finally:
@@ -101,7 +83,7 @@ def test_evaluate_puts_the_model_beside_its_base(cli, bundle_folder, tmp_path):
     assert f"{result['model']['ndcg@10']:.3f}" in cli("evaluate", bundle_folder, path).out
 
 
-def test_the_gate_keeps_a_worse_version_out(train, cli, client):
+def test_the_gate_keeps_a_worse_version_out(train, cli, mlflow_client):
     assert train("--promote").status == 0
     refused = train("--promote", "--set", "epochs=0")
     assert refused.status == 3
@@ -110,24 +92,26 @@ def test_the_gate_keeps_a_worse_version_out(train, cli, client):
 
     assert cli("promote", "shop", 2, "--force").status == 0
     assert aliases(cli) == {"1": [], "2": ["champion"]}
-    assert "pickrank.forced" in client.get_model_version("shop", "2").tags
+    assert "pickrank.forced" in mlflow_client.get_model_version("shop", "2").tags
     assert cli("promote", "shop", 1).status == 0
     assert aliases(cli) == {"1": ["champion"], "2": []}
 
 
-def test_from_continues_a_registered_model(train, client):
+def test_from_continues_a_registered_model(train, mlflow_client):
     first = json.loads(train().out)
     second = json.loads(train("--from", "shop/1", "--set", "epochs=0").out)
     assert second["test"]["model"]["ndcg@10"] == first["test"]["model"]["ndcg@10"]
-    assert client.get_run(second["run_id"]).data.params["from"] == "shop/1"
+    assert mlflow_client.get_run(second["run_id"]).data.params["from"] == "shop/1"
 
 
-def test_a_diverged_run_registers_nothing(train, cli, client):
+def test_a_diverged_run_registers_nothing(train, cli, mlflow_client):
     failed = train("--set", "learning_rate=1e20")
     assert (failed.status, failed.out) == (1, "")
     assert "stopped being finite" in failed.err
     assert aliases(cli) == {}
-    (run,) = client.search_runs([client.get_experiment_by_name("pickrank/shop").experiment_id])
+    (run,) = mlflow_client.search_runs(
+        [mlflow_client.get_experiment_by_name("pickrank/shop").experiment_id]
+    )
     assert run.info.status == "FAILED"
 
 

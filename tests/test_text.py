@@ -1,16 +1,18 @@
-"""Text through the real pretrained models."""
-
-import json
+"""Text and images through the real pretrained models."""
 
 import numpy as np
+import PIL.Image
 import pytest
 
 import synthetic
 from pickrank import InputError, Ranker
 from pickrank.data.cache import DiskCache
-from pickrank.data.embedding import Embedder
-from pickrank.data.encoders import EncoderPin, Pretrained
-from pretrained import CROSS_ENCODER, ENCODER
+from pickrank.data.embedding import Embedder, choose_encoder
+from pickrank.data.encoders import Encode, EncoderPin, Pretrained
+from pickrank.data.readers import Reader
+from pickrank.storage import Location
+from pickrank.training.stages import InProcessRunner
+from pretrained import CROSS_ENCODER, ENCODER, IMAGE_ENCODER, PROMPTED_ENCODER
 from synthetic import read_lists
 
 pytestmark = pytest.mark.slow
@@ -19,14 +21,8 @@ QUERY, CANDIDATES = "reset my password", ["Close account", "Forgot password"]
 
 
 @pytest.fixture(scope="module")
-def support(pytestconfig):
-    lines = (pytestconfig.rootpath / "examples/support.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines]
-
-
-@pytest.fixture(scope="module")
-def text_ranker(support):
-    return Ranker(synthetic.fit(support, epochs=0, adapter_epochs=0))
+def text_ranker(text_folder):
+    return Ranker.load(text_folder)
 
 
 def test_text_gives_the_same_reply_as_the_encoders_own_vectors(text_ranker):
@@ -89,3 +85,47 @@ def test_an_unknown_encoder_is_named(support, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="cannot find the model 'no/such-model'"):
         synthetic.plan(support, encoder="no/such-model")
+
+
+def test_e5_gets_its_query_and_passage_prompts():
+    from sentence_transformers import SentenceTransformer
+
+    lists = read_lists([{"query": QUERY, "candidates": [QUERY]}])
+    lists = Embedder().lists(lists, EncoderPin.resolve(PROMPTED_ENCODER))
+    expected = SentenceTransformer(PROMPTED_ENCODER).encode(
+        [f"query: {QUERY}", f"passage: {QUERY}"]
+    )
+    np.testing.assert_allclose([*lists.queries.vectors, *lists.items.vectors], expected, atol=1e-5)
+
+
+def test_a_photo_ranks_names(tmp_path):
+    names = ["a plain blue square", "a plain red square"]
+    for colour in ("red", "blue"):
+        PIL.Image.new("RGB", (64, 64), colour).save(tmp_path / f"{colour}.png")
+    records = [
+        {"query": {"image": f"{colour}.png"}, "group": n, "candidates": names, "chosen": [at]}
+        for n in range(10)
+        for at, colour in enumerate(["blue", "red"])
+    ]
+    path = synthetic.write_jsonl(tmp_path / "photos.jsonl", records)
+    embedder = Embedder()
+    plan = synthetic.plan(path, embedder=embedder, epochs=0, adapter_epochs=0)
+    assert plan.manifest.encoder.name == IMAGE_ENCODER
+    ranker = Ranker(plan.run(InProcessRunner()), embedder=embedder)
+    assert ranker.rank(tmp_path / "red.png", names).results[0].index == 1
+    assert ranker.rank(PIL.Image.new("RGB", (50, 50), "blue"), names).results[0].index == 0
+
+    # A text that looks like a path stays text, and a text's vector does not depend on its batch.
+    encode = Encode(plan.manifest.encoder, "")
+    as_text, name = embedder.models.run(encode, [str(tmp_path / "red.png"), names[0]])
+    assert plan.survey.samples["train"].queries.vectors.dot(as_text).max() < 0.5
+    np.testing.assert_allclose(name, embedder.models.run(encode, names[:1])[0], atol=1e-5)
+
+
+def test_a_second_prepare_embeds_only_what_is_new(cli, support, tmp_path):
+    yesterday = synthetic.write_jsonl(tmp_path / "yesterday.jsonl", support[:20])
+    assert cli("prepare", yesterday, "--out", tmp_path / "ready", "--in-process").status == 0
+    assert read_lists(tmp_path / "ready").encoder.name == ENCODER
+    corpus = Reader().corpus([*support[:20], support[0] | {"query": "new"}], Location(tmp_path))
+    work = Embedder(DiskCache.at_home()).work_for(corpus, choose_encoder(corpus, None))
+    assert [text for _, batch in work for text in batch.values()] == ["new"]

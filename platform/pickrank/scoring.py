@@ -76,7 +76,7 @@ class Scorer:
 
 
 class _ItemSpreads:
-    """The candidate adapter's output. A catalogue's items, known by their vectors, have it ready."""
+    """The candidate adapter's output. A catalogue's items, known by vector, have it ready."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._adapter = bundle.networks.candidate_adapter

@@ -168,7 +168,7 @@ def writing_text(target: Location) -> Iterator[TextIO]:
         yield scratch
         scratch.seek(0)
         with target.absolute().create() as file:
-            shutil.copyfileobj(scratch.buffer, file)
+            shutil.copyfileobj(scratch.buffer, file)  # type: ignore[type-var]
 
 
 @contextmanager

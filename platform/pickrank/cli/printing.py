@@ -95,9 +95,10 @@ def pruned(result: Result) -> None:
 def audit(result: Result) -> None:
     length = result["list_length"]
     print(
-        f"{result['lists']:,} lists, {result['candidates']:,} candidates, {result['picks']:,} picks. "
-        f"{result['usable_lists']:,} lists teach something.\n"
-        f"A list has {length['min']} to {length['max']} candidates, with a median of {length['median']}.\n"
+        f"{result['lists']:,} lists, {result['candidates']:,} candidates, "
+        f"{result['picks']:,} picks. {result['usable_lists']:,} lists teach something.\n"
+        f"A list has {length['min']} to {length['max']} candidates, "
+        f"with a median of {length['median']}.\n"
     )
     picks = result["picks_by_position"]
     _table(["position", *picks], [["picks", *picks.values()]])

@@ -107,7 +107,8 @@ def check_capacity(workers: int, gpu: bool) -> None:
             where = "this machine has" if is_embedded() else "the cluster can have at most"
             cure = "set RAY_ADDRESS to a cluster" if is_embedded() else "let it grow further"
             raise InputError(
-                f"{workers} workers need one {kind} each, and {where} {count}; ask for fewer, or {cure}"
+                f"{workers} workers need one {kind} each, and {where} {count}; "
+                f"ask for fewer, or {cure}"
             )
 
 

@@ -47,7 +47,7 @@ class Jobs:
                 )
 
     def submit(self, arguments: Sequence[str]) -> str:
-        """Ships this package, so that the nodes need only its dependencies. Returns the job's id."""
+        """Ships this package, so the nodes need only its dependencies. Returns the job's id."""
         entrypoint = shlex.join(["python", "-m", "pickrank", *arguments])
         with self._ray_errors():
             return str(self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env()))

@@ -51,7 +51,8 @@ def map_on_pool(
 
 def dataset_of(values: Iterable[Any]) -> ray.data.Dataset:
     """One block for each value, which keeps its place."""
-    dataset: ray.data.Dataset = ray.data.from_arrow_refs([ray.put(_packed(v)) for v in values])
+    blocks: list[Any] = [ray.put(_packed(value)) for value in values]
+    dataset: ray.data.Dataset = ray.data.from_arrow_refs(blocks)
     dataset.context.enable_progress_bars = False
     dataset.context.execution_options.preserve_order = True
     return dataset

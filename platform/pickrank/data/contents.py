@@ -19,7 +19,7 @@ Content = tuple[str | None, Image | None, bytes | None]
 
 @dataclass(frozen=True)
 class Contents:
-    """texts, images: (V,), None where absent. vectors: (V, d) unit rows, or zeros until embedded."""
+    """texts, images: (V,), None where absent. vectors: (V, d) unit rows, zeros until embedded."""
 
     texts: Objects
     images: Objects

@@ -132,14 +132,14 @@ class Pretrained:
     """
 
     def __init__(self, device: str = "cpu", keep: int = 4) -> None:
-        self._load = lru_cache(keep)(partial(_load, device=device))
+        self.load = lru_cache(keep)(partial(_load, device=device))
         # A fast tokenizer changes its own settings during a call.
         self._lock = threading.Lock()
 
     def run(self, task: "Task", inputs: Sequence[Any]) -> Rows:
         """One row for each input."""
         with self._lock:
-            return task.apply(self._load(task.pin), inputs)
+            return task.apply(self.load(task.pin), inputs)
 
 
 def _load(pin: ModelPin, device: str) -> Any:
@@ -204,7 +204,7 @@ class ScorePairs:
 
 @dataclass(frozen=True)
 class Excess:
-    """Texts → (n, 1), how many characters must go from the start for the encoder to read the rest."""
+    """Texts → (n, 1), the characters that must go from the start for the rest to be read."""
 
     pin: EncoderPin
     prompt: str

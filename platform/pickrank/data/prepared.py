@@ -181,7 +181,8 @@ def _read(path: Location) -> pa.Table:
 
 
 def _to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
-    return np.require(column.to_numpy(), requirements="W")
+    writable: NDArray[Any] = np.require(column.to_numpy(), requirements="W")
+    return writable
 
 
 @contextmanager

@@ -108,7 +108,8 @@ def _compare(
 def _fit(candidate: Bundle, champion: Bundle) -> tuple[list[str], list[str]]:
     """What would break every request of some kind, and what would affect only some."""
     new, old = candidate.manifest, champion.manifest
-    breaks, warnings = [], []
+    breaks: list[str] = []
+    warnings: list[str] = []
     if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
         change = f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}"
         (warnings if old.encoder else breaks).append(change)

@@ -76,7 +76,7 @@ class Tally:
             table[row, 0] = _outcome(served, picked, ranked.ties_first, bundle.shortlister)
             table[row, 1] = _outcome(plain, picked, ranked.ties_first, bundle.softmax_shortlister)
             if not picked[0]:
-                first, pick = lists.starts[row] + ranked.order[[0, picked.argmax()]]
+                first, pick = lists.starts[row] + ranked.order[[0, int(picked.argmax())]]
                 query = lists.queries.texts[lists.query_of[row]] or lists.query_ids[row]
                 names = (
                     lists.items.texts[lists.item_of[at]] or lists.ids[at] for at in (first, pick)

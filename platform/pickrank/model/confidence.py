@@ -60,5 +60,5 @@ class ConfidenceModel(BaseModel):
         """(N,) best first, N ≥ 2. The others keep their proportions, and none passes the first."""
         inputs = ((np.array(signs) - self.centre) / self.spread).clip(-_REACH, _REACH)
         first = max(probabilities[0] * np.exp(inputs @ self.weights), probabilities[1])
-        corrected: Column = np.append(first, probabilities[1:])
-        return corrected / (first + probabilities[1:].sum())
+        corrected: Column = np.append(first, probabilities[1:]) / (first + probabilities[1:].sum())
+        return corrected

@@ -22,7 +22,7 @@ def dense(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         bias = None if bias is None else bias.bfloat16()
     elif len(inputs) < _ROW_STEP or inputs.dtype != torch.float32:
         return F.linear(inputs, weight, bias)
-    outputs: Tensor = _PaddedLinear.apply(inputs, weight, bias)
+    outputs: Tensor = _PaddedLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
     return outputs
 
 

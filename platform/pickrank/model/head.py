@@ -74,6 +74,6 @@ class ResidualHead(nn.Module):
         features = torch.stack([batch.sims, batch.base_probs], 1)
         hidden.addmm_(features.to(hidden.dtype), for_features.T.to(hidden.dtype))
         hidden = dense(hidden.relu_(), second.weight, second.bias).relu_()
-        # A shift of every score changes no loss, so Adam would turn this bias's rounding into steps.
+        # A shift of every score changes no loss, so Adam would step on this bias's rounding.
         residual = F.linear(hidden, last.weight, last.bias.detach())
         return batch.base_logits * (1 + BASE_GAIN_RATE * self.base_gain) + residual[:, 0]

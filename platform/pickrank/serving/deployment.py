@@ -72,7 +72,8 @@ class EncoderDeployment:
             await asyncio.to_thread(self._run_together, task, [inputs])
 
     @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
-    async def run(self, tasks: list[Task], inputs: list[list[Any]]) -> list[Rows | Exception]:
+    async def run(self, jobs: list[tuple[Task, list[Any]]]) -> list[Rows | Exception]:
+        tasks, inputs = zip(*jobs, strict=True)
         requests_of: dict[Task, list[int]] = defaultdict(list)
         for request, task in enumerate(tasks):
             requests_of[task].append(request)
@@ -136,7 +137,7 @@ class RankerDeployment:
 
     @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
     async def _compute_batch(self, works: list[Callable[[], Any]]) -> list[Any]:
-        """One trip to a thread for all. Each list is scored alone, so its neighbours cannot show."""
+        """One trip to a thread for all. Each list is scored alone, so no neighbour shows."""
         return await asyncio.to_thread(lambda: [_result_or_error(work) for work in works])
 
 
@@ -165,7 +166,7 @@ class _RemoteCoordinator(_Blocking):
 
 class _RemoteModels(_Blocking, Pretrained):
     def run(self, task: Task, inputs: Sequence[Any]) -> Rows:
-        rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, task, inputs))
+        rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, (task, inputs)))
         return rows
 
 
@@ -201,13 +202,13 @@ def build_app(arguments: AppArguments) -> serve.Application:
         return {"autoscaling_config": autoscaling, "ray_actor_options": resources} | quiet
 
     # An access log costs a tenth of a small request, and /metrics has its numbers.
-    quiet = {"logging_config": {"enable_access_log": False}}
+    quiet: dict[str, Any] = {"logging_config": {"enable_access_log": False}}
     coordinator_class, encoder_class, ranker_class = cast(
         list[serve.Deployment], [CoordinatorDeployment, EncoderDeployment, RankerDeployment]
     )
     coordinator = coordinator_class.options(**quiet).bind(
         arguments.model, arguments.challenger_share > 0
-    )  # type: ignore[arg-type]
+    )
     encoders = scaling(
         arguments.min_encoders, arguments.max_encoders, arguments.cpus, arguments.encoder_gpus
     )

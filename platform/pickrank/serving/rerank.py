@@ -56,7 +56,7 @@ def rerank_routes(service: Service) -> APIRouter:
 
     @router.post(TEI_ROUTE)
     async def tei_rerank(request: TeiRequest) -> list[dict[str, Any]]:
-        """text-embeddings-inference's format. `score` is `probability`, or with `raw_scores` ours."""
+        """text-embeddings-inference's format. `score` is `probability`, unless `raw_scores`."""
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
         ranker = service.models.for_group(None)

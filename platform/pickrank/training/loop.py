@@ -198,4 +198,4 @@ def _mean_and_noise(gains: Tensor, group: Group) -> tuple[float, float]:
     if count < 2:
         return 0.0, math.inf
     variance = max(squares - total**2 / count, 0) / (count - 1)
-    return total / count, stdtrit(count - 1, _GAIN_LEVEL) * math.sqrt(variance / count)
+    return total / count, float(stdtrit(count - 1, _GAIN_LEVEL)) * math.sqrt(variance / count)

@@ -82,7 +82,7 @@ class Plan:
             if length not in (None, dim):
                 raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}")
 
-        moments = survey.fitted_until, parent and parent.manifest.fitted_until
+        moments = survey.fitted_until, parent.manifest.fitted_until if parent else None
         manifest = Manifest(
             name=name,
             shapes=Shapes(embedding_dim=dim, **recipe.model_dump(include=set(Shapes.model_fields))),

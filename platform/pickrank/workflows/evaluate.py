@@ -35,7 +35,8 @@ def evaluate(
         corpus = read_corpus(data, reading, spill, ranker)
         prepared = map(scorer.prepare, with_choice(corpus))
         evaluation = Evaluation.of(scorer, prepared, position_bias=position_bias)
-    result = {"name": ranker.name, "version": ranker.version} | evaluation.summary()
+    result: dict[str, Any] = {"name": ranker.name, "version": ranker.version}
+    result |= evaluation.summary()
     result["skipped"] = corpus.facts.lists - result["lists"]
     if name := feedback_model(data):
         result["off_policy"] = _off_policy(ranker, name, time.time() - attribution_seconds)

@@ -53,7 +53,7 @@ def promote(
                 lists = _unseen_sample(contenders, data, reading or {}, candidate)
             champion = contenders[1].scorer if reigning else None
             verdict = judge(candidate._scorer, champion, lists, position_bias)
-        rival = reigning and reigning.version
+        rival = reigning.version if reigning else None
         comparison = verdict.as_dict() | {"champion_version": rival}
         registry.tag(found, "pickrank.gate", json.dumps(comparison))
         if force:

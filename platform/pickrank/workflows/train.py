@@ -120,7 +120,7 @@ def _train_and_register(
     run.log_metrics(_prefixed("calibration", bundle.manifest.calibration.model_dump()))
     for ranker in ("model", "base", "softmax"):
         run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker] if summary else {}))
-    report = evaluation and render_report(f"{run.name} on its test lists", evaluation)
+    report = render_report(f"{run.name} on its test lists", evaluation) if evaluation else None
     try:
         version = run.register(bundle, test, report)
     except RegistryError as error:

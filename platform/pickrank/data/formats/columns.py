@@ -86,6 +86,6 @@ class Renamer:
             if (name := spelled(str(column))) in index_of and name in OURS:
                 raise ValueError(f"two columns are named {quote(name)}; remove one")
             index_of[name] = index
-        taken = {ours: name for ours in self.theirs if (name := self.field(ours, index_of))}
+        taken = {ours: found for ours in self.theirs if (found := self.field(ours, index_of))}
         kept = {name: index for name, index in index_of.items() if name not in taken.values()}
         return kept | {ours: index_of[name] for ours, name in taken.items()}

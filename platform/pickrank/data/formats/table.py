@@ -36,7 +36,7 @@ def content(cells: dict[str, Any], column: str) -> dict[str, Any]:
     """An object of the record format, from the columns X, X_image and X_embedding."""
     value = _present(cells.get(column))
     if not isinstance(value, dict):
-        is_vector = isinstance(value, list) or getattr(value, "ndim", 0)
+        is_vector = isinstance(value, list) or getattr(value, "ndim", 0) > 0
         value = {"embedding" if is_vector else "text": value}
     for part in ("image", "embedding"):
         if (given := cells.get(f"{column}_{part}")) is not None:
@@ -79,7 +79,7 @@ def _shared(name: str, rows: list[Row], query_id: str) -> Any:
 
 
 def _without_repeats(rows: list[Row], problems: Problems) -> list[Row]:
-    """A row that was logged twice, which needs an id or a position to tell from repeated content."""
+    """Only an id or a position tells a row that was logged twice from repeated content."""
     first: dict[tuple[str, str], Row] = {}
     kept = []
     for row in rows:

@@ -1,0 +1,50 @@
+"""Cohere's and text-embeddings-inference's routes, on a model that reads text."""
+
+import cohere
+import httpx2
+import pytest
+
+from servers import api_server
+
+pytestmark = pytest.mark.slow
+
+QUERY, TEXTS = "reset my password", ["Close account", "Forgot password", "Track an order"]
+
+
+@pytest.fixture(scope="module")
+def client(text_folder):
+    with api_server(text_folder) as url, httpx2.Client(base_url=url, trust_env=False) as client:
+        yield client
+
+
+def test_the_official_client_gets_our_probabilities(client):
+    ours = client.post("/v1/rank", json={"query": QUERY, "candidates": TEXTS}).json()["results"]
+    theirs = cohere.ClientV2("any", base_url=str(client.base_url))
+    results = theirs.rerank(model="any", query=QUERY, documents=TEXTS, top_n=10).results
+    assert [(r.index, r.relevance_score) for r in results] == [
+        (r["index"], r["probability"]) for r in ours
+    ]
+    with pytest.raises(cohere.BadRequestError, match="documents is empty"):
+        theirs.rerank(model="any", query=QUERY, documents=[])
+    with pytest.raises(cohere.UnprocessableEntityError, match="top_n"):
+        theirs.rerank(model="any", query=QUERY, documents=TEXTS, top_n=0)
+    assert len(theirs.rerank(model="any", query=QUERY, documents=TEXTS, top_n=1).results) == 1
+
+
+def test_teis_shapes(client):
+    empty = client.post("/rerank", json={"query": QUERY, "texts": []})
+    assert (empty.status_code, empty.json()["error_type"]) == (400, "Empty")
+    body = {"query": QUERY, "texts": [*TEXTS, TEXTS[1]], "return_text": True}
+    results = client.post("/rerank", json=body).json()
+    assert [(r["index"], r["text"]) for r in results[:2]] == [(3, TEXTS[1]), (1, TEXTS[1])]
+    assert sum(result["score"] for result in results) == pytest.approx(1)
+
+
+def test_a_long_text_is_cut_from_either_end_or_refused(client):
+    body = {"query": QUERY, "texts": ["Track an order", "zebra " * 17_000 + "password " * 300]}
+    assert client.post("/rerank", json=body).json()[0]["index"] == 0
+    from_left = client.post("/rerank", json=body | {"truncation_direction": "Left"})
+    assert from_left.json()[0]["index"] == 1
+    refused = client.post("/rerank", json=body | {"truncate": False})
+    assert (refused.status_code, refused.json()["error_type"]) == (422, "Validation")
+    assert "texts[1] is longer" in refused.json()["error"]
