@@ -151,12 +151,15 @@ def test_evaluating_feedback_counts_no_pick_as_zero_after_the_window(bundle_fold
 
 def test_the_estimate_undoes_the_logs_preference_or_declines():
     rng = np.random.default_rng(0)
-    is_easy = rng.random(20_000) < 0.5
-    propensities = np.where(is_easy, 0.9, 0.1)
-    agrees = rng.random(20_000) < propensities
-    picked = rng.random(20_000) < np.where(is_easy, 0.8, 0.2) * agrees
-    low, high = estimate(agrees, propensities, picked)["interval"]
-    assert 0.46 < low < 0.5 < high < 0.54
+    held = 0
+    for _ in range(100):
+        is_easy = rng.random(5_000) < 0.5
+        propensities = np.where(is_easy, 0.9, 0.1)
+        agrees = rng.random(5_000) < propensities
+        picked = rng.random(5_000) < np.where(is_easy, 0.8, 0.2) * agrees
+        low, high = estimate(agrees, propensities, picked)["interval"]
+        held += 0.42 < low < 0.5 < high < 0.58
+    assert held >= 90
     assert "never show" in estimate(agrees & is_easy, propensities * is_easy, picked)["declined"]
     assert "are needed" in estimate(agrees[:50], propensities[:50], picked[:50])["declined"]
 

@@ -41,7 +41,7 @@ def test_teis_shapes(client):
 
 
 def test_a_long_text_is_cut_from_either_end_or_refused(client):
-    body = {"query": QUERY, "texts": ["Track an order", "zebra " * 17_000 + "password " * 300]}
+    body = {"query": QUERY, "texts": ["Account help", "zebra " * 17_000 + "password " * 300]}
     assert client.post("/rerank", json=body).json()[0]["index"] == 0
     from_left = client.post("/rerank", json=body | {"truncation_direction": "Left"})
     assert from_left.json()[0]["index"] == 1
