@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+SECONDS = int(os.environ.get("TEST_SECONDS", 300))
+
 
 class Program:
     def __init__(self, folder, arguments, wrapper=(), unset=()):
@@ -34,7 +36,7 @@ class Program:
     def err(self):
         return self._err.read_text()
 
-    def wait_for(self, pattern, seconds=240):
+    def wait_for(self, pattern, seconds=SECONDS):
         deadline = time.monotonic() + seconds
         while not (match := re.search(pattern, self.err)):
             assert self.process.poll() is None, self.err
@@ -43,7 +45,9 @@ class Program:
         return match
 
     def wait(self):
-        return self.process.wait(timeout=400)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(timeout=SECONDS)
+        return self.process.returncode
 
     def descendants(self):
         """Every live process that the program started, orphans included."""

@@ -32,7 +32,8 @@ def map_on_pool(
         stack.enter_context(ray_session())
         check_capacity(workers, gpu)
         threads = cpus_per_worker(workers)
-        dataset = dataset_of(chain([first], tasks)).map_batches(
+        blocks: list[Any] = [ray.put(packed(task)) for task in chain([first], tasks)]
+        dataset = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
             fn_constructor_args=(ray.put(start), "cuda" if gpu else "cpu", threads),
             compute=ray.data.ActorPoolStrategy(size=workers),
@@ -49,24 +50,18 @@ def map_on_pool(
             ) from error
 
 
-def dataset_of(values: Iterable[Any]) -> ray.data.Dataset:
-    """One block for each value, which keeps its place."""
-    blocks: list[Any] = [ray.put(_packed(value)) for value in values]
-    dataset: ray.data.Dataset = ray.data.from_arrow_refs(blocks)
-    dataset.context.enable_progress_bars = False
-    dataset.context.execution_options.preserve_order = True
-    return dataset
-
-
 def applied(function: Callable[[Any], Any], block: pa.Table) -> pa.Table:
     """An error of ours travels as a value, because Ray would wrap it in a traceback."""
     try:
-        return _packed(function(_unpacked(block)))
+        return packed(function(_unpacked(block)))
     except PickrankError as error:
-        return _packed(error)
+        return packed(error)
 
 
 def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
+    """One for each block, in order."""
+    dataset.context.enable_progress_bars = False
+    dataset.context.execution_options.preserve_order = True
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         if isinstance(result := _unpacked(block), PickrankError):
             raise result
@@ -82,7 +77,8 @@ class _Actor:
         return applied(self._function, block)
 
 
-def _packed(value: Any) -> pa.Table:
+def packed(value: Any) -> pa.Table:
+    """Any value as one block."""
     return pa.table({"pickled": pa.array([pickle.dumps(value, protocol=5)], pa.large_binary())})
 
 

@@ -17,7 +17,7 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pickrank.cluster.connect import cpus_per_worker, ray_session
-from pickrank.cluster.pool import applied, dataset_of, results_of
+from pickrank.cluster.pool import applied, packed, results_of
 from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.progress import log
 from pickrank.training.blocks import Block, Share, TrainingData
@@ -132,12 +132,12 @@ def _work(config: dict[str, Any]) -> Outcome | None:
 
 def _load_through_ray_data(shares: Sequence[Share]) -> Iterator[Block]:
     """Other processes read the next block while this one trains."""
-    dataset = dataset_of(shares).map_batches(
+    # The workers may hold every CPU, so nothing here may wait for one, as `from_arrow_refs` does.
+    dataset = ray.data.from_blocks([packed(share) for share in shares]).map_batches(
         partial(applied, Share.load),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=1),
-        # The workers may hold every CPU, and would then wait for ever.
         num_cpus=0,
     )
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
