@@ -3,7 +3,7 @@ PYTHON ?= python3
 WRAP ?=
 BIN := .venv/bin
 
-.PHONY: setup models demo test quick lint benchmarks
+.PHONY: setup models demo test quick drill lint benchmarks
 
 setup: .venv/installed
 
@@ -23,7 +23,11 @@ test: models
 
 # Starts no Ray, no MLflow and no pretrained model.
 quick: setup
-	$(BIN)/pytest -q -m 'not ray and not slow'
+	$(BIN)/pytest -q -m 'not ray and not slow and not drill'
+
+# Jobs and failures on a local cluster of three Ray nodes, with MLflow and S3 servers.
+drill: setup
+	$(WRAP) $(BIN)/pytest -m drill -v -rP --show-capture=stdout
 
 lint: setup
 	$(BIN)/ruff check
@@ -33,4 +37,5 @@ lint: setup
 
 benchmarks: models
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[benchmarks]'
-	for name in training quality uncertainty; do $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in quality training uncertainty data scaling serving loop; do \
+	  $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done

@@ -1,4 +1,4 @@
-"""The Ray Serve application, for `serve run serve/config.yaml --app-dir serve`."""
+"""The Ray Serve application, for `serve run serve.app:build_app model=NAME`."""
 
 from pickrank.serving.deployment import build_app
 

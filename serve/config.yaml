@@ -1,12 +1,17 @@
-# For a Ray cluster of your own. `pickrank serve MODEL` does the same on a private one.
-#   serve run serve/config.yaml --app-dir serve
+# For a Ray cluster of your own, whose nodes have pickrank. `pickrank serve MODEL` needs none.
+#   serve run serve/config.yaml
+#   serve deploy serve/config.yaml --address http://HEAD:8265
 http_options:
-  host: 127.0.0.1  # Without this line Ray listens on every interface, and the API has no key.
+  host: 127.0.0.1  # Without this line Ray listens on every interface, with or without an API key.
   port: 8000
 applications:
   - name: pickrank
-    import_path: app:build_app
-    args:
+    import_path: pickrank.serving.deployment:build_app
+    args:  # docs/serving.md lists them all.
       model: digits  # NAME, NAME@alias, NAME/VERSION or a bundle folder
       min_replicas: 1
       max_replicas: 4
+    # On the cluster of cluster.yaml, this keeps the rankers off the spot machines:
+    # deployments:
+    #   - name: ranker
+    #     ray_actor_options: {num_cpus: 1, resources: {serving: 1}}

@@ -166,11 +166,11 @@ def test_the_estimate_undoes_the_logs_preference_or_declines():
 
 def test_a_ranker_learns_from_picks_and_is_saved_once_recalibrated(bundle_folder, tmp_path):
     ranker = Ranker.load(bundle_folder)
-    last = ranker.rank(**REQUEST).results[-1].id
+    second = ranker.rank(**REQUEST).results[1].id
     for _ in range(600):  # Past a refresh of the reference.
-        assert ranker.learn(**REQUEST, chosen=last)["pairs"] == 3
+        assert ranker.learn(**REQUEST, chosen=second)["pairs"] == 3
     reply = ranker.rank(**REQUEST)
-    assert (reply.results[0].id, "only rough" in reply.uncertainty.note) == (last, True)
+    assert (reply.results[0].id, "only rough" in reply.uncertainty.note) == (second, True)
     with pytest.raises(InputError, match="recalibrate first"):
         ranker.save(tmp_path / "learned")
     ranker.recalibrate(synthetic.records(200, seed=7))
@@ -178,4 +178,4 @@ def test_a_ranker_learns_from_picks_and_is_saved_once_recalibrated(bundle_folder
     assert (
         Ranker.load(tmp_path / "learned").rank(**REQUEST).results == ranker.rank(**REQUEST).results
     )
-    assert Ranker.load(bundle_folder).rank(**REQUEST).results[-1].id == last
+    assert Ranker.load(bundle_folder).rank(**REQUEST).results[1].id == second

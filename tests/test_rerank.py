@@ -41,10 +41,16 @@ def test_teis_shapes(client):
 
 
 def test_a_long_text_is_cut_from_either_end_or_refused(client):
-    body = {"query": QUERY, "texts": ["Account help", "zebra " * 17_000 + "password " * 300]}
-    assert client.post("/rerank", json=body).json()[0]["index"] == 0
-    from_left = client.post("/rerank", json=body | {"truncation_direction": "Left"})
-    assert from_left.json()[0]["index"] == 1
+    body = {"query": QUERY, "texts": ["Account help", "horse " * 17_000 + "password " * 300]}
+
+    def score(**changes):
+        results = client.post("/rerank", json=body | changes | {"raw_scores": True}).json()
+        return next(result["score"] for result in results if result["index"] == 1)
+
+    start, end = (score(texts=["Account help", word * 300]) for word in ("horse ", "password "))
+    assert end > start + 2
+    assert score() == pytest.approx(start, abs=0.01)
+    assert score(truncation_direction="Left") == pytest.approx(end, abs=1)  # It may cut a word.
     refused = client.post("/rerank", json=body | {"truncate": False})
     assert (refused.status_code, refused.json()["error_type"]) == (422, "Validation")
     assert "texts[1] is longer" in refused.json()["error"]

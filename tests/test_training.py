@@ -1,5 +1,6 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
             ranks = [pool.submit(as_worker, job, data, r, tmp_path / "store") for r in range(2)]
             outcomes["two"] = [rank.result(timeout=120) for rank in ranks]
         outcomes["one"] = InProcessRunner()(job, data, report)
-        return outcomes["one"]
+        return deepcopy(outcomes["one"])  # Calibration changes it.
 
     # A pairwise loss on uneven lists gives the two workers very different counts of terms.
     keys = {"loss": "sigmoid", "epochs": 3, "batch_size": 16, "reference_refresh_steps": 20}

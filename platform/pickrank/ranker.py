@@ -132,7 +132,8 @@ class Ranker:
         """
         record = {"query": query, "candidates": candidates, "chosen": chosen}
         tensors = self._scorer.tensors(self._prepare(parse(Record, record, folder=_HERE)))
-        self._learner = self._learner or OnlineLearner(self._bundle.networks.head)
+        temperature = self._bundle.manifest.calibration.softmax_temperature
+        self._learner = self._learner or OnlineLearner(self._bundle.networks.head, temperature)
         report = self._learner.learn(tensors.take(torch.arange(1)).batch, tensors.labels)
         if report["pairs"]:
             self._use(self._bundle.with_head(self._learner.snapshot()), version="unsaved")

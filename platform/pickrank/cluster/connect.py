@@ -15,7 +15,7 @@ import ray
 from ray._private import ray_constants, services
 
 import pickrank
-from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.errors import PickrankError, first_line
 from pickrank.processes import ending_children, keeping_signal_handlers
 from pickrank.progress import log
 from pickrank.settings import home, log_file
@@ -96,32 +96,6 @@ def _start_private(stack: ExitStack) -> None:
     with mock.patch.object(services, "start_api_server", quiet):
         # "local" never joins a cluster that happens to be running.
         ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=False)
-
-
-def check_capacity(workers: int, gpu: bool) -> None:
-    """Refuses at once what the cluster does not have and its autoscaler may not add."""
-    there = ray.cluster_resources()
-    most = ray._private.state.state.get_max_resources_from_cluster_config() or {}
-    for kind in ("GPU", "CPU") if gpu else ("CPU",):
-        if workers > (count := int(max(there.get(kind, 0), most.get(kind, 0)))):
-            where = "this machine has" if is_embedded() else "the cluster can have at most"
-            cure = "set RAY_ADDRESS to a cluster" if is_embedded() else "let it grow further"
-            raise InputError(
-                f"{workers} workers need one {kind} each, and {where} {count}; "
-                f"ask for fewer, or {cure}"
-            )
-
-
-def is_one_machine() -> bool:
-    """Now, and also after any autoscaling."""
-    config = ray._private.state.state.get_cluster_config()
-    can_grow = config is not None and len(config.node_group_configs) > 1
-    return not can_grow and sum(node["Alive"] for node in ray.nodes()) == 1
-
-
-def cpus_per_worker(workers: int) -> int:
-    """A private Ray is there for one job, which may as well use all of it."""
-    return min(int(ray.cluster_resources()["CPU"]) // workers, 8) if is_embedded() else 1
 
 
 def _session_folder() -> Path:

@@ -11,7 +11,8 @@ import ray
 import ray.data
 import torch
 
-from pickrank.cluster.connect import check_capacity, cpus_per_worker, ray_session
+from pickrank.cluster.capacity import check_capacity, cpus_per_worker
+from pickrank.cluster.connect import ray_session
 from pickrank.errors import PickrankError, first_line
 
 Task = TypeVar("Task")

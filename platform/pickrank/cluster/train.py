@@ -16,7 +16,8 @@ import ray.train.torch
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pickrank.cluster.connect import cpus_per_worker, ray_session
+from pickrank.cluster.capacity import cpus_per_worker
+from pickrank.cluster.connect import ray_session
 from pickrank.cluster.pool import applied, packed, results_of
 from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.progress import log

@@ -11,18 +11,18 @@ from pickrank.model.packed import ListBatch
 from pickrank.model.pairs import make_pairs
 
 LEARNING_RATE = 3e-4
-BETA = 0.25
 REFRESH_EVERY = 500
 
 
 class OnlineLearner:
-    def __init__(self, head: ResidualHead) -> None:
+    def __init__(self, head: ResidualHead, temperature: float) -> None:
+        """beta is 1 / `temperature`, so that a pick counts the same whatever the scores' scale."""
         self._policy = deepcopy(head).requires_grad_()
         # One pick says too little of the base's weight, which moves fast, to be trusted with it.
         self._policy.base_gain.requires_grad_(False)
         optimizer = torch.optim.AdamW(self._policy.parameters(), LEARNING_RATE, weight_decay=0)
         self._trainer = DPOTrainer(
-            self._policy, deepcopy(head), optimizer, "cpu", BETA, grad_clip=1
+            self._policy, deepcopy(head), optimizer, "cpu", 1 / temperature, grad_clip=1
         )
         self._steps = 0
 

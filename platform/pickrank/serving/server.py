@@ -11,7 +11,8 @@ import ray
 from ray import serve
 
 from pickrank.bundle import MANIFEST, Manifest
-from pickrank.cluster.connect import is_embedded, is_one_machine, ray_session
+from pickrank.cluster.capacity import is_one_machine
+from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.data.records import parse
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore, StoreDownError

@@ -67,7 +67,8 @@ def run_stages(job: Job, feeds: Feeds, group: Group, report: Report) -> Outcome:
         }
     networks.zero_grad()
     best_epochs = {stage: each["best_epoch"] for stage, each in saved["finished"].items()}
-    return Outcome(networks.cpu().requires_grad_(False).eval(), best_epochs)
+    # A copy: views of one flat tensor are aligned differently, which shows in later rounding.
+    return Outcome(deepcopy(networks).cpu().requires_grad_(False).eval(), best_epochs)
 
 
 def _stages(

@@ -177,7 +177,8 @@ def _runner(workers: int, gpu: bool, in_process: bool, needs_sharing: bool) -> I
     if in_process:
         yield InProcessRunner(gpu)
         return
-    from pickrank.cluster.connect import check_capacity, is_one_machine, ray_session
+    from pickrank.cluster.capacity import check_capacity, is_one_machine
+    from pickrank.cluster.connect import ray_session
     from pickrank.cluster.train import RayRunner
 
     with ray_session():

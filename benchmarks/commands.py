@@ -1,0 +1,59 @@
+"""`pickrank` as a process of its own, and the memory that it takes."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+GIB = 2**30
+
+
+@dataclass
+class Cost:
+    seconds: float = 0
+    # The most at any moment, in GiB: of the command's own process, and with all that it started.
+    own_memory: float = 0
+    total_memory: float = 0
+
+
+def memory(processes: list[psutil.Process]) -> float:
+    """In GiB. Where the system can tell, a page that several share counts once."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            usage = process.memory_full_info()
+            total += getattr(usage, "pss", usage.rss)
+    return total / GIB
+
+
+@contextmanager
+def running(*arguments: object) -> Iterator[psutil.Popen]:
+    with tempfile.TemporaryFile("w+") as log:
+        command = [sys.executable, "-m", "pickrank", *map(str, arguments)]
+        process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                process.terminate()
+            if process.wait():
+                log.seek(0)
+                raise SystemExit(f"pickrank {arguments[0]} failed:\n{log.read()[-3000:]}")
+
+
+def cost_of(*arguments: object) -> Cost:
+    cost, start = Cost(), time.perf_counter()
+    with running(*arguments) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                own, others = memory([process]), memory(process.children(recursive=True))
+                cost.own_memory = max(cost.own_memory, own)
+                cost.total_memory = max(cost.total_memory, own + others)
+            time.sleep(0.25)
+    cost.seconds = time.perf_counter() - start
+    return cost

@@ -1,0 +1,86 @@
+"""What Ray workers cost and gain, and how memory grows when the data is streamed."""
+
+import os
+import time
+
+import numpy as np
+import torch
+
+from commands import cost_of
+from data_sets import new_folder
+from figures import Figures, parser
+from made_up import random_lists
+from pickrank.bundle import Networks
+from pickrank.cluster.connect import ray_session
+from pickrank.cluster.train import RayRunner
+from pickrank.data.embedding import Embedder
+from pickrank.data.prepared import load_prepared, save_prepared
+from pickrank.storage import Location
+from pickrank.training.loop import Epoch
+from pickrank.training.pipeline import Plan
+from pickrank.training.recipe import Recipe
+from pickrank.training.stages import InProcessRunner, Job, Runner
+
+BATCH, EPOCHS, WARM_UP, SHARD = 1024, 14, 3, 5_000
+
+
+def prepared(shards: int, dim: int) -> Location:
+    lists = (random_lists(np.full(SHARD, 10), dim, seed=seed) for seed in range(shards))
+    save_prepared(lists, folder := new_folder())
+    return folder
+
+
+def speed(figures: Figures) -> None:
+    recipe = Recipe(
+        batch_size=BATCH,
+        epochs=EPOCHS,
+        patience=EPOCHS,
+        adapter_epochs=0,
+        precision="fp32",
+        keep_mib=2**14,
+    )
+    plan = Plan.of("bench", load_prepared(prepared(8, 512)), recipe, None, Embedder(), new_folder())
+    job = Job(recipe, Networks(plan.manifest.shapes), lists := plan.survey.sizes["train"])
+
+    def rate(runner: Runner) -> float:
+        """Of whole epochs, with their validation and checkpoints."""
+        ended = {}
+
+        def note(epoch: Epoch, _: bytes | None) -> None:
+            ended[epoch.stage, epoch.number] = time.perf_counter()
+
+        runner(job, plan.data, note)
+        return lists * (EPOCHS - WARM_UP) / (ended["head", EPOCHS] - ended["head", WARM_UP])
+
+    torch.set_num_threads(1)
+    figures.add("in process: lists a second", alone := rate(InProcessRunner()))
+    with ray_session():
+        figures.add("1 Ray worker: lists a second", one := rate(RayRunner(1, False, threads=1)))
+        figures.add("2 Ray workers: lists a second", two := rate(RayRunner(2, False, threads=1)))
+    figures.add("1 Ray worker over in process", one / alone, 0.85)
+    figures.add("2 Ray workers over 1", two / one, 1.5)
+    figures.add("a step on one worker, ms", 1000 * BATCH / one)
+    figures.add("its gradient, MB", 4e-6 * sum(p.numel() for p in job.networks.head.parameters()))
+
+
+def memory(figures: Figures) -> None:
+    costs = []
+    for shards in (6, 60):
+        flags = ["--set=epochs=1", "--set=adapter_epochs=1", "--set=keep_mib=0", "--workers=2"]
+        costs.append(cost_of("train", folder := prepared(shards, 256), "--name=bench", *flags))
+        size = sum((folder / name).size() or 0 for name in folder.files()) / 2**30
+        folder.remove_folder()
+        name = f"streaming {shards * SHARD:,} lists ({size:.1f} GiB)"
+        figures.add(f"{name}: the driver, GiB", costs[-1].own_memory)
+        figures.add(f"{name}: all processes, GiB", costs[-1].total_memory)
+    small, large = costs
+    figures.add("10× the data: the driver's memory", large.own_memory / small.own_memory, None, 1.5)
+    figures.add("10× the data: all memory", large.total_memory / small.total_memory, None, 1.5)
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__).parse_args()
+    os.environ["PICKRANK_HOME"] = str(new_folder())
+    with Figures(arguments.json) as figures:
+        speed(figures)
+        memory(figures)

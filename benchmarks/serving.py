@@ -1,0 +1,173 @@
+"""Throughput and latency of one replica, beside bare uvicorn and a cross-encoder."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count, cycle, islice
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+import uvicorn
+from fastapi import FastAPI, Response
+from pydantic_core import to_json
+
+from commands import memory
+from data_sets import EMBEDDER, find_sets, new_folder
+from figures import Figures, best_seconds, parser
+from made_up import untrained_bundle
+from pickrank import Ranker
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.contents import Contents, objects
+from pickrank.data.encoders import DEFAULT_ENCODER, EncoderPin, ModelPin, ScorePairs
+from pickrank.data.lists import Lists
+from pickrank.data.records import parse
+from pickrank.messages import RankRequest
+from pickrank.processes import check_port_is_free
+from pickrank.registry.runs import Run
+from pickrank.workflows.promote import promote
+from traffic import HOST, Server, in_base64, rates, served
+
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+NAME, ITEMS = "bench", 1000
+KINDS = ("ids", "base64 vectors", "JSON vectors", "text")
+
+
+class Requests:
+    """Real texts. Candidates recur, and no text query does."""
+
+    def __init__(self, lists: Lists) -> None:
+        self.pin = EncoderPin.resolve(DEFAULT_ENCODER)
+        self.queries, self.items = (
+            self._embedded(side, size) for side, size in [(lists.queries, 32), (lists.items, ITEMS)]
+        )
+        self._numbers, self._random = count(), np.random.default_rng(0)
+
+    def _embedded(self, side: Contents, size: int) -> Contents:
+        texts = [f"{text} {n}" for n, text in zip(range(size), cycle(side.texts), strict=False)]
+        contents = Contents.of([(text, None, None) for text in texts], None)
+        return EMBEDDER.contents(contents, self.pin, "candidate")
+
+    def one(self, kind: str, length: int, samples: int = 256) -> dict[str, Any]:
+        number, rows = next(self._numbers), self._random.choice(ITEMS, length, replace=False)
+        row = number % len(self.queries)
+        if kind == "text":
+            query, candidates = f"{number} {self.queries.texts[row]}", list(self.items.texts[rows])
+            return {"query": query, "candidates": candidates, "samples": samples}
+        write = np.ndarray.tolist if kind == "JSON vectors" else in_base64
+        candidates = [
+            {"id": str(r)} if kind == "ids" else {"embedding": write(self.items.vectors[r])}
+            for r in rows
+        ]
+        query = {"embedding": write(self.queries.vectors[row])}
+        return {"query": query, "candidates": candidates, "samples": samples}
+
+    def bodies(self, kind: str, length: int, samples: int = 256) -> Iterator[bytes]:
+        endless = (to_json(self.one(kind, length, samples)) for _ in count())
+        return endless if kind == "text" else cycle(list(islice(endless, 8)))
+
+
+def register_two_versions(requests: Requests) -> None:
+    bundle = untrained_bundle(requests.items.dim)
+    bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"encoder": requests.pin}))
+    catalogue = Catalogue(objects(map(str, range(ITEMS))), requests.items, requests.pin)
+    for _ in range(2):
+        Run(NAME).register(bundle.with_catalogue(catalogue), None)
+    promote(NAME, "1", force=True)
+
+
+def run_bare(port: int) -> None:
+    torch.set_num_threads(1)
+    ranker, api = Ranker.load(NAME), FastAPI()
+    api.get("/readyz")(lambda: {"model": {"version": ranker.version}})
+
+    @api.post("/v1/rank")
+    async def rank(request: RankRequest) -> Response:
+        return Response(ranker._answer(request).model_dump_json(), media_type="application/json")
+
+    uvicorn.run(api, host=HOST, port=port, log_level="error")
+
+
+@contextmanager
+def bare_uvicorn() -> Iterator[Server]:
+    port = check_port_is_free(HOST, 0)
+    (process := multiprocessing.get_context("spawn").Process(target=run_bare, args=[port])).start()
+    try:
+        (server := Server(port, psutil.Process(process.pid))).wait_for()
+        yield server
+    finally:
+        process.terminate()
+
+
+def table(figures: Figures, server: Server, requests: Requests) -> None:
+    server.send(islice(requests.bodies("text", ITEMS), 1))
+    for length in (10, 50, 500):
+        for kind in KINDS:
+            for samples, label in [(256, "with uncertainty"), (0, "scores only")]:
+                traffic = server.load(requests.bodies(kind, length, samples), 4)
+                name = f"{length} candidates, {kind}, {label}"
+                figures.add(f"{name}: requests a second", traffic.rate)
+                for share in (50, 99):
+                    milliseconds = 1000 * np.percentile(traffic.latencies, share)
+                    figures.add(f"{name}: p{share}, ms", milliseconds)
+
+
+def beside_bare_uvicorn(figures: Figures, server: Server, requests: Requests) -> None:
+    with bare_uvicorn() as bare:
+        for kind in KINDS[:3]:
+            for samples, label, target in [(256, "", 0.6), (0, ", scores only", None)]:
+                ours, theirs = rates([server, bare], [requests.one(kind, 50, samples)])
+                name = f"50 candidates, {kind}{label}: Serve over bare uvicorn"
+                figures.add(name, ours / theirs, target)
+
+
+def beside_the_cross_encoder(figures: Figures, server: Server, requests: Requests) -> None:
+    """It has all the cores, as the server does, and pays for no HTTP."""
+    task, lists = ScorePairs(ModelPin.resolve(CROSS_ENCODER)), [requests.one("text", 50)]
+    lists += [requests.one("text", 50) for _ in range(len(requests.queries) - 1)]
+    pairs = [(each["query"], text) for each in lists for text in each["candidates"]]
+    seconds = best_seconds({"": lambda: EMBEDDER.models.run(task, pairs)}, rounds=1)[""]
+    figures.add("50 candidates, the cross-encoder: lists a second", theirs := len(lists) / seconds)
+    ours = server.load(requests.bodies("text", 50), 10).rate
+    figures.add("50 candidates, text: pickrank over the cross-encoder", ours / theirs, 20)
+
+
+def cost_of_uncertainty(figures: Figures, requests: Requests) -> None:
+    torch.set_num_threads(1)
+    ranker, request = Ranker.load(NAME), requests.one("ids", 50)
+    sampled, plain = (parse(RankRequest, request | {"samples": n}) for n in (256, 0))
+    batch = ranker._scorer.tensors(ranker._prepare(plain)).take(torch.arange(1)).batch
+    work = {"sampled": lambda: ranker._answer(sampled), "plain": lambda: ranker._answer(plain)}
+    seconds = best_seconds(work | {"head": lambda: ranker._bundle.networks.head(batch)}, 500)
+    added = seconds["sampled"] - seconds["plain"]
+    figures.add("50 ids: the head alone, ms", 1000 * seconds["head"])
+    figures.add("50 ids: what uncertainty adds, ms", 1000 * added)
+    figures.add("50 ids: what uncertainty adds, over the head", added / seconds["head"], at_most=7)
+
+
+def memory_over_time(figures: Figures, server: Server, requests: Requests) -> None:
+    bodies, sizes = requests.bodies("ids", 10), []
+    for version in "21" * 6:  # The first two are a warm-up.
+        promote(NAME, version, force=True)
+        server.send(islice(bodies, 5_000))
+        server.wait_for(version)
+        sizes.append(memory(server.process.children(recursive=True)))
+    figures.add("all the server's processes, GiB", sizes[1])
+    figures.add(
+        "the same after 50,000 requests and 10 swaps, ratio", sizes[-1] / sizes[1], None, 1.05
+    )
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__).parse_args()
+    requests = Requests(next(iter(find_sets(arguments.data)[-1].corpus("test"))))
+    os.environ["PICKRANK_HOME"] = str(new_folder())
+    register_two_versions(requests)
+    with Figures(arguments.json) as figures:
+        with served(NAME) as server:
+            for part in (beside_bare_uvicorn, table, beside_the_cross_encoder, memory_over_time):
+                part(figures, server, requests)
+        cost_of_uncertainty(figures, requests)

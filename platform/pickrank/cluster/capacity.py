@@ -1,0 +1,66 @@
+"""What a cluster has, and what its autoscaler will add."""
+
+import json
+import time
+
+import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.experimental.internal_kv import _internal_kv_get
+
+from pickrank.cluster.connect import is_embedded
+from pickrank.errors import InputError
+from pickrank.progress import log
+
+# An autoscaler looks at the demand every 5 seconds.
+_REACTION_SECONDS = 25
+
+
+def check_capacity(workers: int, gpu: bool) -> None:
+    """Waits while nodes are on their way. Refuses if there are too few, and none is coming."""
+    kinds = ("GPU", "CPU") if gpu else ("CPU",)
+    if _lacking(workers, kinds) and not is_embedded():
+        _wait_for_growth(workers, kinds)
+    if kind := _lacking(workers, kinds):
+        count = int(ray.cluster_resources().get(kind, 0))
+        there = f"the cluster has {count} and starts no more; ask for fewer, or let it grow further"
+        if is_embedded():
+            there = f"this machine has {count}; ask for fewer, or set RAY_ADDRESS to a cluster"
+        raise InputError(f"{workers} workers need one {kind} each, and {there}")
+
+
+def is_one_machine() -> bool:
+    return sum(node["Alive"] for node in ray.nodes()) == 1
+
+
+def cpus_per_worker(workers: int) -> int:
+    """A private Ray is there for one job, which may as well use all of it."""
+    return min(int(ray.cluster_resources()["CPU"]) // workers, 8) if is_embedded() else 1
+
+
+def _lacking(workers: int, kinds: tuple[str, ...]) -> str | None:
+    there = ray.cluster_resources()
+    return next((kind for kind in kinds if there.get(kind, 0) < workers), None)
+
+
+def _wait_for_growth(workers: int, kinds: tuple[str, ...]) -> None:
+    """A driver cannot read the autoscaler's limits. It can only ask, and see what happens."""
+    log.info("Asking the cluster for more nodes")
+    demand = ray.util.placement_group([dict.fromkeys(kinds, 1.0)] * workers)
+    try:
+        grew_at = time.monotonic()
+        while _lacking(workers, kinds) and time.monotonic() - grew_at < _REACTION_SECONDS:
+            time.sleep(1)
+            grew_at = time.monotonic() if _is_growing() else grew_at
+    finally:
+        ray.util.remove_placement_group(demand)
+
+
+def _is_growing() -> bool:
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    # Where Ray's first autoscaler, which `ray start` still defaults to, says the same.
+    older = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")
+    return any(
+        getattr(status, name) or (older and older[name])
+        for name in ("pending_launches", "pending_nodes")
+    )

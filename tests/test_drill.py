@@ -1,0 +1,235 @@
+"""`make drill`: jobs and failures on three Ray nodes, an MLflow server and an S3 server."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+
+import httpx2
+import pytest
+import yaml
+
+import pickrank
+import synthetic
+from pickrank.data.prepared import save_prepared
+from pickrank.storage import Location
+from programs import started
+from ray_cluster import PROGRAMS, ray_cluster
+from servers import eventually, free_port, listens, mlflow_server, s3_server
+
+pytestmark = pytest.mark.drill
+
+DATA = "s3://drill/prepared"
+# Small batches and wide adapters make each stage last long enough to be hit.
+RECIPE = synthetic.SMALL | {"epochs": 30, "patience": 30, "batch_size": 32}
+RECIPE |= {"adapter_hidden_dim": 512, "adapter_epochs": 15, "adapter_learning_rate": 1e-5}
+FLAGS = ["--workers=2", "--json", *(f"--set={key}={value}" for key, value in RECIPE.items())]
+TEST = synthetic.records(500, seed=99)
+SECRET = "a password that no log may show"
+
+
+@pytest.fixture(scope="module")
+def environment():
+    with pytest.MonkeyPatch.context() as patch:
+        yield lambda settings: [patch.setenv(*setting) for setting in settings.items()]
+
+
+@pytest.fixture(scope="module")
+def mlflow(tmp_path_factory, environment):
+    with mlflow_server(tmp_path_factory.mktemp("mlflow")) as server, s3_server("drill") as s3:
+        environment(s3 | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{server.port}"})
+        environment({"PICKRANK_STORAGE": "s3://drill/storage", "MLFLOW_TRACKING_PASSWORD": SECRET})
+        shards = (synthetic.read_lists(synthetic.records(1000, seed)) for seed in range(4))
+        save_prepared(shards, Location(DATA))
+        yield server
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, environment, mlflow):
+    with ray_cluster(tmp_path_factory.mktemp("ray"), nodes=2) as cluster:
+        environment(cluster.settings | {"RAY_ADDRESS": cluster.address})
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cluster, tmp_path_factory):
+    command = [
+        "submit",
+        "train",
+        DATA,
+        "--name=calm",
+        "--promote",
+        *FLAGS,
+        "--address",
+        cluster.url,
+    ]
+    with started(tmp_path_factory.mktemp("job"), *command) as job:
+        job.wait_for("head epoch 1:")
+        assert len(cluster.training_workers()) == 2
+        assert job.wait() == 0, job.err
+    assert SECRET not in job.err + job.out
+    return json.loads(job.out)
+
+
+def curves(run_id):
+    from pickrank.registry import store
+
+    client = store.connect()
+    keys = [key for key in client.get_run(run_id).data.metrics if key.endswith("/eval_loss")]
+    return {key: sorted(p.step for p in client.get_metric_history(run_id, key)) for key in keys}
+
+
+def assert_lost_nothing(result, undisturbed):
+    from pickrank.registry import store
+
+    client, name = store.connect(), result["name"]
+    runs = client.search_runs([client.get_experiment_by_name(f"pickrank/{name}").experiment_id])
+    assert [(run.info.run_id, run.info.status) for run in runs] == [(result["run_id"], "FINISHED")]
+    assert [str(v.version) for v in client.search_model_versions(f"name = '{name}'")] == ["1"]
+    assert curves(result["run_id"]) == curves(undisturbed["run_id"])
+    ours, calm = (pickrank.evaluate(f"{n}/1", TEST)["model"]["ndcg@10"] for n in (name, "calm"))
+    print(f"\nnDCG@10: {name} {ours:.5f}, undisturbed {calm:.5f}")
+    assert ours == pytest.approx(calm, abs=0.005)
+
+
+def test_a_submitted_job_trains_from_s3_on_two_nodes_and_its_version_serves(
+    cluster, undisturbed, tmp_path, pytestconfig
+):
+    from pickrank.cluster.connect import runtime_env
+
+    assert undisturbed["test"]["model"]["top1"] > undisturbed["test"]["base"]["top1"] + 0.1
+    config = yaml.safe_load((pytestconfig.rootpath / "serve/config.yaml").read_text())
+    # One proxy, because these nodes share their ports.
+    config["proxy_location"], config["http_options"]["port"] = "HeadOnly", (port := free_port())
+    settings = runtime_env()["env_vars"] | {"PYTHONPATH": str(pytestconfig.rootpath / "platform")}
+    config["applications"][0] |= {"args": {"model": "calm"}, "runtime_env": {"env_vars": settings}}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    serve, where = PROGRAMS / "serve", ["--address", cluster.url]
+    subprocess.run([serve, "deploy", tmp_path / "config.yaml", *where], check=True)
+    try:
+        client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=180)
+        eventually(lambda: listens(port) and client.get("/readyz").status_code == 200, 180)
+        request = {"query": TEST[0]["query"], "candidates": TEST[0]["candidates"]}
+        reply = client.post("/v1/rank", json=request).json()
+    finally:
+        subprocess.run([serve, "shutdown", "--yes", *where], check=True)
+    expected = pickrank.Ranker.load("calm").rank(**request).model_dump()
+    assert (reply["model"], reply["results"]) == (expected["model"], expected["results"])
+
+
+def test_rank_and_a_script_run_as_jobs_and_a_failure_keeps_its_status(
+    cluster, undisturbed, cli, pytestconfig
+):
+    out, address = Location("s3://drill/replies.jsonl"), ["--address", cluster.url]
+    ranked = cli(
+        "submit", "rank", "calm", DATA, "--out", out, "--workers=2", "--samples=0", *address
+    )
+    assert ranked.status == 0, ranked.err
+    ids = [json.loads(line)["query_id"] for line in out.read_bytes().splitlines()]
+    assert ids == [f"q{seed}-{number}" for seed in range(4) for number in range(1000)]
+
+    job = cli("submit", "prepare", "s3://drill/none", "--out=s3://drill/out", "--no-wait", *address)
+    logs = [PROGRAMS / "ray", "job", "logs", "--follow", job.out.strip(), *address]
+    assert "no such file" in subprocess.run(logs, capture_output=True, text=True).stdout
+    refused = cli("submit", "train", DATA, "--name=calm", "--workers=100", *address)
+    assert (refused.status, "the cluster has 2 and" in refused.err) == (2, True)
+
+    shipped = json.dumps({"working_dir": ".", "py_modules": ["platform/pickrank"]})
+    script = ["--runtime-env-json", shipped, "--", "python", "jobs/train.py", "--help"]
+    command = [PROGRAMS / "ray", "job", "submit", *address, *script]
+    assert b"--workers" in subprocess.check_output(command, cwd=pytestconfig.rootpath)
+
+
+def test_a_cluster_of_another_version_is_refused(cluster, cli, monkeypatch):
+    monkeypatch.setattr("platform.python_version", lambda: "3.99.0")
+    refused = cli("submit", "prepare", DATA, "--out=s3://drill/out", "--address", cluster.url)
+    assert (refused.status, "and this machine 3.99.0" in refused.err) == (2, True), refused.err
+
+
+def test_lost_workers_and_nodes_and_an_mlflow_outage_lose_nothing(
+    cluster, undisturbed, mlflow, tmp_path
+):
+    def lose_worker():
+        next(iter(cluster.training_workers().values())).kill()
+
+    def lose_node():
+        cluster.kill_node(next(iter(cluster.training_workers())))
+        cluster.add_node()
+
+    def epochs(stage):
+        return len(re.findall(f"{stage} epoch", program.err))
+
+    with started(tmp_path, "train", DATA, "--name=stormy", *FLAGS) as program:
+        program.wait_for("head epoch 1:")
+        mlflow.kill()
+        down_since = time.monotonic()
+        for stage, lose in [(s, f) for s in ("head", "adapter") for f in (lose_worker, lose_node)]:
+            seen = epochs(stage)
+            eventually(lambda s=stage, seen=seen: epochs(s) > seen + 1, 240)
+            assert stage == "adapter" or not epochs("adapter")
+            before = set(cluster.training_workers().values())
+            lose()
+            eventually(lambda b=before: len(set(cluster.training_workers().values()) - b) == 2, 240)
+            if not listens(mlflow.port) and time.monotonic() - down_since > 30:
+                mlflow.start()
+        assert program.wait() == 0, program.err
+    assert "its metrics wait" in program.err
+    assert_lost_nothing(json.loads(program.out), undisturbed)
+
+
+def test_a_run_resumes_after_its_driver_is_killed_in_each_stage(cluster, undisturbed, tmp_path):
+    command, resume = ["train", DATA, "--name=resumed", *FLAGS], []
+    for moment in ("head epoch 5:", "query_adapter epoch 3:"):
+        with started(tmp_path, *command, *resume) as program:
+            resume = program.wait_for(r"add (--resume) (\w+)").groups()
+            program.wait_for(moment)
+            program.process.kill()
+        eventually(lambda: not cluster.training_workers(), 120)
+    with started(tmp_path, *command, *resume) as program:
+        assert program.wait() == 0, program.err
+    assert_lost_nothing(json.loads(program.out), undisturbed)
+
+
+_GROW = """
+import pickrank.cluster, ray
+from pickrank.cluster.capacity import check_capacity
+from pickrank.errors import InputError
+
+ray.init()
+check_capacity(2, gpu=True)
+try:
+    check_capacity(9, gpu=True)
+except InputError as error:
+    print(error)
+node_type = ray.remote(lambda: __import__("os").environ["RAY_NODE_TYPE_NAME"])
+for needs in ({"num_gpus": 1}, {"resources": {"serving": 1}}):
+    print(ray.get(node_type.options(**needs).remote(), timeout=120))
+"""
+
+
+def test_the_autoscaler_starts_each_node_type_of_cluster_yaml(tmp_path, pytestconfig):
+    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+
+    config = yaml.safe_load((pytestconfig.rootpath / "cluster.yaml").read_text())
+    switches = ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check")
+    config["provider"] = {"type": "fake_multinode"} | dict.fromkeys(switches, True)
+    # Ray's wheel lacks this provider's defaults.
+    config |= {"docker": {}, "file_mounts": {}, "upscaling_speed": 1}
+    config |= {"file_mounts_sync_continuously": False}
+    lists = ("cluster_synced_files", "initialization_commands", "rsync_exclude", "rsync_filter")
+    config |= {key: [] for key in lists}
+    for kind in config["available_node_types"].values():
+        kind.setdefault("max_workers", 0)
+        kind["resources"] |= {"CPU": min(kind["resources"]["CPU"], 1), "object_store_memory": 10**8}
+    (tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
+    settings = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    settings["RAY_enable_autoscaler_v2"] = "1"  # As `ray up` does.
+    settings |= {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID, "RAY_NODE_TYPE_NAME": "head"}
+    settings["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = FAKE_HEAD_NODE_ID
+    with ray_cluster(tmp_path, 0, f"--autoscaling-config={tmp_path}/fake.yaml", **settings) as fake:
+        environment = os.environ | fake.settings | {"RAY_ADDRESS": fake.address}
+        said = subprocess.check_output([sys.executable, "-c", _GROW], env=environment, text=True)
+    assert "9 workers need one GPU each, and the cluster has 2 and starts no more" in said
+    assert said.splitlines()[-2:] == ["training", "serving"]
