@@ -1,5 +1,6 @@
-# docker build -t pickrank:cpu .
-# docker build -t pickrank:cuda --build-arg DEVICE=cuda .
+# For CUDA:  docker build -t pickrank:cuda .
+# For CPUs:  docker build -t pickrank:cpu --build-arg TORCH_INDEX=URL .
+#            with the URL of PyTorch's index of CPU wheels, which saves gigabytes.
 # With --build-arg ENCODER=NAME, that encoder is in the image, as the folder /models/encoder.
 FROM python:3.11-slim
 
@@ -10,13 +11,9 @@ WORKDIR /opt/pickrank
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
 
 # On Linux torch's default build brings its own CUDA libraries, and needs only the host's driver.
-ARG DEVICE=cpu
+ARG TORCH_INDEX=""
 COPY constraints.txt ./
-RUN case "$DEVICE" in \
-      cpu) pip install -c constraints.txt --index-url https://download.pytorch.org/whl/cpu torch ;; \
-      cuda) pip install -c constraints.txt torch ;; \
-      *) echo "DEVICE is cpu or cuda" >&2; exit 2 ;; \
-    esac
+RUN pip install -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 
 COPY pyproject.toml README.md ./
 COPY platform platform

@@ -6,7 +6,7 @@ auth_mode: token
 
 # ---- Set these, and the subnet and security group below. Every node gets them. ----
 docker:
-  image: YOUR_REGISTRY/pickrank:cuda  # docker build --build-arg DEVICE=cuda
+  image: YOUR_REGISTRY/pickrank:cuda  # built from the Dockerfile
   container_name: pickrank
   run_options:
     - --env MLFLOW_TRACKING_URI=http://YOUR_MLFLOW_SERVER:5000

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import resource
+import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
@@ -180,6 +181,8 @@ def memory(figures: Figures) -> None:
 
 
 if __name__ == "__main__":
+    # MAPIE's classes are ranks here, and few of them are ever picked.
+    warnings.filterwarnings("ignore", ".*conformalization dataset has less labels")
     arguments = parser(__doc__).parse_args()
     with Figures(arguments.json) as figures:
         sets = find_sets(arguments.data)

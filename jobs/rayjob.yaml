@@ -1,4 +1,4 @@
-# One training run on Kubernetes, for KubeRay 1.5 or later. docs/cluster.md says how to make the secret.
+# One training run on Kubernetes, for KubeRay 1.6 or later. docs/cluster.md says how to make the secret.
 #   kubectl apply -f jobs/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
@@ -9,24 +9,18 @@ spec:
   entrypoint: pickrank train s3://YOUR_BUCKET/picks --name replies --workers 2 --gpu --promote
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
-  submitterPodTemplate:
-    spec:
-      restartPolicy: Never
-      containers:
-        - name: submitter
-          image: &image YOUR_REGISTRY/pickrank:cuda
-          envFrom: &secret
-            - secretRef: {name: pickrank}
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token, secretName: pickrank}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
           containers:
             - name: head
-              image: *image
-              envFrom: *secret
+              image: &image YOUR_REGISTRY/pickrank:cuda
+              envFrom: &secret
+                - secretRef: {name: pickrank}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:

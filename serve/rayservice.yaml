@@ -1,4 +1,4 @@
-# The server on Kubernetes, for KubeRay 1.5 or later. docs/cluster.md says how to make the secret.
+# The server on Kubernetes, for KubeRay 1.6 or later. docs/cluster.md says how to make the secret.
 #   kubectl apply -f serve/rayservice.yaml
 apiVersion: ray.io/v1
 kind: RayService
@@ -18,10 +18,8 @@ spec:
           max_replicas: 12
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions: {mode: token, secretName: pickrank}
     enableInTreeAutoscaling: true
-    autoscalerOptions:
-      envFrom: &secret
-        - secretRef: {name: pickrank}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
@@ -29,7 +27,8 @@ spec:
           containers:
             - name: head
               image: &image YOUR_REGISTRY/pickrank:cpu
-              envFrom: *secret
+              envFrom: &secret
+                - secretRef: {name: pickrank}
               resources:
                 limits: {cpu: "2", memory: 8Gi}
     workerGroupSpecs:

@@ -12,20 +12,21 @@ import psutil
 from servers import Daemon, eventually, free_port, kill_tree, listens
 
 PROGRAMS = Path(sys.executable).parent
-HEAD = "127.0.0.2"
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, is_fake):
         self._folder = folder
-        self._port, self._dashboard_port = free_port(), free_port()
-        self.address = f"{HEAD}:{self._port}"
+        # Fake machines look for the head here, and find their own address without a route.
+        self._host, self._port = ("127.0.0.1", 6379) if is_fake else ("127.0.0.2", free_port())
+        self._dashboard_port = free_port()
+        self.address = f"{self._host}:{self._port}"
         self.url = f"http://127.0.0.1:{self._dashboard_port}"
         self.nodes = []
         # What a client needs too.
         self.settings = {
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if is_fake else "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "",
             "GLOO_SOCKET_IFNAME": "lo",
@@ -55,7 +56,7 @@ class Cluster:
             f"--dashboard-port={self._dashboard_port}",
             *flags,
         ]
-        command = self._command(HEAD, "--num-cpus=0", *flags)
+        command = self._command(self._host, "--num-cpus=0", *flags)
         self._head = Daemon(
             command, self._dashboard_port, env=self._environment | settings, cwd=self._folder
         )
@@ -102,7 +103,7 @@ class Cluster:
 
 @contextmanager
 def ray_cluster(folder, nodes, *flags, **settings):
-    cluster = Cluster(folder)
+    cluster = Cluster(folder, is_fake="RAY_FAKE_CLUSTER" in settings)
     cluster.start_head(*flags, **settings)
     try:
         for _ in range(nodes):

@@ -176,6 +176,7 @@ def test_lost_workers_and_nodes_and_an_mlflow_outage_lose_nothing(
                 mlflow.start()
         assert program.wait() == 0, program.err
     assert "its metrics wait" in program.err
+    assert program.err.count("A worker was lost") == 4
     assert_lost_nothing(json.loads(program.out), undisturbed)
 
 
@@ -197,7 +198,7 @@ import pickrank.cluster, ray
 from pickrank.cluster.capacity import check_capacity
 from pickrank.errors import InputError
 
-ray.init()
+ray.init(log_to_driver=False)
 check_capacity(2, gpu=True)
 try:
     check_capacity(9, gpu=True)
@@ -209,27 +210,36 @@ for needs in ({"num_gpus": 1}, {"resources": {"serving": 1}}):
 """
 
 
-def test_the_autoscaler_starts_each_node_type_of_cluster_yaml(tmp_path, pytestconfig):
-    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+@pytest.mark.parametrize("v2", ["0", "1"])
+def test_the_autoscaler_starts_each_node_type_of_cluster_yaml(tmp_path, pytestconfig, v2):
+    from ray.autoscaler._private.fake_multi_node import node_provider
 
     config = yaml.safe_load((pytestconfig.rootpath / "cluster.yaml").read_text())
     switches = ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check")
-    config["provider"] = {"type": "fake_multinode"} | dict.fromkeys(switches, True)
-    # Ray's wheel lacks this provider's defaults.
+    # Named as an outside provider, because Ray's wheel lacks the defaults of "fake_multinode".
+    module, head = (
+        f"{node_provider.__name__}.FakeMultiNodeProvider",
+        node_provider.FAKE_HEAD_NODE_ID,
+    )
+    config["provider"] = {"type": "external", "module": module} | dict.fromkeys(switches, True)
     config |= {"docker": {}, "file_mounts": {}, "upscaling_speed": 1}
     config |= {"file_mounts_sync_continuously": False}
     lists = ("cluster_synced_files", "initialization_commands", "rsync_exclude", "rsync_filter")
     config |= {key: [] for key in lists}
-    for kind in config["available_node_types"].values():
+    kinds, config["head_node_type"] = config["available_node_types"], "ray.head.default"
+    kinds[config["head_node_type"]] = kinds.pop("head")  # The provider knows no other name.
+    for kind in kinds.values():
         kind.setdefault("max_workers", 0)
         kind["resources"] |= {"CPU": min(kind["resources"]["CPU"], 1), "object_store_memory": 10**8}
     (tmp_path / "fake.yaml").write_text(yaml.safe_dump(config))
     settings = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-    settings["RAY_enable_autoscaler_v2"] = "1"  # As `ray up` does.
-    settings |= {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID, "RAY_NODE_TYPE_NAME": "head"}
-    settings["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = FAKE_HEAD_NODE_ID
+    settings |= {"RAY_enable_autoscaler_v2": v2, "RAY_NODE_TYPE_NAME": config["head_node_type"]}
+    settings |= {"RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head}
     with ray_cluster(tmp_path, 0, f"--autoscaling-config={tmp_path}/fake.yaml", **settings) as fake:
         environment = os.environ | fake.settings | {"RAY_ADDRESS": fake.address}
-        said = subprocess.check_output([sys.executable, "-c", _GROW], env=environment, text=True)
-    assert "9 workers need one GPU each, and the cluster has 2 and starts no more" in said
+        said = subprocess.check_output(
+            [sys.executable, "-c", _GROW], env=environment, text=True, timeout=150
+        )
+    # The first autoscaler starts all that it may, and the second nothing, if that is too few.
+    assert f"9 workers need one GPU each, and the cluster has {2 if v2 == '1' else 8} and" in said
     assert said.splitlines()[-2:] == ["training", "serving"]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -43,6 +45,16 @@ def test_the_batched_head_equals_the_policy_head_list_by_list(head, records, sha
         inputs = head.query_input(query), head.item_input(items), sims, (sims / 0.05).softmax(0)
         expected.append(1.5 * sims / 0.05 + head.policy(PolicyState(*inputs)))
     torch.testing.assert_close(head(batch), torch.cat(expected), atol=1e-4, rtol=1e-4)
+
+
+def test_the_gradients_by_hand_are_autograds(head):
+    batch = synthetic.tensors(synthetic.labelled([1, 0, 0, 0])).take(torch.arange(1)).batch
+    inputs = {"queries": batch.queries.repeat(4, 1), "items": batch.items, "sims": batch.sims}
+    inputs = {name: tensor.clone().requires_grad_() for name, tensor in inputs.items()}
+    total = head(replace(batch, list_of=torch.arange(4), **inputs)).sum()
+    expected = torch.autograd.grad(total, list(inputs.values()))
+    with torch.no_grad():
+        torch.testing.assert_close(head.gradients(batch), expected)
 
 
 def test_a_new_head_is_exactly_the_base():

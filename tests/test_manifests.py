@@ -33,7 +33,7 @@ class Workers(Group):
 class Cluster(Strict):
     rayVersion: str
     enableInTreeAutoscaling: bool = False
-    autoscalerOptions: dict[Literal["envFrom"], list] = {}
+    authOptions: dict[Literal["mode", "secretName"], str]
     headGroupSpec: Group
     workerGroupSpecs: list[Workers]
 
@@ -42,7 +42,6 @@ class RayJob(Strict):
     entrypoint: str
     shutdownAfterJobFinishes: bool
     ttlSecondsAfterFinished: int
-    submitterPodTemplate: dict[str, Any]
     rayClusterSpec: Cluster
 
 
@@ -56,12 +55,12 @@ def read(pytestconfig):
     return lambda path: yaml.safe_load((pytestconfig.rootpath / path).read_text())
 
 
-def check_pods(cluster, *others):
+def check_pods(cluster):
     import ray
 
     assert cluster.rayVersion.split(".")[:2] == ray.__version__.split(".")[:2]
     groups = [cluster.headGroupSpec, *cluster.workerGroupSpecs]
-    for template in [*(group.template for group in groups), *others]:
+    for template in (group.template for group in groups):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | template
         kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
         assert template["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "pickrank"}}]
@@ -79,7 +78,7 @@ def check_serve_config(config):
 
 def test_the_ray_job(read):
     job = RayJob(**read("jobs/rayjob.yaml")["spec"])
-    check_pods(job.rayClusterSpec, job.submitterPodTemplate)
+    check_pods(job.rayClusterSpec)
     assert f"--workers {job.rayClusterSpec.workerGroupSpecs[0].replicas} " in job.entrypoint
 
 

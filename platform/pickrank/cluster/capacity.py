@@ -14,6 +14,8 @@ from pickrank.progress import log
 
 # An autoscaler looks at the demand every 5 seconds.
 _REACTION_SECONDS = 25
+# A launch that takes longer is stuck.
+_LAUNCH_SECONDS = 1200
 
 
 def check_capacity(workers: int, gpu: bool) -> None:
@@ -48,10 +50,11 @@ def _wait_for_growth(workers: int, kinds: tuple[str, ...]) -> None:
     log.info("Asking the cluster for more nodes")
     demand = ray.util.placement_group([dict.fromkeys(kinds, 1.0)] * workers)
     try:
-        grew_at = time.monotonic()
-        while _lacking(workers, kinds) and time.monotonic() - grew_at < _REACTION_SECONDS:
+        deadline = (start := time.monotonic()) + _REACTION_SECONDS
+        while _lacking(workers, kinds) and time.monotonic() < deadline:
             time.sleep(1)
-            grew_at = time.monotonic() if _is_growing() else grew_at
+            if _is_growing():
+                deadline = min(time.monotonic() + _REACTION_SECONDS, start + _LAUNCH_SECONDS)
     finally:
         ray.util.remove_placement_group(demand)
 

@@ -112,4 +112,10 @@ def _logging_to_file() -> Iterator[Path]:
         for name in ("ray", "ray.data", "ray.serve", "ray.train"):
             logger = logging.getLogger(name)
             stack.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
+        # Ray prints a lost worker or node to standard output, which is for results.
+        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _log_message))
         yield path
+
+
+def _log_message(message: dict[str, Any], ignore_prefix: bool) -> None:
+    logging.getLogger("ray").warning("\n".join(message["lines"]))

@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pickrank.cluster.capacity import cpus_per_worker
 from pickrank.cluster.connect import ray_session
+from pickrank.cluster.mailbox import Mailbox
 from pickrank.cluster.pool import applied, packed, results_of
 from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.progress import log
@@ -83,35 +84,6 @@ class _Trainer(ray.train.torch.TorchTrainer):
         """Ray's handler exits the process without a word. Ctrl-C should unwind like any error."""
 
 
-@ray.remote(num_cpus=0)
-class _Mailbox:
-    """Carries epochs to the driver, and the newest checkpoint to restarted workers.
-
-    `ray.train.report` would hold the workers up until the controller's next poll in every epoch,
-    and would need storage that every node can write to.
-    """
-
-    def __init__(self) -> None:
-        self._epochs: list[tuple[Any, ...]] = []
-        self._checkpoint: bytes | None = None
-        self._failure: Exception | None = None
-
-    def post(self, epoch: tuple[Any, ...], checkpoint: bytes | None) -> None:
-        self._epochs.append(epoch)
-        self._checkpoint = checkpoint or self._checkpoint
-
-    def take(self) -> tuple[list[tuple[Any, ...]], bytes | None]:
-        epochs, self._epochs = self._epochs, []
-        return epochs, self._checkpoint if epochs else None
-
-    def checkpoint(self) -> bytes | None:
-        return self._checkpoint
-
-    def failure(self, error: Exception | None = None) -> Exception | None:
-        self._failure = self._failure or error
-        return self._failure
-
-
 def _work(config: dict[str, Any]) -> Outcome | None:
     mailbox, job = config["mailbox"], config["job"]
     if ray.get(mailbox.failure.remote()):
@@ -150,7 +122,7 @@ def _load_through_ray_data(shares: Sequence[Share]) -> Iterator[Block]:
 def _relayed(report: Report) -> Iterator[Any]:
     """A mailbox whose epochs reach `report` in this process, while `fit` blocks the main thread."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    mailbox = _Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
+    mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
     is_over = threading.Event()
     failures: list[Exception] = []
 

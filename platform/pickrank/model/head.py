@@ -55,15 +55,42 @@ class ResidualHead(nn.Module):
         return [layer for layer in self.policy.rank_mlp if isinstance(layer, nn.Linear)]
 
     @property
+    def base_weight(self) -> Tensor:
+        return 1 + BASE_GAIN_RATE * self.base_gain
+
+    @property
     def is_base(self) -> bool:
         return not any(weights.any() for weights in (self.base_gain, *self.layers[-1].parameters()))
 
     def forward(self, batch: ListBatch, query_mask: Tensor | None = None) -> Tensor:
         """Returns (C,) scores. query_mask: (L, d) dropout factors for `batch.queries`."""
+        last = self.layers[-1]
+        # A shift of every score changes no loss, so Adam would step on this bias's rounding.
+        residual = F.linear(
+            self._activations(batch, query_mask)[1], last.weight, last.bias.detach()
+        )
+        return batch.base_logits * self.base_weight + residual[:, 0]
+
+    def gradients(self, batch: ListBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """Of each candidate's residual: (C, d) by its query, (C, d) by itself, (C,) by its sim.
+
+        By hand, because autograd would need a copy of the query for each candidate.
+        """
+        first, second, last = self.layers
+        lower, upper = self._activations(batch)
+        by_hidden = (upper.sign_().mul_(last.weight) @ second.weight).mul_(lower.sign_())
+        dim = self.policy.embedding_dim
+        by_query, by_item, by_features = (by_hidden @ first.weight).split([dim, dim, 2], dim=1)
+        return by_query * self.query_input.scale, by_item * self.item_input.scale, by_features[:, 0]
+
+    def _activations(
+        self, batch: ListBatch, query_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """(C, hidden) after each of the two ReLUs."""
         queries, items = self.query_input(batch.queries), self.item_input(batch.items)
         if query_mask is not None:
             queries = queries.mul_(query_mask)
-        first, second, last = self.layers
+        first, second, _ = self.layers
         dim = self.policy.embedding_dim
         # The first layer is split by its inputs, so that each query and item passes it once.
         for_query, for_item, for_features = first.weight.split([dim, dim, 2], dim=1)
@@ -73,7 +100,4 @@ class ResidualHead(nn.Module):
         hidden.add_(dense(queries, for_query, first.bias).index_select(0, batch.list_of))
         features = torch.stack([batch.sims, batch.base_probs], 1)
         hidden.addmm_(features.to(hidden.dtype), for_features.T.to(hidden.dtype))
-        hidden = dense(hidden.relu_(), second.weight, second.bias).relu_()
-        # A shift of every score changes no loss, so Adam would step on this bias's rounding.
-        residual = F.linear(hidden, last.weight, last.bias.detach())
-        return batch.base_logits * (1 + BASE_GAIN_RATE * self.base_gain) + residual[:, 0]
+        return hidden.relu_(), dense(hidden, second.weight, second.bias).relu_()

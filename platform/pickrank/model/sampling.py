@@ -48,11 +48,8 @@ class NoisyList:
     cosine_weight: float
 
     def rescore(self, queries: Tensor, items: Tensor) -> Tensor:
-        """Scores with other vectors in place of the list's own. items: (M·N, d). Returns (M·N,).
-
-        queries: (M, d), one for each copy of the list, or (N, d), one for each candidate.
-        """
-        copies = len(items) // len(self.batch.sims)
+        """Scores M copies of the list with other vectors. (M, d) and (M·N, d) → (M·N,)."""
+        copies = len(queries)
         list_of = torch.arange(len(items)) // (len(items) // len(queries))
         sims = (items.view(len(queries), -1, items.shape[1]) * queries[:, None]).sum(-1).view(-1)
         moved = self.cosine_weight * (sims - self.batch.sims.repeat(copies))
@@ -91,6 +88,7 @@ def _exact(noisy: NoisyList, count: int, seed: int) -> Tensor:
     return torch.cat(parts)
 
 
+@torch.no_grad()
 def _fast(noisy: NoisyList, count: int, seed: int) -> Tensor:
     """Linearises the head at the samples' mean, and draws the N scores from their Gaussian.
 
@@ -98,19 +96,20 @@ def _fast(noisy: NoisyList, count: int, seed: int) -> Tensor:
     """
     query = _Normalised.of(noisy.batch.queries, noisy.stds[0] * noisy.noise_scale)
     item = _Normalised.of(noisy.batch.items, noisy.stds[1] * noisy.noise_scale)
-    with torch.enable_grad():
-        queries = query.mean.expand_as(item.mean).clone().requires_grad_()
-        items = item.mean.requires_grad_()
-        total = noisy.rescore(queries, items).sum()
-        query_gradient, item_gradient = torch.autograd.grad(total, (queries, items))
-    shared = query.effect(query_gradient).double()
-    own = item.effect(item_gradient).square().sum(dim=1).double()
-    # Cosine multiplies the two noises, which no gradient sees.
-    own += (noisy.cosine_weight * query.std * item.std).square().sum(dim=1)
-    covariance = shared @ shared.T + own.diag()
-    covariance.diagonal().mul_(1 + 1e-9).add_(1e-30)
+    sims = item.mean @ query.mean[0]
+    at_mean = replace(noisy.batch, queries=query.mean, items=item.mean, sims=sims)
+    by_query, by_item, by_sim = noisy.head.gradients(at_mean)
+    by_sim = (by_sim + noisy.cosine_weight * noisy.head.base_weight)[:, None]
+    shared = query.effect(by_query.addcmul_(by_sim, item.mean)).double()
+    own = item.effect(by_item.addcmul_(by_sim, query.mean)).square_()
+    # The similarity multiplies the two noises, which no gradient sees.
+    own = own.add_((item.std * query.std).mul_(by_sim).square_()).sum(dim=1)
+    covariance = shared @ shared.T
+    covariance.diagonal().add_(own).mul_(1 + 1e-9).add_(1e-30)
     root: Tensor = torch.linalg.cholesky(covariance).float()
-    return torch.special.ndtri(uniform_points(count, len(root), seed)).mm(root.T)  # type: ignore[no-any-return]
+    # The normal quantile. `ndtri` takes five times as long.
+    normal = uniform_points(count, len(root), seed).mul_(2).sub_(1).erfinv_().mul_(2**0.5)
+    return normal @ root.T
 
 
 _SAMPLERS: dict[str, Callable[[NoisyList, int, int], Tensor]] = {"fast": _fast, "exact": _exact}
@@ -130,10 +129,9 @@ class _Normalised:
 
     def effect(self, gradient: Tensor) -> Tensor:
         """(N, d): how far each score moves with one standard deviation of each coordinate."""
-        mean = self.mean.detach()
         # Normalising takes back part of any move along the vector itself.
-        along = (gradient * mean).sum(dim=1, keepdim=True)
-        return (gradient - along * mean) * self.std
+        along = (gradient * self.mean).sum(dim=1, keepdim=True)
+        return gradient.addcmul(along, self.mean, value=-1).mul_(self.std)
 
 
 def uniform_points(count: int, dim: int, seed: int) -> Tensor:

@@ -148,6 +148,8 @@ def _reporter(run: "Run", checkpoint_file: Location) -> Report:
         if (epoch.stage, epoch.number) not in seen:
             seen.add((epoch.stage, epoch.number))
             log.info(str(epoch))
+        elif (epoch.stage, epoch.number) == ("head", 0):
+            log.warning("A worker was lost. All have restarted from the last checkpoint")
 
     return report
 

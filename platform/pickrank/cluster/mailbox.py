@@ -1,0 +1,34 @@
+"""An actor between the training workers and the driver. On its own, it starts without torch."""
+
+from typing import Any
+
+import ray
+
+
+@ray.remote(num_cpus=0)
+class Mailbox:
+    """Carries epochs to the driver, and the newest checkpoint to restarted workers.
+
+    `ray.train.report` would hold the workers up until the controller's next poll in every epoch,
+    and would need storage that every node can write to.
+    """
+
+    def __init__(self) -> None:
+        self._epochs: list[tuple[Any, ...]] = []
+        self._checkpoint: bytes | None = None
+        self._failure: Exception | None = None
+
+    def post(self, epoch: tuple[Any, ...], checkpoint: bytes | None) -> None:
+        self._epochs.append(epoch)
+        self._checkpoint = checkpoint or self._checkpoint
+
+    def take(self) -> tuple[list[tuple[Any, ...]], bytes | None]:
+        epochs, self._epochs = self._epochs, []
+        return epochs, self._checkpoint if epochs else None
+
+    def checkpoint(self) -> bytes | None:
+        return self._checkpoint
+
+    def failure(self, error: Exception | None = None) -> Exception | None:
+        self._failure = self._failure or error
+        return self._failure
