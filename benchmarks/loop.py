@@ -14,7 +14,7 @@ import pickrank
 from data_sets import find_sets, new_folder
 from figures import Figures, parser
 from pickrank import Ranker
-from pickrank.data.contents import Contents
+from pickrank.data.contents import Contents, mix
 from pickrank.data.lists import Lists
 from pickrank.data.readers import EncodedRecords
 from pickrank.data.splits import group_keys
@@ -97,7 +97,7 @@ def off_policy(figures: Figures, logger: Ranker, target: Ranker, test: Lists) ->
 
 def main(figures: Figures, train: Lists, test: Lists) -> None:
     # Whole groups in a random order, as if they came one after another.
-    records = as_records(train[group_keys(train).argsort(stable=True)])
+    records = as_records(train[mix(group_keys(train)).argsort(stable=True)])
     for name, count in [("corrected", FIRST_LISTS), ("plain", FIRST_LISTS), ("true", len(records))]:
         data = EncodedRecords(records[:count], train.encoder, name)
         pickrank.train(data, name, in_process=True)

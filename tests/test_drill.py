@@ -112,6 +112,8 @@ def test_a_submitted_job_trains_from_s3_on_two_nodes_and_its_version_serves(
         client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=180)
         eventually(lambda: listens(port) and client.get("/readyz").status_code == 200, 180)
         request = {"query": TEST[0]["query"], "candidates": TEST[0]["candidates"]}
+        with started(tmp_path, "serve", "calm", "--port=0") as second:
+            assert (second.wait(), "already runs" in second.err) == (2, True), second.err
         reply = client.post("/v1/rank", json=request).json()
     finally:
         subprocess.run([serve, "shutdown", "--yes", *where], check=True)
@@ -123,8 +125,18 @@ def test_rank_and_a_script_run_as_jobs_and_a_failure_keeps_its_status(
     cluster, undisturbed, cli, pytestconfig
 ):
     out, address = Location("s3://drill/replies.jsonl"), ["--address", cluster.url]
+    again = cli("submit", "prepare", DATA, "--out=s3://drill/again", "--json", *address)
+    assert json.loads(again.out)["lists"] == 4000, again.err
     ranked = cli(
-        "submit", "rank", "calm", DATA, "--out", out, "--workers=2", "--samples=0", *address
+        "submit",
+        "rank",
+        "calm",
+        "s3://drill/again",
+        "--out",
+        out,
+        "--workers=2",
+        "--samples=0",
+        *address,
     )
     assert ranked.status == 0, ranked.err
     ids = [json.loads(line)["query_id"] for line in out.read_bytes().splitlines()]

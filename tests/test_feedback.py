@@ -124,6 +124,14 @@ def test_ranking_goes_on_while_the_store_is_down(postgres, bundle_folder, monkey
     assert [record["chosen"] for record in feedback_records("test")] == [shown[:1], shown[1:2]]
 
 
+def test_only_the_rerank_route_that_gives_an_id_is_recorded(text_folder):
+    with api_client(text_folder, feedback=True) as client:
+        client.post("/rerank", json={"query": "a", "texts": ["b", "c"]}).raise_for_status()
+        reply = client.post("/v2/rerank", json={"query": "a", "documents": ["b", "c"]}).json()
+        pick(client, reply["id"], "1")
+    assert [record["chosen"] for record in feedback_records("test")] == [["1"]]
+
+
 def test_logged_propensities_are_the_real_chances(bundle_folder):
     with api_client(bundle_folder, feedback=True) as client:
         firsts = Counter(rank(client, explore=0.8)[1][0] for _ in range(500))

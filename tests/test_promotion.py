@@ -63,6 +63,33 @@ def test_the_gate_leaves_out_training_lists_and_stores_its_verdict(
     assert stored["interval"] == result["interval"]
 
 
+def test_the_gate_knows_a_log_that_has_grown(register, bundle, cli, tmp_path):
+    records = synthetic.records(3000)
+    held_out = synthetic.plan(records).survey.samples["test"].query_ids.tolist()
+    register(bundle, [record for record in records if record["query_id"] in held_out])
+    grown = synthetic.write_jsonl(tmp_path / "grown.jsonl", records + FRESH[:1])
+    assert json.loads(cli("promote", "shop", 1, "--data", grown, "--json").out)["lists"] - len(
+        held_out
+    ) in (0, 1)
+
+
+def test_one_group_still_gives_an_interval(bundle, untrained):
+    lists = read_lists([record | {"group": "one"} for record in FRESH])
+    low, high = judge(Scorer(bundle), Scorer(untrained), lists).interval
+    assert high - low > 0.03
+
+
+def test_a_model_that_is_deleted_and_made_again_is_not_served_from_the_cache(
+    register, bundle, untrained, mlflow_client
+):
+    for each in (bundle, untrained):
+        register(each)
+        with api_client("shop/1") as client:
+            results = client.post("/v1/rank", json=REQUEST).json()["results"]
+        assert results == Ranker(each).rank(**REQUEST).model_dump()["results"]
+        mlflow_client.delete_registered_model("shop")
+
+
 def test_rollback_walks_back_through_concurrent_and_outside_moves(
     register, untrained, cli, mlflow_client
 ):

@@ -31,6 +31,7 @@ MAX_SAMPLER_DISTANCE = 0.03
 # The most lists and candidates that each fit takes. More would not make it truer.
 TEMPERATURE_SAMPLE = 1_000, 20_000
 CONFORMAL_SAMPLE = 5_000, 100_000
+_FEW_LISTS = 30
 _RANGE_PAIRS = 500
 _CHECK_LISTS, _CHECK_CANDIDATES, _CHECK_SAMPLES = 16, 300, 512
 
@@ -41,15 +42,20 @@ class _Fit(NamedTuple):
     losses: NDArray[np.float64]
     temperature: float
     noise_scale: float
-    sampled: list[SampledScores]
 
 
 def calibrate(
-    bundle: Bundle, for_temperature: Lists, for_shortlist: Lists, spare: Lists | None = None
+    bundle: Bundle,
+    for_temperature: Lists,
+    for_shortlist: Lists,
+    spare: Lists | None = None,
+    validation: Lists | None = None,
 ) -> Bundle:
-    """All the lists are prepared, offer a choice, and were not seen by the head.
+    """All the lists are prepared, offer a choice, and were not trained on by the head.
 
     `spare` lists help with the temperature alone: the adapters and novelty may know them.
+    `validation` lists, which chose the epoch, help with the confidence, and with the temperature
+    only where the others are few.
     """
     bias = bundle.manifest.recipe.get("position_bias", 0)
 
@@ -57,10 +63,13 @@ def calibrate(
         if lists:
             yield from Scorer(bundle).judge_each(lists.sample(*size).unbiased(bias))
 
-    if len(for_temperature):
-        held_out = list(judged(for_temperature, TEMPERATURE_SAMPLE))
-        room = max(TEMPERATURE_SAMPLE[0] - len(held_out), 1), TEMPERATURE_SAMPLE[1]
-        calibration = _fit_calibration(held_out, list(judged(spare, room)))
+    held_out = list(judged(for_temperature, TEMPERATURE_SAMPLE))
+    room = max(TEMPERATURE_SAMPLE[0] - len(held_out), 1), TEMPERATURE_SAMPLE[1]
+    unseen, validated = [*held_out, *judged(spare, room)], list(judged(validation, room))
+    if fitting := unseen if len(unseen) >= _FEW_LISTS else unseen + validated:
+        calibration = _fit_calibration(fitting)
+        confidence = _fit_confidence(held_out + validated, calibration)
+        calibration = calibration.model_copy(update={"confidence": confidence})
         manifest = bundle.manifest.model_copy(update={"calibration": calibration})
         bundle = replace(bundle, manifest=manifest)
     else:
@@ -133,14 +142,13 @@ def sampler_distance(lists: Sequence[RankedList], calibration: Calibration, samp
     return float(np.mean(gaps))
 
 
-def _fit_calibration(held_out: list[Judged], spare: list[Judged]) -> Calibration:
-    judged = held_out + spare
+def _fit_calibration(judged: list[Judged]) -> Calibration:
     lists, picks = [ranked for ranked, _ in judged], [picked for _, picked in judged]
 
     def fit(noise_scale: float, sampler: SamplerName) -> _Fit:
         sampled = [ranked.sample(noise_scale, sampler, DEFAULT_SAMPLES) for ranked in lists]
         temperature, losses = fit_temperature(sampled, picks)
-        return _Fit(losses, temperature, noise_scale, sampled)
+        return _Fit(losses, temperature, noise_scale)
 
     # The temperature can stand in for most of the noise, so the likelihood is nearly flat in the
     # scale. A larger one, which the fast sampler follows less well, must win by a standard error.
@@ -164,14 +172,15 @@ def _fit_calibration(held_out: list[Judged], spare: list[Judged]) -> Calibration
         log.warning(f"The fast sampler is {distance:.3f} from exact, so this model uses exact")
         best = fit(best.noise_scale, "exact")
         found |= {"sampler": "exact", "temperature": best.temperature}
-    return calibration.model_copy(update=found | {"confidence": _fit_confidence(held_out, best)})
+    return calibration.model_copy(update=found)
 
 
-def _fit_confidence(judged: Sequence[Judged], fit: _Fit) -> ConfidenceModel | None:
-    rows = [
-        (*ranked.signs(sampled), sampled.probabilities(fit.temperature)[0], picked[0])
-        for (ranked, picked), sampled in zip(judged, fit.sampled, strict=False)
-        if ranked.has_leader
-    ]
+def _fit_confidence(judged: Sequence[Judged], calibration: Calibration) -> ConfidenceModel | None:
+    rows = []
+    for ranked, picked in judged:
+        if ranked.has_leader:
+            sampled = ranked.sample(calibration.noise_scale, calibration.sampler, DEFAULT_SAMPLES)
+            confidence = sampled.probabilities(calibration.temperature)[0]
+            rows.append((*ranked.signs(sampled), confidence, picked[0]))
     table = np.array(rows, np.float64).reshape(-1, len(Signs._fields) + 2)
     return ConfidenceModel.fit(table[:, :-2], table[:, -2], table[:, -1])

@@ -169,7 +169,8 @@ class Ranker:
         return next(self._answer_each(self._prepare(request), request)).reply
 
     def _answer_each(self, prepared: Lists, options: RankOptions) -> Iterator[Answer]:
-        check_options(options, int(prepared.lengths.max()), self._limits)
+        sampler = self._bundle.manifest.calibration.sampler
+        check_options(options, int(prepared.lengths.max()), self._limits, sampler)
         ranked_lists = self._scorer.rank_each(self._scorer.tensors(prepared))
         for start, ranked in zip(prepared.starts, ranked_lists, strict=True):
             yield answer(

@@ -1,4 +1,4 @@
-"""What pickrank takes from the environment."""
+"""Defaults, and what pickrank takes from the environment."""
 
 import os
 import time
@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from pickrank.errors import InputError
+
+# How long after an impression its pick may still come.
+ATTRIBUTION_SECONDS = 1800.0
 
 
 def home() -> Path:

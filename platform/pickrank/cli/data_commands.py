@@ -12,6 +12,7 @@ from pickrank.cli import flags, printing
 from pickrank.cli.model_commands import exit_if_refused
 from pickrank.data.formats.options import Reading
 from pickrank.errors import InputError
+from pickrank.settings import ATTRIBUTION_SECONDS
 
 
 @flags.reads_data
@@ -107,7 +108,7 @@ def evaluate(
     position_bias: Annotated[float, flags.PositionBias] = 0,
     attribution_seconds: Annotated[
         float, Option(min=0, help="For feedback: how long after an impression a pick may come.")
-    ] = 1800,
+    ] = ATTRIBUTION_SECONDS,
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure a model beside its base ranker."""

@@ -58,7 +58,7 @@ def _connect(stack: ExitStack, log_path: Path) -> None:
         # A job already has its settings, and Ray refuses to be given them twice.
         is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
         runtime = None if is_job else runtime_env()
-        if runtime and not os.environ.get("MLFLOW_TRACKING_URI"):
+        if runtime:
             runtime["env_vars"]["PICKRANK_HOME"] = str(home())
         ray.init(configure_logging=False, log_to_driver=False, runtime_env=runtime)
 

@@ -15,6 +15,8 @@ SplitBy = Literal["group", "query", "time"]
 
 # Fixed, like the hash: changing either would train on lists that older versions are tested on.
 _UPPER_ENDS = (0.7, 0.8, 0.85, 0.9)
+# By time, the shares are of the newest lists only, or a long log would learn weeks late.
+_TIME_SPLIT_LISTS = 30_000
 
 
 class Splits(NamedTuple):
@@ -48,7 +50,8 @@ class Splitter(BaseModel):
                 raise InputError(f"{place}: has no `timestamp`; add one, or do not split by time")
             times.append(lists.timestamps[lists.offers_choice])
         ordered = np.sort(np.concatenate(times)) if any(map(len, times)) else np.zeros(1)
-        ends = [math.ceil(end * len(ordered) - 1e-9) - 1 for end in _UPPER_ENDS]
+        newest = min(len(ordered), _TIME_SPLIT_LISTS)
+        ends = [math.ceil(end * newest - 1e-9) - 1 - newest for end in _UPPER_ENDS]
         return cls(by=by, last_moments=tuple(ordered[ends].tolist()))
 
     def __call__(self, lists: Lists) -> Splits:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
-from pickrank.errors import InputError
+from pickrank.errors import PickrankError
 from pickrank.evaluation.metrics import NDCG
 from pickrank.evaluation.summary import Evaluation
 from pickrank.scoring import Scorer
@@ -57,7 +57,7 @@ def judge(
     if unseen:
         try:
             verdict.reason = _compare(verdict, candidate, champion, unseen, position_bias)
-        except InputError as error:
+        except PickrankError as error:
             refusals.append(f"the two cannot rank the same lists ({error})")
     if verdict.gain is not None and verdict.interval:
         if verdict.gain < 0:
@@ -111,12 +111,11 @@ def _fit(candidate: Bundle, champion: Bundle) -> tuple[list[str], list[str]]:
     breaks: list[str] = []
     warnings: list[str] = []
     if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
-        change = f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}"
-        (warnings if old.encoder else breaks).append(change)
+        breaks.append(f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}")
     if old.encoder and not new.encoder:
         breaks.append("it has no encoder for text")
     elif old.encoder and new.encoder and new.encoder != old.encoder:
-        warnings.append(f"ready vectors must now come from {new.encoder.name}")
+        warnings.append(f"its encoder, which ready vectors must match, is now {new.encoder.name}")
     if new.base.kind != old.base.kind and new.base.kind != "cosine":
         needs_scores = new.base.kind == "base_score"
         change = f"every candidate now needs {'`base_score`' if needs_scores else '`text`'}"

@@ -16,6 +16,8 @@ from pickrank.scoring import Scorer
 _RESAMPLES = 2_000
 # More groups than this are pooled at random. That keeps them independent, and the work bounded.
 _MAX_GROUPS = 2_000
+# Fewer would shrink the interval towards a point, so their lists are resampled singly.
+_MIN_GROUPS = 10
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class RankingQuality:
 
     def interval(self, values: PerList) -> list[float]:
         """A 95% bootstrap interval for the mean. A group's lists are resampled together."""
-        group_of = np.unique(self.groups, return_inverse=True)[1] % _MAX_GROUPS
+        group_of = np.unique(self.groups, return_inverse=True)[1]
+        group_of = group_of if group_of.max() + 1 >= _MIN_GROUPS else np.arange(len(values))
+        group_of %= _MAX_GROUPS
         totals, weights = (
             np.bincount(group_of, values * self.weights),
             np.bincount(group_of, self.weights),

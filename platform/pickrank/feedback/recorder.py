@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import threading
 import time
 from collections import deque
@@ -22,8 +23,11 @@ from pickrank.replies import Answer
 _FLUSH_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _ROWS_PER_WRITE = 500
-# While the store is down, this many candidates wait. Later impressions are lost, and counted.
-_MAX_WAITING_CANDIDATES = 200_000
+# While the store is down, this much waits. Later impressions are lost, and counted.
+_MAX_WAITING_BYTES = 2**28
+_BYTES_PER_RESULT = 1_000
+# After an outage, another replica may take this much longer to catch up.
+_CATCH_UP_SECONDS = 30
 _MAX_KNOWN_CONTENTS = 200_000
 
 
@@ -32,12 +36,22 @@ class Impression(NamedTuple):
     answer: Answer
     encoder: EncoderPin | None
 
+    @property
+    def size(self) -> int:
+        """In bytes, roughly."""
+        size = _BYTES_PER_RESULT * len(self.answer.order)
+        for side in (self.prepared.queries, self.prepared.items):
+            sources = (image.source for image in side.images if image)
+            size += side.vectors.nbytes + sum(map(len, filter(None, [*side.texts, *sources])))
+        return size
+
 
 class Recorder:
     def __init__(self, store: FeedbackStore) -> None:
         self.store = store
-        self.is_behind = False
-        self._waiting: deque[Impression] = deque()
+        self._is_down = False
+        self._failed_at = -math.inf
+        self._waiting: deque[tuple[Impression, int]] = deque()
         self._added = self._written = 0
         self._known: set[str] = set()
         self._known_since = time.time()
@@ -45,12 +59,16 @@ class Recorder:
         self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
         self._writer.start()
 
+    @property
+    def may_be_behind(self) -> bool:
+        return time.monotonic() - self._failed_at < _CATCH_UP_SECONDS
+
     def record(self, impression: Impression) -> bool:
         """False if there was no room for it. Call it from one thread."""
-        if self._added - self._written > _MAX_WAITING_CANDIDATES:
+        if self._added - self._written > _MAX_WAITING_BYTES:
             return False
-        self._added += len(impression.answer.order)
-        self._waiting.append(impression)
+        self._added += (size := impression.size)
+        self._waiting.append((impression, size))
         return True
 
     def close(self) -> None:
@@ -59,15 +77,15 @@ class Recorder:
 
     def _write_until_closed(self) -> None:
         while True:
-            was_closed = self._is_closed.wait(_RETRY_SECONDS if self.is_behind else _FLUSH_SECONDS)
+            was_closed = self._is_closed.wait(_RETRY_SECONDS if self._is_down else _FLUSH_SECONDS)
             try:
                 while self._waiting:
                     self._write(min(len(self._waiting), _ROWS_PER_WRITE))
-                self.is_behind = False
+                self._is_down = False
             except (PickrankError, OSError) as error:
-                if not self.is_behind:
+                if not self._is_down:
                     log.warning(f"Impressions wait in memory: {error}")
-                self.is_behind = True
+                self._is_down, self._failed_at = True, time.monotonic()
             if was_closed:
                 return
 
@@ -95,7 +113,7 @@ class Recorder:
 
         rows = []
         for lists, (reply, order, propensities), encoder in (
-            self._waiting[n] for n in range(count)
+            self._waiting[n][0] for n in range(count)
         ):
             items, scores = keys_of(lists.items), lists.base_scores[order]
             request = {
@@ -114,4 +132,4 @@ class Recorder:
             rows.append(row | {"request": to_json(request, inf_nan_mode="null").decode()})
         self.store.add_impressions(rows, list(new.values()))
         self._known.update(new)
-        self._written += sum(len(self._waiting.popleft().answer.order) for _ in range(count))
+        self._written += sum(self._waiting.popleft()[1] for _ in range(count))

@@ -13,6 +13,7 @@ from pickrank.data.images import Image
 from pickrank.data.readers import EncodedRecords
 from pickrank.errors import InputError
 from pickrank.feedback.store import FeedbackStore, contents, impressions, picks, where_in
+from pickrank.progress import log
 
 _PAGE = 500
 
@@ -42,7 +43,7 @@ def _records(
 ) -> Iterator[dict[str, Any]]:
     order = impressions.c.shown_at, impressions.c.request_id
     query = impressions.select().filter_by(model=model).where(order[0] <= last).order_by(*order)
-    after = 0.0, ""
+    after, cut, foreign = (0.0, ""), 0, 0
     while True:
         with store.transaction() as connection:
             page = connection.execute(query.where(sql.tuple_(*order) > after).limit(_PAGE)).all()
@@ -53,11 +54,16 @@ def _records(
             for pick in where_in(connection, picks.c.request_id, [row.request_id for row in page]):
                 picked[pick.request_id].append(pick.position)
         if not page:
-            return
+            break
         after = page[-1].shown_at, page[-1].request_id
         for row, request in zip(page, requests, strict=True):
             is_current = request["encoder"] == encoder
             count = len(request["ids"]) if unshown else request["shown"]
+            cut += count < len(request["ids"])
+            used = (stored[key] for key in (request["query"], *request["items"][:count]))
+            if not is_current and any(json.loads(each.description)[0] is None for each in used):
+                foreign += 1
+                continue
             scores = request["base_scores"] or [None] * count
             yield {
                 "query_id": row.request_id,
@@ -72,10 +78,18 @@ def _records(
                 ],
                 "chosen": [request["ids"][at] for at in picked[row.request_id]],
             }
+    if foreign:
+        log.warning(
+            f"{foreign:,} impressions are left out: they have only an old encoder's vectors"
+        )
+    if cut:
+        log.warning(
+            f"top_n cut {cut:,} impressions, so calibration on them suits only such short lists"
+        )
 
 
 def _item(content: sql.Row[Any], is_current: bool) -> dict[str, Any]:
-    """The vector of an encoder that has since been replaced is left out, if it can be made anew."""
+    """The vector of an encoder that has since been replaced is left out, to be made anew."""
     text, digest = json.loads(content.description)
-    vector = np.frombuffer(content.vector, "<f4") if is_current or text is None else None
+    vector = np.frombuffer(content.vector, "<f4") if is_current else None
     return {"text": text, "image": digest and Image(digest), "embedding": vector}

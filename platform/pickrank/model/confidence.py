@@ -10,10 +10,10 @@ from scipy.special import expit, logit
 
 Column = NDArray[np.float64]
 
-# A Gaussian prior on each standardised weight. With few lists, the correction stays near zero.
-_PRIOR_STD = 0.3
-# With fewer lists than this, the correction did more harm than good.
-_MIN_LISTS = 250
+# Gaussian priors, so that with few lists the correction stays near zero: on each standardised
+# sign's weight, and on the shift and the slope, which undo what one temperature cannot.
+_SIGN_PRIOR, _SHAPE_PRIOR = 0.1, 0.3
+_MIN_LISTS = 100
 # A sign far outside what calibration saw counts as only this many standard deviations.
 _REACH = 3.0
 
@@ -29,7 +29,7 @@ class Signs(NamedTuple):
 
 
 class ConfidenceModel(BaseModel):
-    """Adds weights · standardised signs to the log-odds of the first result."""
+    """Adds weights · [standardised signs, 1, log-odds] to the log-odds of the first result."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -45,20 +45,27 @@ class ConfidenceModel(BaseModel):
         centre = signs.mean(axis=0)
         # The floor keeps a constant sign's rounding from being blown up into a signal.
         spread = np.maximum(signs.std(axis=0), 1e-4 * np.abs(centre) + 1e-6)
-        inputs = ((signs - centre) / spread).clip(-_REACH, _REACH)
+        inputs = _inputs((signs - centre) / spread, confidence)
         offset = logit(confidence.clip(1e-9, 1 - 1e-9))
+        prior = np.array([_SIGN_PRIOR] * len(centre) + [_SHAPE_PRIOR] * 2)
 
         def loss_and_gradient(weights: Column) -> tuple[float, Column]:
-            odds, pull = offset + inputs @ weights, weights / _PRIOR_STD**2
+            odds, pull = offset + inputs @ weights, weights / prior**2
             loss = np.logaddexp(0, odds).sum() - odds @ correct + pull @ weights / 2
             return loss, inputs.T @ (expit(odds) - correct) + pull
 
-        weights = minimize(loss_and_gradient, np.zeros(len(centre)), jac=True).x
+        weights = minimize(loss_and_gradient, np.zeros(len(prior)), jac=True).x
         return cls(centre=centre.tolist(), spread=spread.tolist(), weights=weights.tolist())
 
     def correct(self, probabilities: Column, signs: Signs) -> Column:
         """(N,) best first, N ≥ 2. The others keep their proportions, and none passes the first."""
-        inputs = ((np.array(signs) - self.centre) / self.spread).clip(-_REACH, _REACH)
+        (inputs,) = _inputs((np.array([signs]) - self.centre) / self.spread, probabilities[:1])
         first = max(probabilities[0] * np.exp(inputs @ self.weights), probabilities[1])
         corrected: Column = np.append(first, probabilities[1:]) / (first + probabilities[1:].sum())
         return corrected
+
+
+def _inputs(standardised: Column, confidence: Column) -> Column:
+    """(L, k) and (L,) → (L, k + 2)."""
+    odds = logit(confidence.clip(0.02, 0.998))
+    return np.column_stack([standardised.clip(-_REACH, _REACH), np.ones(len(odds)), odds])

@@ -16,7 +16,7 @@ from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
 from pickrank.data.embedding import Embedder
-from pickrank.data.encoders import Pretrained, Rows, ScorePairs, Task
+from pickrank.data.encoders import ModelPin, Pretrained, Rows, ScorePairs, Task
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
@@ -70,6 +70,11 @@ class EncoderDeployment:
         for task in await coordinator.call.remote("tasks"):
             inputs = [("ready", "ready") if isinstance(task, ScorePairs) else "ready"]
             await asyncio.to_thread(self._run_together, task, [inputs])
+
+    async def load(self, pin: ModelPin) -> Exception | None:
+        """Beside the batches, so that a new version's model does not hold up the old one's."""
+        loaded = await asyncio.to_thread(_result_or_error, lambda: self._models.load(pin))
+        return PickrankError(first_line(loaded)) if isinstance(loaded, Exception) else None
 
     @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
     async def run(self, jobs: list[tuple[Task, list[Any]]]) -> list[Rows | Exception]:
@@ -165,7 +170,12 @@ class _RemoteCoordinator(_Blocking):
 
 
 class _RemoteModels(_Blocking, Pretrained):
+    _loaded: frozenset[ModelPin] = frozenset()
+
     def run(self, task: Task, inputs: Sequence[Any]) -> Rows:
+        if task.pin not in self._loaded:
+            _unless_error(self._call("load", _ENCODER_SECONDS, task.pin))
+            self._loaded |= {task.pin}
         rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, (task, inputs)))
         return rows
 

@@ -19,12 +19,15 @@ from pickrank.settings import default_storage
 from pickrank.storage import Location
 
 MAIN, CHALLENGER = "main", "challenger"
-_RETRY_SECONDS = 30
+# How long a version that failed is left alone.
+RETRY_SECONDS = 30
 
 
 class Release(NamedTuple):
     name: str
     version: str
+    # A model that was deleted and trained again repeats its version numbers.
+    created: float = 0
 
     def __str__(self) -> str:
         return f"{self.name}/{self.version}"
@@ -117,9 +120,9 @@ class Follower:
         if not version:
             self._wanted.pop(slot, None)
             return
-        release = Release(version.name, version.version)
-        when, why = self._failed_at.get(release, (-_RETRY_SECONDS, ""))
-        if time.monotonic() - when < _RETRY_SECONDS:
+        release = Release(version.name, version.version, version.created)
+        when, why = self._failed_at.get(release, (-RETRY_SECONDS, ""))
+        if time.monotonic() - when < RETRY_SECONDS:
             raise PickrankError(why)
         try:
             files = self._files.get(release) or registry.bundle(version).files()

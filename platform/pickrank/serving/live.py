@@ -13,11 +13,10 @@ from pickrank.errors import PickrankError, first_line
 from pickrank.progress import log
 from pickrank.ranker import Ranker
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
-from pickrank.serving.follower import CHALLENGER, MAIN, Directive, Release
+from pickrank.serving.follower import CHALLENGER, MAIN, RETRY_SECONDS, Directive, Release
 from pickrank.serving.metrics import Observation
 
 SYNC_SECONDS = 1
-_RETRY_SECONDS = 30
 _MAX_UNSENT = 100_000
 
 
@@ -29,7 +28,7 @@ class LiveModels:
         self._embedder = embedder
         self._challenger_share = challenger_share
         self._id = uuid.uuid4().hex
-        self._held: dict[str, Ranker] = {}
+        self._held: dict[str, tuple[Release, Ranker]] = {}
         # For each slot: the version that did not load, when, and why.
         self._failures: dict[str, tuple[Release, float, str]] = {}
         self._observations: deque[Observation] = deque(maxlen=_MAX_UNSENT)
@@ -47,11 +46,11 @@ class LiveModels:
 
     @property
     def main(self) -> Ranker:
-        return self._held[MAIN]
+        return self._held[MAIN][1]
 
     @property
     def challenger(self) -> Ranker | None:
-        return self._held.get(CHALLENGER)
+        return held[1] if (held := self._held.get(CHALLENGER)) else None
 
     @property
     def problems(self) -> list[str]:
@@ -73,7 +72,7 @@ class LiveModels:
     def report(self) -> Directive:
         with self._reporting:
             observations = [self._observations.popleft() for _ in range(len(self._observations))]
-            held = {slot: Release(r.name, r.version) for slot, r in self._held.copy().items()}
+            held = {slot: release for slot, (release, _) in self._held.copy().items()}
             problems = {slot: why for slot, (_, _, why) in self._failures.copy().items()}
             return self._coordinator.exchange(ReplicaReport(self._id, held, problems, observations))
 
@@ -100,8 +99,8 @@ class LiveModels:
         }
         for slot, release in directive.wanted.items():
             failure = self._failures.get(slot)
-            is_resting = failure and time.monotonic() - failure[1] < _RETRY_SECONDS
-            if is_resting or str(self._held.get(slot)) == str(release):
+            is_resting = failure and time.monotonic() - failure[1] < RETRY_SECONDS
+            if is_resting or release in self._held.get(slot, ()):
                 continue
             try:
                 self._held[slot] = self._load(release)
@@ -113,8 +112,8 @@ class LiveModels:
                 self._failures.pop(slot, None)
                 log.info(f"Serving {release} as {slot}")
 
-    def _load(self, release: Release) -> Ranker:
+    def _load(self, release: Release) -> tuple[Release, Ranker]:
         bundle = Bundle.read(self._coordinator.files(release).__getitem__, str(release))
         ranker = Ranker(bundle, release.name, release.version, self._embedder)
         ranker._warm_up()
-        return ranker
+        return release, ranker

@@ -66,7 +66,8 @@ def rerank_routes(service: Service) -> APIRouter:
         if request.truncate is False or request.truncation_direction.lower() == "left":
             query, *texts = await service.waiting(_kept_ends, ranker, request)
             ours = parse(RankRequest, fields | {"query": query, "candidates": texts})
-        reply = await service.rank(ours, ranker)
+        # This format has no place for the request_id that a pick needs.
+        reply = await service.rank(ours, ranker, can_be_picked=False)
         return [
             {"index": r.index, "score": r.score if request.raw_scores else r.probability}
             | ({"text": request.texts[r.index]} if request.return_text else {})

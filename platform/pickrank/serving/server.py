@@ -47,7 +47,7 @@ def serving(model: str, host: str, port: int, **options: Any) -> Iterator[str]:
         "min_encoders": int(bool(manifest.encoder or manifest.base.cross_encoder))
     }
     store = _checked_store() if arguments.feedback else None
-    if is_embedded():
+    if is_embedded() or not port:
         port = check_port_is_free(host, port)
     if not os.environ.get("PICKRANK_API_KEY") and not _is_loopback(host):
         log.warning(f"Anyone who can reach {host} can use this server; set PICKRANK_API_KEY")
@@ -60,18 +60,30 @@ def serving(model: str, host: str, port: int, **options: Any) -> Iterator[str]:
             defaults |= {"cpus": 0, "max_replicas": int(ray.cluster_resources()["CPU"])}
             if arguments.encoder_gpus > ray.cluster_resources().get("GPU", 0):
                 raise InputError("this machine has no GPU for the encoder; leave out --gpu")
+        # Its host and port would be ignored, and its application replaced and then removed.
+        if serve.status().proxies:
+            raise InputError(
+                "Ray Serve already runs on this cluster; add pickrank to its config, as in "
+                "serve/config.yaml, or unset RAY_ADDRESS"
+            )
         log.info(f"Starting Ray Serve with {release}")
         serve.start(http_options={"host": host, "port": port})
         try:
-            serve.run(build_app(arguments.model_copy(update=defaults | given)), name=APP_NAME)
-        except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise PickrankError(f"the server did not start: {cause}") from error
-        try:
+            _run(arguments.model_copy(update=defaults | given))
             yield http_url(host, port)
         finally:
             # This waits for the requests that are under way.
             serve.delete(APP_NAME)
+            if not is_embedded():
+                serve.shutdown()
+
+
+def _run(arguments: AppArguments) -> None:
+    try:
+        serve.run(build_app(arguments), name=APP_NAME)
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise PickrankError(f"the server did not start: {cause}") from error
 
 
 def _checked_store() -> FeedbackStore:

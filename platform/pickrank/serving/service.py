@@ -40,7 +40,9 @@ class Service:
     async def waiting(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
 
-    async def rank(self, request: RankRequest, ranker: Ranker | None = None) -> RankReply:
+    async def rank(
+        self, request: RankRequest, ranker: Ranker | None = None, can_be_picked: bool = True
+    ) -> RankReply:
         # Chosen once, so that a reply's numbers belong to the version that it names.
         ranker = ranker or self.models.for_group(request.group)
         manifest, items = ranker._bundle.manifest, [request.query, *request.candidates]
@@ -58,9 +60,8 @@ class Service:
         if reply.uncertainty:
             self.models.observe("confidence", model, reply.uncertainty.confidence)
             self.models.observe("novelty", model, reply.uncertainty.novelty)
-        if self.recorder and not self.recorder.record(
-            Impression(prepared, answer, manifest.encoder)
-        ):
+        recorder = self.recorder if can_be_picked else None
+        if recorder and not recorder.record(Impression(prepared, answer, manifest.encoder)):
             self.models.observe("impressions_lost")
         return reply
 
@@ -75,7 +76,7 @@ class Service:
             try:
                 await asyncio.to_thread(self.recorder.store.add_picks, request_id, chosen)
             except UnknownRequestError:
-                if is_last_try and self.recorder.is_behind:
+                if is_last_try and self.recorder.may_be_behind:
                     raise StoreDownError("the feedback store is catching up") from None
                 if is_last_try:
                     raise

@@ -137,7 +137,9 @@ class Plan:
         ).with_catalogue(self.corpus.catalogue)
         # A head that is still the base has seen no list, so all of them can calibrate it.
         spare = samples["train"] if outcome.networks.head.is_base else None
-        return calibrate(bundle, samples["temperature"], samples["conformal"], spare)
+        return calibrate(
+            bundle, samples["temperature"], samples["conformal"], spare, samples["validation"]
+        )
 
     def _tensors(self, split: str) -> ListTensors:
         return ListTensors.of(self.survey.samples[split], self.manifest.base)

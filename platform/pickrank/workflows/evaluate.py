@@ -10,10 +10,9 @@ from pickrank.evaluation.off_policy import top_slot_estimate
 from pickrank.evaluation.ranking import with_choice
 from pickrank.evaluation.summary import Evaluation
 from pickrank.ranker import Ranker
+from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.storage import Location, scratch_folder, writing_text
 from pickrank.workflows.inputs import feedback_model, load_model, read_corpus
-
-ATTRIBUTION_SECONDS = 1800.0
 
 
 def evaluate(

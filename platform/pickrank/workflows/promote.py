@@ -48,9 +48,10 @@ def promote(
         else:
             if data is None:
                 lists = registry.test_lists(found)
-                lists = lists and lists.where(_unseen(contenders, lists, None))
+                lists = lists and lists.where(_unseen(contenders, lists, [True] * len(contenders)))
             else:
-                lists = _unseen_sample(contenders, data, reading or {}, candidate)
+                tests = [registry.test_lists(each) for each in (found, reigning) if each]
+                lists = _unseen_sample(contenders, tests, data, reading or {}, candidate)
             champion = contenders[1].scorer if reigning else None
             verdict = judge(candidate._scorer, champion, lists, position_bias)
         rival = reigning.version if reigning else None
@@ -77,23 +78,30 @@ def _contender(registry: Registry, version: Version, beside: Ranker) -> Contende
     return Contender(ranker._scorer, version.created)
 
 
-def _unseen(contenders: list[Contender], lists: Lists, source: str | None) -> np.ndarray:
-    """`source` is the fingerprint of data that the user gave, or None for a log that grows."""
-    masks = [
-        unseen_by(each, lists, source in (None, each.scorer.bundle.manifest.data_fingerprint))
-        for each in contenders
-    ]
+def _unseen(contenders: list[Contender], lists: Lists, is_own: list[bool]) -> np.ndarray:
+    masks = [unseen_by(each, lists, own) for each, own in zip(contenders, is_own, strict=True)]
     return np.asarray(np.all(masks, axis=0) & lists.offers_choice)
 
 
 def _unseen_sample(
-    contenders: list[Contender], data: Data, reading: Reading, model: Ranker
+    contenders: list[Contender],
+    tests: list[Lists | None],
+    data: Data,
+    reading: Reading,
+    model: Ranker,
 ) -> Lists:
     sample = Sample(*_GATE_SAMPLE)
     with scratch_folder() as spill:
         corpus = read_corpus(data, reading, spill, model)
         source = fingerprint(lists.hashes()[lists.offers_choice] for lists in corpus)
+        given = np.concatenate([lists.content_hashes() for lists in corpus])
+        # Data that holds most of a model's test lists is its log, perhaps grown since.
+        is_own = [
+            feedback_model(data) is not None
+            or source == each.scorer.bundle.manifest.data_fingerprint
+            or bool(test and np.isin(test.content_hashes(), given).mean() > 0.5)
+            for each, test in zip(contenders, tests, strict=True)
+        ]
         for lists in corpus:
-            keep = _unseen(contenders, lists, None if feedback_model(data) else source)
-            sample.add(lists, np.flatnonzero(keep))
+            sample.add(lists, np.flatnonzero(_unseen(contenders, lists, is_own)))
     return sample.lists

@@ -31,7 +31,7 @@ def rank_lines(
 ) -> Iterator[str]:
     """JSON Lines in input order. With `workers`, a Ray Data actor pool does the ranking."""
     ranker = load_model(model)
-    check_options(options, 1, ranker._limits)
+    check_options(options, 1, ranker._limits, "fast")
     with scratch_folder() as spill:
         tasks = _in_tasks(read_corpus(data, reading, spill, ranker))
         if not workers:
