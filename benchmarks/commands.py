@@ -41,7 +41,8 @@ def running(*arguments: object) -> Iterator[psutil.Popen]:
         finally:
             if process.poll() is None:
                 process.terminate()
-            if process.wait():
+                process.wait()
+            elif process.returncode:
                 log.seek(0)
                 raise SystemExit(f"pickrank {arguments[0]} failed:\n{log.read()[-3000:]}")
 

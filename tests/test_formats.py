@@ -288,3 +288,9 @@ def test_an_interrupted_prepare_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         save_prepared(shards(), Location.of(tmp_path / "out/ready"))
     assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_an_items_text_does_not_depend_on_the_order_of_its_fields():
+    fields = {"id": "a", "size": "large", "colour": "red", "title": "Mug"}
+    for item in (fields, dict(reversed(fields.items()))):
+        assert Reader({"catalogue": [item]}).catalogue.contents.texts.tolist() == ["Mug red large"]

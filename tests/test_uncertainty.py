@@ -56,7 +56,7 @@ def test_the_confidence_model_finds_the_sign_that_matters():
     signs, odds = rng.normal(size=(5000, 5)), rng.normal(size=5000)
     correct = rng.random(5000) < expit(odds - 0.8 * signs[:, 2])
     model = ConfidenceModel.fit(signs, expit(odds), correct.astype(float))
-    assert model.weights == pytest.approx([0, 0, -0.8, 0, 0, 0, 0], abs=0.15)  # The prior shrinks it.
+    assert model.weights == pytest.approx([0, 0, -0.8, 0, 0, 0, 0], abs=0.15)
     assert model.correct(np.array([0.6, 0.3, 0.1]), Signs(0, 0, -1, 0, 0))[0] > 0.7
     doubted = model.correct(np.array([0.6, 0.3, 0.1]), Signs(0, 0, 1e9, 0, 0))
     assert doubted == pytest.approx([3 / 7, 3 / 7, 1 / 7])

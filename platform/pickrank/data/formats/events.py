@@ -30,8 +30,8 @@ class EventLog:
         self._rename = rename
         self._dates = dates
         self._pick_actions = {spelled(action) for action in pick_actions}
-        # For each item and field: when it was last set, its place among the fields, and its value.
-        self._items: dict[str, dict[str, tuple[float, int, Any]]] = defaultdict(dict)
+        # For each item and field: when it was last set, and its value.
+        self._items: dict[str, dict[str, tuple[float, Any]]] = defaultdict(dict)
 
     def add_metarank(self, row: Row) -> None:
         cells = row.cells
@@ -41,16 +41,10 @@ class EventLog:
             case "interaction":
                 self._action(row, cells.get("type"), cells.get("ranking"), cells.get("item"))
             case "item" | "metadata":
-                known, time = (
-                    self._items[as_id(cells.get("item"), row.place, "item")],
-                    self._time(row),
-                )
-                for index, (name, value) in enumerate(_fields(cells, row.place).items()):
-                    if name not in known or (time, str(value)) > (
-                        known[name][0],
-                        str(known[name][2]),
-                    ):
-                        known[name] = time, index, value
+                known = self._items[as_id(cells.get("item"), row.place, "item")]
+                for name, value in _fields(cells, row.place).items():
+                    new = self._time(row), value
+                    known[name] = max(known.get(name, new), new, key=lambda e: (e[0], str(e[1])))
             case "user":
                 pass  # A model ranks for a query, and has no use for a user's fields.
             case other:
@@ -83,9 +77,8 @@ class EventLog:
                 known := self._items.get(str(candidate.get("id")))
             ):
                 return candidate
-            in_order = sorted(known, key=lambda name: (known[name][1], name))
-            item = item_of_fields({name: known[name][2] for name in in_order}, self._rename)
-            return candidate | item
+            fields = {name: value for name, (_, value) in known.items()}
+            return candidate | item_of_fields(fields, self._rename)
 
         candidates = [described(candidate) for candidate in record.cells["candidates"]]
         return record._replace(cells=record.cells | {"candidates": candidates})

@@ -14,6 +14,7 @@ from pickrank.data.records import Item, as_id, parse
 from pickrank.errors import InputError, quote
 
 _PARTS = ("text", "image", "embedding")
+_TITLES = ("name", "title")
 # In a CSV file every cell is a string, but these are not text.
 _NUMBER_OR_FLAG = re.compile(r"[-+\d.,\s]*|true|false", re.IGNORECASE)
 
@@ -24,9 +25,9 @@ def item_of_fields(fields: dict[str, Any], rename: Renamer) -> dict[str, Any]:
     names |= {part: name for part in _PARTS if (name := rename.field(part, fields))}
     if any(names.values()):
         return {part: fields[name] for part, name in names.items() if name}
-    values = (
-        v for value in fields.values() for v in (value if isinstance(value, list) else [value])
-    )
+    # An order of our own, so that the order of the columns cannot matter.
+    in_order = map(fields.get, sorted(fields, key=lambda name: (name not in _TITLES, name)))
+    values = (v for value in in_order for v in (value if isinstance(value, list) else [value]))
     texts = [v for v in values if isinstance(v, str) and not _NUMBER_OR_FLAG.fullmatch(v)]
     return {"text": " ".join(texts)} if texts else {}
 
