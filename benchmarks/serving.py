@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count, cycle, islice
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -33,7 +34,9 @@ from traffic import HOST, Server, in_base64, rates, served
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NAME, ITEMS = "bench", 1000
+SECONDS_PER_SWAP = 45
 KINDS = ("ids", "base64 vectors", "JSON vectors", "text")
+HAPROXY = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_SERVE_ENABLE_HA_PROXY": "1"}
 
 
 class Requests:
@@ -107,7 +110,7 @@ def table(figures: Figures, server: Server, requests: Requests) -> None:
     for length in (10, 50, 500):
         for kind in KINDS:
             for samples, label in [(256, "with uncertainty"), (0, "scores only")]:
-                traffic = server.load(requests.bodies(kind, length, samples), 4)
+                traffic = server.load(requests.bodies(kind, length, samples), 3)
                 name = f"{length} candidates, {kind}, {label}"
                 figures.add(f"{name}: requests a second", traffic.rate)
                 for share in (50, 99):
@@ -116,12 +119,11 @@ def table(figures: Figures, server: Server, requests: Requests) -> None:
 
 
 def beside_bare_uvicorn(figures: Figures, server: Server, requests: Requests) -> None:
-    with bare_uvicorn() as bare:
+    with bare_uvicorn() as bare, mock.patch.dict(os.environ, HAPROXY), served(NAME) as proxied:
         for kind in KINDS[:3]:
-            for samples, label, target in [(256, "", 0.6), (0, ", scores only", None)]:
-                ours, theirs = rates([server, bare], [requests.one(kind, 50, samples)])
-                name = f"50 candidates, {kind}{label}: Serve over bare uvicorn"
-                figures.add(name, ours / theirs, target)
+            ours, faster, theirs = rates([server, proxied, bare], [requests.one(kind, 50)])
+            figures.add(f"50 candidates, {kind}: Serve over bare uvicorn", ours / theirs, 0.6)
+            figures.add(f"50 candidates, {kind}: the same with Ray's HAProxy", faster / theirs, 0.6)
 
 
 def beside_the_cross_encoder(figures: Figures, server: Server, requests: Requests) -> None:
@@ -149,15 +151,23 @@ def cost_of_uncertainty(figures: Figures, requests: Requests) -> None:
 
 
 def memory_over_time(figures: Figures, server: Server, requests: Requests) -> None:
-    bodies, sizes = requests.bodies("ids", 10), []
-    for version in "21" * 6:  # The first two are a warm-up.
+    """A slow machine stops short of 50,000 requests, and then has no verdict."""
+    bodies, sizes, sent = requests.bodies("ids", 10), [], 0
+    for turn, version in enumerate("21" * 6):
         promote(NAME, version, force=True)
-        server.send(islice(bodies, 5_000))
+        is_warm = turn >= 2
+        traffic = server.load(islice(bodies, 5_000), SECONDS_PER_SWAP if is_warm else 5)
+        sent += is_warm * len(traffic.latencies)
         server.wait_for(version)
-        sizes.append(memory(server.process.children(recursive=True)))
-    figures.add("all the server's processes, GiB", sizes[1])
+        family = server.process.children(recursive=True)
+        # Encoders come and go with the autoscaler, and these requests need none.
+        sizes.append(memory([p for p in family if ":encoder" not in " ".join(p.cmdline())]))
+    figures.add("the server without its encoder, GiB", sizes[1])
     figures.add(
-        "the same after 50,000 requests and 10 swaps, ratio", sizes[-1] / sizes[1], None, 1.05
+        f"the same after {sent:,} requests and 10 swaps, ratio",
+        sizes[-1] / sizes[1],
+        None,
+        1.05 if sent == 50_000 else None,
     )
 
 

@@ -73,7 +73,7 @@ def test_a_server_under_load(tmp_path, register, bundle, mlflow_client):
         assert all(reply.headers["Retry-After"] for reply in flood if reply.status_code == 503)
 
         with load(client, 24) as replies:
-            eventually(lambda: time.sleep(1) or replicas(client) == {"1": 3}, 180)
+            eventually(lambda: time.sleep(1) or replicas(client) == {"1": 3}, 120)
             for version in "21" * 5:
                 promote("shop", "2", force=True) if version == "2" else rollback("shop")
                 eventually(lambda v=version: time.sleep(0.3) or replicas(client) == {v: 3}, 15)

@@ -150,7 +150,8 @@ class _Blocking:
     """Lets a thread wait for another deployment, whose handle belongs to the event loop."""
 
     def __init__(self, handle: DeploymentHandle[Any]) -> None:
-        self._handle = handle
+        # Through Ray's object store, because gRPC would limit the size of a bundle or an image.
+        self._handle = handle.options(_by_reference=True)
         self._loop = asyncio.get_running_loop()
 
     def _call(self, method: str, seconds: float, *arguments: Any) -> Any:
