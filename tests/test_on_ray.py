@@ -11,11 +11,13 @@ import sys
 from pathlib import Path
 
 import httpx2
+import numpy as np
 import psutil
 import pytest
 
 import synthetic
 from pickrank.bundle import Bundle
+from pickrank.data.embedding import Embedder
 from programs import started
 
 pytestmark = pytest.mark.ray
@@ -51,6 +53,17 @@ def test_two_ray_workers_end_with_the_weights_of_one_process(tmp_path):
     trained = Bundle.load(tmp_path / "bundle")
     assert all(trained.manifest.best_epochs.values())
     synthetic.assert_same_networks(trained.networks, synthetic.fit(records, **keys).networks)
+
+
+def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support):
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", support)
+    with started(tmp_path, "prepare", data, f"--out={tmp_path}/prepared") as program:
+        assert program.wait() == 0, program.err
+        assert program.descendants() == []
+    assert [line.split()[0] for line in program.err.splitlines()] == ["Starting", "Encoded"]
+    pooled = synthetic.read_lists(tmp_path / "prepared")
+    alone = Embedder().lists(synthetic.read_lists(support), pooled.encoder)
+    np.testing.assert_allclose(pooled.queries.vectors, alone.queries.vectors, atol=1e-5)
 
 
 def test_ctrl_c_during_training_leaves_no_process_and_no_version(tmp_path, cli):

@@ -12,7 +12,7 @@ import ray.data
 import torch
 
 from pickrank.cluster.capacity import check_capacity, cpus_per_worker
-from pickrank.cluster.connect import ray_session
+from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.errors import PickrankError, first_line
 
 Task = TypeVar("Task")
@@ -36,12 +36,14 @@ def map_on_pool(
         blocks: list[Any] = [ray.put(packed(task)) for task in chain([first], tasks)]
         dataset = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
-            fn_constructor_args=(ray.put(start), "cuda" if gpu else "cpu", threads),
+            fn_constructor_args=(start, "cuda" if gpu else "cpu", threads),
             compute=ray.data.ActorPoolStrategy(size=workers),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=threads,
             num_gpus=int(gpu),
+            # Restarts are for lost nodes, and Ray warns of them on the terminal.
+            max_restarts=0 if is_embedded() else -1,
         )
         try:
             yield from results_of(dataset)
@@ -70,9 +72,9 @@ def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
 
 
 class _Actor:
-    def __init__(self, start: Any, device: str, threads: int) -> None:
+    def __init__(self, start: Callable[[str], Callable[[Any], Any]], device: str, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._function = (ray.get(start) if isinstance(start, ray.ObjectRef) else start)(device)
+        self._function = start(device)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         return applied(self._function, block)
