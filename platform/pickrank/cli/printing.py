@@ -18,6 +18,8 @@ def show(result: Result, describe: Callable[[Result], None], as_json: bool) -> N
 
 
 def trained(result: Result) -> None:
+    from pickrank.evaluation.gate import MIN_LISTS
+
     registered(result)
     if test := result["test"]:
         print(f"\nOn its {test['lists']:,} held-out test lists:")
@@ -25,7 +27,10 @@ def trained(result: Result) -> None:
     else:
         print("No list fell in the test split, so there are no metrics.")
     if not (gate := result["gate"]):
-        print(f"\nTo make it champion: pickrank promote {result['name']} {result['version']}")
+        command = f"pickrank promote {result['name']} {result['version']}"
+        print(f"\nTo make it champion: {command}")
+        if not test or test["lists"] < MIN_LISTS:
+            print(f"The gate needs {MIN_LISTS} lists, so add --data with more, or --force.")
     else:
         print()
         promotion(gate)
@@ -97,10 +102,10 @@ def audit(result: Result) -> None:
     print(
         f"{result['lists']:,} lists, {result['candidates']:,} candidates, "
         f"{result['picks']:,} picks. {result['usable_lists']:,} lists teach something.\n"
-        f"A list has {length['min']} to {length['max']} candidates, "
-        f"with a median of {length['median']}.\n"
+        f"Candidates in a list: least {length['min']}, median {length['median']}, "
+        f"most {length['max']}.\n"
     )
-    picks = result["picks_by_position"]
+    picks = dict(list(result["picks_by_position"].items())[: length["max"]])
     _table(["position", *picks], [["picks", *picks.values()]])
     if base := result["base"]:
         print(f"\nThe base ranker, on {base['lists']:,} of the lists:")
@@ -155,7 +160,8 @@ def demo(result: Result) -> None:
         f'{{ "model": {json.dumps(reply["model"])},\n'
         f'  "results": [\n{results}],\n'
         f'  "uncertainty": {json.dumps(_rounded(reply["uncertainty"]))} }}\n\n'
-        "Now with your own file, in the format of examples/support.jsonl:\n"
+        "Now with your own file, in which each line is one list:\n"
+        '  {"query": "red mug", "candidates": ["blue hat", "red cup"], "chosen": [1]}\n\n'
         "  pickrank train picks.jsonl --name mine --promote\n"
         "  pickrank evaluate mine other-picks.jsonl\n"
         "  pickrank serve mine"

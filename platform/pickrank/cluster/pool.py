@@ -1,6 +1,7 @@
 """Work that needs a loaded model, mapped over a Ray Data actor pool."""
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -17,6 +18,9 @@ from pickrank.errors import PickrankError, first_line
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+# For `max_restarts`, which has no named parameter yet.
+warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated", module=__name__)
 
 
 def map_on_pool(
@@ -72,7 +76,9 @@ def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
 
 
 class _Actor:
-    def __init__(self, start: Callable[[str], Callable[[Any], Any]], device: str, threads: int) -> None:
+    def __init__(
+        self, start: Callable[[str], Callable[[Any], Any]], device: str, threads: int
+    ) -> None:
         torch.set_num_threads(threads)
         self._function = start(device)
 

@@ -11,7 +11,7 @@ from pickrank.progress import log
 from pickrank.settings import log_file
 
 MEANINGS = {
-    "broken_record": "records that cannot be read",
+    "broken_record": "records that cannot be read, each a whole list or event",
     "duplicate_id": "lists in which an id is repeated",
     "pick_not_shown": "picks of an item that was not shown",
     "unknown_list": "clicks that name a list which is not in the data",
