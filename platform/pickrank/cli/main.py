@@ -24,7 +24,9 @@ def main() -> NoReturn:
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)
     log.propagate = False
-    signal.signal(signal.SIGTERM, _interrupt)
+    # SIGINT too, which a script's background job would otherwise ignore.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
     try:
         sys.exit(app(arguments or ["--help"], prog_name="pickrank", standalone_mode=False))
     except (KeyboardInterrupt, typer.Abort):
