@@ -25,7 +25,7 @@ test: models
 quick: setup
 	$(BIN)/pytest -q -m 'not ray and not slow and not drill'
 
-# Jobs and failures on a local cluster of three Ray nodes, with MLflow and S3 servers.
+# Jobs and failures on a local cluster of three Ray nodes, with MLflow and S3; a server under load.
 drill: setup
 	$(WRAP) $(BIN)/pytest -m drill -v -rP --show-capture=stdout
 

@@ -15,7 +15,7 @@ from pickrank import Ranker
 from programs import started
 from servers import eventually
 
-pytestmark = pytest.mark.ray
+pytestmark = pytest.mark.drill
 
 RECORD = synthetic.records(1, seed=4, lengths=(8, 9))[0]
 REQUEST = {"query": RECORD["query"], "candidates": RECORD["candidates"]}
