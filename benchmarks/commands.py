@@ -55,6 +55,7 @@ def cost_of(*arguments: object) -> Cost:
                 own, others = memory([process]), memory(process.children(recursive=True))
                 cost.own_memory = max(cost.own_memory, own)
                 cost.total_memory = max(cost.total_memory, own + others)
-            time.sleep(1 if cost.total_memory > 2 else 0.25)  # Reading many large processes is slow.
+            # Reading the memory of many large processes is slow.
+            time.sleep(1 if cost.total_memory > 2 else 0.25)
     cost.seconds = time.perf_counter() - start
     return cost
