@@ -50,8 +50,8 @@ class NoisyList:
     def rescore(self, queries: Tensor, items: Tensor) -> Tensor:
         """Scores M copies of the list with other vectors. (M, d) and (M·N, d) → (M·N,)."""
         copies = len(queries)
-        list_of = torch.arange(len(items)) // (len(items) // len(queries))
-        sims = (items.view(len(queries), -1, items.shape[1]) * queries[:, None]).sum(-1).view(-1)
+        list_of = torch.arange(len(items)) // len(self.batch.sims)
+        sims = (items.view(copies, -1, items.shape[1]) * queries[:, None]).sum(-1).view(-1)
         moved = self.cosine_weight * (sims - self.batch.sims.repeat(copies))
         batch = replace(
             self.batch,

@@ -15,6 +15,7 @@ from pickrank.evaluation.gate import Contender, Verdict, judge, unseen_by
 from pickrank.ranker import Ranker
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
 from pickrank.registry.versions import Registry, Version
+from pickrank.scoring import Scorer
 from pickrank.storage import scratch_folder
 from pickrank.workflows.inputs import disk_embedder, feedback_model, read_corpus
 
@@ -34,7 +35,7 @@ def promote(
     check_alias(alias)
     registry = Registry()
     found = registry.resolve(ModelReference.parse(f"{name}/{version}"))
-    candidate = Ranker(registry.bundle(found), embedder=disk_embedder())
+    candidate = Ranker(registry.bundle(found), name, found.version, disk_embedder())
     if position_bias is None:
         position_bias = candidate._bundle.manifest.recipe.get("position_bias", 0)
 
@@ -74,8 +75,7 @@ def rollback(name: str, alias: str = CHAMPION) -> dict[str, Any]:
 
 
 def _contender(registry: Registry, version: Version, beside: Ranker) -> Contender:
-    ranker = Ranker(registry.bundle(version), embedder=beside._scorer.embedder)
-    return Contender(ranker._scorer, version.created)
+    return Contender(Scorer(registry.bundle(version), beside._scorer.embedder), version.created)
 
 
 def _unseen(contenders: list[Contender], lists: Lists, is_own: list[bool]) -> np.ndarray:

@@ -42,8 +42,9 @@ class EventLog:
                 self._action(row, cells.get("type"), cells.get("ranking"), cells.get("item"))
             case "item" | "metadata":
                 known = self._items[as_id(cells.get("item"), row.place, "item")]
+                time = self._time(row)
                 for name, value in _fields(cells, row.place).items():
-                    new = self._time(row), value
+                    new = time, value
                     known[name] = max(known.get(name, new), new, key=lambda e: (e[0], str(e[1])))
             case "user":
                 pass  # A model ranks for a query, and has no use for a user's fields.
