@@ -15,6 +15,7 @@ from pickrank.storage import Location
 from pickrank.training.pipeline import Plan
 from pickrank.training.recipe import make_recipe
 
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 EMBEDDER = Embedder(DiskCache.at_home())
 _SCRATCH = tempfile.TemporaryDirectory(prefix="pickrank-benchmark-")
 

@@ -13,7 +13,6 @@ from pydantic_core import to_json
 import pickrank
 from data_sets import find_sets, new_folder
 from figures import Figures, parser
-from pickrank import Ranker
 from pickrank.data.contents import Contents, mix
 from pickrank.data.lists import Lists
 from pickrank.data.readers import EncodedRecords
@@ -22,6 +21,7 @@ from pickrank.evaluation.metrics import NDCG
 from pickrank.evaluation.off_policy import estimate
 from pickrank.evaluation.ranking import RankingQuality
 from pickrank.messages import RankOptions
+from pickrank.responder import Responder
 from pickrank.workflows.promote import promote
 from traffic import in_base64, rates, served
 
@@ -52,7 +52,7 @@ def as_records(lists: Lists) -> list[Record]:
 
 
 def ndcg(model: str, test: Lists) -> float:
-    return float(RankingQuality.of(Ranker.load(model)._scorer, [test]).model[NDCG].mean())
+    return float(RankingQuality.of(Responder.load(model).scorer, [test]).model[NDCG].mean())
 
 
 def close_the_loop(name: str, traffic: list[Record], recipe: Record) -> None:
@@ -72,14 +72,14 @@ def close_the_loop(name: str, traffic: list[Record], recipe: Record) -> None:
             server.send(picks, "/v1/feedback")
             options: Record = {"from_model": name, "promote": True, "in_process": True}
             pickrank.train(f"feedback:{name}", name, recipe=recipe, **options)
-            server.wait_for(Ranker.load(name).version)
+            server.wait_for(Responder.load(name).version)
 
 
-def off_policy(figures: Figures, logger: Ranker, target: Ranker, test: Lists) -> None:
+def off_policy(figures: Figures, logger: Responder, target: Responder, test: Lists) -> None:
     """The first model logs, with its real propensities, and the last one is estimated."""
     chances, is_right = [], []
-    logged = logger._answer_each(test, RankOptions(explore=EXPLORE))
-    ours = target._answer_each(test, RankOptions(samples=0))
+    logged = logger.answer_each(test, RankOptions(explore=EXPLORE))
+    ours = target.answer_each(test, RankOptions(samples=0))
     for start, theirs, (_, (first, *_), _) in zip(test.starts, logged, ours, strict=True):
         chances.append(theirs.propensities[theirs.order.index(first)])
         is_right.append(test.labels[start + first] > 0)
@@ -112,7 +112,7 @@ def main(figures: Figures, train: Lists, test: Lists) -> None:
     share = (corrected - start) / (best - start)
     figures.add("simulated: the loop's share of the true picks' gain", share, 0.7)
     figures.add("simulated: corrected less not corrected", corrected - plain, 1e-9)
-    off_policy(figures, Ranker.load("corrected/1"), Ranker.load("corrected"), test)
+    off_policy(figures, Responder.load("corrected/1"), Responder.load("corrected"), test)
 
     with served("true", "--feedback") as recording, served("true") as forgetting:
         with_it, without = rates([recording, forgetting], records[:2000])

@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from data_sets import EMBEDDER, DataSet, find_sets
+from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets
 from figures import Figures, parser
 from pickrank.data.base import BaseRanker
 from pickrank.data.corpus import Facts
@@ -19,7 +19,6 @@ from pickrank.scoring import Scorer
 from pickrank.training.pipeline import Plan
 from pickrank.training.stages import InProcessRunner
 
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SEEDS = range(3)
 FLOORS = {"star-replies": 0.81}
 # The cross-encoder is slow, so it reads a sample, except where it is also tried as the base.

@@ -17,10 +17,9 @@ from fastapi import FastAPI, Response
 from pydantic_core import to_json
 
 from commands import memory
-from data_sets import EMBEDDER, find_sets, new_folder
+from data_sets import CROSS_ENCODER, EMBEDDER, find_sets, new_folder
 from figures import Figures, best_seconds, parser
 from made_up import untrained_bundle
-from pickrank import Ranker
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Contents, objects
 from pickrank.data.encoders import DEFAULT_ENCODER, EncoderPin, ModelPin, ScorePairs
@@ -29,10 +28,10 @@ from pickrank.data.records import parse
 from pickrank.messages import RankRequest
 from pickrank.processes import check_port_is_free
 from pickrank.registry.runs import Run
+from pickrank.responder import Responder
 from pickrank.workflows.promote import promote
 from traffic import HOST, Server, in_base64, rates, served
 
-CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NAME, ITEMS = "bench", 1000
 SECONDS_PER_SWAP = 45
 KINDS = ("ids", "base64 vectors", "JSON vectors", "text")
@@ -84,12 +83,12 @@ def register_two_versions(requests: Requests) -> None:
 
 def run_bare(port: int) -> None:
     torch.set_num_threads(1)
-    ranker, api = Ranker.load(NAME), FastAPI()
-    api.get("/readyz")(lambda: {"model": {"version": ranker.version}})
+    model, api = Responder.load(NAME), FastAPI()
+    api.get("/readyz")(lambda: {"model": {"version": model.version}})
 
     @api.post("/v1/rank")
     async def rank(request: RankRequest) -> Response:
-        return Response(ranker._answer(request).model_dump_json(), media_type="application/json")
+        return Response(model.rank(request).model_dump_json(), media_type="application/json")
 
     uvicorn.run(api, host=HOST, port=port, log_level="error")
 
@@ -139,11 +138,11 @@ def beside_the_cross_encoder(figures: Figures, server: Server, requests: Request
 
 def cost_of_uncertainty(figures: Figures, requests: Requests) -> None:
     torch.set_num_threads(1)
-    ranker, request = Ranker.load(NAME), requests.one("ids", 50)
+    model, request = Responder.load(NAME), requests.one("ids", 50)
     sampled, plain = (parse(RankRequest, request | {"samples": n}) for n in (256, 0))
-    batch = ranker._scorer.tensors(ranker._prepare(plain)).take(torch.arange(1)).batch
-    work = {"sampled": lambda: ranker._answer(sampled), "plain": lambda: ranker._answer(plain)}
-    seconds = best_seconds(work | {"head": lambda: ranker._bundle.networks.head(batch)}, 500)
+    batch = model.scorer.tensors(model.prepare(plain)).take(torch.arange(1)).batch
+    work = {"sampled": lambda: model.rank(sampled), "plain": lambda: model.rank(plain)}
+    seconds = best_seconds(work | {"head": lambda: model.bundle.networks.head(batch)}, 500)
     added = seconds["sampled"] - seconds["plain"]
     figures.add("50 ids: the head alone, ms", 1000 * seconds["head"])
     figures.add("50 ids: what uncertainty adds, ms", 1000 * added)

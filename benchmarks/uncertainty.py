@@ -15,13 +15,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from data_sets import DataSet, find_sets
 from figures import Figures, best_seconds, parser
 from made_up import random_lists, untrained_bundle
-from pickrank import Ranker
 from pickrank.bundle import ROLES, Bundle
 from pickrank.calibrate import sampler_distance
 from pickrank.data.lists import Lists
 from pickrank.evaluation.uncertainty import Tally, auroc, expected_calibration_error
 from pickrank.messages import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
 from pickrank.model.sampling import deviations
+from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 from pickrank.settings import Limits
 from pickrank.training.pipeline import Plan
@@ -158,11 +158,11 @@ def speed(figures: Figures) -> None:
 
 
 def extra_gibibytes(candidates: int, samples: int, exact: bool) -> float:
-    ranker, lists = Ranker(untrained_bundle(DIM)), random_lists(np.array([candidates]), DIM)
+    model, lists = Responder(untrained_bundle(DIM)), random_lists(np.array([candidates]), DIM)
     options = RankOptions(samples=samples, exact=exact)
-    next(ranker._answer_each(lists, options.model_copy(update={"samples": 1})))
+    next(model.answer_each(lists, options.model_copy(update={"samples": 1})))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    next(ranker._answer_each(lists, options))
+    next(model.answer_each(lists, options))
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
 
 

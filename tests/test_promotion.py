@@ -10,6 +10,7 @@ import pickrank
 import synthetic
 from pickrank import Ranker
 from pickrank.evaluation.gate import Contender, judge, unseen_by
+from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 from servers import api_client, eventually, mlflow_server
 from synthetic import read_lists
@@ -86,7 +87,7 @@ def test_a_model_that_is_deleted_and_made_again_is_not_served_from_the_cache(
         register(each)
         with api_client("shop/1") as client:
             results = client.post("/v1/rank", json=REQUEST).json()["results"]
-        assert results == Ranker(each).rank(**REQUEST).model_dump()["results"]
+        assert results == Ranker(Responder(each)).rank(**REQUEST).model_dump()["results"]
         mlflow_client.delete_registered_model("shop")
 
 

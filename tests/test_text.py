@@ -10,6 +10,7 @@ from pickrank.data.cache import DiskCache
 from pickrank.data.embedding import Embedder, choose_encoder
 from pickrank.data.encoders import Encode, EncoderPin, Pretrained
 from pickrank.data.readers import Reader
+from pickrank.responder import Responder
 from pickrank.storage import Location
 from pickrank.training.stages import InProcessRunner
 from pretrained import CROSS_ENCODER, ENCODER, IMAGE_ENCODER, PROMPTED_ENCODER
@@ -38,7 +39,7 @@ def test_text_gives_the_same_reply_as_the_encoders_own_vectors(text_ranker):
 
 
 def test_the_bundle_pins_the_encoders_commit(text_ranker):
-    pin = text_ranker._bundle.manifest.encoder
+    pin = text_ranker._responder.bundle.manifest.encoder
     assert (pin.name, len(pin.revision)) == (ENCODER, 40)
 
 
@@ -111,7 +112,7 @@ def test_a_photo_ranks_names(tmp_path):
     embedder = Embedder()
     plan = synthetic.plan(path, embedder=embedder, epochs=0, adapter_epochs=0)
     assert plan.manifest.encoder.name == IMAGE_ENCODER
-    ranker = Ranker(plan.run(InProcessRunner()), embedder=embedder)
+    ranker = Ranker(Responder(plan.run(InProcessRunner()), embedder=embedder))
     assert ranker.rank(tmp_path / "red.png", names).results[0].index == 1
     assert ranker.rank(PIL.Image.new("RGB", (50, 50), "blue"), names).results[0].index == 0
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any, Self
 
 import safetensors.torch
@@ -161,6 +162,11 @@ class Bundle:
             tensors |= _catalogue_tensors(self.catalogue) | {"catalogue.std": self.catalogue_std}
         # A trained network's weights are views of one tensor, which safetensors refuses.
         return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def is_bundle_folder(model: str | PathLike[str]) -> bool:
+    """A folder that only shares a registered model's name does not hide that model."""
+    return not isinstance(model, str) or (Location.of(model) / MANIFEST).exists()
 
 
 def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:

@@ -3,18 +3,14 @@
 import random
 from typing import NamedTuple
 
-from pickrank.errors import InputError
 from pickrank.messages import (
-    DEFAULT_SAMPLES,
     ModelIdentity,
     RankOptions,
     RankReply,
     Uncertainty,
     new_request_id,
 )
-from pickrank.model.sampling import SamplerName
 from pickrank.scoring import RankedList
-from pickrank.settings import Limits
 
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
@@ -25,18 +21,6 @@ class Answer(NamedTuple):
     # the chance that it had of coming first.
     order: list[int]
     propensities: list[float]
-
-
-def check_options(
-    options: RankOptions, longest_list: int, limits: Limits, sampler: SamplerName
-) -> None:
-    """`sampler` is the model's own. With it, the default count of samples is always allowed."""
-    limits.check("samples", options.samples, "samples")
-    if options.explore and not options.samples:
-        raise InputError("explore draws by probability, so `samples` must be above 0")
-    if options.exact or (sampler == "exact" and options.samples > DEFAULT_SAMPLES):
-        draws = longest_list * options.samples
-        limits.check("exact_draws", draws, "exact draws (candidates × samples)")
 
 
 def answer(

@@ -85,6 +85,11 @@ def load_prepared(folder: Location) -> Corpus:
     return Corpus(shards, facts, catalogue)
 
 
+def load_whole(folder: Location) -> Lists | None:
+    """For a sample of bounded size. None if there is no prepared data."""
+    return Lists.joined(list(load_prepared(folder))) if is_prepared(folder) else None
+
+
 def gather(shards: Iterable[Lists], spill: Location, catalogue: Catalogue | None) -> Corpus:
     """Holds the shards for the length of a job: one in memory, or more of them in `spill`."""
     facts = Facts()

@@ -15,7 +15,7 @@ import pickrank
 from pickrank.bundle import Bundle
 from pickrank.data.records import parse
 from pickrank.messages import RankOptions, RankRequest
-from pickrank.ranker import Ranker
+from pickrank.responder import Responder
 
 # Where a version's parts lie: the bundle within the model, and the others within the run.
 BUNDLE = "data/bundle"
@@ -54,8 +54,8 @@ def save_pyfunc(bundle: Bundle, folder: Path) -> None:
 
 
 class _Model:
-    def __init__(self, ranker: Ranker) -> None:
-        self._ranker = ranker
+    def __init__(self, responder: Responder) -> None:
+        self._responder = responder
 
     def predict(
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
@@ -69,11 +69,11 @@ class _Model:
             parse(RankRequest, {"query": query, "candidates": shown, **options}, f"row {number}")
             for number, (query, shown) in enumerate(rows, 1)
         ]
-        return [self._ranker._answer(request).model_dump() for request in requests]
+        return [self._responder.rank(request).model_dump() for request in requests]
 
 
 def _load_pyfunc(path: str) -> _Model:
-    return _Model(Ranker.load(Path(path)))
+    return _Model(Responder.load(Path(path)))
 
 
 def _signature() -> ModelSignature:

@@ -13,7 +13,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
-from pickrank.data.prepared import load_prepared
+from pickrank.data.prepared import load_whole
 from pickrank.errors import InputError, suggest
 from pickrank.registry import store
 from pickrank.registry.aliases import Aliases
@@ -84,7 +84,7 @@ class Registry:
             if not version.run_id or not self._client.list_artifacts(version.run_id, TEST_LISTS):
                 return None
         with _downloaded(run_id=version.run_id, artifact_path=TEST_LISTS) as folder:
-            return Lists.joined(list(load_prepared(Location.of(folder))))
+            return load_whole(Location.of(folder))
 
     def aliases(self, name: str) -> Aliases:
         with store.mlflow_errors():

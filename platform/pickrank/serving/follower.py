@@ -10,10 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pickrank.bundle import Bundle
+from pickrank.bundle import Bundle, is_bundle_folder
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.progress import log
-from pickrank.ranker import is_bundle_folder
 from pickrank.registry.names import ModelReference
 from pickrank.settings import default_storage
 from pickrank.storage import Location

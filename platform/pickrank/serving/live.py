@@ -11,7 +11,7 @@ from pickrank.bundle import Bundle
 from pickrank.data.embedding import Embedder
 from pickrank.errors import PickrankError, first_line
 from pickrank.progress import log
-from pickrank.ranker import Ranker
+from pickrank.responder import Responder
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
 from pickrank.serving.follower import CHALLENGER, MAIN, RETRY_SECONDS, Directive, Release
 from pickrank.serving.metrics import Observation
@@ -28,7 +28,7 @@ class LiveModels:
         self._embedder = embedder
         self._challenger_share = challenger_share
         self._id = uuid.uuid4().hex
-        self._held: dict[str, tuple[Release, Ranker]] = {}
+        self._held: dict[str, tuple[Release, Responder]] = {}
         # For each slot: the version that did not load, when, and why.
         self._failures: dict[str, tuple[Release, float, str]] = {}
         self._observations: deque[Observation] = deque(maxlen=_MAX_UNSENT)
@@ -45,11 +45,11 @@ class LiveModels:
         threading.Thread(target=self._sync, daemon=True).start()
 
     @property
-    def main(self) -> Ranker:
+    def main(self) -> Responder:
         return self._held[MAIN][1]
 
     @property
-    def challenger(self) -> Ranker | None:
+    def challenger(self) -> Responder | None:
         return held[1] if (held := self._held.get(CHALLENGER)) else None
 
     @property
@@ -57,7 +57,7 @@ class LiveModels:
         own = [why for _, _, why in list(self._failures.values())]
         return [*self._directive.problems.values(), *own]
 
-    def for_group(self, group: str | None) -> Ranker:
+    def for_group(self, group: str | None) -> Responder:
         """A group always gets the same side, on every replica. A request without one is drawn."""
         if not (challenger := self.challenger):
             return self.main
@@ -112,8 +112,8 @@ class LiveModels:
                 self._failures.pop(slot, None)
                 log.info(f"Serving {release} as {slot}")
 
-    def _load(self, release: Release) -> tuple[Release, Ranker]:
+    def _load(self, release: Release) -> tuple[Release, Responder]:
         bundle = Bundle.read(self._coordinator.files(release).__getitem__, str(release))
-        ranker = Ranker(bundle, release.name, release.version, self._embedder)
-        ranker._warm_up()
-        return release, ranker
+        responder = Responder(bundle, release.name, release.version, self._embedder)
+        responder.warm_up()
+        return release, responder

@@ -11,7 +11,7 @@ from pickrank.data.encoders import MAX_CHARACTERS, Excess
 from pickrank.data.records import parse, within_limit
 from pickrank.errors import InputError
 from pickrank.messages import DEFAULT_SAMPLES, RankRequest
-from pickrank.ranker import Ranker
+from pickrank.responder import Responder
 from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.service import Service
 
@@ -59,15 +59,15 @@ def rerank_routes(service: Service) -> APIRouter:
         """text-embeddings-inference's format. `score` is `probability`, unless `raw_scores`."""
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
-        ranker = service.models.for_group(None)
+        responder = service.models.for_group(None)
         fields = {"query": request.query, "candidates": request.texts}
         fields |= {"samples": 0 if request.raw_scores else DEFAULT_SAMPLES}  # type: ignore[dict-item]
         ours = parse(RankRequest, fields)
         if request.truncate is False or request.truncation_direction.lower() == "left":
-            query, *texts = await service.waiting(_kept_ends, ranker, request)
+            query, *texts = await service.waiting(_kept_ends, responder, request)
             ours = parse(RankRequest, fields | {"query": query, "candidates": texts})
         # This format has no place for the request_id that a pick needs.
-        reply = await service.rank(ours, ranker, can_be_picked=False)
+        reply = await service.rank(ours, responder, can_be_picked=False)
         return [
             {"index": r.index, "score": r.score if request.raw_scores else r.probability}
             | ({"text": request.texts[r.index]} if request.return_text else {})
@@ -84,12 +84,12 @@ def _first_words(text: str, count: int | None) -> str:
     return text[: beyond.start()].rstrip() if beyond else text
 
 
-def _kept_ends(ranker: Ranker, request: TeiRequest) -> list[str]:
+def _kept_ends(responder: Responder, request: TeiRequest) -> list[str]:
     """The query and the texts, cut from the left, or refused if they may not be cut."""
     texts = [request.query, *request.texts]
-    if not (pin := ranker._bundle.manifest.encoder):
+    if not (pin := responder.bundle.manifest.encoder):
         return texts
-    embedder = ranker._scorer.embedder
+    embedder = responder.scorer.embedder
     excess = [
         *embedder.compute(Excess(pin, pin.query_prompt), texts[:1])[:, 0],
         *embedder.compute(Excess(pin, pin.candidate_prompt), texts[1:])[:, 0],

@@ -60,12 +60,12 @@ def build_api(service: Service) -> FastAPI:
     @api.post("/v1/uncertainty", responses=refusals)
     async def uncertainty(request: UncertaintyRequest) -> UncertaintyReply:
         """Each input's spread and novelty, and its Monte-Carlo samples on request."""
-        return await service.waiting(models.main._uncertainty, request)
+        return await service.waiting(models.main.uncertainty, request)
 
     @api.post("/v1/coherence", responses=refusals)
     async def coherence(request: CoherenceRequest) -> CoherenceReply:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
-        return await service.waiting(models.main._coherence, request)
+        return await service.waiting(models.main.coherence, request)
 
     @api.post("/v1/feedback", responses=refusals | dict.fromkeys((404, 503), refusals[422]))
     async def feedback(request: Feedback) -> Feedback:
@@ -83,8 +83,8 @@ def build_api(service: Service) -> FastAPI:
         """A model is loaded and warm. `problems` says why an alias is not being followed."""
         return {
             "status": "ready",
-            "model": models.main._identity,
-            "challenger": models.challenger and models.challenger._identity,
+            "model": models.main.identity,
+            "challenger": models.challenger and models.challenger.identity,
             "feedback": service.recorder is not None,
             "problems": models.problems,
         }
@@ -96,7 +96,7 @@ def build_api(service: Service) -> FastAPI:
 
     @api.get("/example", include_in_schema=False)
     async def example() -> dict[str, Any]:
-        return example_request(models.main._bundle)
+        return example_request(models.main.bundle)
 
     async def page(request: Request) -> Response:
         name, kind = _PAGE[route_of(request.scope)]

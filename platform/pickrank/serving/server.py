@@ -10,7 +10,7 @@ from typing import Any
 import ray
 from ray import serve
 
-from pickrank.bundle import MANIFEST, Manifest
+from pickrank.bundle import MANIFEST, Manifest, is_bundle_folder
 from pickrank.cluster.capacity import is_one_machine
 from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.data.records import parse
@@ -18,7 +18,6 @@ from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore, StoreDownError
 from pickrank.processes import check_port_is_free, http_url
 from pickrank.progress import log
-from pickrank.ranker import is_bundle_folder
 from pickrank.serving.deployment import SQLITE_ON_NODES, AppArguments, build_app
 from pickrank.serving.follower import MAIN, Follower
 from pickrank.storage import Location

@@ -12,8 +12,8 @@ from pickrank.errors import quote
 from pickrank.feedback.recorder import Impression, Recorder
 from pickrank.feedback.store import StoreDownError, UnknownRequestError
 from pickrank.messages import RankReply, RankRequest, time_of
-from pickrank.ranker import Ranker
 from pickrank.replies import Answer
+from pickrank.responder import Responder
 from pickrank.serving.live import LiveModels
 
 T = TypeVar("T")
@@ -41,17 +41,17 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
 
     async def rank(
-        self, request: RankRequest, ranker: Ranker | None = None, can_be_picked: bool = True
+        self, request: RankRequest, responder: Responder | None = None, can_be_picked: bool = True
     ) -> RankReply:
         # Chosen once, so that a reply's numbers belong to the version that it names.
-        ranker = ranker or self.models.for_group(request.group)
-        manifest, items = ranker._bundle.manifest, [request.query, *request.candidates]
+        responder = responder or self.models.for_group(request.group)
+        manifest, items = responder.bundle.manifest, [request.query, *request.candidates]
         encodes = manifest.base.cross_encoder or not all(i.embedding or i.is_bare for i in items)
-        encoded = await self.waiting(ranker._prepare, request) if encodes else None
+        encoded = await self.waiting(responder.prepare, request) if encodes else None
 
         def work() -> tuple[Lists, Answer]:
-            prepared = encoded or ranker._prepare(request)
-            return prepared, next(ranker._answer_each(prepared, request))
+            prepared = encoded or responder.prepare(request)
+            return prepared, next(responder.answer_each(prepared, request))
 
         prepared, answer = await self._compute(work)
         reply: RankReply = answer.reply

@@ -10,6 +10,7 @@ from pickrank.evaluation.off_policy import top_slot_estimate
 from pickrank.evaluation.ranking import with_choice
 from pickrank.evaluation.summary import Evaluation
 from pickrank.ranker import Ranker
+from pickrank.responder import Responder
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.storage import Location, scratch_folder, writing_text
 from pickrank.workflows.inputs import feedback_model, load_model, read_corpus
@@ -28,28 +29,28 @@ def evaluate(
 
     `data` is a path, a URI, `feedback:NAME`, a DataFrame, or records in memory.
     """
-    ranker = load_model(model)
-    scorer = ranker._scorer
+    responder = load_model(model)
+    scorer = responder.scorer
     with scratch_folder() as spill:
-        corpus = read_corpus(data, reading, spill, ranker)
+        corpus = read_corpus(data, reading, spill, responder)
         prepared = map(scorer.prepare, with_choice(corpus))
         evaluation = Evaluation.of(scorer, prepared, position_bias=position_bias)
-    result: dict[str, Any] = {"name": ranker.name, "version": ranker.version}
+    result: dict[str, Any] = {"name": responder.name, "version": responder.version}
     result |= evaluation.summary()
     result["skipped"] = corpus.facts.lists - result["lists"]
     if name := feedback_model(data):
-        result["off_policy"] = _off_policy(ranker, name, time.time() - attribution_seconds)
+        result["off_policy"] = _off_policy(responder, name, time.time() - attribution_seconds)
     if report is not None:
         from pickrank.evaluation.report import render_report
 
         with writing_text(Location.of(report)) as file:
-            file.write(render_report(f"{ranker} on {corpus.facts.lists:,} lists", evaluation))
+            file.write(render_report(f"{responder} on {corpus.facts.lists:,} lists", evaluation))
     return result
 
 
-def _off_policy(ranker: Ranker, name: str, until: float) -> dict[str, Any]:
+def _off_policy(responder: Responder, name: str, until: float) -> dict[str, Any]:
     """A newer impression may still get its pick, so it cannot count as a zero."""
     from pickrank.feedback.records import feedback_records
 
-    shards = Reader(dim=ranker._scorer.dim).shards(feedback_records(name, until, unshown=True))
-    return top_slot_estimate(ranker._scorer, map(ranker._scorer.prepare, shards))
+    shards = Reader(dim=responder.scorer.dim).shards(feedback_records(name, until, unshown=True))
+    return top_slot_estimate(responder.scorer, map(responder.scorer.prepare, shards))

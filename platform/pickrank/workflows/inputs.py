@@ -7,7 +7,8 @@ from pickrank.data.corpus import Corpus
 from pickrank.data.embedding import Embedder
 from pickrank.data.formats.options import Data, Reading
 from pickrank.data.readers import Reader
-from pickrank.ranker import Ranker, load_bundle
+from pickrank.ranker import Ranker, responder_of
+from pickrank.responder import Responder
 from pickrank.storage import Location
 
 FEEDBACK = "feedback:"
@@ -28,12 +29,10 @@ def opened(data: Data) -> Data:
 
 
 def read_corpus(
-    data: Data, reading: Reading, spill: Location, model: Ranker | None = None
+    data: Data, reading: Reading, spill: Location, model: Responder | None = None
 ) -> Corpus:
     """For a model, ids are looked up in its catalogue, and vectors must have its length."""
-    reader = (
-        Reader(reading, model._scorer.dim, model._bundle.catalogue) if model else Reader(reading)
-    )
+    reader = Reader(reading, model.scorer.dim, model.bundle.catalogue) if model else Reader(reading)
     return reader.corpus(opened(data), spill)
 
 
@@ -41,8 +40,6 @@ def disk_embedder() -> Embedder:
     return Embedder(DiskCache.at_home())
 
 
-def load_model(model: Ranker | str | PathLike[str]) -> Ranker:
+def load_model(model: Ranker | str | PathLike[str]) -> Responder:
     """With the cache on disk, which pays over a whole file."""
-    if isinstance(model, Ranker):
-        return Ranker(model._bundle, model.name, model.version, disk_embedder())
-    return Ranker(*load_bundle(model), disk_embedder())
+    return responder_of(model, disk_embedder())

@@ -12,9 +12,9 @@ from pickrank.data.formats.options import Data, Reading
 from pickrank.data.lists import Lists, Sample
 from pickrank.errors import PickrankError, first_line
 from pickrank.evaluation.gate import Contender, Verdict, judge, unseen_by
-from pickrank.ranker import Ranker
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
 from pickrank.registry.versions import Registry, Version
+from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 from pickrank.storage import scratch_folder
 from pickrank.workflows.inputs import disk_embedder, feedback_model, read_corpus
@@ -35,13 +35,13 @@ def promote(
     check_alias(alias)
     registry = Registry()
     found = registry.resolve(ModelReference.parse(f"{name}/{version}"))
-    candidate = Ranker(registry.bundle(found), name, found.version, disk_embedder())
+    candidate = Responder(registry.bundle(found), name, found.version, disk_embedder())
     if position_bias is None:
-        position_bias = candidate._bundle.manifest.recipe.get("position_bias", 0)
+        position_bias = candidate.bundle.manifest.recipe.get("position_bias", 0)
 
     while True:  # Again only if another promotion got in first.
         reigning = registry.find(ModelReference(name))
-        contenders = [Contender(candidate._scorer, found.created)]
+        contenders = [Contender(candidate.scorer, found.created)]
         try:
             contenders += [_contender(registry, reigning, candidate)] if reigning else []
         except PickrankError as error:
@@ -54,7 +54,7 @@ def promote(
                 tests = [registry.test_lists(each) for each in (found, reigning) if each]
                 lists = _unseen_sample(contenders, tests, data, reading or {}, candidate)
             champion = contenders[1].scorer if reigning else None
-            verdict = judge(candidate._scorer, champion, lists, position_bias)
+            verdict = judge(candidate.scorer, champion, lists, position_bias)
         rival = reigning.version if reigning else None
         comparison = verdict.as_dict() | {"champion_version": rival}
         registry.tag(found, "pickrank.gate", json.dumps(comparison))
@@ -74,8 +74,8 @@ def rollback(name: str, alias: str = CHAMPION) -> dict[str, Any]:
     return {"name": name, "version": version, "alias": alias, "previous_version": left}
 
 
-def _contender(registry: Registry, version: Version, beside: Ranker) -> Contender:
-    return Contender(Scorer(registry.bundle(version), beside._scorer.embedder), version.created)
+def _contender(registry: Registry, version: Version, beside: Responder) -> Contender:
+    return Contender(Scorer(registry.bundle(version), beside.scorer.embedder), version.created)
 
 
 def _unseen(contenders: list[Contender], lists: Lists, is_own: list[bool]) -> np.ndarray:
@@ -88,7 +88,7 @@ def _unseen_sample(
     tests: list[Lists | None],
     data: Data,
     reading: Reading,
-    model: Ranker,
+    model: Responder,
 ) -> Lists:
     sample = Sample(*_GATE_SAMPLE)
     with scratch_folder() as spill:

@@ -13,8 +13,7 @@ from pickrank.data.encoders import Pretrained
 from pickrank.data.formats.options import Data, Reading
 from pickrank.data.lists import Lists
 from pickrank.messages import RankOptions
-from pickrank.ranker import Ranker
-from pickrank.replies import check_options
+from pickrank.responder import Responder
 from pickrank.storage import scratch_folder
 from pickrank.workflows.inputs import load_model, read_corpus
 
@@ -30,16 +29,18 @@ def rank_lines(
     gpu: bool = False,
 ) -> Iterator[str]:
     """JSON Lines in input order. With `workers`, a Ray Data actor pool does the ranking."""
-    ranker = load_model(model)
-    check_options(options, 1, ranker._limits, "fast")
+    responder = load_model(model)
+    responder.check(options)
     with scratch_folder() as spill:
-        tasks = _in_tasks(read_corpus(data, reading, spill, ranker))
+        tasks = _in_tasks(read_corpus(data, reading, spill, responder))
         if not workers:
-            yield from (_lines(ranker, options, lists) for lists in tasks)
+            yield from (_lines(responder, options, lists) for lists in tasks)
             return
         from pickrank.cluster.pool import map_on_pool
 
-        start = partial(_start_ranker, ranker._bundle.files(), ranker.name, ranker.version, options)
+        start = partial(
+            _start_responder, responder.bundle.files(), responder.name, responder.version, options
+        )
         yield from map_on_pool(start, tasks, workers, gpu)
 
 
@@ -49,17 +50,17 @@ def _in_tasks(corpus: Corpus) -> Iterator[Lists]:
             yield lists[np.arange(start, min(start + _LISTS_PER_TASK, len(lists)))]
 
 
-def _start_ranker(
+def _start_responder(
     files: dict[str, bytes], name: str, version: str, options: RankOptions, device: str
 ) -> Callable[[Lists], str]:
     embedder = Embedder(models=Pretrained(device))
     return partial(
-        _lines, Ranker(Bundle.read(files.__getitem__, name), name, version, embedder), options
+        _lines, Responder(Bundle.read(files.__getitem__, name), name, version, embedder), options
     )
 
 
-def _lines(ranker: Ranker, options: RankOptions, lists: Lists) -> str:
-    answers = ranker._answer_each(ranker._scorer.prepare(lists), options)
+def _lines(responder: Responder, options: RankOptions, lists: Lists) -> str:
+    answers = responder.answer_each(responder.scorer.prepare(lists), options)
     return "".join(
         json.dumps({"query_id": query_id} | answer.reply.model_dump()) + "\n"
         for query_id, answer in zip(lists.query_ids, answers, strict=True)

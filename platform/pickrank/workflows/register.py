@@ -4,13 +4,12 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pickrank.bundle import Bundle
+from pickrank.bundle import Bundle, is_bundle_folder
 from pickrank.data.formats.options import Reading
 from pickrank.data.lists import Lists
-from pickrank.data.prepared import is_prepared, load_prepared, save_prepared
+from pickrank.data.prepared import load_whole, save_prepared
 from pickrank.data.readers import Reader
 from pickrank.errors import InputError
-from pickrank.ranker import is_bundle_folder
 from pickrank.registry.names import ModelReference, check_name
 from pickrank.registry.pyfunc import TEST_LISTS
 from pickrank.registry.runs import Run
@@ -22,19 +21,20 @@ _UNFINISHED = "unfinished-run.json"
 
 
 def register(model: str, name: str | None, reading: Reading) -> dict[str, Any]:
-    ranker = load_model(model)
-    check_name(name := name or ranker.name)
-    bundle, scorer = ranker._bundle, ranker._scorer
+    responder = load_model(model)
+    check_name(name := name or responder.name)
+    bundle, scorer = responder.bundle, responder.scorer
     unfinished: dict[str, Any] = {}
     if is_bundle_folder(model):
         folder = Location.of(model)
-        has_lists = is_prepared(folder / TEST_LISTS)
-        test = Lists.joined(list(load_prepared(folder / TEST_LISTS))) if has_lists else None
+        test = load_whole(folder / TEST_LISTS)
         if (folder / _UNFINISHED).exists():
             unfinished = json.loads((folder / _UNFINISHED).read_bytes())
     else:
         registry = Registry()
-        test = registry.test_lists(registry.resolve(ModelReference(ranker.name, ranker.version)))
+        test = registry.test_lists(
+            registry.resolve(ModelReference(responder.name, responder.version))
+        )
     if catalogue := Reader(reading, scorer.dim).catalogue:
         bundle = bundle.with_catalogue(
             scorer.embedder.catalogue(catalogue, bundle.manifest.encoder)
@@ -44,7 +44,7 @@ def register(model: str, name: str | None, reading: Reading) -> dict[str, Any]:
     with run.running():
         fingerprint = bundle.manifest.data_fingerprint
         run.log_params(
-            bundle.manifest.recipe | {"data_fingerprint": fingerprint, "copy_of": ranker}
+            bundle.manifest.recipe | {"data_fingerprint": fingerprint, "copy_of": responder}
         )
         version = run.register(bundle, test)
     return {"name": name, "version": version, "run_id": run.id}

@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
-from pickrank.bundle import Bundle
+from pickrank.bundle import Bundle, is_bundle_folder
 from pickrank.data.formats.options import Data, Reading
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.evaluation.summary import Evaluation
 from pickrank.progress import log
-from pickrank.ranker import Ranker, is_bundle_folder
 from pickrank.registry.names import check_name
+from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 from pickrank.settings import default_storage
 from pickrank.storage import Location, check_free
@@ -70,7 +70,7 @@ def train(
         run, keys, from_model, kept_in = _resumed(name, resume, keys)
         storage = storage or kept_in
     parent = None if from_model is None else load_model(from_model)
-    start = parent._bundle if parent else None
+    start = parent.bundle if parent else None
     chosen = make_recipe((inherited_keys(start.manifest) if start else {}) | keys)
     root, embedder = Location.of(storage or default_storage()).absolute(), disk_embedder()
 
@@ -194,7 +194,7 @@ def _runner(workers: int, gpu: bool, in_process: bool, needs_sharing: bool) -> I
 
 
 def _params(
-    plan: Plan, from_model: str | PathLike[str] | None, parent: Ranker | None
+    plan: Plan, from_model: str | PathLike[str] | None, parent: Responder | None
 ) -> dict[str, Any]:
     manifest = plan.manifest
     params = manifest.recipe | {f"lists/{split}": n for split, n in plan.survey.sizes.items()}
