@@ -9,7 +9,7 @@ from typing import Self
 
 from pickrank.errors import InputError
 
-# How long after an impression its pick may still come.
+# After this long, an impression with no pick counts as one that got none.
 ATTRIBUTION_SECONDS = 1800.0
 
 

@@ -15,7 +15,11 @@ from typing import Any, Self, TextIO
 import pyarrow as pa
 from pyarrow import fs
 
-from pickrank.errors import InputError, first_line
+from pickrank.errors import InputError, PickrankError, first_line
+
+
+class UnreachableError(PickrankError):
+    """An object store failed. Another try may work."""
 
 
 @dataclass(frozen=True, order=True)
@@ -113,7 +117,7 @@ class Location:
         except OSError as error:
             if self.is_local:  # Such as a name that is too long to be a file's.
                 return fs.FileInfo(path, fs.FileType.NotFound)
-            raise InputError(f"{self}: cannot be reached ({first_line(error)})") from error
+            raise UnreachableError(f"{self}: cannot be reached ({first_line(error)})") from error
 
     def _resolved(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
@@ -130,7 +134,8 @@ def _file_system(bucket: str) -> fs.FileSystem:
     try:
         return fs.FileSystem.from_uri(bucket)[0]
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{bucket}: cannot be reached ({first_line(error)})") from error
+        kind = UnreachableError if isinstance(error, OSError) else InputError
+        raise kind(f"{bucket}: cannot be reached ({first_line(error)})") from error
 
 
 def check_free(folder: Location) -> None:

@@ -107,7 +107,7 @@ def evaluate(
     report: Annotated[str | None, Option(metavar="F.html", help="Also write a page.")] = None,
     position_bias: Annotated[float, flags.PositionBias] = 0,
     attribution_seconds: Annotated[
-        float, Option(min=0, help="For feedback: how long after an impression a pick may come.")
+        float, Option(min=0, help="For feedback: how old an impression must be to count.")
     ] = ATTRIBUTION_SECONDS,
     as_json: flags.AsJson = False,
 ) -> None:

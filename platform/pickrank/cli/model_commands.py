@@ -51,7 +51,7 @@ def promote(
 def rollback(
     name: flags.Name, alias: flags.Alias = "champion", as_json: flags.AsJson = False
 ) -> None:
-    """Return to the previous champion."""
+    """Return to the previous champion, or with --alias challenger, withdraw the challenger."""
     from pickrank.workflows.promote import rollback as roll_back
 
     printing.show(roll_back(name, alias), printing.rollback, as_json)

@@ -37,6 +37,15 @@ def trained(result: Result) -> None:
 
 
 def evaluation(result: Result) -> None:
+    if result["lists"]:
+        _ranking_and_uncertainty(result)
+    else:
+        print("No impression has both a pick and a result passed over, so there are no metrics.")
+    if "off_policy" in result:
+        _off_policy(result["off_policy"])
+
+
+def _ranking_and_uncertainty(result: Result) -> None:
     skipped = f" ({result['skipped']:,} more offer no choice)" if result["skipped"] else ""
     print(f"{result['name']}/{result['version']} on {result['lists']:,} lists{skipped}:")
     _quality(result)
@@ -52,8 +61,6 @@ def evaluation(result: Result) -> None:
             for row in result["automation"]
         ],
     )
-    if "off_policy" in result:
-        _off_policy(result["off_policy"])
 
 
 def _off_policy(estimate: Result) -> None:
@@ -65,6 +72,8 @@ def _off_policy(estimate: Result) -> None:
         f"{estimate['logged_pick_rate']:.3f} as logged. {estimate['impressions']:,} impressions "
         f"count for {estimate['effective_sample_size']:,.0f}."
     )
+    if estimate["left_out"]:
+        print(f"{estimate['left_out']:,} more are left out, as they did not explore.")
 
 
 def promotion(result: Result) -> None:
@@ -79,7 +88,10 @@ def promotion(result: Result) -> None:
 
 def rollback(result: Result) -> None:
     name, left = result["name"], result["previous_version"]
-    print(f"{name}/{result['version']} is {result['alias']} again, in place of {name}/{left}.")
+    if result["version"]:
+        print(f"{name}/{result['version']} is {result['alias']} again, in place of {name}/{left}.")
+    else:
+        print(f"{name}/{left} is no longer {result['alias']}.")
 
 
 def registered(result: Result) -> None:

@@ -61,8 +61,7 @@ def prune(
     """Remove old impressions and picks from the feedback store."""
     from pickrank.feedback.store import FeedbackStore
 
-    store = FeedbackStore()
-    removed = store.prune(time.time() - days * 86_400, name) if store.exists() else 0
+    removed = FeedbackStore().prune(time.time() - days * 86_400, name)
     printing.show({"removed": removed}, printing.pruned, as_json)
 
 

@@ -18,17 +18,23 @@ _REACTION_SECONDS = 25
 _LAUNCH_SECONDS = 1200
 
 
-def check_capacity(workers: int, gpu: bool) -> None:
+def check_capacity(workers: int, gpu: bool, what: str = "worker") -> None:
     """Waits while nodes are on their way. Refuses if there are too few, and none is coming."""
     kinds = ("GPU", "CPU") if gpu else ("CPU",)
     if _lacking(workers, kinds) and not is_embedded():
         _wait_for_growth(workers, kinds)
     if kind := _lacking(workers, kinds):
         count = int(ray.cluster_resources().get(kind, 0))
-        there = f"the cluster has {count} and starts no more; ask for fewer, or let it grow further"
+        less = "leave out --gpu" if kind == "GPU" and not count else "ask for fewer"
+        there = f"the cluster has {count} and starts no more; {less}, or let it grow further"
         if is_embedded():
-            there = f"this machine has {count}; ask for fewer, or set RAY_ADDRESS to a cluster"
-        raise InputError(f"{workers} workers need one {kind} each, and {there}")
+            there = f"this machine has {count}; {less}, or set RAY_ADDRESS to a cluster"
+        who = (
+            f"{workers} {what}s need one {kind} each"
+            if workers > 1
+            else f"the {what} needs a {kind}"
+        )
+        raise InputError(f"{who}, and {there}")
 
 
 def is_one_machine() -> bool:

@@ -107,15 +107,16 @@ def _session_folder() -> Path:
 def _logging_to_file() -> Iterator[Path]:
     handler = logging.FileHandler(path := log_file("ray"))
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+    def write(message: dict[str, Any], ignore_prefix: bool) -> None:
+        fields = {"name": "ray", "levelname": "WARNING", "msg": "\n".join(message["lines"])}
+        handler.handle(logging.makeLogRecord(fields))
+
     with ExitStack() as stack:
         stack.callback(handler.close)
         for name in ("ray", "ray.data", "ray.serve", "ray.train"):
             logger = logging.getLogger(name)
             stack.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
         # Ray prints a lost worker or node to standard output, which is for results.
-        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _log_message))
+        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", write))
         yield path
-
-
-def _log_message(message: dict[str, Any], ignore_prefix: bool) -> None:
-    logging.getLogger("ray").warning("\n".join(message["lines"]))

@@ -17,6 +17,7 @@ from pickrank.cluster.connect import runtime_env
 from pickrank.errors import InputError, PickrankError, first_line
 
 _POLL_SECONDS = 1
+_SILENCE_SECONDS = 60
 
 
 class Jobs:
@@ -54,16 +55,22 @@ class Jobs:
 
     def follow(self, job_id: str) -> int:
         """Copies the job's log to standard error until it ends. Returns its exit status."""
-        shown = 0
-        with self._ray_errors():
-            while True:
-                job = self._client.get_job_info(job_id)
-                text = self._client.get_job_logs(job_id)
+        shown, heard_at = 0, time.monotonic()
+        while True:
+            try:
+                with self._ray_errors():
+                    job = self._client.get_job_info(job_id)
+                    text = self._client.get_job_logs(job_id)
+            except PickrankError as error:
+                if time.monotonic() - heard_at > _SILENCE_SECONDS:
+                    still = f"job {job_id} may still run, so ask `ray job status {job_id}`"
+                    raise PickrankError(f"{still} ({error})") from error
+            else:
                 print(text[shown:], end="", file=sys.stderr, flush=True)
-                shown = max(shown, len(text))
+                shown, heard_at = max(shown, len(text)), time.monotonic()
                 if job.status.is_terminal():
                     break
-                time.sleep(_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
         if job.status == "SUCCEEDED":
             return 0
         if job.driver_exit_code not in (1, 2, 3):

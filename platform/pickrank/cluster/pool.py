@@ -3,7 +3,6 @@
 import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -19,6 +18,9 @@ from pickrank.errors import PickrankError, first_line
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# This much waits in the object store at a time. Each window starts the actors anew.
+WINDOW_BYTES = 2**32
+
 # For `max_restarts`, which has no named parameter yet.
 warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated", module=__name__)
 
@@ -28,33 +30,40 @@ def map_on_pool(
 ) -> Iterator[Result]:
     """Results in order. Each actor calls `start` with its device, and gives the tasks to that.
 
-    Tasks wait in Ray's object store, which spills to disk. With no task, Ray is not started.
+    With no task, Ray is not started.
     """
     tasks = iter(tasks)
     if (first := next(tasks, None)) is None:
         return
-    with ExitStack() as stack:
-        stack.enter_context(ray_session())
+    with ray_session():
         check_capacity(workers, gpu)
-        threads = cpus_per_worker(workers)
-        blocks: list[Any] = [ray.put(packed(task)) for task in chain([first], tasks)]
-        dataset = ray.data.from_arrow_refs(blocks).map_batches(
-            _Actor,
-            fn_constructor_args=(start, "cuda" if gpu else "cpu", threads),
-            compute=ray.data.ActorPoolStrategy(size=workers),
-            batch_size=None,
-            batch_format="pyarrow",
-            num_cpus=threads,
-            num_gpus=int(gpu),
-            # Restarts are for lost nodes, and Ray warns of them on the terminal.
-            max_restarts=0 if is_embedded() else -1,
-        )
-        try:
-            yield from results_of(dataset)
-        except ray.exceptions.RayError as error:
-            raise PickrankError(
-                f"a worker failed: {first_line(getattr(error, 'cause', error))}"
-            ) from error
+        threads, waiting = cpus_per_worker(workers), map(packed, chain([first], tasks))
+        while blocks := _put_window(waiting):
+            dataset = ray.data.from_arrow_refs(blocks).map_batches(
+                _Actor,
+                fn_constructor_args=(start, "cuda" if gpu else "cpu", threads),
+                compute=ray.data.ActorPoolStrategy(size=workers),
+                batch_size=None,
+                batch_format="pyarrow",
+                num_cpus=threads,
+                num_gpus=int(gpu),
+                # Restarts are for lost nodes, and Ray warns of them on the terminal.
+                max_restarts=0 if is_embedded() else -1,
+            )
+            try:
+                yield from results_of(dataset)
+            except ray.exceptions.RayError as error:
+                cause = first_line(getattr(error, "cause", error))
+                raise PickrankError(f"a worker failed: {cause}") from error
+            del blocks, dataset
+
+
+def _put_window(blocks: Iterator[pa.Table]) -> list[Any]:
+    references, size = [], 0
+    while size < WINDOW_BYTES and (block := next(blocks, None)) is not None:
+        references.append(ray.put(block))
+        size += block.nbytes
+    return references
 
 
 def applied(function: Callable[[Any], Any], block: pa.Table) -> pa.Table:

@@ -22,6 +22,7 @@ from pickrank.cluster.mailbox import Mailbox
 from pickrank.cluster.pool import applied, packed, results_of
 from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.progress import log
+from pickrank.storage import UnreachableError
 from pickrank.training.blocks import Block, Share, TrainingData
 from pickrank.training.group import Group
 from pickrank.training.loop import Epoch
@@ -98,6 +99,8 @@ def _work(config: dict[str, Any]) -> Outcome | None:
 
     try:
         return run_stages(job, feeds, group, report)
+    except UnreachableError:
+        raise  # Ray Train restarts the workers.
     except PickrankError as error:
         ray.get(mailbox.failure.remote(error))
         raise

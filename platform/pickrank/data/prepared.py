@@ -1,6 +1,7 @@
 """Lists on disk: a manifest, and shards of three Parquet tables that each stand alone."""
 
 import json
+import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,7 +21,7 @@ from pickrank.data.images import Image
 from pickrank.data.lists import Lists
 from pickrank.data.records import parse
 from pickrank.errors import InputError, first_line
-from pickrank.storage import Location, read_manifest, writing_folder
+from pickrank.storage import Location, UnreachableError, read_manifest, writing_folder
 
 FORMAT_VERSION = 1
 MANIFEST = "prepared.json"
@@ -195,4 +196,11 @@ def _reading(folder: Location) -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, pa.ArrowException) as error:
+        if folder.is_local and not folder.exists():
+            raise InputError(
+                f"{folder}: is not on the machine {platform.node()}; on a cluster, prepared data "
+                "and --storage must be s3:// URIs, or folders that every node has"
+            ) from error
+        if not folder.is_local and type(error) is OSError:
+            raise UnreachableError(f"{folder}: cannot be read ({first_line(error)})") from error
         raise InputError(f"{folder}: is damaged ({first_line(error)}); prepare it again") from error

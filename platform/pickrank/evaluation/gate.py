@@ -1,5 +1,6 @@
 """The promotion gate: a version must be no worse than what it would replace."""
 
+import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -74,7 +75,9 @@ def unseen_by(model: Contender, lists: Lists, may_be_its_data: bool) -> NDArray[
     Other data is taken on trust, except that a model split by time is judged on newer lists only.
     """
     manifest = model.scorer.bundle.manifest
-    is_newer = lists.timestamps > (manifest.fitted_until or model.created)
+    # By its own age too, or one training list with a date far ahead would rule out all others.
+    is_newer = (lists.timestamps > model.created) & (lists.timestamps <= time.time())
+    is_newer |= lists.timestamps > (manifest.fitted_until or model.created)
     if manifest.splitter.by == "time":
         return is_newer | np.isnan(lists.timestamps)
     is_unseen = is_newer | (not may_be_its_data)

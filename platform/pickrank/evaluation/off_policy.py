@@ -19,16 +19,21 @@ _Z = ndtri(0.975)
 
 
 def top_slot_estimate(scorer: Scorer, prepared: Iterable[Lists]) -> dict[str, Any]:
-    """From impressions with propensities, with or without a pick, in the order shown."""
+    """From impressions with propensities, with or without a pick, in the order shown.
+
+    If the whole log cannot support an estimate, the impressions that explored may.
+    """
     rows = []
     for lists in prepared:
-        scores = scorer.scores(scorer.tensors(lists)).numpy()
-        ours = np.lexsort((-scores, lists.list_of))[lists.starts]
-        rows.append(
-            [ours == lists.starts, lists.propensities[ours], lists.labels[lists.starts] > 0]
-        )
-    agrees, propensities, picked = np.concatenate(rows, axis=1) if rows else np.empty((3, 0))
-    return estimate(agrees, propensities, picked)
+        scores, firsts = scorer.scores(scorer.tensors(lists)).numpy(), lists.starts
+        ours = np.lexsort((-scores, lists.list_of))[firsts]
+        explored = np.add.reduceat(lists.propensities > 0, firsts) > 1
+        rows.append([ours == firsts, lists.propensities[ours], lists.labels[firsts] > 0, explored])
+    *columns, explored = np.concatenate(rows, axis=1) if rows else np.empty((4, 0))
+    if (whole := estimate(*columns))["declined"] and explored.any():
+        part = estimate(*(column[explored > 0] for column in columns))
+        return part | {"left_out": int((explored == 0).sum())}
+    return whole | {"left_out": 0}
 
 
 def estimate(agrees: PerList, propensities: PerList, picked: PerList) -> dict[str, Any]:

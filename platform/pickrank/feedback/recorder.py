@@ -28,6 +28,7 @@ _MAX_WAITING_BYTES = 2**28
 _BYTES_PER_RESULT = 1_000
 # After an outage, another replica may take this much longer to catch up.
 _CATCH_UP_SECONDS = 30
+_LAG_SECONDS = 2
 _MAX_KNOWN_CONTENTS = 200_000
 
 
@@ -50,7 +51,7 @@ class Recorder:
     def __init__(self, store: FeedbackStore) -> None:
         self.store = store
         self._is_down = False
-        self._failed_at = -math.inf
+        self._failed_at, self._empty_at = -math.inf, time.monotonic()
         self._waiting: deque[tuple[Impression, int]] = deque()
         self._added = self._written = 0
         self._known: set[str] = set()
@@ -61,7 +62,12 @@ class Recorder:
 
     @property
     def may_be_behind(self) -> bool:
-        return time.monotonic() - self._failed_at < _CATCH_UP_SECONDS
+        """Whether impressions that are some seconds old may be missing from the store."""
+        now = time.monotonic()
+        return now - self._failed_at < _CATCH_UP_SECONDS or now - self._empty_at > _LAG_SECONDS
+
+    def note_failure(self) -> None:
+        self._failed_at = time.monotonic()
 
     def record(self, impression: Impression) -> bool:
         """False if there was no room for it. Call it from one thread."""
@@ -71,9 +77,13 @@ class Recorder:
         self._waiting.append((impression, size))
         return True
 
-    def close(self) -> None:
+    def close(self) -> int:
+        """Returns how many impressions could not be written."""
         self._is_closed.set()
         self._writer.join(timeout=10)
+        if lost := len(self._waiting):
+            log.error(f"{lost:,} impressions are lost, because the feedback store is down")
+        return lost
 
     def _write_until_closed(self) -> None:
         while True:
@@ -81,11 +91,12 @@ class Recorder:
             try:
                 while self._waiting:
                     self._write(min(len(self._waiting), _ROWS_PER_WRITE))
-                self._is_down = False
+                self._is_down, self._empty_at = False, time.monotonic()
             except (PickrankError, OSError) as error:
                 if not self._is_down:
                     log.warning(f"Impressions wait in memory: {error}")
-                self._is_down, self._failed_at = True, time.monotonic()
+                self._is_down = True
+                self.note_failure()
             if was_closed:
                 return
 
@@ -98,16 +109,17 @@ class Recorder:
             self._known, self._known_since = set(), now
         new: dict[str, dict[str, Any]] = {}
 
-        def keys_of(contents: Contents) -> list[str]:
+        def keys_of(contents: Contents, model: str) -> list[str]:
             keys = []
             for text, image, vector in zip(
                 contents.texts, contents.images, contents.vectors, strict=True
             ):
                 described = text, image and image.digest
-                key = hashlib.sha256(vector.tobytes() + ascii(described).encode()).hexdigest()[:32]
+                named = ascii((model, described)).encode()
+                key = hashlib.sha256(vector.tobytes() + named).hexdigest()[:32]
                 if key not in self._known:
                     row = {"description": json.dumps(described), "vector": vector.tobytes()}
-                    new[key] = row | {"key": key, "last_shown_at": now}
+                    new[key] = row | {"key": key, "model": model, "last_shown_at": now}
                 keys.append(key)
             return keys
 
@@ -115,11 +127,11 @@ class Recorder:
         for lists, (reply, order, propensities), encoder in (
             self._waiting[n][0] for n in range(count)
         ):
-            items, scores = keys_of(lists.items), lists.base_scores[order]
+            items, scores = keys_of(lists.items, reply.model.name), lists.base_scores[order]
             request = {
                 "group": lists.groups[0],
                 "encoder": encoder,
-                "query": keys_of(lists.queries)[0],
+                "query": keys_of(lists.queries, reply.model.name)[0],
                 # All candidates, in the order of the reply. Only the first `shown` were returned.
                 "shown": len(reply.results),
                 "ids": lists.ids[order].tolist(),

@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
+# SQLite lets one writer in at a time, and the others look for their turn ten times a second.
+_PRUNE_ROWS, _PRUNE_PAUSE_SECONDS = 10_000, 0.15
 
 _schema = sql.MetaData()
 _format = sql.Table(
@@ -42,11 +44,12 @@ picks = sql.Table(
     sql.Column("position", sql.Integer, primary_key=True),
     sql.Column("picked_at", sql.Double, nullable=False),
 )
-# Each distinct query or candidate once, with the vector that serving used.
+# Each distinct query or candidate of a model once, with the vector that serving used.
 contents = sql.Table(
     "pickrank_contents",
     _schema,
     sql.Column("key", sql.String(32), primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
     sql.Column("description", sql.Text, nullable=False),
     sql.Column("vector", sql.LargeBinary, nullable=False),
     sql.Column("last_shown_at", sql.Double, nullable=False),
@@ -58,7 +61,8 @@ class StoreDownError(PickrankError):
 
 
 class UnknownRequestError(InputError):
-    pass
+    def __init__(self, request_id: str, cure: str = "") -> None:
+        super().__init__(f"no ranking has the request_id {quote(request_id)}{cure and '; '}{cure}")
 
 
 class FeedbackStore:
@@ -116,7 +120,7 @@ class FeedbackStore:
         with self.transaction() as connection:
             query = sql.select(impressions.c.request).filter_by(request_id=request_id)
             if (stored := connection.scalar(query)) is None:
-                raise UnknownRequestError(f"no ranking has the request_id {quote(request_id)}")
+                raise UnknownRequestError(request_id)
             request = json.loads(stored)
             shown = {id_: at for at, id_ in enumerate(request["ids"][: request["shown"]])}
             for id_ in sorted(set(chosen) - shown.keys()):
@@ -137,16 +141,38 @@ class FeedbackStore:
 
     def prune(self, before: float, model: str | None = None) -> int:
         """Removes older impressions, with their picks and contents. Returns how many."""
+        if not self.exists():
+            return 0
         is_old = impressions.c.shown_at < before
         is_old = is_old & (impressions.c.model == model) if model else is_old
+        removed = self._remove(impressions.c.request_id, is_old, picks.c.request_id)
         with self.transaction() as connection:
-            old = sql.select(impressions.c.request_id).where(is_old)
-            connection.execute(picks.delete().where(picks.c.request_id.in_(old)))
-            removed = connection.execute(impressions.delete().where(is_old)).rowcount
-            oldest = connection.scalar(sql.func.min(impressions.c.shown_at)) or time.time()
-            unused = contents.c.last_shown_at < oldest - 2 * CONTENT_REFRESH_SECONDS
-            connection.execute(contents.delete().where(unused))
+            names = connection.scalars(sql.select(contents.c.model).distinct()).all()
+            first = sql.select(sql.func.min(impressions.c.shown_at))
+            oldest = {n: connection.scalar(first.where(impressions.c.model == n)) for n in names}
+        for name, moment in oldest.items():
+            unused = (
+                contents.c.last_shown_at < (moment or time.time()) - 2 * CONTENT_REFRESH_SECONDS
+            )
+            self._remove(contents.c.key, unused & (contents.c.model == name))
         return removed
+
+    def _remove(
+        self, key: sql.Column[str], condition: sql.ColumnElement[bool], *others: sql.Column[str]
+    ) -> int:
+        """In short transactions. The rows that `others` tie to those keys go with them."""
+        removed = 0
+        while True:
+            with self.transaction() as connection:
+                keys = connection.scalars(sql.select(key).where(condition).limit(_PRUNE_ROWS)).all()
+                # The condition again: a server may have shown a content since it was selected.
+                connection.execute(key.table.delete().where(key.in_(keys), condition))
+                for other in others:
+                    connection.execute(other.table.delete().where(other.in_(keys)))
+            removed += len(keys)
+            if len(keys) < _PRUNE_ROWS:
+                return removed
+            time.sleep(_PRUNE_PAUSE_SECONDS)
 
     def _set_up(self) -> None:
         if self.is_sqlite:

@@ -11,6 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from pickrank.errors import InputError
 from pickrank.registry import store
+from pickrank.registry.names import CHALLENGER, CHAMPION
 
 # A tag's value is bounded, at 5,000 characters on some stores.
 _HISTORY_LENGTH = 300
@@ -30,12 +31,21 @@ class Aliases:
                 return False
             _, history = self._state(alias)
             self._write(alias, history if history[-1:] == [version] else [*history, version])
+            # Or it would get its share back when it is rolled back, or replaced.
+            if alias == CHAMPION and self._state(CHALLENGER)[0] == version:
+                self._write(CHALLENGER, [])
         return True
 
-    def roll_back(self, alias: str) -> tuple[str, str]:
-        """Returns the version that the alias left, and the one that it names now."""
+    def roll_back(self, alias: str) -> tuple[str, str | None]:
+        """Returns the version that the alias left, and the one that it names now.
+
+        A challenger has no earlier one to return to: it is withdrawn.
+        """
         with self._locked():
             current, history = self._state(alias)
+            if alias == CHALLENGER and current:
+                self._write(alias, [])
+                return current, None
             while history and (history[-1] == current or not self._exists(history[-1])):
                 history.pop()
             if not current or not history:
@@ -54,7 +64,10 @@ class Aliases:
         return current, history if history[-1:] == [current] or not current else [*history, current]
 
     def _write(self, alias: str, history: list[str]) -> None:
-        self._client.set_registered_model_alias(self._name, alias, history[-1])
+        if history:
+            self._client.set_registered_model_alias(self._name, alias, history[-1])
+        else:
+            self._client.delete_registered_model_alias(self._name, alias)
         kept = json.dumps(history[-_HISTORY_LENGTH:])
         self._client.set_registered_model_tag(self._name, f"pickrank.history.{alias}", kept)
 

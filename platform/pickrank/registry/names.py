@@ -6,7 +6,7 @@ from typing import Self
 
 from pickrank.errors import InputError, quote
 
-CHAMPION = "champion"
+CHAMPION, CHALLENGER = "champion", "challenger"
 
 _NAME = r"\w[\w.-]{0,127}"
 _REFERENCE = re.compile(

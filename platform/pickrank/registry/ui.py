@@ -29,7 +29,7 @@ def run_ui(host: str, port: int) -> None:
     with ending_children(), path.open("ab") as output:
         # Not `subprocess.run`: on Ctrl-C it kills the parent first, and orphans the workers.
         server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-        while server.poll() is None and not _answers(host, port):
+        while server.poll() is None and not _is_listening(host, port):
             time.sleep(0.2)
         if server.returncode is None:
             log.info(f"Ready at {http_url(host, port)}. Ctrl-C stops it.")
@@ -37,7 +37,7 @@ def run_ui(host: str, port: int) -> None:
             raise PickrankError(f"the MLflow UI stopped; the cause is in {path}")
 
 
-def _answers(host: str, port: int) -> bool:
+def _is_listening(host: str, port: int) -> bool:
     try:
         socket.create_connection((host, port), timeout=1).close()
     except OSError:

@@ -132,10 +132,10 @@ class RankerDeployment:
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_api(self._service)
 
-    def __del__(self) -> None:
+    async def __del__(self) -> None:
         """Serve calls this once the replica has drained."""
         if service := getattr(self, "_service", None):
-            service.close()
+            await asyncio.to_thread(service.close)
 
     async def _compute(self, work: Callable[[], Any]) -> Any:
         return _unless_error(await self._compute_batch(work))

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from pickrank.bundle import Bundle, is_bundle_folder
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.progress import log
-from pickrank.registry.names import ModelReference
+from pickrank.registry.names import CHALLENGER, ModelReference
 from pickrank.settings import default_storage
 from pickrank.storage import Location
 
-MAIN, CHALLENGER = "main", "challenger"
+MAIN = "main"
 # How long a version that failed is left alone.
 RETRY_SECONDS = 30
 

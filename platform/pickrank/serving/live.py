@@ -6,14 +6,16 @@ import threading
 import time
 import uuid
 from collections import deque
+from contextlib import suppress
 
 from pickrank.bundle import Bundle
 from pickrank.data.embedding import Embedder
 from pickrank.errors import PickrankError, first_line
 from pickrank.progress import log
+from pickrank.registry.names import CHALLENGER
 from pickrank.responder import Responder
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
-from pickrank.serving.follower import CHALLENGER, MAIN, RETRY_SECONDS, Directive, Release
+from pickrank.serving.follower import MAIN, RETRY_SECONDS, Directive, Release
 from pickrank.serving.metrics import Observation
 
 SYNC_SECONDS = 1
@@ -81,7 +83,15 @@ class LiveModels:
         return self._coordinator.metrics()
 
     def close(self) -> None:
+        """Sends the last observations, unless the coordinator is stopping too."""
         self._is_closed.set()
+
+        def report() -> None:
+            with suppress(PickrankError):
+                self.report()
+
+        (last := threading.Thread(target=report, daemon=True)).start()
+        last.join(SYNC_SECONDS)
 
     def _sync(self) -> None:
         while not self._is_closed.wait(SYNC_SECONDS):

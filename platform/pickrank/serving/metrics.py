@@ -23,7 +23,7 @@ class Metrics:
             "requests": ("Requests, by route and status.", ["route", "status"]),
             "rankings": ("Rankings, by the version that gave them.", model),
             "picks": ("Feedback calls that were acknowledged.", []),
-            "impressions_lost": ("Impressions that found no room while the store was down.", []),
+            "impressions_lost": ("Impressions that were lost while the store was down.", []),
         }
         histograms = {
             "request_seconds": ("Time in the replica.", ["route"], _SECONDS),

@@ -11,7 +11,7 @@ import ray
 from ray import serve
 
 from pickrank.bundle import MANIFEST, Manifest, is_bundle_folder
-from pickrank.cluster.capacity import is_one_machine
+from pickrank.cluster.capacity import check_capacity, is_one_machine
 from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.data.records import parse
 from pickrank.errors import InputError, PickrankError
@@ -57,18 +57,22 @@ def serving(model: str, host: str, port: int, **options: Any) -> Iterator[str]:
         if is_embedded():
             # Nothing else runs on a private Ray, so the replica bounds alone limit it.
             defaults |= {"cpus": 0, "max_replicas": int(ray.cluster_resources()["CPU"])}
-            if arguments.encoder_gpus > ray.cluster_resources().get("GPU", 0):
-                raise InputError("this machine has no GPU for the encoder; leave out --gpu")
         # Its host and port would be ignored, and its application replaced and then removed.
         if serve.status().proxies:
             raise InputError(
                 "Ray Serve already runs on this cluster; add pickrank to its config, as in "
                 "serve/config.yaml, or unset RAY_ADDRESS"
             )
+        arguments = arguments.model_copy(update=defaults | given)
+        if arguments.encoder_gpus:
+            check_capacity(1, gpu=True, what="encoder")
+        if arguments.cpus:
+            replicas = arguments.min_replicas + arguments.min_encoders
+            check_capacity(replicas, gpu=False, what="replica")
         log.info(f"Starting Ray Serve with {release}")
         serve.start(http_options={"host": host, "port": port})
         try:
-            _run(arguments.model_copy(update=defaults | given))
+            _run(arguments)
             yield http_url(host, port)
         finally:
             # This waits for the requests that are under way.

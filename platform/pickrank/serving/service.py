@@ -1,17 +1,15 @@
 """What a replica does for a request, apart from HTTP."""
 
 import asyncio
-import re
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from pickrank.data.lists import Lists
-from pickrank.errors import quote
+from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Impression, Recorder
-from pickrank.feedback.store import StoreDownError, UnknownRequestError
-from pickrank.messages import RankReply, RankRequest, time_of
+from pickrank.feedback.store import UnknownRequestError
+from pickrank.messages import RankReply, RankRequest
 from pickrank.replies import Answer
 from pickrank.responder import Responder
 from pickrank.serving.live import LiveModels
@@ -19,9 +17,6 @@ from pickrank.serving.live import LiveModels
 T = TypeVar("T")
 # Runs heavy work away from the event loop.
 Compute = Callable[[Callable[[], Any]], Awaitable[Any]]
-
-# How long another replica may take to write an impression.
-_WRITE_BEHIND_SECONDS = 3
 
 
 class Service:
@@ -33,6 +28,7 @@ class Service:
     ) -> None:
         self.models = models
         self.recorder = recorder
+        self._picks = PickWriter(recorder) if recorder else None
         self._compute = compute
         # These threads mostly wait for the encoder, so they must not hold up the ranking.
         self._waiters = ThreadPoolExecutor(32)
@@ -66,27 +62,14 @@ class Service:
         return reply
 
     async def pick(self, request_id: str, chosen: Sequence[str]) -> None:
-        if not self.recorder:
-            raise UnknownRequestError("feedback is off; start the server with --feedback")
-        if not re.fullmatch(r"[0-9a-f]{32}", request_id):
-            raise UnknownRequestError(f"no ranking has the request_id {quote(request_id)}")
-        deadline = min(time_of(request_id), time.time()) + _WRITE_BEHIND_SECONDS
-        while True:
-            is_last_try = time.time() > deadline
-            try:
-                await asyncio.to_thread(self.recorder.store.add_picks, request_id, chosen)
-            except UnknownRequestError:
-                if is_last_try and self.recorder.may_be_behind:
-                    raise StoreDownError("the feedback store is catching up") from None
-                if is_last_try:
-                    raise
-                await asyncio.sleep(0.05)
-            else:
-                self.models.observe("picks")
-                return
+        if not self._picks:
+            raise UnknownRequestError(request_id, "feedback is off, so serve with --feedback")
+        await self._picks.write(request_id, chosen)
+        self.models.observe("picks")
 
     def close(self) -> None:
-        self.models.close()
         self._waiters.shutdown(wait=False)
-        if self.recorder:
-            self.recorder.close()
+        if self.recorder and self._picks:
+            self._picks.close()
+            self.models.observe("impressions_lost", value=self.recorder.close())
+        self.models.close()

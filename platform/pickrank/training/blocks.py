@@ -59,6 +59,7 @@ class Share:
         return Block(self.index, self.size, positions, tensors)
 
 
+# For data that is read anew in every pass.
 Loader = Callable[[Sequence[Share]], Iterable[Block]]
 
 
@@ -80,7 +81,8 @@ class Feed:
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.shares)).tolist()
         if not self.keeps:
             return iter(self.load([self.shares[index] for index in order]))
-        kept = self._kept = self._kept or list(self.load(self.shares))
+        # With no training to overlap, another process would only add its start-up.
+        kept = self._kept = self._kept or list(load_here(self.shares))
         return (kept[index] for index in order)
 
 

@@ -5,6 +5,7 @@ was written is the pick. The base ranker, cosine between pixels, knows only thos
 """
 
 import json
+import os
 import urllib.request
 from typing import Any
 
@@ -46,6 +47,7 @@ def run_demo() -> dict[str, Any]:
 
 def _post(url: str, body: dict[str, Any]) -> Any:
     headers = {"Content-Type": "application/json"}
+    headers["Authorization"] = f"Bearer {os.environ.get('PICKRANK_API_KEY', '').strip()}"
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     # A proxy from the environment could not reach this machine's loopback.
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, None, 60) as r:

@@ -30,16 +30,19 @@ def evaluate(
     `data` is a path, a URI, `feedback:NAME`, a DataFrame, or records in memory.
     """
     responder = load_model(model)
-    scorer = responder.scorer
+    scorer, name = responder.scorer, feedback_model(data)
+    result: dict[str, Any] = {"name": responder.name, "version": responder.version}
+    if name:
+        result["off_policy"] = _off_policy(responder, name, time.time() - attribution_seconds)
     with scratch_folder() as spill:
         corpus = read_corpus(data, reading, spill, responder)
+        # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
+        if name and report is None and not any(lists.offers_choice.any() for lists in corpus):
+            return result | {"lists": 0, "skipped": corpus.facts.lists, "model": None, "base": None}
         prepared = map(scorer.prepare, with_choice(corpus))
         evaluation = Evaluation.of(scorer, prepared, position_bias=position_bias)
-    result: dict[str, Any] = {"name": responder.name, "version": responder.version}
     result |= evaluation.summary()
     result["skipped"] = corpus.facts.lists - result["lists"]
-    if name := feedback_model(data):
-        result["off_policy"] = _off_policy(responder, name, time.time() - attribution_seconds)
     if report is not None:
         from pickrank.evaluation.report import render_report
 

@@ -13,6 +13,7 @@ from pickrank.data.lists import Lists, Sample
 from pickrank.errors import PickrankError, first_line
 from pickrank.evaluation.gate import Contender, Verdict, judge, unseen_by
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
+from pickrank.registry.store import RegistryError
 from pickrank.registry.versions import Registry, Version
 from pickrank.responder import Responder
 from pickrank.scoring import Scorer
@@ -44,6 +45,8 @@ def promote(
         contenders = [Contender(candidate.scorer, found.created)]
         try:
             contenders += [_contender(registry, reigning, candidate)] if reigning else []
+        except RegistryError:
+            raise
         except PickrankError as error:
             verdict = Verdict(reason=f"the champion cannot be loaded ({first_line(error)})")
         else:

@@ -46,18 +46,21 @@ def register(model: str, name: str | None, reading: Reading) -> dict[str, Any]:
         run.log_params(
             bundle.manifest.recipe | {"data_fingerprint": fingerprint, "copy_of": responder}
         )
-        version = run.register(bundle, test)
+        version = run.register(bundle, test, unfinished.get("report"))
     return {"name": name, "version": version, "run_id": run.id}
 
 
-def keep_for_later(folder: Location, bundle: Bundle, test: Lists | None, run: Run) -> None:
+def keep_for_later(
+    folder: Location, bundle: Bundle, test: Lists | None, report: str | None, run: Run
+) -> None:
     """Saves all that `register` needs to finish a run that MLflow was not there for."""
     folder.remove_folder()
     bundle.save(folder)
     if test:
         save_prepared([test], folder / TEST_LISTS)
     metrics = [[key, step, value] for (key, step), (value, _) in run.unsent.copy().items()]
-    (folder / _UNFINISHED).write_bytes(json.dumps({"run_id": run.id, "metrics": metrics}).encode())
+    unfinished = {"run_id": run.id, "metrics": metrics, "report": report}
+    (folder / _UNFINISHED).write_bytes(json.dumps(unfinished).encode())
 
 
 def _run_for(name: str, unfinished: dict[str, Any]) -> Run:

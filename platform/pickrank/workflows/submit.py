@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pickrank.errors import InputError
+from pickrank.progress import log
 from pickrank.workflows.inputs import FEEDBACK
 
 _PLACES = ("data", "out", "clicks", "catalogue", "storage")
@@ -31,6 +32,11 @@ def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[s
     is_registered = command == "rank" and not folders and "://" not in arguments["model"]
     if command == "train" or is_registered:
         _check_server("MLFLOW_TRACKING_URI", "an MLflow server", shared)
+    if command == "train" and not (arguments["storage"] or os.environ.get("PICKRANK_STORAGE")):
+        log.warning(
+            "Unless the cluster sets PICKRANK_STORAGE, checkpoints go to its head's disk, and are "
+            "lost with it; add --storage s3://…"
+        )
 
 
 def _check_server(variable: str, cure: str, shared: Sequence[str]) -> None:

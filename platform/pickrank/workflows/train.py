@@ -1,7 +1,6 @@
 """Training as one MLflow run that ends in one registered version."""
 
 import json
-import os
 import shlex
 import uuid
 from collections.abc import Iterator
@@ -84,8 +83,7 @@ def train(
         _say_sizes(plan)
         if run and run.params["data_fingerprint"] != plan.manifest.data_fingerprint:
             raise InputError(f"run {run.id} was started on other data; train without --resume")
-        needs_sharing = len(plan.corpus.shards) > 1 and spill.exists() and not storage
-        runner = stack.enter_context(_runner(workers, gpu, in_process, needs_sharing))
+        runner = stack.enter_context(_runner(workers, gpu, in_process))
 
         from pickrank.registry.runs import Run
 
@@ -94,7 +92,10 @@ def train(
         run.log_params(_params(plan, from_model, parent) | {"storage": root})
         run.log_params({"workers": "in-process" if in_process else workers})
         log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
-        result = _train_and_register(plan, runner, run, root / "runs" / run.id, out)
+        folder = root / "runs" / run.id
+        if resume and not (folder / _CHECKPOINT).exists():
+            log.warning(f"There is no checkpoint in {folder}, so training starts again")
+        result = _train_and_register(plan, runner, run, folder, out)
 
     if not promote:
         return result | {"gate": None}
@@ -124,7 +125,7 @@ def _train_and_register(
     try:
         version = run.register(bundle, test, report)
     except RegistryError as error:
-        keep_for_later(kept := folder / "bundle", bundle, test, run)
+        keep_for_later(kept := folder / "bundle", bundle, test, report, run)
         later = shlex.join(["pickrank", "register", str(kept), "--name", run.name])
         raise PickrankError(
             f"the model is kept; run `{later}` once MLflow is back ({error})"
@@ -175,21 +176,16 @@ def _resumed(
 
 
 @contextmanager
-def _runner(workers: int, gpu: bool, in_process: bool, needs_sharing: bool) -> Iterator[Runner]:
+def _runner(workers: int, gpu: bool, in_process: bool) -> Iterator[Runner]:
     if in_process:
         yield InProcessRunner(gpu)
         return
-    from pickrank.cluster.capacity import check_capacity, is_one_machine
+    from pickrank.cluster.capacity import check_capacity
     from pickrank.cluster.connect import ray_session
     from pickrank.cluster.train import RayRunner
 
     with ray_session():
         check_capacity(workers, gpu)
-        if needs_sharing and not os.environ.get("PICKRANK_STORAGE") and not is_one_machine():
-            raise InputError(
-                "this much data must lie where every node can read it; add --storage s3://…, or "
-                "train on the output of `pickrank prepare`"
-            )
         yield RayRunner(workers, gpu)
 
 

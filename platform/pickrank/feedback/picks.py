@@ -1,0 +1,54 @@
+"""Committing picks, so that a store which hangs holds up nothing else in a replica."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from pickrank.feedback.recorder import Recorder
+from pickrank.feedback.store import StoreDownError, UnknownRequestError
+from pickrank.messages import time_of
+
+# How long another replica may take to write an impression.
+_WRITE_BEHIND_SECONDS = 3
+_STORE_SECONDS = 3
+
+
+class PickWriter:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._threads = ThreadPoolExecutor(4)
+        self._overdue: Future[None] | None = None
+
+    async def write(self, request_id: str, chosen: Sequence[str]) -> None:
+        """Committed when it returns. After a StoreDownError it may or may not be."""
+        if not re.fullmatch(r"[0-9a-f]{32}", request_id):
+            raise UnknownRequestError(request_id)
+        deadline = min(time_of(request_id), time.time()) + _WRITE_BEHIND_SECONDS
+        while True:
+            is_last_try, may_be_behind = time.time() > deadline, self._recorder.may_be_behind
+            try:
+                return await self._try(request_id, chosen)
+            except StoreDownError:
+                self._recorder.note_failure()
+                raise
+            except UnknownRequestError:
+                if is_last_try and may_be_behind:
+                    raise StoreDownError("the feedback store is catching up") from None
+                if is_last_try:
+                    raise
+            await asyncio.sleep(0.05)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
+    async def _try(self, request_id: str, chosen: Sequence[str]) -> None:
+        # Each pick that waited would take one of the replica's places from a ranking.
+        if not self._overdue or self._overdue.done():
+            call = self._threads.submit(self._recorder.store.add_picks, request_id, chosen)
+            try:
+                return await asyncio.wait_for(asyncio.wrap_future(call), _STORE_SECONDS)
+            except TimeoutError:
+                self._overdue = call if call.running() else self._overdue
+        raise StoreDownError("the feedback store does not answer; send the pick again")
