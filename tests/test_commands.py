@@ -1,6 +1,7 @@
 """The commands on a real MLflow store, with training in this process."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -102,6 +103,26 @@ def test_from_continues_a_registered_model(train, mlflow_client):
     second = json.loads(train("--from", "shop/1", "--set", "epochs=0").out)
     assert second["test"]["model"]["ndcg@10"] == first["test"]["model"]["ndcg@10"]
     assert mlflow_client.get_run(second["run_id"]).data.params["from"] == "shop/1"
+
+
+def test_a_run_resumes_only_as_it_began_and_ends_the_same(train, cli, files, tmp_path, monkeypatch):
+    def stop_in_the_fourth_epoch(epoch):
+        if epoch.number == 4:
+            raise KeyboardInterrupt
+        return ""
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pickrank.training.loop.Epoch.__str__", stop_in_the_fourth_epoch)
+        resume = re.search(r"--resume (\w+)", train().err).expand(r"--resume=\1")
+    assert "has beta 0.1; keep it" in train(resume, "--set=beta=0.5").err
+    other = cli("train", files / "test.jsonl", "--name=shop", "--in-process", resume)
+    assert "was started on other data" in other.err
+    resumed = train(resume, "--out", tmp_path / "resumed")
+    assert (json.loads(resumed.out)["version"], "starts again" in resumed.err) == ("1", False)
+    assert "has finished, as shop/1" in train(resume).err
+    train("--out", tmp_path / "unbroken")
+    weights = [tmp_path / name / "weights.safetensors" for name in ("resumed", "unbroken")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
 
 
 def test_a_diverged_run_registers_nothing(train, cli, mlflow_client):

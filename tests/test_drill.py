@@ -22,9 +22,11 @@ from servers import eventually, free_port, listens, mlflow_server, s3_server
 pytestmark = pytest.mark.drill
 
 DATA = "s3://drill/prepared"
-# Small batches and wide adapters make each stage last long enough to be hit.
-RECIPE = synthetic.SMALL | {"epochs": 30, "patience": 30, "batch_size": 32}
-RECIPE |= {"adapter_hidden_dim": 512, "adapter_epochs": 15, "adapter_learning_rate": 1e-5}
+# Wide networks make each stage last long enough to be hit. More steps would too, but on a busy
+# machine each all-reduce takes many times as long.
+RECIPE = synthetic.SMALL | {"epochs": 25, "patience": 25, "batch_size": 512, "hidden_dim": 512}
+RECIPE |= {"adapter_hidden_dim": 512, "adapter_epochs": 25, "adapter_learning_rate": 1e-5}
+RECIPE |= {"learning_rate": 0.002}
 FLAGS = ["--workers=2", "--json", *(f"--set={key}={value}" for key, value in RECIPE.items())]
 TEST = synthetic.records(500, seed=99)
 SECRET = "a password that no log may show"
@@ -94,6 +96,13 @@ def assert_lost_nothing(result, undisturbed):
     assert ours == pytest.approx(calm, abs=0.005)
 
 
+def test_a_server_that_the_nodes_cannot_run_is_refused(cluster, undisturbed, tmp_path):
+    serve = ["serve", "calm", "--port=0"]
+    with started(tmp_path, *serve, "--feedback") as one, started(tmp_path, *serve, "--gpu") as two:
+        assert (one.wait(), "cannot share an SQLite" in one.err) == (2, True), one.err
+        assert (two.wait(), "needs a GPU" in two.err) == (2, True), two.err
+
+
 def test_a_submitted_job_trains_from_s3_on_two_nodes_and_its_version_serves(
     cluster, undisturbed, tmp_path, pytestconfig
 ):
@@ -121,9 +130,7 @@ def test_a_submitted_job_trains_from_s3_on_two_nodes_and_its_version_serves(
     assert (reply["model"], reply["results"]) == (expected["model"], expected["results"])
 
 
-def test_rank_and_a_script_run_as_jobs_and_a_failure_keeps_its_status(
-    cluster, undisturbed, cli, pytestconfig
-):
+def test_prepare_and_rank_run_as_jobs_and_a_failure_keeps_its_status(cluster, undisturbed, cli):
     out, address = Location("s3://drill/replies.jsonl"), ["--address", cluster.url]
     again = cli("submit", "prepare", DATA, "--out=s3://drill/again", "--json", *address)
     assert json.loads(again.out)["lists"] == 4000, again.err
@@ -148,14 +155,33 @@ def test_rank_and_a_script_run_as_jobs_and_a_failure_keeps_its_status(
     refused = cli("submit", "train", DATA, "--name=calm", "--workers=100", *address)
     assert (refused.status, "the cluster has 2 and" in refused.err) == (2, True)
 
-    shipped = json.dumps({"working_dir": ".", "py_modules": ["platform/pickrank"]})
-    script = ["--runtime-env-json", shipped, "--", "python", "jobs/train.py", "--help"]
-    command = [PROGRAMS / "ray", "job", "submit", *address, *script]
-    assert b"--workers" in subprocess.check_output(command, cwd=pytestconfig.rootpath)
+
+def test_a_script_streams_from_s3_what_the_other_runs_keep(cluster, undisturbed, pytestconfig):
+    from pickrank.cluster.connect import runtime_env
+    from pickrank.registry import store
+
+    shipped = {"working_dir": ".", "py_modules": ["platform/pickrank"]}
+    shipped["env_vars"] = runtime_env()["env_vars"]
+    short = ["--set=keep_mib=0", "--set=epochs=2", "--set=adapter_epochs=0"]
+    script = ["python", "jobs/train.py", DATA, "--name=streamed", *FLAGS, *short]
+    command = [PROGRAMS / "ray", "job", "submit", "--address", cluster.url]
+    command += ["--runtime-env-json", json.dumps(shipped), "--", *script]
+    job = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert job.returncode == 0, job.stdout
+    client = store.connect()
+    streamed, kept = (
+        {point.step: point.value for point in client.get_metric_history(run, "head/eval_loss")}
+        for run in (client.get_model_version("streamed", "1").run_id, undisturbed["run_id"])
+    )
+    assert streamed == pytest.approx({epoch: kept[epoch] for epoch in range(3)}, abs=1e-5)
 
 
-def test_a_cluster_of_another_version_is_refused(cluster, cli, monkeypatch):
-    monkeypatch.setattr("platform.python_version", lambda: "3.99.0")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("platform.python_version", lambda: "3.99.0"), ("ray.__version__", "3.99.0")],
+)
+def test_a_cluster_of_another_version_is_refused(cluster, cli, monkeypatch, name, value):
+    monkeypatch.setattr(name, value)
     refused = cli("submit", "prepare", DATA, "--out=s3://drill/out", "--address", cluster.url)
     assert (refused.status, "and this machine 3.99.0" in refused.err) == (2, True), refused.err
 
@@ -188,6 +214,7 @@ def test_lost_workers_and_nodes_and_an_mlflow_outage_lose_nothing(
                 mlflow.start()
         assert program.wait() == 0, program.err
     assert "its metrics wait" in program.err
+    assert "A worker died" not in program.err
     assert program.err.count("A worker was lost") == 4
     assert_lost_nothing(json.loads(program.out), undisturbed)
 

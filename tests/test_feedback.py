@@ -1,10 +1,14 @@
 """Impressions and picks, on SQLite and on a real PostgreSQL."""
 
+import json
+import sqlite3
 import subprocess
 import sys
 import time
 import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import numpy as np
 import psycopg
@@ -15,7 +19,7 @@ import synthetic
 from pickrank import InputError, Ranker
 from pickrank.evaluation.off_policy import estimate
 from pickrank.feedback.records import feedback_records
-from pickrank.feedback.store import FeedbackStore
+from pickrank.feedback.store import FeedbackStore, contents
 from servers import api_client, eventually, postgres_programs, postgres_server
 
 RECORD = synthetic.records(1, seed=5, lengths=(4, 5))[0]
@@ -102,6 +106,52 @@ def test_pruning_keeps_the_newer(client, store, ranker):
     assert store.pick_counts() == {("test", ranker.version): (1, 1)}
 
 
+def test_pruning_one_model_removes_its_texts_and_no_others(store, cli, monkeypatch):
+    monkeypatch.setattr("pickrank.feedback.store._PRUNE_ROWS", 2)
+    for model in "ab":
+        old = {"model": model, "version": "1", "shown_at": 1e9, "request": "{}"}
+        content = {"model": model, "description": "", "vector": b"", "last_shown_at": 1e9}
+        keys = [f"{model}{number}" for number in range(5)]
+        store.add_impressions(
+            [old | {"request_id": key} for key in keys], [content | {"key": key} for key in keys]
+        )
+    assert json.loads(cli("prune", "a", "--days=7", "--json").out) == {"removed": 5}
+    assert store.pick_counts() == {("b", "1"): (5, 0)}
+    with store.transaction() as connection:
+        assert [row.model for row in connection.execute(contents.select())] == ["b"] * 5
+
+
+@contextmanager
+def write_lock(home):
+    with closing(sqlite3.connect(home / "feedback.db")) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@pytest.mark.slow
+def test_a_store_that_hangs_refuses_picks_for_now_and_loses_none(bundle_folder, home):
+    with api_client(bundle_folder, feedback=True) as client:
+        before, shown = rank(client)
+        assert pick(client, before, shown[0]).status_code == 200
+        with write_lock(home), ThreadPoolExecutor(40) as pool:
+            during, _ = rank(client)
+            assert pick(client, during, shown[2]).status_code == 503
+            stuck = [pool.submit(pick, client, before, shown[1]) for _ in range(40)]
+            assert rank(client)[1] == shown
+            assert {reply.result().status_code for reply in stuck} == {503}
+        eventually(lambda: pick(client, during, shown[2]).status_code == 200)
+    assert [record["chosen"] for record in feedback_records("test")][1:] == [shown[2:3], []]
+
+
+def test_impressions_that_a_stopping_server_cannot_write_are_reported(
+    bundle_folder, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("PICKRANK_FEEDBACK_URL", f"sqlite:///{tmp_path}")
+    with api_client(bundle_folder, feedback=True) as client:
+        rank(client), rank(client)
+    assert "2 impressions are lost" in caplog.text
+
+
 def test_a_newer_store_is_refused(store):
     with store.transaction() as connection:
         connection.exec_driver_sql("UPDATE pickrank_format SET version = 99")
@@ -155,6 +205,49 @@ def test_evaluating_feedback_counts_no_pick_as_zero_after_the_window(bundle_fold
     settled = pickrank.evaluate(bundle_folder, "feedback:test", attribution_seconds=0)["off_policy"]
     assert settled["pick_rate"] == pytest.approx(np.mean(first_was_picked))
     assert settled["effective_sample_size"] == 130
+
+
+@pytest.mark.slow
+def test_another_models_pick_rate_is_estimated_from_the_traffic_that_explored(
+    bundle_folder, ranker, tmp_path, cli
+):
+    """The log is of a poor model that returns one result, and explored only later."""
+    synthetic.fit(synthetic.records(300), epochs=0).save(tmp_path / "poor")
+    traffic = synthetic.records(1500, seed=8, lengths=(3, 4))
+    with api_client(tmp_path / "poor", feedback=True) as client:
+        replies = [rank(client, **r, top_n=1, explore=int(n >= 100)) for n, r in enumerate(traffic)]
+        for (request_id, shown), record in zip(replies, traffic, strict=True):
+            if shown == record["chosen"]:
+                pick(client, request_id, *shown)
+    command = ["evaluate", bundle_folder, "feedback:test", "--attribution-seconds=0"]
+    found = json.loads(cli(*command, "--json").out)["off_policy"]
+    truth = pickrank.evaluate(ranker, traffic)["model"]["top1"]
+    assert (found["impressions"], found["left_out"]) == (1400, 100)
+    # Exploring draws at random, so a 95% interval would miss in one run of twenty.
+    assert found["pick_rate"] == pytest.approx(truth, abs=0.1)
+    assert found["logged_pick_rate"] < truth - 0.2
+    assert "100 more are left out" in cli(*command).out
+
+
+@pytest.mark.slow
+def test_the_daily_job_learns_from_served_picks(register, cli, tmp_path, pytestconfig):
+    register(synthetic.fit(synthetic.records(300), epochs=0))
+    cli("promote", "shop", 1, "--force")
+    with api_client("shop", feedback=True) as client:
+        traffic = synthetic.records(700, seed=9)
+        for request_id, record in [(rank(client, **record)[0], record) for record in traffic]:
+            pick(client, request_id, *record["chosen"])
+    recipe = ["--recipe", pytestconfig.rootpath / "jobs/daily.yaml", "--set=learning_rate=0.01"]
+    flags = ["--name=shop", "--from=shop", *recipe, "--promote", "--in-process", "--json"]
+    gate = json.loads(cli("train", "feedback:shop", *flags).out)["gate"]
+    assert (gate["promoted"], gate["gain"] > 0) == (True, True)
+    assert gate["lists"] == pytest.approx(70, abs=2)  # Two may share a millisecond.
+
+    assert json.loads(cli("check", "feedback:shop", "--json").out)["picks"] == 700
+    assert len(cli("rank", "shop", "feedback:shop", "--samples=0").out.splitlines()) == 700
+    assert cli("prepare", "feedback:shop", "--out", tmp_path / "log", "--in-process").status == 0
+    back = cli("promote", "shop", 1, "--data=feedback:shop", "--json")
+    assert (back.status, json.loads(back.out)["gain"] < 0) == (3, True)
 
 
 def test_the_estimate_undoes_the_logs_preference_or_declines():

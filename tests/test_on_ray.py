@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import pytest
 import synthetic
 from pickrank.bundle import Bundle
 from pickrank.data.embedding import Embedder
+from pickrank.feedback.records import feedback_records
 from programs import started
 
 pytestmark = pytest.mark.ray
@@ -66,6 +68,17 @@ def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support
     np.testing.assert_allclose(pooled.queries.vectors, alone.queries.vectors, atol=1e-5)
 
 
+def test_a_pool_holds_one_window_of_tasks_and_keeps_their_order():
+    script = """
+from pickrank.cluster import pool
+pool.WINDOW_BYTES, taken = 2500, []
+tasks = (taken.append(n) or bytes(1000 + n) for n in range(5))
+print([(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)])
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300)
+    assert said.strip() == str([(1000, 3), (1001, 3), (1002, 3), (1003, 5), (1004, 5)])
+
+
 def test_ctrl_c_during_training_leaves_no_process_and_no_version(tmp_path, cli):
     data = synthetic.write_jsonl(tmp_path / "picks.jsonl", synthetic.records(500))
     endless = settings({"epochs": 10**6, "patience": 10**6})
@@ -89,7 +102,7 @@ def test_too_many_workers_is_refused_with_what_there_is(tmp_path):
 def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_folder, ranker):
     (record,) = synthetic.records(1, seed=4)
     request = {"query": record["query"], "candidates": record["candidates"]}
-    with started(tmp_path, "serve", bundle_folder, "--port=0") as program:
+    with started(tmp_path, "serve", bundle_folder, "--port=0", "--feedback") as program:
         url = program.wait_for(r"Ready at (http://[\d.]+:\d+)")[1]
         with httpx2.Client(base_url=url, trust_env=False, timeout=30) as client:
             assert [client.get(p).status_code for p in ("/healthz", "/readyz", "/docs")] == [
@@ -97,9 +110,13 @@ def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_fol
             ] * 3
             refused = client.post("/v1/rank", json=request | {"query": [1]})
             reply = client.post("/v1/rank", json=request).json()
+            picked = {"request_id": reply["request_id"], "chosen": record["chosen"]}
+            assert client.post("/v1/feedback", json=picked).status_code == 200
+            client.post("/v1/rank", json=request)
         program.process.terminate()
         assert program.wait() == 0, program.err
         assert program.descendants() == []
+    assert [each["chosen"] for each in feedback_records("test")] == [record["chosen"], []]
     assert refused.status_code == 422
     assert "the model takes 12" in refused.json()["detail"]
     assert reply == ranker.rank(**request).model_dump() | {"request_id": reply["request_id"]}
@@ -111,9 +128,10 @@ def is_sealed():
     return sys.platform == "linux" and [name for name, state in interfaces if state.isup] == ["lo"]
 
 
-def test_the_demo_contacts_nothing_beyond_loopback(tmp_path):
+def test_the_demo_contacts_nothing_beyond_loopback(tmp_path, monkeypatch):
     """Where no trace can be taken safely, only the demo itself is checked."""
     options = {}
+    monkeypatch.setenv("PICKRANK_API_KEY", "a key that the demo must send")
     if traced := is_sealed() and shutil.which("strace"):
         (tmp_path / "user").mkdir()
         trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,sendto", "-s0"]

@@ -52,6 +52,14 @@ def test_a_model_split_by_time_is_judged_only_on_newer_lists():
     assert unseen_by(model, read_lists(records), False).tolist() == [False] * 90 + [True] * 10
 
 
+def test_a_training_list_dated_far_ahead_does_not_rule_out_later_ones():
+    records = [record | {"timestamp": 1e9 + n} for n, record in enumerate(FRESH[:100])]
+    parent = synthetic.fit([r | {"timestamp": 4e9} for r in FRESH[100:]], epochs=0)
+    model = Contender(Scorer(synthetic.fit(records, parent, split="time", epochs=0)), 1e9 + 100)
+    later = [FRESH[0] | {"timestamp": moment} for moment in (1e9, 1e9 + 101, 4e9)]
+    assert unseen_by(model, read_lists(later), False).tolist() == [False, True, False]
+
+
 def test_the_gate_leaves_out_training_lists_and_stores_its_verdict(
     register, bundle, cli, tmp_path, mlflow_client
 ):
@@ -104,6 +112,19 @@ def test_rollback_walks_back_through_concurrent_and_outside_moves(
     replaced = {result["version"]: result["champion_version"] for result in results}
     assert [replaced[version] for version in walked] == [*walked[1:], None]
     assert "no earlier champion" in cli("rollback", "shop").err
+
+
+def test_a_challenger_ends_when_it_wins_or_is_withdrawn(register, untrained, cli, mlflow_client):
+    def aliases():
+        return {a: str(v) for a, v in mlflow_client.get_registered_model("shop").aliases.items()}
+
+    for alias in ("champion", "challenger", "challenger"):
+        cli("promote", "shop", register(untrained), "--alias", alias, "--force")
+    assert "shop/3 is no longer challenger" in cli("rollback", "shop", "--alias=challenger").out
+    assert aliases() == {"champion": "1"}
+    for alias in ("challenger", "champion"):
+        cli("promote", "shop", 2, "--alias", alias, "--force")
+    assert aliases() == {"champion": "2"}
 
 
 def test_register_gives_a_version_todays_items(register, bundle, cli, tmp_path):
@@ -175,3 +196,4 @@ def test_with_mlflow_down_a_server_starts_and_a_run_is_kept(mlflow_client, home,
         result = json.loads(cli(*str(error.value).split("`")[1].split()[1:], "--json").out)
         assert result["version"] == "2"
         assert len(store.connect().get_metric_history(result["run_id"], "head/eval_loss")) == 3
+        assert "report.html" in [a.path for a in store.connect().list_artifacts(result["run_id"])]

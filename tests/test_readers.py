@@ -10,7 +10,7 @@ import pytest
 
 import synthetic
 from pickrank import InputError
-from pickrank.data.prepared import save_prepared
+from pickrank.data.prepared import load_prepared, save_prepared
 from pickrank.data.splits import Splitter
 from pickrank.storage import Location
 from synthetic import read_lists
@@ -137,3 +137,12 @@ def test_a_time_split_tests_on_the_newest():
     assert {id_ for id_, part in parts(records, "time").items() if part == "test"} == {"19", "20"}
     with pytest.raises(InputError, match="record 21: has no `timestamp`"):
         parts([*records, GOOD], "time")
+
+
+def test_prepared_data_that_a_machine_lacks_is_not_called_damaged(tmp_path):
+    folder = Location.of(tmp_path / "prepared")
+    save_prepared([synthetic.read_lists(synthetic.records(3))], folder)
+    (load,) = load_prepared(folder).shards
+    folder.remove_folder()
+    with pytest.raises(InputError, match=r"is not on the machine .* every node has"):
+        load()

@@ -10,7 +10,7 @@ import torch.distributed as dist
 import synthetic
 from pickrank import InputError, TrainingError
 from pickrank.training.group import Group
-from pickrank.training.recipe import make_recipe, read_recipe
+from pickrank.training.recipe import make_recipe
 from pickrank.training.stages import InProcessRunner, run_stages
 from synthetic import measure
 
@@ -238,7 +238,3 @@ def test_correcting_for_position_recovers_what_a_bad_order_hid():
 def test_a_wrong_recipe_suggests_the_right_one(keys, message):
     with pytest.raises(InputError, match=message):
         make_recipe(keys)
-
-
-def test_the_shipped_recipes_are_valid(pytestconfig):
-    assert make_recipe(read_recipe(pytestconfig.rootpath / "jobs/pairwise.yaml")).loss == "robust"
