@@ -5,6 +5,7 @@ probability 1/k, and clicks the true pick if they see it.
 """
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,13 @@ from pickrank.evaluation.off_policy import estimate
 from pickrank.evaluation.ranking import RankingQuality
 from pickrank.messages import RankOptions
 from pickrank.responder import Responder
+from pickrank.training.recipe import read_recipe
 from pickrank.workflows.promote import promote
 from traffic import in_base64, rates, served
 
 FIRST_LISTS, ROUNDS, EXPLORE = 200, 5, 0.2
 REPEATS, IMPRESSIONS = 200, 20_000
-DAILY = {"split": "time", "position_bias": 1}
+DAILY = read_recipe(Path(__file__).parents[1] / "jobs/daily.yaml")
 
 Record = dict[str, Any]
 
@@ -62,11 +64,10 @@ def close_the_loop(name: str, traffic: list[Record], recipe: Record) -> None:
             bodies = (to_json(traffic[row] | {"chosen": None, "explore": EXPLORE}) for row in rows)
             picks = []
             for number, reply in sorted(server.send(bodies, keep=True).replies.items()):
-                is_seen = (
-                    random.random(len(reply["results"])) * np.arange(1, len(reply["results"]) + 1)
-                    < 1
-                )
-                seen = {result["id"] for result in np.array(reply["results"])[is_seen]}
+                shown = enumerate(reply["results"], 1)
+                seen = {
+                    result["id"] for position, result in shown if random.random() < 1 / position
+                }
                 if clicked := sorted(seen.intersection(traffic[rows[number]]["chosen"])):
                     picks.append(to_json({"request_id": reply["request_id"], "chosen": clicked}))
             server.send(picks, "/v1/feedback")

@@ -11,7 +11,11 @@ applications:
       model: digits  # NAME, NAME@alias, NAME/VERSION or a bundle folder
       min_replicas: 1
       max_replicas: 4
-    # On the cluster of cluster.yaml, this keeps the rankers off the spot machines:
+    # On the cluster of cluster.yaml, this keeps the server off the spot machines:
     # deployments:
     #   - name: ranker
     #     ray_actor_options: {num_cpus: 1, resources: {serving: 1}}
+    #   - name: encoder
+    #     ray_actor_options: {num_cpus: 1, resources: {serving: 1}}
+    #   - name: coordinator
+    #     ray_actor_options: {num_cpus: 0, resources: {serving: 0.01}}
