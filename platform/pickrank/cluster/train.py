@@ -4,9 +4,9 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import ray
@@ -43,7 +43,13 @@ class RayRunner:
     threads: int | None = None
 
     def __call__(self, job: Job, data: TrainingData, report: Report) -> Outcome:
-        with ray_session(), _relayed(report) as mailbox, tempfile.TemporaryDirectory() as scratch:
+        # Entered again afterwards: a node that shares this disk unpacks a job's folder anew.
+        with (
+            chdir("."),
+            ray_session(),
+            _relayed(report) as mailbox,
+            tempfile.TemporaryDirectory() as scratch,
+        ):
             threads = self.threads or cpus_per_worker(self.workers)
             trainer = _Trainer(
                 _work,  # type: ignore[arg-type]
@@ -110,15 +116,27 @@ def _load_through_ray_data(shares: Sequence[Share]) -> Iterator[Block]:
     """Other processes read the next block while this one trains."""
     # The workers may hold every CPU, so nothing here may wait for one, as `from_arrow_refs` does.
     dataset = ray.data.from_blocks([packed(share) for share in shares]).map_batches(
-        partial(applied, Share.load),
+        partial(applied, _load_and_stay),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=1),
         num_cpus=0,
+        label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
     )
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
     dataset.context.execution_options.resource_limits = limits
     return results_of(dataset)
+
+
+def _load_and_stay(share: Share) -> Block:
+    _own_an_object()
+    return share.load()
+
+
+@cache
+def _own_an_object() -> Any:
+    """Ray ends an idle process unless it owns one, and the next would have to import torch."""
+    return ray.put(None)
 
 
 @contextmanager
