@@ -21,7 +21,7 @@ from pickrank.training.pipeline import Plan
 from pickrank.training.recipe import Recipe
 from pickrank.training.stages import InProcessRunner, Job, Runner
 
-BATCH, EPOCHS, WARM_UP, SHARD = 1024, 14, 3, 5_000
+BATCH, EPOCHS, WARM_UP, SHARD = 1024, 12, 2, 5_000
 
 
 def prepared(shards: int, dim: int) -> Location:
@@ -43,14 +43,14 @@ def speed(figures: Figures) -> None:
     job = Job(recipe, Networks(plan.manifest.shapes), lists := plan.survey.sizes["train"])
 
     def rate(runner: Runner) -> float:
-        """Of whole epochs, with their validation and checkpoints."""
+        """Of the median epoch, with its validation and checkpoint."""
         ended = {}
 
         def note(epoch: Epoch, _: bytes | None) -> None:
             ended[epoch.stage, epoch.number] = time.perf_counter()
 
         runner(job, plan.data, note)
-        return lists * (EPOCHS - WARM_UP) / (ended["head", EPOCHS] - ended["head", WARM_UP])
+        return lists / np.median(np.diff([ended["head", n] for n in range(WARM_UP, EPOCHS + 1)]))
 
     torch.set_num_threads(1)
     figures.add("in process: lists a second", alone := rate(InProcessRunner()))

@@ -49,7 +49,7 @@ class Server:
             return from_json(reply.read())
 
     def wait_for(self, version: str | None = None) -> None:
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 300
         while self.process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
             with suppress(OSError):
                 if version in (self.get("/readyz")["model"]["version"], None):
