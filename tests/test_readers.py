@@ -12,7 +12,8 @@ import synthetic
 from pickrank import InputError
 from pickrank.data.prepared import load_prepared, save_prepared
 from pickrank.data.splits import Splitter
-from pickrank.storage import Location
+from pickrank.storage import Location, UnreachableError
+from servers import s3_server
 from synthetic import read_lists
 
 RECORDS = synthetic.records(12)
@@ -145,4 +146,17 @@ def test_prepared_data_that_a_machine_lacks_is_not_called_damaged(tmp_path):
     (load,) = load_prepared(folder).shards
     folder.remove_folder()
     with pytest.raises(InputError, match=r"is not on the machine .* every node has"):
+        load()
+
+
+@pytest.mark.slow
+def test_prepared_data_on_a_store_that_is_down_may_be_tried_again(monkeypatch):
+    with s3_server("outage") as settings:
+        for setting in settings.items():
+            monkeypatch.setenv(*setting)
+        folder = Location("s3://outage/prepared")
+        save_prepared([synthetic.read_lists(synthetic.records(3))], folder)
+        (load,) = load_prepared(folder).shards
+        assert len(load()) == 3
+    with pytest.raises(UnreachableError, match="s3://outage/prepared: cannot be read"):
         load()

@@ -3,6 +3,8 @@
 import random
 from typing import NamedTuple
 
+import torch
+
 from pickrank.messages import (
     ModelIdentity,
     RankOptions,
@@ -23,6 +25,7 @@ class Answer(NamedTuple):
     propensities: list[float]
 
 
+@torch.inference_mode()
 def answer(
     ranked: RankedList, ids: list[str], options: RankOptions, model: ModelIdentity
 ) -> Answer:
