@@ -34,9 +34,11 @@ def aliases(cli):
     return {v["version"]: v["aliases"] for v in json.loads(cli("models", "--json").out)["versions"]}
 
 
-def test_one_run_holds_the_recipe_the_curves_and_the_metrics(train, mlflow_client):
+def test_one_run_holds_the_recipe_the_curves_and_the_metrics(train, cli, mlflow_client):
     result = json.loads(train("--set", "beta=0.5").out)
     assert (result["name"], result["version"]) == ("shop", "1")
+    (listed,) = json.loads(cli("models", "--json").out)["versions"]
+    assert listed["test_lists"] == result["test"]["lists"]
     (run,) = mlflow_client.search_runs(
         [mlflow_client.get_experiment_by_name("pickrank/shop").experiment_id]
     )

@@ -12,6 +12,7 @@ from pickrank.cli import flags, printing
 from pickrank.cli.model_commands import exit_if_refused
 from pickrank.data.formats.options import Reading
 from pickrank.errors import InputError
+from pickrank.progress import log
 from pickrank.settings import ATTRIBUTION_SECONDS
 
 
@@ -155,6 +156,7 @@ def rank(
     else:
         with writing_text(Location.of(out)) as file:
             file.writelines(lines)
+        log.info(f"Wrote {out}")
 
 
 def _check_is_not_the_data(out: str | None, data: str) -> None:

@@ -46,7 +46,9 @@ def evaluation(result: Result) -> None:
 
 
 def _ranking_and_uncertainty(result: Result) -> None:
-    skipped = f" ({result['skipped']:,} more offer no choice)" if result["skipped"] else ""
+    skipped = (
+        f" ({result['skipped']:,} more have no pick, or only picks)" if result["skipped"] else ""
+    )
     print(f"{result['name']}/{result['version']} on {result['lists']:,} lists{skipped}:")
     _quality(result)
     print()
@@ -69,8 +71,8 @@ def _off_policy(estimate: Result) -> None:
         return
     print(
         f"\nIts first result would be picked at the rate {_with_interval(estimate)}, against "
-        f"{estimate['logged_pick_rate']:.3f} as logged. {estimate['impressions']:,} impressions "
-        f"count for {estimate['effective_sample_size']:,.0f}."
+        f"{estimate['logged_pick_rate']:.3f} as logged. The {estimate['impressions']:,} impressions "
+        f"give an effective sample size of {estimate['effective_sample_size']:,.0f}."
     )
     if estimate["left_out"]:
         print(f"{estimate['left_out']:,} more are left out, as they did not explore.")
@@ -139,6 +141,7 @@ def versions(result: Result) -> None:
             row["version"],
             ", ".join(row["aliases"]),
             row["created"][:16].replace("T", " "),
+            row["test_lists"],
             *map(row["model"].get, _RANKING),
             row["base"].get(_RANKING[0]),
             row["live"] and f"{_with_interval(row['live'])} of {row['live']['impressions']:,}",
@@ -151,6 +154,7 @@ def versions(result: Result) -> None:
             "version",
             "aliases",
             "created (UTC)",
+            "test lists",
             *_RANKING,
             "base ndcg@10",
             "live pick rate",

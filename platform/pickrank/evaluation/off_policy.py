@@ -65,13 +65,16 @@ def wilson_interval(rate: float, count: float) -> list[float]:
 
 def _why_not(weights: PerList, propensities: PerList, effective: float) -> str | None:
     if not len(weights):
-        return "no impression is older than the attribution window"
+        return "every impression may still get its pick; wait, or lower --attribution-seconds"
     if (share := 1 - (propensities > 0).mean()) > _MAX_UNSUPPORTED:
         return (
             f"the log could never show this model's first result in {share:.0%} of lists; explore"
         )
     if effective < MIN_EFFECTIVE_LISTS:
-        return f"the log counts for {effective:.0f} lists, and {MIN_EFFECTIVE_LISTS} are needed"
+        size = f"the effective sample size is {int(effective)}"
+        return (
+            f"{size}, and {MIN_EFFECTIVE_LISTS} are needed; explore more, or wait for more traffic"
+        )
     if not _MEAN_WEIGHT_RANGE[0] <= weights.mean() <= _MEAN_WEIGHT_RANGE[1]:
         return "the log tried this model's first results too rarely; explore more, or wait"
     return None

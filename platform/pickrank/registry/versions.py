@@ -107,7 +107,8 @@ class Registry:
     def _describe(self, name: str) -> Iterator[dict[str, Any]]:
         aliases = self._client.get_registered_model(name).aliases
         for found in self._versions(name):
-            metrics = self._client.get_run(found.run_id).data.metrics if found.run_id else {}
+            run = self._client.get_run(found.run_id).data if found.run_id else None
+            metrics, lists = (run.metrics, run.params.get("lists/test")) if run else ({}, None)
             created = datetime.fromtimestamp(found.creation_timestamp // 1000, UTC)
             yield {
                 "name": name,
@@ -115,6 +116,7 @@ class Registry:
                 "aliases": sorted(a for a, v in aliases.items() if str(v) == str(found.version)),
                 "created": created.isoformat(),
                 "run_id": found.run_id,
+                "test_lists": lists and int(lists),
                 "model": _under("test/model/", metrics),
                 "base": _under("test/base/", metrics),
             }
