@@ -71,8 +71,8 @@ def _off_policy(estimate: Result) -> None:
         return
     print(
         f"\nIts first result would be picked at the rate {_with_interval(estimate)}, against "
-        f"{estimate['logged_pick_rate']:.3f} as logged. The {estimate['impressions']:,} impressions "
-        f"give an effective sample size of {estimate['effective_sample_size']:,.0f}."
+        f"{estimate['logged_pick_rate']:.3f} as logged. The {estimate['impressions']:,} "
+        f"impressions give an effective sample size of {estimate['effective_sample_size']:,.0f}."
     )
     if estimate["left_out"]:
         print(f"{estimate['left_out']:,} more are left out, as they did not explore.")
