@@ -4,7 +4,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -43,13 +43,7 @@ class RayRunner:
     threads: int | None = None
 
     def __call__(self, job: Job, data: TrainingData, report: Report) -> Outcome:
-        # Entered again afterwards: a node that shares this disk unpacks a job's folder anew.
-        with (
-            chdir("."),
-            ray_session(),
-            _relayed(report) as mailbox,
-            tempfile.TemporaryDirectory() as scratch,
-        ):
+        with ray_session(), _relayed(report) as mailbox, tempfile.TemporaryDirectory() as scratch:
             threads = self.threads or cpus_per_worker(self.workers)
             trainer = _Trainer(
                 _work,  # type: ignore[arg-type]
