@@ -99,6 +99,10 @@ def test_the_launchers_cluster(read):
         assert kind["node_config"]["NetworkInterfaces"][0]["AssociatePublicIpAddress"] is False
 
 
-@pytest.mark.parametrize("name", ["daily", "pairwise"])
-def test_a_recipe_changes_the_default(name, pytestconfig):
-    assert make_recipe(read_recipe(pytestconfig.rootpath / f"jobs/{name}.yaml")) != make_recipe({})
+@pytest.mark.parametrize(
+    ("name", "key", "value"), [("daily", "split", "time"), ("pairwise", "loss", "robust")]
+)
+def test_a_recipe_changes_the_default(name, key, value, pytestconfig):
+    recipe = make_recipe(read_recipe(pytestconfig.rootpath / f"jobs/{name}.yaml"))
+    assert recipe != make_recipe({})
+    assert getattr(recipe, key) == value

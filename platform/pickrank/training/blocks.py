@@ -59,7 +59,6 @@ class Share:
         return Block(self.index, self.size, positions, tensors)
 
 
-# For data that is read anew in every pass.
 Loader = Callable[[Sequence[Share]], Iterable[Block]]
 
 
@@ -72,7 +71,7 @@ class Feed:
     """A worker's blocks of one split. They are loaded again for each pass, unless they are few."""
 
     shares: list[Share]
-    load: Loader
+    load: Loader  # only for blocks that are not kept
     seed: int
     keeps: bool
     _kept: list[Block] | None = None
