@@ -1,0 +1,156 @@
+"""Packs a project folder as one release of pickrank leaves it, with the results that it gave.
+
+With that release installed, from the checkout: `python tests/release/make.py tests/release/v1`.
+It uses only the public interface, so that it works with any release. Never make an archive again
+with a later release: `tests/test_release.py` needs what users really stored.
+"""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+import pickrank
+
+SUPPORT = Path(__file__).resolve().parents[2] / "examples/support.jsonl"
+RECIPE = {"hidden_dim": 16, "adapter_hidden_dim": 4, "adapter_epochs": 2, "precision": "fp32"}
+RECIPE |= {"epochs": 12, "learning_rate": 0.01}
+ITEMS = np.random.default_rng(0).normal(size=(20, 8)).round(2)
+APPEAL = np.random.default_rng(1).normal(size=len(ITEMS))
+
+
+def picks(count, seed, favourite=None):
+    """People pick by similarity, by an item's appeal, and by the day's favourites."""
+    random = np.random.default_rng([seed, 7])
+    records = []
+    for _ in range(count):
+        query = random.normal(size=ITEMS.shape[1]).round(2)
+        shown = random.choice(len(ITEMS), 5, replace=False)
+        utility = ITEMS[shown] @ query / 4 + 2 * APPEAL[shown] + random.gumbel(size=len(shown))
+        utility += 4 * (shown % 4 == favourite)
+        candidates = [{"id": f"i{item}"} for item in shown]
+        chosen = [f"i{shown[utility.argmax()]}"]
+        records.append({"query": query.tolist(), "candidates": candidates, "chosen": chosen})
+    return records
+
+
+def write_lines(name, records):
+    Path(name).write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "pickrank", *arguments]
+
+
+@contextmanager
+def running_until(pattern, *arguments):
+    """Gives the match in the command's log, and then interrupts the command."""
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        said = ""
+        while not (match := re.search(pattern, said, re.DOTALL)):
+            line = process.stderr.readline()
+            assert line, said
+            said += line
+        try:
+            yield match
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+
+
+def post(url, body):
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return json.load(reply)
+
+
+def replies(model, records):
+    ranker = pickrank.Ranker.load(model)
+    requests = [{"query": each["query"], "candidates": each["candidates"]} for each in records]
+    return [{"request": each, "reply": ranker.rank(**each).model_dump()} for each in requests]
+
+
+def serve_and_pick(records):
+    """Every third ranking gets no pick. Returns what the store should then hold."""
+    logged = []
+    with running_until(r"Ready at (\S+):\s", "serve", "shop", "--feedback", "--port=0") as ready:
+        for number, record in enumerate(records):
+            request = {"query": record["query"], "candidates": record["candidates"]}
+            request |= {"group": f"user-{number % 5}", "top_n": 3, "explore": 0.3}
+            reply = post(f"{ready[1]}/v1/rank", request)
+            shown = [result["id"] for result in reply["results"]]
+            chosen = [shown[number % 2]] if number % 3 else []
+            post(f"{ready[1]}/v1/feedback", {"request_id": reply["request_id"], "chosen": chosen})
+            logged.append({"request_id": reply["request_id"], "shown": shown, "chosen": chosen})
+    return logged
+
+
+def make_project():
+    """Fills the working folder, and returns the results to expect of it."""
+    write_lines("items.jsonl", [{"id": f"i{n}", "embedding": list(v)} for n, v in enumerate(ITEMS)])
+    write_lines("picks.jsonl", picks(900, seed=0))
+    write_lines("other.jsonl", other := picks(100, seed=1))
+    prepare = ["prepare", "picks.jsonl", "--catalogue=items.jsonl", "--out=prepared"]
+    subprocess.run(command(*prepare, "--in-process"), check=True)
+
+    options = {"recipe": RECIPE, "in_process": True}
+    first = pickrank.train("prepared", "shop", promote=True, out="bundle", **options)
+    second = pickrank.train("prepared", "shop", seed=1, **options)
+    subprocess.run(command("promote", "shop", "2", "--force"), check=True)
+    expected = {
+        "bundle": replies("bundle", other[:3]),
+        "evaluation": pickrank.evaluate("bundle", "other.jsonl"),
+        "prepared": pickrank.evaluate("bundle", "prepared"),
+        "versions": {"1": first["test"], "2": second["test"]},
+        "champion": replies("shop", other[:3]),
+        "feedback": serve_and_pick(picks(30, seed=2)),
+    }
+
+    settings = [f"--set={key}={value}" for key, value in RECIPE.items()]
+    train = ["train", "prepared", "--name=shop", "--in-process", *settings]
+    slowly = ["--set=batch_size=2", "--set=learning_rate=0.003"]
+    with running_until(r"--resume (\w+).*head epoch 2", *train, *slowly) as cut_short:
+        expected["interrupted_run"] = cut_short[1]
+
+    # The other bundles are made beside the project, to keep its registry small.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["PICKRANK_HOME"] = scratch
+        parent = "bundle"
+        for day in range(4):
+            out = "continued" if day == 3 else f"{scratch}/day-{day}"
+            pickrank.train(picks(900, 10 + day, day), "shop", from_model=parent, out=out, **options)
+            parent = out
+        support = [json.loads(line) for line in SUPPORT.read_text().splitlines()[:24]]
+        pickrank.train(support, "support", out="text", **options)
+    return expected | {
+        "continued": replies("continued", other[:3]),
+        "text": replies("text", support[:2]),
+    }
+
+
+def without_owner(member):
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).resolve()
+    target.mkdir()
+    with tempfile.TemporaryDirectory(prefix="shop-") as project:
+        os.chdir(project)
+        os.environ.pop("PICKRANK_HOME", None)
+        (target / "expected.json").write_text(json.dumps(make_project()) + "\n")
+        shutil.rmtree(".pickrank/logs")
+        with tarfile.open(target / "project.tar.xz", "w:xz") as archive:
+            archive.add(".", filter=without_owner)

@@ -1,0 +1,151 @@
+"""What users stored with each release still opens, and programs written against it still run.
+
+`release/make.py` made each folder under `release/` with that release, in a place that is gone.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import pickrank
+from pickrank import Ranker
+from servers import api_client
+
+RELEASES = Path(__file__).parent / "release"
+
+
+@pytest.fixture(params=sorted(folder.name for folder in RELEASES.glob("v*")))
+def expected(request, tmp_path, monkeypatch):
+    """Unpacks the release's project, works in it, and gives the results that the release gave."""
+    with tarfile.open(RELEASES / request.param / "project.tar.xz") as archive:
+        archive.extractall(tmp_path / "project", filter="data")
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.delenv("PICKRANK_HOME")
+    return json.loads((RELEASES / request.param / "expected.json").read_text())
+
+
+def assert_holds(actual, expected, path="result"):
+    """`actual` has all that `expected` has, within rounding. Later releases may add fields."""
+    if isinstance(expected, dict):
+        for key in expected.keys() - {"request_id"}:
+            assert_holds(actual[key], expected[key], f"{path}.{key}")
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected), path
+        for index, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_holds(*pair, f"{path}[{index}]")
+    elif isinstance(expected, float):
+        assert actual == pytest.approx(expected, rel=1e-3, abs=1e-4), path
+    else:
+        assert actual == expected, path
+
+
+def assert_replies(model, examples):
+    ranker = Ranker.load(model)
+    for example in examples:
+        assert_holds(ranker.rank(**example["request"]).model_dump(), example["reply"])
+
+
+@pytest.mark.parametrize(
+    "name", ["bundle", "continued", pytest.param("text", marks=pytest.mark.slow)]
+)
+def test_a_bundle_gives_the_same_replies(expected, name):
+    assert_replies(name, expected[name])
+
+
+def test_a_bundle_that_is_saved_again_loses_nothing(expected):
+    Ranker.load("bundle").save("again")
+    for example in expected["bundle"]:
+        reply = Ranker.load("again").rank(**example["request"]).model_dump()
+        assert_holds(reply, example["reply"] | {"model": {"name": "shop"}})
+
+
+def test_raw_and_prepared_data_give_the_same_metrics(expected):
+    assert_holds(pickrank.evaluate("bundle", "other.jsonl"), expected["evaluation"])
+    assert_holds(pickrank.evaluate("bundle", "prepared"), expected["prepared"])
+
+
+def test_the_feedback_store_is_whole_and_takes_more(expected):
+    from pickrank.feedback.records import feedback_records
+
+    def stored():
+        return [
+            {
+                "request_id": record["query_id"],
+                "shown": [candidate["id"] for candidate in record["candidates"]],
+                "chosen": record["chosen"],
+            }
+            for record in feedback_records("shop")
+        ]
+
+    assert stored() == expected["feedback"]
+    with api_client("bundle", feedback=True) as client:
+        reply = client.post("/v1/rank", json=expected["bundle"][0]["request"]).json()
+        pick = {"request_id": reply["request_id"], "chosen": [reply["results"][1]["id"]]}
+        assert client.post("/v1/feedback", json=pick).status_code == 200
+    *old, new = stored()
+    assert (old, new["chosen"]) == (expected["feedback"], pick["chosen"])
+
+
+@pytest.mark.slow
+def test_the_registry_has_its_versions_aliases_and_history(expected, cli):
+    rows = json.loads(cli("models", "shop", "--json").out)["versions"]
+    assert [(row["version"], row["aliases"]) for row in rows] == [("2", ["champion"]), ("1", [])]
+    for row in rows:
+        assert_holds(row["model"], expected["versions"][row["version"]]["model"])
+    assert rows[0]["live"]["impressions"] == len(expected["feedback"])
+    assert_replies("shop", expected["champion"])
+
+    gate = json.loads(cli("promote", "shop", 1, "--alias=other", "--force", "--json").out)
+    assert gate["lists"] == expected["versions"]["1"]["lists"]
+    assert_holds(gate["metrics"]["candidate"], expected["versions"]["1"]["model"])
+    assert json.loads(cli("rollback", "shop", "--json").out)["version"] == "1"
+
+
+@pytest.mark.slow
+def test_a_pyfunc_version_predicts_with_todays_code_and_with_its_own(expected, cli, monkeypatch):
+    import mlflow
+
+    assert cli("models").status == 0  # Any command tells the store where its folder now is.
+    requests = [example["request"] for example in expected["champion"]]
+    results = [example["reply"]["results"] for example in expected["champion"]]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/.pickrank/mlflow.db")
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's code to it.
+    predicted = mlflow.pyfunc.load_model("models:/shop@champion").predict(pd.DataFrame(requests))
+    assert_holds([reply["results"] for reply in predicted], results)
+
+    script = (
+        "import json, sys, mlflow, pandas;"
+        "model = mlflow.pyfunc.load_model('models:/shop@champion');"
+        "replies = model.predict(pandas.DataFrame(json.load(sys.stdin)));"
+        "print(json.dumps([sys.modules['pickrank'].__file__, replies]))"
+    )
+    said = subprocess.check_output(
+        [sys.executable, "-c", script], input=json.dumps(requests), text=True, env=os.environ
+    )
+    code, predicted = json.loads(said)
+    assert code.endswith("code/pickrank/__init__.py")
+    assert_holds([reply["results"] for reply in predicted], results)
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_goes_on_from_its_checkpoint(expected, cli):
+    run = expected["interrupted_run"]
+    finished = cli("train", "prepared", "--name=shop", "--in-process", "--resume", run, "--json")
+    assert (finished.status, "starts again" in finished.err) == (0, False), finished.err
+    result = json.loads(finished.out)
+    assert (result["run_id"], result["version"]) == (run, "3")
+    assert_holds(result["test"]["base"], expected["versions"]["1"]["base"])
+    assert result["test"]["gain"]["ndcg@10"] > 0.03
+
+
+@pytest.mark.slow
+def test_a_program_written_against_the_release_runs(expected):
+    from release.program import main
+
+    main()
