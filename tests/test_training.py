@@ -10,6 +10,7 @@ import torch.distributed as dist
 import synthetic
 from pickrank import InputError, TrainingError
 from pickrank.training.group import Group
+from pickrank.training.loop import _Progress
 from pickrank.training.recipe import make_recipe
 from pickrank.training.stages import InProcessRunner, run_stages
 from synthetic import measure
@@ -37,6 +38,22 @@ def test_a_model_that_learned_nothing_is_exactly_the_base():
     summary = measure(bundle, records[600:])
     assert bundle.manifest.best_epochs["head"] == 0
     assert summary["base"].items() <= summary["model"].items()
+
+
+def test_a_significant_epoch_is_kept_over_a_better_but_noisier_one():
+    progress = _Progress()
+    for progress.epoch, (gain, noise) in enumerate([(0.01, 0.02), (0.03, 0.02), (0.031, 0.04)], 1):
+        progress.note(gain, noise)
+    assert progress.best_epoch == 2
+
+
+def test_a_checkpoint_with_one_wrong_byte_is_refused():
+    plan, checkpoints = synthetic.plan(synthetic.records(100), epochs=1), []
+    plan.run(InProcessRunner(), lambda _, saved: checkpoints.append(saved))
+    damaged = bytearray(checkpoints[1])
+    damaged[len(damaged) // 2] ^= 1
+    with pytest.raises(InputError, match="the checkpoint is damaged"):
+        plan.run(InProcessRunner(), checkpoint=bytes(damaged))
 
 
 def test_the_seed_decides_the_weights():

@@ -75,12 +75,14 @@ class Schedule:
 
 @dataclass
 class _Progress:
-    """Early stopping's memory. Gains are over the starting weights."""
+    """Early stopping's memory. Gains are over the starting weights.
+
+    The best epoch is the best of those whose gain is significant.
+    """
 
     epoch: int = 0
     best_gain: float = 0.0
     best_epoch: int = 0
-    is_clear: bool = False
     last_rise: float = -math.inf
     last_rise_epoch: int = 0
 
@@ -89,8 +91,8 @@ class _Progress:
         return stalled or self.epoch >= schedule.epochs
 
     def note(self, gain: float, noise: float) -> None:
-        if gain > self.best_gain:
-            self.best_gain, self.best_epoch, self.is_clear = gain, self.epoch, gain > noise
+        if gain > max(self.best_gain, noise):
+            self.best_gain, self.best_epoch = gain, self.epoch
         # Recovering from an early dip below the start is a rise too.
         if gain > self.last_rise + _MIN_PROGRESS:
             self.last_rise, self.last_rise_epoch = gain, self.epoch
@@ -106,7 +108,7 @@ def fit(
 ) -> int:
     """Leaves the best epoch's averaged weights in the model, and returns that epoch.
 
-    If the gain on the validation lists may be noise, that is epoch 0: the starting weights.
+    If every gain on the validation lists may be noise, that is epoch 0: the starting weights.
     `resumed` is a state that `after_epoch` was given. It needs no generator's state, because
     shuffles and dropout are functions of the seed, the epoch and the step.
     """
@@ -117,7 +119,7 @@ def fit(
         schedule.weight_decay,
         schedule.ema,
     )
-    start_weights = best_weights = stepper.averaged_weights.clone()
+    best_weights = stepper.averaged_weights.clone()
     progress = _Progress()
 
     def report(metrics: dict[str, float]) -> None:
@@ -129,7 +131,9 @@ def fit(
     if resumed:
         stepper.restore(resumed["stepper"])
         objective.restore(resumed["objective"])
-        progress, best_weights = _Progress(**resumed["progress"]), resumed["best"]["weights"]
+        progress = _Progress(**resumed["progress"])
+        if progress.best_epoch:
+            best_weights = resumed["best"]["weights"]
     else:
         report(metrics)
     while not progress.is_over(schedule):
@@ -142,8 +146,8 @@ def fit(
             best_weights = stepper.averaged_weights.clone()
         report({"loss": loss} | seen | metrics)
 
-    stepper.weights.copy_(best_weights if progress.is_clear else start_weights)
-    return progress.best_epoch if progress.is_clear else 0
+    stepper.weights.copy_(best_weights)
+    return progress.best_epoch
 
 
 @torch.no_grad()

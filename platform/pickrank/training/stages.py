@@ -1,7 +1,5 @@
 """What each worker runs: the head, then both adapters, with a checkpoint after every epoch."""
 
-import io
-import pickle
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -10,16 +8,14 @@ from typing import Any
 import torch
 
 from pickrank.bundle import ROLES, Networks
-from pickrank.errors import InputError, first_line
-from pickrank.storage import check_format_version
+from pickrank.errors import InputError
 from pickrank.training.adapter_objective import AdapterObjective
 from pickrank.training.blocks import Feeds, TrainingData
+from pickrank.training.checkpoint import pack_checkpoint, read_checkpoint
 from pickrank.training.group import Group
 from pickrank.training.head_objective import HeadObjective
 from pickrank.training.loop import Epoch, Objective, Schedule, State, fit
 from pickrank.training.recipe import Recipe
-
-CHECKPOINT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -45,15 +41,14 @@ Runner = Callable[[Job, TrainingData, Report], Outcome]
 
 def run_stages(job: Job, feeds: Feeds, group: Group, report: Report) -> Outcome:
     networks = deepcopy(job.networks).requires_grad_()
-    saved = _read_checkpoint(job.checkpoint)
+    saved = read_checkpoint(job.checkpoint)
     for epoch in saved["history"] if group.rank == 0 else ():
         report(Epoch(*epoch), None)
 
     def after_epoch(epoch: Epoch, state: State) -> None:
         if group.rank == 0:
             saved["history"].append(tuple(epoch))
-            torch.save(saved | {"running": {epoch.stage: state}}, packed := io.BytesIO())
-            report(epoch, packed.getvalue())
+            report(epoch, pack_checkpoint(saved | {"running": {epoch.stage: state}}))
 
     for objective, schedule in _stages(job, networks, group.device):
         if finished := saved["finished"].get(objective.stage):
@@ -95,18 +90,6 @@ def _stages(
         (HeadObjective(networks.head, recipe, device), head),
         *((AdapterObjective(networks.adapter(r), r, recipe, device), adapter) for r in ROLES),
     ]
-
-
-def _read_checkpoint(packed: bytes | None) -> State:
-    if packed is None:
-        return {"format_version": CHECKPOINT_VERSION, "history": [], "finished": {}, "running": {}}
-    try:
-        saved: State = torch.load(io.BytesIO(packed), map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-        cause = first_line(error)
-        raise InputError(f"the checkpoint is damaged ({cause}); train without --resume") from error
-    check_format_version("the checkpoint", saved["format_version"], CHECKPOINT_VERSION)
-    return saved
 
 
 @dataclass(frozen=True)
