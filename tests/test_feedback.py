@@ -268,7 +268,7 @@ def test_the_estimate_undoes_the_logs_preference_or_declines():
 def test_a_ranker_learns_from_picks_and_is_saved_once_recalibrated(bundle_folder, tmp_path):
     ranker = Ranker.load(bundle_folder)
     second = ranker.rank(**REQUEST).results[1].id
-    for _ in range(600):  # Past a refresh of the reference.
+    for _ in range(600):
         assert ranker.learn(**REQUEST, chosen=second)["pairs"] == 3
     reply = ranker.rank(**REQUEST)
     assert (reply.results[0].id, "only rough" in reply.uncertainty.note) == (second, True)

@@ -90,7 +90,7 @@ def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
         synthetic.assert_same_networks(outcome.networks, outcomes["one"].networks)
 
 
-def test_margins_are_measured_against_the_reference_that_training_used():
+def test_margins_are_measured_against_the_base():
     epochs = []
     parent = synthetic.fit(synthetic.records(600), report=epochs.append, epochs=2)
     assert curve(epochs, "eval_rewards/margins")[0] == 0
@@ -99,8 +99,7 @@ def test_margins_are_measured_against_the_reference_that_training_used():
 
     epochs.clear()
     synthetic.fit(synthetic.records(600, seed=1), parent, epochs.append, epochs=2)
-    assert curve(epochs, "eval_kl")[0] == pytest.approx(0, abs=1e-6)
-    assert curve(epochs, "eval_kl")[-1] > 0
+    assert curve(epochs, "eval_kl")[0] > 0.1  # The parent's weights, against the base.
 
 
 def test_refreshing_the_reference_keeps_it_near_the_policy():

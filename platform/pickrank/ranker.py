@@ -8,6 +8,7 @@ import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 
+from pickrank.bundle import Bundle
 from pickrank.calibrate import recalibrate
 from pickrank.data.embedding import Embedder
 from pickrank.data.encoders import Role
@@ -115,8 +116,7 @@ class Ranker:
         record = {"query": query, "candidates": candidates, "chosen": chosen}
         model, bundle = self._responder, self._responder.bundle
         tensors = model.scorer.tensors(model.prepare(parse(Record, record, folder=_HERE)))
-        temperature = bundle.manifest.calibration.softmax_temperature
-        self._learner = self._learner or OnlineLearner(bundle.networks.head, temperature)
+        self._learner = self._learner or OnlineLearner(bundle.networks.head, _online_beta(bundle))
         report = self._learner.learn(tensors.take(torch.arange(1)).batch, tensors.labels)
         if report["pairs"]:
             learned = bundle.with_head(self._learner.snapshot())
@@ -136,6 +136,16 @@ class Ranker:
         if self._responder.bundle.manifest.calibration.is_stale:
             raise InputError("the weights have changed since calibration; call recalibrate first")
         self._responder.bundle.save(folder)
+
+
+def _online_beta(bundle: Bundle) -> float:
+    """One over the temperature, so that a pick counts the same whatever the scores' scale.
+
+    A head that is still the base has no scale of its own yet, and takes its recipe's.
+    """
+    if bundle.networks.head.is_base:
+        return float(bundle.manifest.recipe["beta"])
+    return 1 / bundle.manifest.calibration.softmax_temperature
 
 
 def responder_of(model: Ranker | str | PathLike[str], embedder: Embedder) -> Responder:

@@ -1,5 +1,8 @@
 """The residual head: a `PolicyHead` added to the base logit, run on packed lists."""
 
+from copy import deepcopy
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -61,6 +64,15 @@ class ResidualHead(nn.Module):
     @property
     def is_base(self) -> bool:
         return not any(weights.any() for weights in (self.base_gain, *self.layers[-1].parameters()))
+
+    @torch.no_grad()
+    def scaled(self, factor: float) -> Self:
+        """A copy whose every score is `factor` times as large, and so gives the same order."""
+        head = deepcopy(self)
+        head.base_gain.copy_((factor * self.base_weight - 1) / BASE_GAIN_RATE)
+        for parameter in head.layers[-1].parameters():
+            parameter.mul_(factor)
+        return head
 
     def forward(self, batch: ListBatch, query_mask: Tensor | None = None) -> Tensor:
         """Returns (C,) scores. query_mask: (L, d) dropout factors for `batch.queries`."""

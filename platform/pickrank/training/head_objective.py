@@ -1,10 +1,14 @@
-"""The head's objective: a preference loss against a frozen reference."""
+"""The head's objective: a preference loss, with the base ranker as DPO's reference.
+
+DPO fits β·(score − reference) to the picks, so a score is the reference plus one whole model of
+them. A continued head starts from its parent's weights, but keeps the base as its reference. With
+the parent as the reference, each run would add one more model, and old tastes would outvote new.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -37,16 +41,17 @@ class HeadObjective:
         self._masks = DropoutMasks(model.policy.embedding_dim, recipe, device)
         self._autocast = autocast(recipe.precision, device)
         self._pass_size = CANDIDATES_PER_PASS if device.type == "cpu" else _GPU_CANDIDATES_PER_PASS
-        self._reference = self._frozen(model)
+        # None stands for the base. Only `reference_refresh_steps` puts a head in its place.
+        self._reference: ResidualHead | None = None
         self._seen = _Columns()
 
     def passes(self, block: Block, rows: Tensor, step: int) -> Iterator[Tensor]:
         refresh = self._recipe.reference_refresh_steps
         if refresh and step and step % refresh == 0:
-            self._reference = self._frozen(self.model)
+            self._reference = deepcopy(self.model).requires_grad_(False)
         for part in block.lists.in_passes(rows, self._pass_size):
             batch, pairs = self._on_device(block, part)
-            reference = self._reference.scores(block, part, batch)
+            reference = self._reference_scores(batch)
             mask = self._masks.of(block.positions[part.rows], step)
             with self._autocast:
                 scores = self.model(batch, mask)
@@ -62,7 +67,7 @@ class HeadObjective:
         columns = _Columns()
         for part in block.lists.in_passes(candidates=self._pass_size):
             batch, pairs = self._on_device(block, part)
-            reference = self._reference.scores(block, part, batch)
+            reference = self._reference_scores(batch)
             scores = model(batch)
             labels = block.lists.labels[part.members]
             metrics = ranking_metrics(
@@ -77,14 +82,15 @@ class HeadObjective:
         return columns.joined((NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS))
 
     def state(self) -> dict[str, Any]:
-        return {"reference": self._reference.head.state_dict()}
+        return {"reference": self._reference and self._reference.state_dict()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._reference.head.load_state_dict(state["reference"])
-        self._reference = self._frozen(self._reference.head)
+        if self._recipe.reference_refresh_steps and state["reference"]:
+            self._reference = deepcopy(self.model).requires_grad_(False)
+            self._reference.load_state_dict(state["reference"])
 
-    def _frozen(self, head: ResidualHead) -> "Reference":
-        return Reference(head, not self._recipe.reference_refresh_steps, self._pass_size)
+    def _reference_scores(self, batch: ListBatch) -> Tensor:
+        return self._reference.forward(batch) if self._reference else batch.base_logits
 
     def _log_seen(self, part: Part) -> Tensor | None:
         if not (bias := self._recipe.position_bias):
@@ -100,30 +106,6 @@ class HeadObjective:
         self, scores: Tensor, reference: Tensor, batch: ListBatch, pairs: Pairs
     ) -> dict[str, Tensor]:
         return preference_statistics(scores, reference, batch, pairs, self._recipe.beta)
-
-
-class Reference:
-    """A frozen copy of the head. If it will last, it scores each block once."""
-
-    def __init__(self, head: ResidualHead, is_lasting: bool, pass_size: int) -> None:
-        self.head = deepcopy(head).requires_grad_(False)
-        self._is_base = head.is_base
-        self._is_lasting = is_lasting
-        self._pass_size = pass_size
-        self._scored: WeakKeyDictionary[Block, Tensor] = WeakKeyDictionary()
-
-    def scores(self, block: Block, part: Part, batch: ListBatch) -> Tensor:
-        """(C,) for `batch`, which is `part` of the block, on the head's device."""
-        if self._is_base:
-            return batch.base_logits
-        if not self._is_lasting:
-            return self.head.forward(batch)
-        device = batch.sims.device
-        if block not in self._scored:
-            # In passes of its own, so that a resumed run rounds exactly as an unbroken one does.
-            parts = block.lists.in_passes(candidates=self._pass_size)
-            self._scored[block] = torch.cat([self.head(each.batch.to(device)) for each in parts])
-        return self._scored[block][to_device(part.members, device)]
 
 
 class DropoutMasks:

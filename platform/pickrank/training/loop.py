@@ -71,6 +71,8 @@ class Schedule:
     weight_decay: float
     ema: float
     seed: int
+    # Whether a gain over the starting weights must be significant, or need only be above 0.
+    needs_significance: bool = True
 
 
 @dataclass
@@ -141,7 +143,8 @@ def fit(
         loss = train_epoch(objective, stepper, feeds, schedule, progress.epoch)
         seen = _means(objective.take_statistics(), group)
         quality, metrics = _validate(objective, stepper, feeds, group)
-        progress.note(*_mean_and_noise(quality - start, group))
+        gain, noise = _mean_and_noise(quality - start, group)
+        progress.note(gain, noise if schedule.needs_significance else 0)
         if progress.best_epoch == progress.epoch:
             best_weights = stepper.averaged_weights.clone()
         report({"loss": loss} | seen | metrics)

@@ -23,13 +23,10 @@ from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
 from pickrank.progress import log
 from pickrank.storage import Location
 from pickrank.training.blocks import TrainingData
-from pickrank.training.recipe import Recipe
+from pickrank.training.continuing import check_fixed_keys, warm_start
+from pickrank.training.recipe import PROMPT_KEYS, Recipe
 from pickrank.training.stages import Job, Report, Runner
 from pickrank.training.survey import Survey
-
-_PROMPTS = ("query_prompt", "candidate_prompt")
-# A model that is continued keeps these, because its weights were made for them.
-_INHERITED = ("encoder", *_PROMPTS, "base", "hidden_dim", "adapter_hidden_dim", "adapter_layers")
 
 
 @dataclass(frozen=True)
@@ -126,6 +123,8 @@ class Plan:
                 f"Training gained no more than noise on {sizes['validation']:,} validation lists, "
                 f"so the model keeps the order of {'its parent' if self.parent else 'the base'}"
             )
+            if self.parent:
+                outcome.networks.head = self.parent.networks.head
 
         log.info("Calibrating")
         held_out = Lists.joined([samples[s] for s in ("validation", "temperature", "conformal")])
@@ -146,7 +145,7 @@ class Plan:
 
     def _starting_networks(self) -> Networks:
         if self.parent:
-            return self.parent.networks
+            return warm_start(self.parent.networks, self._tensors("train"), self.recipe)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.recipe.seed)
             networks = Networks(self.manifest.shapes)
@@ -187,21 +186,6 @@ def _checked(corpus: Corpus, base: BaseRanker, embedder: Embedder) -> Iterator[L
 
 def encoder_for(corpus: Corpus, recipe: Recipe, parent: Bundle | None) -> EncoderPin | None:
     if parent:
-        _check_inherited(recipe, parent.manifest)
+        check_fixed_keys(recipe, parent.manifest)
         return parent.manifest.encoder
-    return choose_encoder(corpus, recipe.encoder, recipe.model_dump(include=set(_PROMPTS)))
-
-
-def inherited_keys(parent: Manifest) -> dict[str, object]:
-    """The recipe keys that a continued run takes from its parent unless they are set."""
-    return {key: parent.recipe[key] for key in (*_INHERITED, "split", "split_seed")}
-
-
-def _check_inherited(recipe: Recipe, parent: Manifest) -> None:
-    resolved = {"base": parent.base.name, "encoder": parent.encoder and parent.encoder.name}
-    for key in _INHERITED:
-        kept = resolved.get(key, parent.recipe[key])
-        if getattr(recipe, key) not in (kept, parent.recipe[key]):
-            raise InputError(
-                f"recipe: a continued model keeps its {key}, {kept!r}; leave that out, or --from"
-            )
+    return choose_encoder(corpus, recipe.encoder, recipe.model_dump(include=set(PROMPT_KEYS)))

@@ -14,6 +14,8 @@ from pickrank.errors import InputError, first_line, quote, suggest
 from pickrank.model.losses import LossName
 from pickrank.model.pairs import PairRule
 
+PROMPT_KEYS = ("query_prompt", "candidate_prompt")
+
 Width = Annotated[int, Field(ge=1, le=8192)]
 Positive = Annotated[float, Field(gt=0, le=1e30)]
 

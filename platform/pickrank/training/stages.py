@@ -78,11 +78,14 @@ def _stages(
         weight_decay=recipe.weight_decay,
         ema=recipe.ema,
         seed=recipe.seed,
+        # The base deserves the benefit of the doubt. A head that learned from older picks does not.
+        needs_significance=job.networks.head.is_base,
     )
     adapter = replace(
         head,
         epochs=recipe.adapter_epochs,
         patience=2,
+        needs_significance=True,
         batch_size=max(head.batch_size, 128),
         learning_rate=recipe.adapter_learning_rate,
     )

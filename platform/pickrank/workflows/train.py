@@ -18,8 +18,9 @@ from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 from pickrank.settings import default_storage
 from pickrank.storage import Location, check_free
+from pickrank.training.continuing import inherited_keys
 from pickrank.training.loop import Epoch
-from pickrank.training.pipeline import Plan, encoder_for, inherited_keys
+from pickrank.training.pipeline import Plan, encoder_for
 from pickrank.training.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.training.stages import InProcessRunner, Report, Runner
 from pickrank.workflows.inputs import disk_embedder, load_model, read_corpus

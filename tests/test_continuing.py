@@ -1,0 +1,77 @@
+"""Models that go on from a parent, on tastes that drift."""
+
+from dataclasses import replace
+
+import pytest
+
+import logs
+import synthetic
+from pickrank import Ranker
+from pickrank.evaluation.metrics import NDCG
+from pickrank.evaluation.ranking import RankingQuality
+from pickrank.scoring import Scorer
+
+QUICK = {"adapter_epochs": 0, "batch_size": 64}
+
+
+def ndcg(bundle, day):
+    test = synthetic.read_lists(logs.drifting_day(day, 1500, seed=1))
+    return RankingQuality.of(Scorer(bundle), [test]).model[NDCG].mean()
+
+
+def inflated(bundle, factor):
+    """As if `factor` days of the same tastes had been added up."""
+    networks = bundle.with_head(bundle.networks.head.scaled(factor)).networks
+    calibration = bundle.manifest.calibration
+    hotter = {
+        key: factor * getattr(calibration, key) for key in ("temperature", "softmax_temperature")
+    }
+    manifest = bundle.manifest.model_copy(
+        update={"calibration": calibration.model_copy(update=hotter)}
+    )
+    return replace(bundle, networks=networks, manifest=manifest)
+
+
+@pytest.fixture(scope="module")
+def first_day():
+    return synthetic.fit(logs.drifting_day(0, 1200), **QUICK)
+
+
+@pytest.fixture(scope="module")
+def fresh_on_day_five():
+    return ndcg(synthetic.fit(logs.drifting_day(5, 1200), **QUICK), 5)
+
+
+@pytest.mark.slow
+def test_days_of_continued_training_keep_up_with_a_fresh_model(first_day, fresh_on_day_five):
+    bundle = first_day
+    for day in (1, 3, 5):
+        bundle = synthetic.fit(logs.drifting_day(day, 1200), bundle, **QUICK)
+    assert ndcg(first_day, 5) < fresh_on_day_five - 0.05
+    assert ndcg(bundle, 5) > fresh_on_day_five - 0.01
+
+
+def test_an_inflated_parent_recovers_in_one_run(first_day, fresh_on_day_five):
+    child = synthetic.fit(logs.drifting_day(5, 1200), inflated(first_day, 8), **QUICK)
+    assert ndcg(child, 5) > fresh_on_day_five - 0.01
+
+
+def test_a_run_that_gains_nothing_keeps_its_parents_scores(first_day):
+    child = synthetic.fit(logs.drifting_day(5, 200), first_day, epochs=0, **QUICK)
+    synthetic.assert_same_networks(child.networks.head, first_day.networks.head)
+
+
+def test_learning_online_forgets_a_preference_that_picks_no_longer_show(bundle_folder):
+    """With the head as its own reference, even picks would leave its old preference in place."""
+    ranker, query = Ranker.load(bundle_folder), synthetic.records(1)[0]["query"]
+    results = ranker.rank(query, synthetic.catalogue()).results
+    pair = [synthetic.catalogue()[result.index] for result in (results[0], results[-1])]
+
+    def gap():
+        scores = {result.id: result.score for result in ranker.rank(query, pair, samples=0).results}
+        return scores[pair[0]["id"]] - scores[pair[1]["id"]]
+
+    before = gap()
+    for step in range(120):
+        ranker.learn(query, pair, pair[step % 2]["id"])
+    assert gap() < 0.75 * before
