@@ -60,3 +60,26 @@ def search_log(
         utility = appeal[query, order] + log_seen + random.gumbel(size=8)
         records.append(_record(texts[query], items, shown, shown[utility.argmax()]))
     return records
+
+
+def explored_log(
+    count: int, position_bias: float, explore: float = 0.3, top_n: int = 6, seed: int = 0
+) -> list[Record]:
+    """Impressions of a good ranker that moves a drawn candidate to the front, as `explore` does.
+
+    A person wants one of 6 candidates, and clicks it if they look at its position.
+    """
+    random, records = np.random.default_rng([seed, 3]), []
+    items = np.random.default_rng(0).normal(size=(6, DIM)).round(3)
+    for _ in range(count):
+        probabilities = np.sort(random.dirichlet(np.ones(6)))[::-1]
+        propensities = explore * probabilities + (1 - explore) * (np.arange(6) == 0)
+        drawn, wanted = random.choice(6, p=propensities), random.choice(6, p=probabilities)
+        order = np.append(drawn, np.delete(np.arange(6), drawn))
+        record = _record(random.normal(size=DIM).round(3), items, order[:top_n], wanted)
+        for candidate, item in zip(record["candidates"], order, strict=False):
+            candidate["propensity"] = propensities[item]
+        position = order.tolist().index(wanted) + 1
+        is_seen = position <= top_n and random.random() < position**-position_bias
+        records.append(record if is_seen else record | {"chosen": []})
+    return records

@@ -42,6 +42,7 @@ def random_lists(lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed:
         query_ids=np.full(count, None),
         groups=np.full(count, None),
         timestamps=np.full(count, np.nan),
+        shown_shares=np.ones(count, np.float32),
         query_of=np.arange(count),
         lengths=lengths,
         item_of=item_of,

@@ -1,4 +1,6 @@
-# The daily job: continue the champion on what people picked, and promote it if it is no worse.
-#   pickrank train feedback:replies --name replies --from replies --recipe jobs/daily.yaml --promote
-split: time  # The newest lists are the test, and no earlier version has seen them.
-position_bias: 1  # Position k is looked at 1/k as often as the first. 0 if people read every result.
+# The daily job: continue the champion on its first data and on what people have picked since, and
+# promote the result if it is no worse.
+#   pickrank train picks.jsonl feedback:replies --name replies --from replies \
+#     --recipe jobs/daily.yaml --promote
+split: auto  # Each list keeps its split from day to day, and the first data needs no timestamps.
+position_bias: auto  # Estimated from traffic that explores. It is 0 if the log cannot show it.

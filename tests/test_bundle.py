@@ -34,6 +34,14 @@ def test_a_nan_weight_is_refused(folder):
         Ranker.load(folder)
 
 
+def test_weights_with_one_wrong_bit_are_refused(folder):
+    tensors = safetensors.torch.load((folder / "weights.safetensors").read_bytes())
+    tensors["head.policy.rank_mlp.0.bias"].view(torch.int32)[3] ^= 1
+    safetensors.torch.save_file(tensors, folder / "weights.safetensors")
+    with pytest.raises(InputError, match=r"is damaged .its checksum differs"):
+        Ranker.load(folder)
+
+
 @pytest.mark.parametrize("name", ["bundle.json", "weights.safetensors"])
 def test_a_file_cut_short_is_refused(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:100])

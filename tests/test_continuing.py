@@ -7,8 +7,10 @@ import pytest
 import logs
 import synthetic
 from pickrank import Ranker
+from pickrank.calibrate import calibrate
 from pickrank.evaluation.metrics import NDCG
 from pickrank.evaluation.ranking import RankingQuality
+from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 
 QUICK = {"adapter_epochs": 0, "batch_size": 64}
@@ -59,6 +61,39 @@ def test_an_inflated_parent_recovers_in_one_run(first_day, fresh_on_day_five):
 def test_a_run_that_gains_nothing_keeps_its_parents_scores(first_day):
     child = synthetic.fit(logs.drifting_day(5, 200), first_day, epochs=0, **QUICK)
     synthetic.assert_same_networks(child.networks.head, first_day.networks.head)
+
+
+def hard_cases(bundle, count):
+    """Corrections are no sample of the traffic. The model got two in three of these wrong."""
+    records, scorer = synthetic.records(4 * count, seed=4), Scorer(bundle)
+    top1 = RankingQuality.of(scorer, [synthetic.read_lists(records)]).model["top1"]
+    wrong, right = ([r for r, t in zip(records, top1, strict=True) if t == each] for each in (0, 1))
+    return wrong[: 2 * count // 3] + right[: count // 3]
+
+
+def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(bundle):
+    child = synthetic.fit(hard_cases(bundle, 200), bundle, epochs=0)
+    for record in synthetic.records(5, seed=1):
+        replies = [
+            Ranker(Responder(each)).rank(record["query"], record["candidates"])
+            for each in (child, bundle)
+        ]
+        # The confidence also reads the distance from training queries, which are now more.
+        confidences = [reply.uncertainty.confidence for reply in replies]
+        assert confidences[0] == pytest.approx(confidences[1], abs=0.01)
+        assert replies[0].uncertainty.shortlist == replies[1].uncertainty.shortlist
+    assert len(child.novelty["query"].held_out) == len(bundle.novelty["query"].held_out)
+
+
+def test_a_changed_head_borrows_what_its_few_lists_cannot_show(bundle):
+    """The child's scores are three times its parent's, so the temperature must be too."""
+    few = synthetic.read_lists(hard_cases(bundle, 60))
+    child = replace(bundle, networks=bundle.with_head(bundle.networks.head.scaled(3)).networks)
+    alone, helped = (calibrate(child, few, few, parent=each) for each in (None, bundle))
+    right = 3 * bundle.manifest.calibration.softmax_temperature
+    assert alone.manifest.calibration.softmax_temperature > 1.8 * right
+    assert helped.manifest.calibration.softmax_temperature == pytest.approx(right, rel=0.3)
+    assert len(helped.shortlister.conformity) == len(bundle.shortlister.conformity)
 
 
 def test_learning_online_forgets_a_preference_that_picks_no_longer_show(bundle_folder):

@@ -76,6 +76,19 @@ def test_a_pick_reaches_another_replica_at_once_and_counts_once(client, bundle_f
     np.testing.assert_array_equal(record["query"]["embedding"], served)
 
 
+def test_a_list_that_top_n_cut_is_scored_as_it_was_served(bundle_folder, tmp_path, cli):
+    """The head reads each candidate's share of the base's probability over the whole request."""
+    request = {"query": RECORD["query"], "candidates": synthetic.catalogue(), "top_n": 3}
+    with api_client(bundle_folder, feedback=True) as client:
+        served = [
+            result["score"] for result in client.post("/v1/rank", json=request).json()["results"]
+        ]
+    cli("prepare", "feedback:test", "--out", tmp_path / "log", "--in-process")
+    for data in ("feedback:test", tmp_path / "log"):
+        logged = json.loads(cli("rank", bundle_folder, data).out)["results"]
+        assert [result["score"] for result in logged] == pytest.approx(served, rel=1e-5)
+
+
 def test_an_unknown_request_or_an_item_not_returned_is_refused(client):
     request_id, shown = rank(client, top_n=2)
     hidden = next(c["id"] for c in REQUEST["candidates"] if c["id"] not in shown)
@@ -230,8 +243,11 @@ def test_another_models_pick_rate_is_estimated_from_the_traffic_that_explored(
 
 
 @pytest.mark.slow
-def test_the_daily_job_learns_from_served_picks(register, cli, tmp_path, pytestconfig):
-    register(synthetic.fit(synthetic.records(300), epochs=0))
+def test_the_daily_job_learns_from_served_picks(
+    register, cli, tmp_path, pytestconfig, mlflow_client
+):
+    first = synthetic.write_jsonl(tmp_path / "first.jsonl", synthetic.records(300))
+    register(synthetic.fit(first, epochs=0))
     cli("promote", "shop", 1, "--force")
     with api_client("shop", feedback=True) as client:
         traffic = synthetic.records(700, seed=9)
@@ -239,9 +255,17 @@ def test_the_daily_job_learns_from_served_picks(register, cli, tmp_path, pytestc
             pick(client, request_id, *record["chosen"])
     recipe = ["--recipe", pytestconfig.rootpath / "jobs/daily.yaml", "--set=learning_rate=0.01"]
     flags = ["--name=shop", "--from=shop", *recipe, "--promote", "--in-process", "--json"]
-    gate = json.loads(cli("train", "feedback:shop", *flags).out)["gate"]
-    assert (gate["promoted"], gate["gain"] > 0) == (True, True)
-    assert gate["lists"] == pytest.approx(70, abs=2)  # Two may share a millisecond.
+    finished = cli("train", first, "feedback:shop", *flags)
+    assert "1,000 lists: " in finished.err
+    assert "position_bias: auto is 0 for lists with propensities" in finished.err
+    result = json.loads(finished.out)
+    gate, test = result["gate"], result["test"]
+    assert (gate["promoted"], gate["gain"] > 0, gate["weighted"]) == (True, True, False)
+    assert (gate["metrics"]["candidate"], gate["metrics"]["shown"]) == (
+        test["model"],
+        test["shown"],
+    )
+    assert mlflow_client.get_run(result["run_id"]).data.params["data"] == f"{first}, feedback:shop"
 
     assert json.loads(cli("check", "feedback:shop", "--json").out)["picks"] == 700
     assert len(cli("rank", "shop", "feedback:shop", "--samples=0").out.splitlines()) == 700

@@ -100,7 +100,7 @@ def test_the_launchers_cluster(read):
 
 
 @pytest.mark.parametrize(
-    ("name", "key", "value"), [("daily", "split", "time"), ("pairwise", "loss", "robust")]
+    ("name", "key", "value"), [("daily", "position_bias", "auto"), ("pairwise", "loss", "robust")]
 )
 def test_a_recipe_changes_the_default(name, key, value, pytestconfig):
     recipe = make_recipe(read_recipe(pytestconfig.rootpath / f"jobs/{name}.yaml"))

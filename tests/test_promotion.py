@@ -9,6 +9,7 @@ import pytest
 import pickrank
 import synthetic
 from pickrank import Ranker
+from pickrank.data.keys import ListKeys
 from pickrank.evaluation.gate import Contender, judge, unseen_by
 from pickrank.responder import Responder
 from pickrank.scoring import Scorer
@@ -26,6 +27,10 @@ def untrained():
     return synthetic.fit(synthetic.records(300), epochs=0)
 
 
+def keys_of(records):
+    return ListKeys.of([read_lists(records)])
+
+
 def served(client):
     return client.post("/v1/rank", json=REQUEST).json()["model"]["version"]
 
@@ -35,7 +40,7 @@ def test_the_gate_refuses_a_loss_few_lists_and_a_break(bundle, untrained):
     passed = judge(good, poor, lists)
     assert passed.passed
     assert 0 < passed.interval[0] < passed.gain < passed.interval[1]
-    assert set(passed.metrics) == {"candidate", "champion", "base"}
+    assert set(passed.metrics) == {"candidate", "champion", "base", "shown"}
     assert {"ece", "coverage"} < set(passed.metrics["champion"])
     assert not judge(poor, good, lists).passed
     assert (judge(poor, None, lists).passed, judge(poor, None, lists).gain) == (True, 0)
@@ -49,7 +54,7 @@ def test_the_gate_refuses_a_loss_few_lists_and_a_break(bundle, untrained):
 def test_a_model_split_by_time_is_judged_only_on_newer_lists():
     records = [record | {"timestamp": 1e9 + n} for n, record in enumerate(FRESH[:100])]
     model = Contender(Scorer(synthetic.fit(records, split="time", epochs=0)), created=2e9)
-    assert unseen_by(model, read_lists(records), False).tolist() == [False] * 90 + [True] * 10
+    assert unseen_by(model, keys_of(records), False).tolist() == [False] * 90 + [True] * 10
 
 
 def test_a_training_list_dated_far_ahead_does_not_rule_out_later_ones():
@@ -57,7 +62,7 @@ def test_a_training_list_dated_far_ahead_does_not_rule_out_later_ones():
     parent = synthetic.fit([r | {"timestamp": 4e9} for r in FRESH[100:]], epochs=0)
     model = Contender(Scorer(synthetic.fit(records, parent, split="time", epochs=0)), 1e9 + 100)
     later = [FRESH[0] | {"timestamp": moment} for moment in (1e9, 1e9 + 101, 4e9)]
-    assert unseen_by(model, read_lists(later), False).tolist() == [False, True, False]
+    assert unseen_by(model, keys_of(later), False).tolist() == [False, True, False]
 
 
 def test_the_gate_leaves_out_training_lists_and_stores_its_verdict(
@@ -80,6 +85,13 @@ def test_the_gate_knows_a_log_that_has_grown(register, bundle, cli, tmp_path):
     assert json.loads(cli("promote", "shop", 1, "--data", grown, "--json").out)["lists"] - len(
         held_out
     ) in (0, 1)
+
+
+def test_the_gate_and_evaluate_give_one_ece(register, bundle, cli, tmp_path):
+    register(bundle)
+    fresh = synthetic.write_jsonl(tmp_path / "fresh.jsonl", synthetic.records(600, seed=3))
+    gate = json.loads(cli("promote", "shop", 1, "--data", fresh, "--json").out)
+    assert gate["metrics"]["candidate"] == pickrank.evaluate("shop", fresh)["model"]
 
 
 def test_one_group_still_gives_an_interval(bundle, untrained):

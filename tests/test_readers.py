@@ -11,7 +11,6 @@ import pytest
 import synthetic
 from pickrank import InputError
 from pickrank.data.prepared import load_prepared, save_prepared
-from pickrank.data.splits import Splitter
 from pickrank.storage import Location, UnreachableError
 from servers import s3_server
 from synthetic import read_lists
@@ -111,33 +110,6 @@ def test_newer_prepared_data_is_refused(tmp_path):
     (tmp_path / "data/prepared.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match=r"format version 99.*upgrade"):
         read_lists(tmp_path / "data")
-
-
-def parts(records, by="group"):
-    lists = read_lists(records)
-    splits = Splitter.fit(by, 0, [lists])(lists)._asdict()
-    return {id_: name for name, rows in splits.items() for id_ in lists.query_ids[rows]}
-
-
-def test_a_list_keeps_its_split_as_the_data_grows():
-    records = [GOOD | {"query_id": n, "query": f"query {n}"} for n in range(2000)]
-    everything = parts(records[::-1])
-    assert parts(records[:500]).items() <= everything.items()
-    assert list(everything.values()).count("train") == pytest.approx(1400, abs=60)
-    assert len(everything) == 2000
-
-
-def test_a_group_stays_on_one_side():
-    found = parts([GOOD | {"query_id": n, "query": f"q{n}", "group": n % 50} for n in range(500)])
-    assert all(found[str(n)] == found[str(n % 50)] for n in range(500))
-    assert len(set(found.values())) > 2
-
-
-def test_a_time_split_tests_on_the_newest():
-    records = [GOOD | {"query_id": n, "timestamp": f"2026-03-{n:02}"} for n in range(20, 0, -1)]
-    assert {id_ for id_, part in parts(records, "time").items() if part == "test"} == {"19", "20"}
-    with pytest.raises(InputError, match="record 21: has no `timestamp`"):
-        parts([*records, GOOD], "time")
 
 
 def test_prepared_data_that_a_machine_lacks_is_not_called_damaged(tmp_path):

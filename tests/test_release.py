@@ -14,7 +14,11 @@ import pandas as pd
 import pytest
 
 import pickrank
+import synthetic
 from pickrank import Ranker
+from pickrank.bundle import Bundle
+from pickrank.data.keys import ListKeys
+from pickrank.data.splits import TRAIN
 from servers import api_client
 
 RELEASES = Path(__file__).parent / "release"
@@ -63,6 +67,17 @@ def test_a_bundle_that_is_saved_again_loses_nothing(expected):
     for example in expected["bundle"]:
         reply = Ranker.load("again").rank(**example["request"]).model_dump()
         assert_holds(reply, example["reply"] | {"model": {"name": "shop"}})
+
+
+def test_a_continued_model_holds_out_nothing_that_the_release_trained_on(expected):
+    parent, picks = Bundle.load("bundle"), synthetic.read_lists("prepared")
+    trained_on = parent.manifest.splitter(ListKeys.of([picks])) == TRAIN
+    shapes = parent.manifest.shapes.model_dump(exclude={"embedding_dim"})
+    untrained = {"epochs": 0, "adapter_epochs": 0, **shapes}
+    synthetic.fit("other.jsonl", parent, catalogue="items.jsonl", **untrained).save("child")
+    grandchild = synthetic.plan("prepared", Bundle.load("child"), split_seed=5, **untrained)
+    (rows,) = grandchild.survey.rows["train"]
+    assert set(trained_on.nonzero()[0]) < set(rows)
 
 
 def test_raw_and_prepared_data_give_the_same_metrics(expected):

@@ -4,11 +4,12 @@ import hashlib
 import json
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ConfigDict, Field
@@ -19,6 +20,8 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Contents, objects
 from pickrank.data.encoders import EncoderPin, Role
 from pickrank.data.images import Image
+from pickrank.data.ledger import Ledger, UnlistedTraining
+from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.records import parse
 from pickrank.data.splits import Splitter
 from pickrank.errors import InputError, first_line
@@ -28,12 +31,13 @@ from pickrank.model.head import ResidualHead
 from pickrank.model.novelty import NoveltyIndex
 from pickrank.storage import Location, Place, read_manifest, writing_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 ROLES: tuple[Role, Role] = ("query", "candidate")
 
 _PARTS = ("examples", "held_out")
+_LEDGER_COLUMNS = ("identities", "splits", "queries")
 _SHORTLISTS = ("model", "softmax")
 _UNCALIBRATED = Shortlister(torch.empty(0))
 
@@ -48,6 +52,7 @@ class Shapes(BaseModel):
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
+    # Of the files that it was read from. Saving always writes the newest.
     format_version: int = FORMAT_VERSION
     name: str
     shapes: Shapes
@@ -58,6 +63,8 @@ class Manifest(BaseModel):
     recipe: dict[str, Any]
     data_fingerprint: str
     splitter: Splitter = Splitter()
+    # What the recipe's `position_bias` came to.
+    position_bias: PositionBias = NO_BIAS
     # The newest list that this model or a parent was fitted on, in seconds since 1970.
     fitted_until: float | None = None
     # The epoch that each stage kept. At 0, the head is the one that training started from.
@@ -89,6 +96,7 @@ class Bundle:
     catalogue: Catalogue | None = None
     # (V, d) the candidate adapter's spread for each of the catalogue's items.
     catalogue_std: Tensor | None = None
+    ledger: Ledger = field(default_factory=Ledger)
 
     def with_head(self, head: ResidualHead) -> Self:
         networks = deepcopy(self.networks)
@@ -107,11 +115,16 @@ class Bundle:
     @cached_property
     def digest(self) -> str:
         """Stands in for the version number of a bundle that comes from no registry."""
-        return hashlib.sha256(b"".join(self.files().values())).hexdigest()[:12]
+        return _digest(*self.files().values())
 
     def files(self) -> dict[str, bytes]:
-        manifest = self.manifest.model_dump_json(indent=2).encode()
-        return {WEIGHTS: safetensors.torch.save(self._tensors()), MANIFEST: manifest}
+        weights, unlisted = safetensors.torch.save(self._tensors()), self.ledger.unlisted
+        manifest = self.manifest.model_dump() | {
+            "format_version": FORMAT_VERSION,
+            "unlisted_training": unlisted and unlisted.model_dump(),
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        }
+        return {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
 
     def save(self, folder: Place) -> None:
         with writing_folder(Location.of(folder)) as scratch:
@@ -127,13 +140,24 @@ class Bundle:
     def read(cls, content_of: Callable[[str], bytes], folder: str) -> Self:
         """From wherever `content_of` finds a bundle's files. `folder` names that in errors."""
         path = f"{folder}/{MANIFEST}"
+        content_of = cache(content_of)
         fields = read_manifest(path, lambda: content_of(MANIFEST), FORMAT_VERSION)
         manifest = parse(Manifest, fields, path)
+        unlisted: UnlistedTraining | None = None
+        if manifest.format_version == 1:
+            manifest, unlisted = _from_format_1(manifest)
+        elif fields.get("unlisted_training"):
+            unlisted = parse(UnlistedTraining, fields["unlisted_training"], path)
         try:
             tensors = safetensors.torch.load(content_of(WEIGHTS))
             for name, tensor in tensors.items():
                 if not tensor.isfinite().all():
                     raise ValueError(f"{name} holds a NaN or an infinity")
+            ledger = Ledger(unlisted=unlisted)
+            if manifest.format_version > 1:
+                if hashlib.sha256(content_of(WEIGHTS)).hexdigest() != fields["weights_sha256"]:
+                    raise ValueError(f"its checksum differs from the one in {MANIFEST}")
+                ledger = _take_ledger(tensors, unlisted)
             novelty = {
                 role: NoveltyIndex(*(tensors.pop(f"novelty.{role}.{part}") for part in _PARTS))
                 for role in ROLES
@@ -147,9 +171,11 @@ class Bundle:
             raise InputError(
                 f"{folder}/{WEIGHTS}: is damaged ({first_line(error)}); restore it, or train again"
             ) from error
-        return cls(
-            manifest, networks.requires_grad_(False).eval(), novelty, model, plain, *catalogue
-        )
+        networks.requires_grad_(False).eval()
+        bundle = cls(manifest, networks, novelty, model, plain, *catalogue, ledger)
+        # Of the files as they are, so that an older bundle keeps the version that feedback names.
+        vars(bundle)["digest"] = _digest(content_of(WEIGHTS), content_of(MANIFEST))
+        return bundle
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = dict(self.networks.state_dict())
@@ -158,6 +184,10 @@ class Bundle:
             tensors[f"conformity.{of}"] = shortlister.conformity
         for role, index in self.novelty.items():
             tensors |= {f"novelty.{role}.{part}": getattr(index, part) for part in _PARTS}
+        for name in _LEDGER_COLUMNS:
+            column = getattr(self.ledger, name)
+            # As signed numbers, which every reader of safetensors takes.
+            tensors[f"ledger.{name}"] = torch.tensor(column.view(f"i{column.itemsize}"))
         if self.catalogue and self.catalogue_std is not None:
             tensors |= _catalogue_tensors(self.catalogue) | {"catalogue.std": self.catalogue_std}
         # A trained network's weights are views of one tensor, which safetensors refuses.
@@ -167,6 +197,28 @@ class Bundle:
 def is_bundle_folder(model: str | PathLike[str]) -> bool:
     """A folder that only shares a registered model's name does not hide that model."""
     return not isinstance(model, str) or (Location.of(model) / MANIFEST).exists()
+
+
+def _digest(weights: bytes, manifest: bytes) -> str:
+    return hashlib.sha256(weights + manifest).hexdigest()[:12]
+
+
+def _from_format_1(manifest: Manifest) -> tuple[Manifest, UnlistedTraining]:
+    """Such a bundle has no ledger, and its position bias is the number in its recipe."""
+    splitter, recipe = manifest.splitter, manifest.recipe
+    if was_by_time := splitter.by == "time":
+        # It may continue a model that was trained on undated lists, split by that day's default.
+        splitter = Splitter(by="group", seed=recipe.get("split_seed", 0))
+    unlisted = UnlistedTraining(
+        splitter=splitter, was_by_time=was_by_time, fitted_until=manifest.fitted_until
+    )
+    bias = PositionBias.everywhere(recipe.get("position_bias", 0))
+    return manifest.model_copy(update={"position_bias": bias}), unlisted
+
+
+def _take_ledger(tensors: dict[str, Tensor], unlisted: UnlistedTraining | None) -> Ledger:
+    identities, splits, queries = (tensors.pop(f"ledger.{n}").numpy() for n in _LEDGER_COLUMNS)
+    return Ledger(identities.view(np.uint64), splits, queries.view(np.uint64), unlisted)
 
 
 def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.stats import gennorm
 
+from pickrank.borrowing import lists_to_borrow, pooled_temperature, with_parents_shortlists
 from pickrank.bundle import ROLES, Bundle, Networks
 from pickrank.data.corpus import Corpus
 from pickrank.data.lists import Lists, Sample
@@ -18,10 +19,17 @@ from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
 from pickrank.messages import DEFAULT_SAMPLES
 from pickrank.model.adapter import BETA_RANGE
-from pickrank.model.calibration import INTERVAL, Calibration, SampledScores, Shortlister, conformity
+from pickrank.model.calibration import (
+    INTERVAL,
+    LOG_TEMPERATURE_RANGE,
+    Calibration,
+    SampledScores,
+    Shortlister,
+    conformity,
+)
 from pickrank.model.confidence import ConfidenceModel, Signs
 from pickrank.model.sampling import SamplerName
-from pickrank.progress import log
+from pickrank.progress import log, warn_of_bound
 from pickrank.scoring import RankedList, Scorer
 
 NOISE_SCALES = (0.125, 0.25, 0.5, 1.0)
@@ -32,6 +40,7 @@ MAX_SAMPLER_DISTANCE = 0.03
 TEMPERATURE_SAMPLE = 1_000, 20_000
 CONFORMAL_SAMPLE = 5_000, 100_000
 _FEW_LISTS = 30
+_COMPARED_LISTS = 300
 _RANGE_PAIRS = 500
 _CHECK_LISTS, _CHECK_CANDIDATES, _CHECK_SAMPLES = 16, 300, 512
 
@@ -50,18 +59,19 @@ def calibrate(
     for_shortlist: Lists,
     spare: Lists | None = None,
     validation: Lists | None = None,
+    parent: Bundle | None = None,
 ) -> Bundle:
     """All the lists are prepared, offer a choice, and were not trained on by the head.
 
     `spare` lists help with the temperature alone: the adapters and novelty may know them.
     `validation` lists, which chose the epoch, help with the confidence, and with the temperature
-    only where the others are few.
+    only where the others are few. A `parent` that was calibrated on more lists makes up the rest.
     """
-    bias = bundle.manifest.recipe.get("position_bias", 0)
+    bias = bundle.manifest.position_bias
 
     def judged(lists: Lists | None, size: tuple[int, int]) -> Iterator[Judged]:
         if lists:
-            yield from Scorer(bundle).judge_each(lists.sample(*size).unbiased(bias))
+            yield from Scorer(bundle).judge_each(bias.resampled(lists.sample(*size)))
 
     held_out = list(judged(for_temperature, TEMPERATURE_SAMPLE))
     room = max(TEMPERATURE_SAMPLE[0] - len(held_out), 1), TEMPERATURE_SAMPLE[1]
@@ -70,6 +80,13 @@ def calibrate(
         calibration = _fit_calibration(fitting)
         confidence = _fit_confidence(held_out + validated, calibration)
         calibration = calibration.model_copy(update={"confidence": confidence})
+        if parent and (
+            borrowed := lists_to_borrow(len(unseen), len(parent.shortlister.conformity))
+        ):
+            lists = Lists.joined([each for each in (for_temperature, spare, validation) if each])
+            share = borrowed / (borrowed + len(unseen))
+            calibration = _pooled(calibration, bundle, parent, lists, share)
+        _check_temperature(calibration.temperature)
         manifest = bundle.manifest.model_copy(update={"calibration": calibration})
         bundle = replace(bundle, manifest=manifest)
     else:
@@ -79,9 +96,10 @@ def calibrate(
     for ranked, picked in judged(for_shortlist, CONFORMAL_SAMPLE):
         served.append(conformity(ranked.served_probabilities(DEFAULT_SAMPLES), picked))
         plain.append(conformity(ranked.softmax_probabilities(), picked))
-    return replace(
+    bundle = replace(
         bundle, shortlister=Shortlister.of(served), softmax_shortlister=Shortlister.of(plain)
     )
+    return with_parents_shortlists(bundle, parent) if parent else bundle
 
 
 def recalibrate(scorer: Scorer, corpus: Corpus) -> Bundle:
@@ -106,7 +124,9 @@ def fit_adapter_ranges(networks: Networks, held_out: ListTensors) -> None:
     for role, own, partner in zip(ROLES, sides, sides[::-1], strict=True):
         mu, alpha, beta = (part.numpy() for part in networks.adapter(role)(own))
         reach = alpha * np.interp(beta, shapes, gennorm.ppf((1 + INTERVAL) / 2, shapes))
-        factor = np.quantile(np.abs(partner.numpy() - mu) / reach, INTERVAL).clip(0.5, 2)
+        wanted = np.quantile(np.abs(partner.numpy() - mu) / reach, INTERVAL)
+        if (factor := wanted.clip(0.5, 2)) != wanted:
+            warn_of_bound(f"the {role} adapter's spread", "its ranges do not hold 90%")
         networks.adapter(role).alpha_head.bias.add_(math.log(factor))
 
 
@@ -127,7 +147,9 @@ def fit_temperature(
             values.append(torch.stack([logs[mask].logsumexp(0), logs[~mask].logsumexp(0)]).float())
         return (torch.stack(values) @ torch.tensor([doubt - 1, -doubt])).double().numpy()
 
-    best = minimize_scalar(lambda x: losses(x).mean(), bounds=(-5, 9), options={"xatol": 0.01})
+    best = minimize_scalar(
+        lambda x: losses(x).mean(), bounds=LOG_TEMPERATURE_RANGE, options={"xatol": 0.01}
+    )
     return math.exp(best.x), losses(best.x)
 
 
@@ -173,6 +195,36 @@ def _fit_calibration(judged: list[Judged]) -> Calibration:
         best = fit(best.noise_scale, "exact")
         found |= {"sampler": "exact", "temperature": best.temperature}
     return calibration.model_copy(update=found)
+
+
+def _pooled(
+    own: Calibration, bundle: Bundle, parent: Bundle, lists: Lists, share: float
+) -> Calibration:
+    """`share` of the temperatures comes from the parent, which is compared on these lists."""
+    lists = lists.sample(_COMPARED_LISTS, TEMPERATURE_SAMPLE[1])
+    ours, theirs = (list(Scorer(each).judge_each(lists)) for each in (bundle, parent))
+    confidence = float(np.mean([r.served_probabilities(DEFAULT_SAMPLES)[0] for r, _ in theirs]))
+    our_top1, their_top1 = (np.mean([picked[0] for _, picked in each]) for each in (ours, theirs))
+
+    def pooled(scores: list[SampledScores], temperature: float) -> float:
+        return pooled_temperature(scores, temperature, confidence, our_top1 - their_top1, share)
+
+    sampled = [ranked.sample(own.noise_scale, own.sampler, DEFAULT_SAMPLES) for ranked, _ in ours]
+    found = {
+        "temperature": pooled(sampled, own.temperature),
+        "softmax_temperature": pooled([r.unsampled() for r, _ in ours], own.softmax_temperature),
+        # Fitted on the few lists alone, it would undo what the parent adds.
+        "confidence": None if share > 0.5 else own.confidence,
+    }
+    return own.model_copy(update=found)
+
+
+def _check_temperature(temperature: float) -> None:
+    lowest, highest = LOG_TEMPERATURE_RANGE
+    if math.log(temperature) > highest - 1:
+        warn_of_bound("the temperature", "on held-out lists the scores are no better than chance")
+    elif math.log(temperature) < lowest + 0.1:
+        warn_of_bound("the temperature", "the scores are too close to give the right confidence")
 
 
 def _fit_confidence(judged: Sequence[Judged], calibration: Calibration) -> ConfidenceModel | None:

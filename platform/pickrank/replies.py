@@ -23,6 +23,8 @@ class Answer(NamedTuple):
     # the chance that it had of coming first.
     order: list[int]
     propensities: list[float]
+    # The share of the base's probability that the results within `top_n` have.
+    shown_share: float
 
 
 @torch.inference_mode()
@@ -62,4 +64,7 @@ def answer(
     reply = RankReply.model_validate(
         {"request_id": request_id, "model": model, "results": results, "uncertainty": uncertainty}
     )
-    return Answer(reply, [columns["index"][row] for row in shown], [propensities[r] for r in shown])
+    is_cut = len(results) < len(shown)
+    shown_share = float(ranked.base_probs[shown[: len(results)]].sum()) if is_cut else 1.0
+    order = [columns["index"][row] for row in shown]
+    return Answer(reply, order, [propensities[row] for row in shown], shown_share)

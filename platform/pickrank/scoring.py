@@ -111,6 +111,7 @@ class RankedList:
         self._batch = _select(distinct, best_first)
         self.order: Indices = scores[distinct_of].argsort(descending=True, stable=True).numpy()
         self.scores = scores[distinct_of][self.order]
+        self.base_probs = batch.base_probs[self.order]
         # Candidates that are the same to the model share their samples: (N,) columns of those.
         self.column_of = best_first.argsort()[distinct_of][self.order]
 

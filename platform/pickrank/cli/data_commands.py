@@ -29,9 +29,8 @@ def check(
             f"{result['broken_records']:,} records are broken; fix them, or --skip-bad"
         )
     if not result["usable_lists"]:
-        raise InputError(
-            f"{data}: no list prefers one candidate to another, so nothing can be learned"
-        )
+        cause = "no list prefers one candidate to another, so nothing can be learned"
+        raise InputError(f"{', '.join(data)}: {cause}")
 
 
 @flags.reads_data
@@ -106,19 +105,27 @@ def evaluate(
     data: flags.Data,
     reading: Reading,
     report: Annotated[str | None, Option(metavar="F.html", help="Also write a page.")] = None,
-    position_bias: Annotated[float, flags.PositionBias] = 0,
+    position_bias: Annotated[
+        str,
+        Option(
+            metavar="BIAS",
+            help="Weight for position k being seen at the rate k^-BIAS: 0 to 4, or auto.",
+        ),
+    ] = "0",
     attribution_seconds: Annotated[
         float, Option(min=0, help="For feedback: how old an impression must be to count.")
     ] = ATTRIBUTION_SECONDS,
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure a model beside its base ranker."""
+    from pickrank.training.recipe import make_recipe
+
     _check_is_not_the_data(report, data)
     result = pickrank.evaluate(
         model,
         data,
         report=report,
-        position_bias=position_bias,
+        position_bias=make_recipe({"position_bias": position_bias}).position_bias,
         attribution_seconds=attribution_seconds,
         **reading,
     )
@@ -159,6 +166,6 @@ def rank(
         log.info(f"Wrote {out}")
 
 
-def _check_is_not_the_data(out: str | None, data: str) -> None:
-    if out and (out == data or Path(out).resolve() == Path(data).resolve()):
+def _check_is_not_the_data(out: str | None, data: list[str]) -> None:
+    if out and (out in data or Path(out).resolve() in [Path(each).resolve() for each in data]):
         raise InputError(f"{out}: is the data itself; write to another file")

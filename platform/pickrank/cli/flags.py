@@ -10,9 +10,11 @@ from typer import Argument, Option
 from pickrank.errors import InputError, quote
 
 Data = Annotated[
-    str,
+    list[str],
     Argument(
-        metavar="DATA", help="A file, folder, glob, s3:// URI, prepared folder or feedback:NAME."
+        metavar="DATA...",
+        help="A file, folder, glob, s3:// URI, prepared folder or feedback:NAME. "
+        "Several are one data set.",
     ),
 ]
 Model = Annotated[
@@ -30,7 +32,6 @@ Encoder = Annotated[str | None, Option(help="A sentence-transformers name or fol
 Workers = Annotated[int, Option(min=1, help="Ray workers.")]
 Gpu = Annotated[bool, Option("--gpu", help="Give each worker a GPU.")]
 InProcess = Annotated[bool, Option("--in-process", help="Work without Ray.")]
-PositionBias = Option(min=0, max=4, help="Correct for position k being seen at the rate k^-this.")
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The port to listen on.")]
 

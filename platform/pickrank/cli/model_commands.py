@@ -34,16 +34,20 @@ def promote(
     name: flags.Name,
     version: Annotated[str, Argument(metavar="VERSION")],
     reading: Reading,
-    data: Annotated[str | None, Option(help="Judge on these lists, not the stored ones.")] = None,
+    data: Annotated[
+        list[str] | None, Option(help="Judge on these lists, not the stored ones. Repeatable.")
+    ] = None,
     alias: flags.Alias = "champion",
     force: Annotated[bool, Option("--force", help="Move it even if the gate refuses.")] = False,
-    position_bias: Annotated[float | None, flags.PositionBias] = None,
+    position_bias: Annotated[
+        float | None, Option(min=0, max=4, help="Weight for this bias, not the version's own.")
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Make a version champion, if it is no worse on held-out lists."""
     from pickrank.workflows.promote import promote as promote_version
 
-    result = promote_version(name, version, data, reading, alias, force, position_bias)
+    result = promote_version(name, version, data or None, reading, alias, force, position_bias)
     printing.show(result, printing.promotion, as_json)
     exit_if_refused(result)
 

@@ -7,6 +7,7 @@ from typing import Any
 Result = Mapping[str, Any]
 
 _RANKING = ("ndcg@10", "mrr", "top1")
+_SHOWN = "order shown"
 _SHADES = " ░▒▓█"
 
 
@@ -22,7 +23,7 @@ def trained(result: Result) -> None:
 
     registered(result)
     if test := result["test"]:
-        print(f"\nOn its {test['lists']:,} held-out test lists:")
+        print(f"\nOn its {test['lists']:,} held-out test lists{_weighting(test)}:")
         _quality(test)
     else:
         print("No list fell in the test split, so there are no metrics.")
@@ -49,7 +50,8 @@ def _ranking_and_uncertainty(result: Result) -> None:
     skipped = (
         f" ({result['skipped']:,} more have no pick, or only picks)" if result["skipped"] else ""
     )
-    print(f"{result['name']}/{result['version']} on {result['lists']:,} lists{skipped}:")
+    model = f"{result['name']}/{result['version']}"
+    print(f"{model} on {result['lists']:,} lists{skipped}{_weighting(result)}:")
     _quality(result)
     print()
     names = list(result["softmax"])
@@ -80,8 +82,12 @@ def _off_policy(estimate: Result) -> None:
 
 def promotion(result: Result) -> None:
     if result["metrics"]:
-        print(f"The gate, on {result['lists']:,} lists that no contender trained on:")
-        _ranking_table(result["metrics"], (*_RANKING, "ece", "coverage"))
+        lists = f"{result['lists']:,} lists that no contender trained on"
+        print(f"The gate, on {lists}{_weighting(result)}:")
+        rankers = {
+            _SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
+        }
+        _ranking_table(rankers, (*_RANKING, "ece", "nll", "coverage"))
     for warning in result["warnings"]:
         print(f"Note: {warning}.")
     if result["promoted"]:
@@ -112,13 +118,16 @@ def pruned(result: Result) -> None:
 
 
 def audit(result: Result) -> None:
+    from pickrank.data.splits import describe_splits
+
     length = result["list_length"]
     print(
         f"{result['lists']:,} lists, {result['candidates']:,} candidates, "
         f"{result['picks']:,} picks. {result['usable_lists']:,} lists teach something.\n"
         f"Candidates in a list: least {length['min']}, median {length['median']}, "
-        f"most {length['max']}.\n"
+        f"most {length['max']}."
     )
+    print(f"By default they split into {describe_splits(result['splits'])}.\n")
     picks = dict(list(result["picks_by_position"].items())[: length["max"]])
     _table(["position", *picks], [["picks", *picks.values()]])
     if base := result["base"]:
@@ -190,7 +199,28 @@ def _promoted(gate: Result) -> str:
 
 
 def _quality(summary: Result) -> None:
-    _ranking_table({"model": summary["model"], f"base ({summary['base_ranker']})": summary["base"]})
+    base = f"base ({summary['base_ranker']})"
+    _ranking_table({"model": summary["model"], base: summary["base"], _SHOWN: summary["shown"]})
+    if (queries := summary["queries"]) and queries["seen"]["lists"]:
+        print()
+        rows = [
+            [
+                f"{name} in training",
+                part["lists"],
+                part["model"][_RANKING[0]],
+                part["base"][_RANKING[0]],
+                part["model"]["ece"],
+            ]
+            for name, part in queries.items()
+            if part["lists"]
+        ]
+        _table(["queries", "lists", _RANKING[0], f"base {_RANKING[0]}", "ece"], rows)
+
+
+def _weighting(result: Result) -> str:
+    if not result["weighted"]:
+        return ""
+    return f", weighted for a position bias of {result['position_bias']:g}"
 
 
 def _ranking_table(rankers: Mapping[str, Result], columns: Sequence[str] = _RANKING) -> None:

@@ -16,7 +16,7 @@ from pickrank.data.encoders import ModelPin
 from pickrank.data.lists import Lists
 from pickrank.errors import InputError, suggest
 from pickrank.model.packed import list_log_softmax, list_max
-from pickrank.progress import log
+from pickrank.progress import log, warn_of_bound
 
 COSINE_SCALE = 1 / 0.05
 # Logit gaps grow only logarithmically past this, so that one wild score keeps its rank but no more.
@@ -87,7 +87,12 @@ class BaseRanker(BaseModel):
 
         typical_gap = max(float(gaps[gaps != 0].abs().median()), 1e-300)
         scales: NDArray[np.float64] = np.geomspace(0.1, 30, 41) / typical_gap
-        return self.model_copy(update={"scale": float(max(scales, key=log_likelihood)) / 2})
+        best = max(scales, key=log_likelihood)
+        if best == scales[0]:
+            warn_of_bound(f"the scale of {self.name}", "it says next to nothing about the picks")
+        elif best == scales[-1]:
+            warn_of_bound(f"the scale of {self.name}", "it foretells the picks suspiciously well")
+        return self.model_copy(update={"scale": float(best) / 2})
 
     def _half_gaps(self, lists: Lists) -> Tensor:
         """(C,) half of each score's distance below its list's best: a whole one could overflow."""

@@ -2,13 +2,14 @@
 
 import sys
 from array import array
+from collections.abc import Sequence
 
 import numpy as np
 
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Content, Contents, objects
 from pickrank.data.lists import Lists
-from pickrank.data.records import Item, ShownList, at
+from pickrank.data.records import Item, ServedRecord, ShownList, at
 from pickrank.errors import InputError, quote
 from pickrank.settings import Limits
 
@@ -61,7 +62,7 @@ class ListsBuilder:
         self._groups: list[str | None] = []
         self._ids: list[str] = []
         self._query_of, self._lengths, self._item_of = array("q"), array("q"), array("q")
-        self._timestamps, self._labels = array("d"), array("f")
+        self._timestamps, self._shown_shares, self._labels = array("d"), array("f"), array("f")
         self._base_scores: list[float | None] = []
         self._propensities: list[float | None] = []
 
@@ -71,12 +72,7 @@ class ListsBuilder:
     @property
     def is_full(self) -> bool:
         distinct = len(self._queries) + len(self._items)
-        return (
-            len(self) >= SHARD_LISTS
-            or len(self._ids) >= _SHARD_CANDIDATES
-            or distinct * (self._dims.dim or _ASSUMED_DIM) >= _SHARD_VECTOR_VALUES
-            or self._inline_bytes >= _SHARD_INLINE_BYTES
-        )
+        return _is_full(len(self), len(self._ids), distinct, self._dims.dim, self._inline_bytes)
 
     def add(self, record: ShownList, place: str = "") -> None:
         """Adds the whole record, or raises an InputError and adds none of it."""
@@ -95,6 +91,7 @@ class ListsBuilder:
         self._query_ids.append(record.query_id)
         self._groups.append(record.group)
         self._timestamps.append(record.timestamp.timestamp() if record.timestamp else np.nan)
+        self._shown_shares.append(record.shown_share if isinstance(record, ServedRecord) else 1)
         if record.query.content not in self._queries:
             self._inline_bytes += _inline_bytes(record.query)
         self._query_of.append(self._queries.setdefault(record.query.content, len(self._queries)))
@@ -125,6 +122,7 @@ class ListsBuilder:
             query_ids=objects(self._query_ids),
             groups=objects(self._groups),
             timestamps=np.asarray(self._timestamps),
+            shown_shares=np.asarray(self._shown_shares),
             query_of=np.asarray(self._query_of),
             lengths=np.asarray(self._lengths),
             item_of=np.asarray(self._item_of),
@@ -144,6 +142,30 @@ class ListsBuilder:
             cause = "has only an id, and there is no catalogue; train with --catalogue"
         cure = "or give its `text`, `image` or `embedding`"
         return InputError(at(place, f"candidates[{index}]: {cause}, {cure}"))
+
+
+def fit_in_one_shard(parts: Sequence[Lists]) -> bool:
+    sides = [side for lists in parts for side in (lists.queries, lists.items)]
+    sources = [image.source for side in sides for image in side.images if image]
+    texts = [text for side in sides for text in side.texts]
+    return not _is_full(
+        lists=sum(map(len, parts)),
+        candidates=sum(len(lists.ids) for lists in parts),
+        distinct=sum(map(len, sides)),
+        dim=max(side.dim for side in sides),
+        inline_bytes=sum(len(each) for each in (*sources, *texts) if each),
+    )
+
+
+def _is_full(
+    lists: int, candidates: int, distinct: int, dim: int | None, inline_bytes: int
+) -> bool:
+    return (
+        lists >= SHARD_LISTS
+        or candidates >= _SHARD_CANDIDATES
+        or distinct * (dim or _ASSUMED_DIM) >= _SHARD_VECTOR_VALUES
+        or inline_bytes >= _SHARD_INLINE_BYTES
+    )
 
 
 def _inline_bytes(item: Item) -> int:

@@ -35,13 +35,16 @@ class Facts(BaseModel):
                 f"{self.dim}; use one encoder for all"
             )
         sides = lists.queries, lists.items
+        # Vectors from two encoders cannot be used together, so some must be made again.
+        is_mixed = len({self.encoder, lists.encoder} - {None}) > 1
+        is_embedded = not is_mixed and all(side.embedded.all() for side in sides)
         return Facts(
             lists=self.lists + len(lists),
             candidates=self.candidates + len(lists.ids),
             without_base_score=self.without_base_score + int(np.isnan(lists.base_scores).sum()),
             dim=self.dim or lists.dim,
             has_images=self.has_images or not all(is_none(side.images).all() for side in sides),
-            is_embedded=self.is_embedded and all(side.embedded.all() for side in sides),
+            is_embedded=self.is_embedded and is_embedded,
             encoder=self.encoder or lists.encoder,
         )
 

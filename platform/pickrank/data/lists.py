@@ -13,9 +13,8 @@ from pickrank.data.encoders import EncoderPin
 from pickrank.data.records import at
 from pickrank.errors import InputError
 from pickrank.model.packed import spans
-from pickrank.model.pairs import position_weights
 
-_PER_LIST = ("places", "query_ids", "groups", "timestamps", "lengths")
+_PER_LIST = ("places", "query_ids", "groups", "timestamps", "shown_shares", "lengths")
 _PER_CANDIDATE = ("ids", "labels", "base_scores", "propensities", "pair_scores")
 
 
@@ -33,6 +32,8 @@ class Lists:
     query_ids: Objects
     groups: Objects
     timestamps: NDArray[np.float64]  # seconds since 1970
+    # Of the base's probability. It is 1 unless the request had more candidates than were shown.
+    shown_shares: NDArray[np.float32]
     query_of: Indices
     lengths: Indices
     # (C,)
@@ -91,16 +92,10 @@ class Lists:
         differs = self.labels != self.labels[self.starts][self.list_of]
         return np.bincount(self.list_of[differs], minlength=len(self)) > 0
 
-    def position_weights(self, bias: float) -> NDArray[np.float64]:
-        labels, list_of = torch.from_numpy(self.labels), torch.from_numpy(self.list_of)
-        return position_weights(labels, list_of, len(self), bias).numpy()
-
-    def unbiased(self, position_bias: float) -> "Lists":
-        """Drawn again, so that picks far down a list are as common as if all had been looked at."""
-        if not position_bias:
-            return self
-        shares = (weights := self.position_weights(position_bias)).cumsum() / weights.sum()
-        return self[shares.searchsorted((np.arange(len(self)) + 0.5) / len(self))]
+    @property
+    def has_propensities(self) -> NDArray[np.bool_]:
+        """(L,) whether the ranker that showed the list logged its chances."""
+        return ~np.isnan(self.propensities[self.starts])
 
     def members(self, rows: Indices) -> Indices:
         """Where those lists' candidates stand among all candidates."""

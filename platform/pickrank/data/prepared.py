@@ -23,7 +23,7 @@ from pickrank.data.records import parse
 from pickrank.errors import InputError, first_line
 from pickrank.storage import Location, UnreachableError, read_manifest, writing_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "prepared.json"
 _CATALOGUE = "catalogue.parquet"
 
@@ -32,6 +32,7 @@ _PER_LIST = {
     "query_ids": _TEXT,
     "groups": _TEXT,
     "timestamps": pa.float64(),
+    "shown_shares": pa.float32(),
     "query_of": pa.int64(),
 }
 _PER_CANDIDATE = {
@@ -128,6 +129,8 @@ def _save_shard(lists: Lists, folder: Location, number: int, with_places: bool) 
 def _load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
     with _reading(folder):
         table = _read(_file(folder, "lists", number))
+        if "shown_shares" not in table.column_names:  # Format 1 had none.
+            table = table.append_column("shown_shares", pa.array(np.ones(len(table), np.float32)))
         columns = {name: _to_numpy(table[name]) for name in _PER_LIST}
         columns |= {name: _to_numpy(pc.list_flatten(table[name])) for name in _PER_CANDIDATE}
         if "places" in table.column_names:

@@ -24,6 +24,8 @@ MEANINGS = {
     "no_pick": "lists with no pick",
     "no_choice": "lists whose candidates all have the same label",
     "contradictory_pair": "pairs that another list, with the same query, reverses",
+    "huge_group": "lists of a group with over a tenth of all, which is split list by list",
+    "empty_split": "splits that get no list, as the groups are too few (add --set split=list)",
     "list_on_both_sides": "held-out lists that are also among the training lists",
 }
 EXAMPLES = 3

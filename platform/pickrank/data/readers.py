@@ -11,16 +11,20 @@ from pickrank.data.corpus import Corpus
 from pickrank.data.encoders import EncoderPin
 from pickrank.data.formats.assembly import Assembler
 from pickrank.data.formats.columns import Renamer
-from pickrank.data.formats.files import RowReader
+from pickrank.data.formats.dates import Dates
+from pickrank.data.formats.files import Row, RowReader
 from pickrank.data.formats.items import catalogue_of
 from pickrank.data.formats.options import Data, Reading
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import gather, is_prepared, load_prepared
 from pickrank.data.problems import Problems
-from pickrank.data.records import Record, parse
+from pickrank.data.records import Record, ServedRecord, parse
+from pickrank.data.sources import merged, sources_of
 from pickrank.errors import InputError, quote, suggest
 from pickrank.settings import Limits
 from pickrank.storage import Location
+
+_HERE = Location(".")
 
 
 @dataclass(frozen=True)
@@ -60,47 +64,90 @@ class Reader:
 
     def corpus(self, data: Data, spill: Location) -> Corpus:
         """All the data, checked. If it is large, it lies in `spill` while the job runs."""
-        if prepared := _prepared(data):
-            is_given = self._reading.get("catalogue") is not None
-            catalogue = self.catalogue if is_given else prepared.catalogue or self.catalogue
+        sources = sources_of(data)
+        catalogue = self._catalogue_for(sources)
+        if len(sources) == 1 and (prepared := _prepared(sources[0])):
             return replace(prepared, catalogue=catalogue)
-        corpus = gather(self.shards(data), spill, self.catalogue)
-        if not corpus.facts.lists:
-            found = "; ".join(self.problems.lines())
-            source = data if isinstance(data, str | PathLike) else "the data"
-            source = data.name if isinstance(data, EncodedRecords) else source
-            raise InputError(f"{source}: holds no records{found and ' of lists, but '}{found}")
+        corpus = gather(self._shards(sources, catalogue, may_be_empty=False), spill, catalogue)
         self.problems.warn()
         return corpus
 
     def shards(self, data: Data) -> Iterator[Lists]:
-        if prepared := _prepared(data):
-            yield from prepared
-        elif isinstance(data, EncodedRecords):
-            yield from (replace(lists, encoder=data.encoder) for lists in self._read(data))
-        else:
-            yield from self._read(data)
+        sources = sources_of(data)
+        return self._shards(sources, self._catalogue_for(sources), may_be_empty=True)
 
-    def _read(self, data: Data) -> Iterator[Lists]:
+    def _catalogue_for(self, sources: list[Data]) -> Catalogue | None:
+        """The one that was named, else those of prepared data, else the model's."""
+        if self._reading.get("catalogue") is not None:
+            return self.catalogue
+        found = [each.catalogue for each in map(_prepared, sources) if each and each.catalogue]
+        return Catalogue.joined(found) if len(found) > 1 else next(iter(found), self.catalogue)
+
+    def _shards(
+        self, sources: list[Data], catalogue: Catalogue | None, may_be_empty: bool
+    ) -> Iterator[Lists]:
+        files = [s for s in sources if not isinstance(s, EncodedRecords) and not _prepared(s)]
+        # Each is read by itself, with its own format and dates, unless all share a table of clicks.
+        shares_clicks = self._reading.get("clicks") is not None
+
+        def shards_of(source: Data) -> Iterable[Lists]:
+            if isinstance(source, EncodedRecords):
+                return self._read_encoded(source, catalogue)
+            together = files if shares_clicks else [source]
+            return _prepared(source) or self._read(together, catalogue)
+
+        def each_source() -> Iterator[Lists]:
+            for source in sources:
+                if shares_clicks and any(source is later for later in files[1:]):
+                    continue
+                is_empty = True
+                for lists in shards_of(source):
+                    is_empty = False
+                    yield lists
+                if is_empty and not may_be_empty:
+                    self._rename.check_all_used()
+                    raise self._empty(source)
+            if files:
+                self._rename.check_all_used()
+
+        return merged(each_source()) if len(sources) > 1 else each_source()
+
+    def _read(self, files: list[Data], catalogue: Catalogue | None) -> Iterator[Lists]:
         clicks, items = self._reading.get("clicks"), self._reading.get("catalogue")
-        rows = self._rows.rows(data, [other for other in (clicks, items) if other is not None])
+        others = [other for other in (clicks, items) if other is not None]
+        rows = (row for data in files for row in self._rows.rows(data, others))
         assembler = Assembler(self._reading, self._rename, self.problems)
-        builder = ListsBuilder(self._rows.limits, self._dim, self.catalogue)
-        for place, cells, folder in assembler.records(
-            rows, None if clicks is None else self._rows.rows(clicks)
-        ):
+        records = assembler.records(rows, None if clicks is None else self._rows.rows(clicks))
+        return self._built(records, Record, assembler.dates, catalogue)
+
+    def _read_encoded(self, data: EncodedRecords, catalogue: Catalogue | None) -> Iterator[Lists]:
+        """pickrank wrote these itself, so the flags that describe the user's files do not apply."""
+        rows = (Row(f"{data.name} record {n}", cells, _HERE) for n, cells in enumerate(data, 1))
+        for lists in self._built(rows, ServedRecord, Dates(None), catalogue):
+            yield replace(lists, encoder=data.encoder)
+
+    def _built(
+        self, records: Iterable[Row], kind: type[Record], dates: Dates, catalogue: Catalogue | None
+    ) -> Iterator[Lists]:
+        builder = ListsBuilder(self._rows.limits, self._dim, catalogue)
+        for place, cells, folder in records:
             if (query_id := cells.get("query_id")) is not None:
                 place = f"{place} (query_id {quote(query_id)})"
             try:
-                moment = assembler.dates.read(cells.get("timestamp"), place)
-                builder.add(parse(Record, cells | {"timestamp": moment}, place, folder), place)
+                moment = dates.read(cells.get("timestamp"), place)
+                builder.add(parse(kind, cells | {"timestamp": moment}, place, folder), place)
             except InputError as error:
                 self.problems.broken(error, cells)
             if builder.is_full:
                 yield builder.build()
-        self._rename.check_all_used()
         if len(builder):
             yield builder.build()
+
+    def _empty(self, data: Data) -> InputError:
+        found = "; ".join(self.problems.lines())
+        source = data if isinstance(data, str | PathLike) else "the data"
+        source = data.name if isinstance(data, EncodedRecords) else source
+        return InputError(f"{source}: holds no records{found and ' of lists, but '}{found}")
 
 
 def _prepared(data: Data) -> Corpus | None:

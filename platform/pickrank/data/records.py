@@ -212,6 +212,13 @@ class Record(ShownList):
         return self
 
 
+class ServedRecord(Record):
+    """An impression from the feedback store."""
+
+    # The share of the base's probability that the shown candidates had, where `top_n` cut others.
+    shown_share: float = 1.0
+
+
 Model = TypeVar("Model", bound=BaseModel)
 
 

@@ -52,6 +52,7 @@ class ListTensors:
         base_logits = base.logits(lists, sims)
         # Summed in double precision, so that the candidates' order does not show in the rounding.
         base_probs = list_log_softmax(base_logits.double(), list_of, len(lists)).exp().float()
+        base_probs *= torch.from_numpy(lists.shown_shares)[list_of]
         # Denormal numbers would slow every matmul that they enter.
         base_probs[base_probs < 1e-12] = 0
         lengths, labels = torch.from_numpy(lists.lengths), torch.from_numpy(lists.labels)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from pickrank.data.contents import mix
+from pickrank.data.keys import ListKeys, is_among
 from pickrank.data.lists import Lists, Sample
 from pickrank.data.problems import EXAMPLES, Problems
-from pickrank.data.splits import Splitter
+from pickrank.data.splits import SPLITS, Splitter, empty_splits, in_huge_group, repeats_training
 
 _POSITIONS = 10
 _BASE_SAMPLE = 1_000, 5_000
@@ -22,8 +23,10 @@ class Audit:
         self._lengths: Counter[int] = Counter()
         self._picks = np.zeros(_POSITIONS + 1, int)
         self._columns: dict[str, list[np.ndarray]] = {
-            name: [] for name in ("places", "contents", "splits", "pairs", "reversed", "pair_rows")
+            name: [] for name in ("places", "pairs", "reversed", "pair_rows")
         }
+        self._keys: list[ListKeys] = []
+        self._split_sizes = dict.fromkeys(SPLITS, 0)
         self.usable = 0
         self.sample = Sample(*_BASE_SAMPLE)
 
@@ -51,14 +54,13 @@ class Audit:
             "candidates": int(lengths @ counts),
             "picks": int(self._picks.sum()),
             "usable_lists": self.usable,
+            "splits": self._split_sizes,
             "list_length": {"min": int(lengths[0]), "median": int(median), "max": int(lengths[-1])},
             "picks_by_position": dict(zip(labels, self._picks.tolist(), strict=True)),
         }
 
     def _remember(self, lists: Lists) -> None:
-        part = np.zeros(len(lists), np.int8)
-        for number, rows in enumerate(Splitter()(lists)):
-            part[rows] = number
+        self._keys.append(ListKeys.of([lists]))
         # Each list's best candidate against the lower ones. All pairs would be quadratic.
         best = np.lexsort((-lists.labels, lists.list_of))[lists.starts][lists.list_of]
         items = lists.items.keys()[lists.item_of]
@@ -66,8 +68,6 @@ class Audit:
         queries = lists.queries.keys()[lists.query_of][lists.list_of[losers]]
         found = {
             "places": lists.places,
-            "contents": lists.content_hashes(),
-            "splits": part,
             "pairs": mix(queries, items[best[losers]], items[losers]),
             "reversed": mix(queries, items[losers], items[best[losers]]),
             "pair_rows": (self.usable + lists.list_of[losers]).astype(np.uint32),
@@ -76,22 +76,16 @@ class Audit:
             self._columns[name].append(column)
 
     def _compare_lists(self) -> None:
-        places, contents, splits, pairs, opposites, pair_rows = (
+        places, pairs, opposites, pair_rows = (
             np.concatenate(self._columns.pop(name)) for name in list(self._columns)
         )
-        self._note("contradictory_pair", places[pair_rows[_is_among(opposites, pairs)]])
-        self._note(
-            "list_on_both_sides", places[(splits > 0) & _is_among(contents, contents[splits == 0])]
-        )
+        self._note("contradictory_pair", places[pair_rows[is_among(opposites, pairs)]])
+        splits = Splitter()(keys := ListKeys.joined(self._keys))
+        sizes = np.bincount(splits, minlength=len(SPLITS)).tolist()
+        self._split_sizes = dict(zip(SPLITS, sizes, strict=True))
+        self._note("huge_group", places[in_huge_group(keys)])
+        self._note("empty_split", np.array(empty_splits(splits), object))
+        self._note("list_on_both_sides", places[repeats_training(keys, splits)])
 
     def _note(self, kind: str, places: np.ndarray) -> None:
         self._problems.note_many(kind, len(places), list(dict.fromkeys(places[:1000]))[:EXAMPLES])
-
-
-def _is_among(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """`np.isin` at a third of its memory. Sorted lookups stay within the CPU's cache."""
-    found, order, known = np.zeros(len(values), bool), values.argsort(), np.sort(known)
-    if len(known):
-        ordered = values[order]
-        found[order] = known.take(known.searchsorted(ordered), mode="clip") == ordered
-    return found

@@ -7,16 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.bundle import Bundle
+from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
+from pickrank.data.position_bias import NO_BIAS, PositionBias
+from pickrank.data.splits import TEST
 from pickrank.errors import PickrankError
+from pickrank.evaluation.compatibility import Compatibility, compatibility
 from pickrank.evaluation.metrics import NDCG
+from pickrank.evaluation.ranking import RankingQuality
 from pickrank.evaluation.summary import Evaluation
+from pickrank.evaluation.uncertainty import Outcomes
 from pickrank.scoring import Scorer
 
+# The most lists and candidates that a version is tested on, after training and in the gate.
+TEST_SAMPLE = 5_000, 100_000
 MIN_LISTS = 50
 MIN_LOWER_END = -0.03
-_UNCERTAINTY_SAMPLE = 500, 10_000
+# Probabilities are clearly worse if one of these rises by more, and its 95% interval is above 0.
+MAX_NLL_RISE, MAX_ECE_RISE = 0.02, 0.05
+_ECE_RESAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -31,8 +40,11 @@ class Verdict:
     passed: bool = False
     reason: str = ""
     lists: int = 0
-    # Under "candidate", "base" and, if there is one, "champion".
+    # Under "candidate", "base", "shown" and, if there is one, "champion".
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Whether the metrics are weighted, and for what position bias.
+    weighted: bool = False
+    position_bias: float = 0.0
     # The candidate's nDCG@10 less its rival's, and the 95% interval of that.
     gain: float | None = None
     interval: list[float] | None = None
@@ -44,88 +56,117 @@ class Verdict:
 
 
 def judge(
-    candidate: Scorer, champion: Scorer | None, unseen: Lists | None, position_bias: float = 0
+    candidate: Scorer,
+    champion: Scorer | None,
+    unseen: Lists | None,
+    bias: PositionBias = NO_BIAS,
+    champions_lists: Lists | None = None,
 ) -> Verdict:
-    """Compares with the champion, or with the base if there is none, on the same lists."""
-    verdict = Verdict(lists=len(unseen or ()))
-    breaks, verdict.warnings = _fit(candidate.bundle, champion.bundle) if champion else ([], [])
-    refusals = [f"existing requests would fail, as {problem}" for problem in breaks]
+    """Compares with the champion, or with the base if there is none, on the same lists.
+
+    `champions_lists` are the champion's own test lists, which stand for its clients' requests.
+    """
+    fit = Compatibility()
+    if champion:
+        fit = compatibility(candidate.bundle, champion.bundle, champions_lists)
+    verdict = Verdict(
+        lists=len(unseen or ()),
+        weighted=bias.largest > 0,
+        position_bias=bias.largest,
+        warnings=fit.warnings,
+    )
+    refusals = [f"existing requests would fail, as {problem}" for problem in fit.breaks]
+    if fit.other_space:
+        refusals.append(f"the ready vectors that the champion's clients send {fit.other_space}")
     if verdict.lists < MIN_LISTS:
         refusals.append(
             f"the gate needs {MIN_LISTS} lists that neither model trained on, and has "
             f"{verdict.lists}; give more with --data"
         )
-    if unseen:
-        try:
-            verdict.reason = _compare(verdict, candidate, champion, unseen, position_bias)
-        except PickrankError as error:
-            refusals.append(f"the two cannot rank the same lists ({error})")
-    if verdict.gain is not None and verdict.interval:
-        if verdict.gain < 0:
-            refusals.insert(0, verdict.reason)
-        elif verdict.interval[0] < MIN_LOWER_END:
-            refusals.append(f"{verdict.reason}, which may be a loss of over {-MIN_LOWER_END}")
+    try:
+        # A champion that is given another space's vectors would lose for no fault of its own.
+        if unseen and not fit.other_space:
+            refusals = _compare(verdict, candidate, champion, unseen, bias) + refusals
+        if champion and fit.space_is_unknown:
+            refusals += _check_space(candidate, champion, champions_lists)
+    except PickrankError as error:
+        refusals.append(f"the two cannot rank the same lists ({error})")
     verdict.passed, verdict.reason = not refusals, "; ".join(refusals) or verdict.reason
     return verdict
 
 
-def unseen_by(model: Contender, lists: Lists, may_be_its_data: bool) -> NDArray[np.bool_]:
+def unseen_by(model: Contender, keys: ListKeys, may_be_its_data: bool) -> NDArray[np.bool_]:
     """(L,) the lists that the model was surely not fitted on.
 
-    Other data is taken on trust, except that a model split by time is judged on newer lists only.
+    In other data, an undated list may equal a training list by chance, and is taken on trust.
+    A model split by time is judged on newer lists only.
     """
-    manifest = model.scorer.bundle.manifest
-    # By its own age too, or one training list with a date far ahead would rule out all others.
-    is_newer = (lists.timestamps > model.created) & (lists.timestamps <= time.time())
-    is_newer |= lists.timestamps > (manifest.fitted_until or model.created)
+    manifest, ledger = model.scorer.bundle.manifest, model.scorer.bundle.ledger
+    is_unseen = ledger.splits_of(keys) == TEST
+    if not may_be_its_data:
+        is_unseen |= np.isnan(keys.timestamps) | ~ledger.holds(keys)
     if manifest.splitter.by == "time":
-        return is_newer | np.isnan(lists.timestamps)
-    is_unseen = is_newer | (not may_be_its_data)
-    is_unseen[manifest.splitter(lists).test] = True
-    return is_unseen
+        is_unseen &= ~(keys.timestamps <= (manifest.fitted_until or model.created))
+    # By its own age too, or one training list with a date far ahead would rule out all others.
+    is_later = (keys.timestamps > model.created) & (keys.timestamps <= time.time())
+    return np.asarray(is_unseen | (is_later & ~ledger.holds(keys)))
 
 
 def _compare(
-    verdict: Verdict, candidate: Scorer, champion: Scorer | None, lists: Lists, position_bias: float
-) -> str:
+    verdict: Verdict, candidate: Scorer, champion: Scorer | None, lists: Lists, bias: PositionBias
+) -> list[str]:
+    """Fills in the verdict's figures, and returns the reasons to refuse that they give."""
+
     def evaluated(name: str, scorer: Scorer) -> Evaluation:
-        prepared = scorer.prepare(lists)
-        found = Evaluation.of(
-            scorer, [prepared], prepared.sample(*_UNCERTAINTY_SAMPLE), position_bias
-        )
+        found = Evaluation.of(scorer, [scorer.prepare(lists)], bias)
         verdict.metrics[name] = found.quality.means(found.quality.model) | found.outcomes.metrics()
         return found
 
-    quality = evaluated("candidate", candidate).quality
-    rival = evaluated("champion", champion).quality.model if champion else quality.base
-    verdict.metrics["base"] = quality.means(quality.base)
-    gains = quality.model[NDCG] - rival[NDCG]
+    ours = evaluated("candidate", candidate)
+    theirs, quality = champion and evaluated("champion", champion), ours.quality
+    verdict.metrics |= {"base": quality.means(quality.base), "shown": quality.means(quality.shown)}
+    gains = quality.model[NDCG] - (theirs.quality.model if theirs else quality.base)[NDCG]
     verdict.gain = quality.means({NDCG: gains})[NDCG]
     low, high = verdict.interval = quality.interval(gains)
-    return (
-        f"its nDCG@10 differs from the {'champion' if champion else 'base'}'s by "
+    verdict.reason = (
+        f"its {'weighted ' * verdict.weighted}nDCG@10 differs from the "
+        f"{'champion' if champion else 'base'}'s by "
         f"{verdict.gain:+.4f} ({low:+.4f} to {high:+.4f}) on {len(lists):,} lists"
     )
+    refusals = []
+    if verdict.gain < 0:
+        refusals.append(verdict.reason)
+    elif low < MIN_LOWER_END:
+        refusals.append(f"{verdict.reason}, which may be a loss of over {-MIN_LOWER_END}")
+    if theirs and (worse := _worse_probabilities(ours.outcomes, theirs.outcomes, quality)):
+        refusals.append(f"its probabilities are clearly worse than the champion's: {worse}")
+    return refusals
 
 
-def _fit(candidate: Bundle, champion: Bundle) -> tuple[list[str], list[str]]:
-    """What would break every request of some kind, and what would affect only some."""
-    new, old = candidate.manifest, champion.manifest
-    breaks: list[str] = []
-    warnings: list[str] = []
-    if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
-        breaks.append(f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}")
-    if old.encoder and not new.encoder:
-        breaks.append("it has no encoder for text")
-    elif old.encoder and new.encoder and new.encoder != old.encoder:
-        warnings.append(f"its encoder, which ready vectors must match, is now {new.encoder.name}")
-    if new.base.kind != old.base.kind and new.base.kind != "cosine":
-        needs_scores = new.base.kind == "base_score"
-        change = f"every candidate now needs {'`base_score`' if needs_scores else '`text`'}"
-        (breaks if needs_scores else warnings).append(change)
-    if champion.catalogue and not candidate.catalogue:
-        breaks.append("it has no catalogue")
-    elif champion.catalogue and candidate.catalogue:  # noqa: SIM102
-        if gone := sorted(champion.catalogue.row_of.keys() - candidate.catalogue.row_of.keys()):
-            warnings.append(f"{len(gone):,} ids have left the catalogue, such as {gone[0]!r}")
-    return breaks, warnings
+def _worse_probabilities(ours: Outcomes, theirs: Outcomes, quality: RankingQuality) -> str | None:
+    """NLL judges all of a reply's probabilities. ECE sees what a better order would hide in it."""
+    rises = ours.losses - theirs.losses
+    if ours.mean(rises) > MAX_NLL_RISE and quality.interval(rises)[0] > 0:
+        return f"NLL {ours.mean(ours.losses):.3f} against {theirs.mean(theirs.losses):.3f}"
+    if ours.ece - theirs.ece > MAX_ECE_RISE:
+        drawn = np.random.default_rng(0).integers(len(rises), size=(_ECE_RESAMPLES, len(rises)))
+        if np.quantile([ours.where(r).ece - theirs.where(r).ece for r in drawn], 0.025) > 0:
+            return f"ECE {ours.ece:.3f} against {theirs.ece:.3f}"
+    return None
+
+
+def _check_space(candidate: Scorer, champion: Scorer, champions_lists: Lists | None) -> list[str]:
+    """A model in the champion's space should rank the champion's own lists about as well."""
+    doubt = "it shares no training vector with the champion, so the two may use other encoders"
+    if not champions_lists:
+        return [f"{doubt}, and the champion has no test lists that could tell"]
+    ours, theirs = (
+        RankingQuality.of(scorer, [scorer.prepare(champions_lists)])
+        for scorer in (candidate, champion)
+    )
+    gains = ours.model[NDCG] - theirs.model[NDCG]
+    if gains.mean() < MIN_LOWER_END:
+        return [
+            f"{doubt}, and on the champion's test lists it loses {-gains.mean():.3f} of nDCG@10"
+        ]
+    return []

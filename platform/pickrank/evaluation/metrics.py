@@ -14,7 +14,7 @@ NDCG = f"ndcg@{CUTOFF}"
 
 
 def ranking_metrics(
-    scores: NDArray[np.floating], labels: NDArray[np.floating], list_of: NDArray[np.int64]
+    scores: NDArray[np.number], labels: NDArray[np.floating], list_of: NDArray[np.int64]
 ) -> dict[str, PerList]:
     """All three are (C,). Returns (L,) values of each metric. Every list needs a label above 0.
 

@@ -1,14 +1,16 @@
-"""A model's ranking metrics beside its base's, list by list."""
+"""A model's ranking metrics beside its base's and those of the order shown, list by list."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pickrank.data.contents import Hashes
+from pickrank.data.keys import ListKeys, is_among
 from pickrank.data.lists import Lists
-from pickrank.data.splits import group_keys
+from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.errors import InputError
 from pickrank.evaluation.metrics import PerList, ranking_metrics
 from pickrank.scoring import Scorer
@@ -18,6 +20,7 @@ _RESAMPLES = 2_000
 _MAX_GROUPS = 2_000
 # Fewer would shrink the interval towards a point, so their lists are resampled singly.
 _MIN_GROUPS = 10
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -26,29 +29,36 @@ class RankingQuality:
 
     model: dict[str, PerList]
     base: dict[str, PerList]
+    shown: dict[str, PerList]
     weights: PerList
     groups: Hashes
+    # Whether the model trained on the list's query. None if its bundle does not say.
+    query_is_seen: NDArray[np.bool_] | None
 
     @classmethod
-    def of(cls, scorer: Scorer, prepared: Iterable[Lists], position_bias: float = 0) -> Self:
-        models, bases, weights, groups = [], [], [], []
+    def of(cls, scorer: Scorer, prepared: Iterable[Lists], bias: PositionBias = NO_BIAS) -> Self:
+        shards, weights, keys = [], [], []
         for lists in prepared:
             tensors = scorer.tensors(lists)
-            models.append(
-                ranking_metrics(scorer.scores(tensors).numpy(), lists.labels, lists.list_of)
-            )
-            bases.append(ranking_metrics(tensors.base_logits.numpy(), lists.labels, lists.list_of))
-            weights.append(lists.position_weights(position_bias))
-            groups.append(group_keys(lists))
-        model, base = (
+            orders = scorer.scores(tensors).numpy(), tensors.base_logits.numpy(), -lists.positions
+            shards.append([ranking_metrics(each, lists.labels, lists.list_of) for each in orders])
+            weights.append(bias.weights(lists))
+            keys.append(ListKeys.of([lists]))
+        model, base, shown = (
             {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            for parts in (models, bases)
+            for parts in zip(*shards, strict=True)
         )
-        return cls(model, base, np.concatenate(weights), np.concatenate(groups))
+        groups = np.concatenate([each.groups_or_queries for each in keys])
+        queries = np.concatenate([each.queries for each in keys])
+        trained_on = scorer.bundle.ledger.queries
+        is_seen = is_among(queries, trained_on) if len(trained_on) else None
+        return cls(model, base, shown, np.concatenate(weights), groups, is_seen)
 
-    def means(self, metrics: dict[str, PerList]) -> dict[str, float]:
+    def means(
+        self, metrics: dict[str, PerList], rows: NDArray[np.bool_] | slice = _ALL
+    ) -> dict[str, float]:
         return {
-            name: float(np.average(values, weights=self.weights))
+            name: float(np.average(values[rows], weights=self.weights[rows]))
             for name, values in metrics.items()
         }
 

@@ -20,7 +20,12 @@ def render_report(title: str, evaluation: Evaluation) -> str:
     ranking = {
         name: [
             (quality.means({name: values})[name], *quality.interval(values))
-            for values in (model, quality.base[name], model - quality.base[name])
+            for values in (
+                model,
+                quality.base[name],
+                model - quality.base[name],
+                quality.shown[name],
+            )
         ]
         for name, model in quality.model.items()
     }
@@ -48,8 +53,9 @@ def _chart(draw: Callable[[Any, Outcomes], None], outcomes: Outcomes) -> str:
 
 
 def _reliability(axes: Any, outcomes: Outcomes) -> None:
-    bins = [rows for rows in np.array_split(outcomes.confidence.argsort(), ECE_BINS) if len(rows)]
-    points = [(outcomes.confidence[rows].mean(), outcomes.correct[rows].mean()) for rows in bins]
+    bins = np.array_split(outcomes.confidence.argsort(), ECE_BINS)
+    parts = [outcomes.where(rows) for rows in bins if len(rows)]
+    points = [(part.mean(part.confidence), part.mean(part.correct)) for part in parts]
     axes.plot([0, 1], [0, 1], "--", color=_OTHER, label="perfect")
     axes.plot(*zip(*points, strict=True), "o-", color=_MODEL, label="model")
     axes.set(xlabel="confidence", ylabel="first result was picked")
@@ -57,14 +63,17 @@ def _reliability(axes: Any, outcomes: Outcomes) -> None:
 
 
 def _automation(axes: Any, outcomes: Outcomes) -> None:
-    correct = outcomes.correct[(-outcomes.confidence).argsort()]
-    counts = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(correct)).astype(int))
-    axes.plot(counts / len(correct), correct.cumsum()[counts - 1] / counts, color=_MODEL)
+    surest_first = outcomes.where((-outcomes.confidence).argsort())
+    answered = surest_first.weight.cumsum()
+    right = (surest_first.weight * surest_first.correct).cumsum()
+    rows = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(right)).astype(int)) - 1
+    axes.plot(answered[rows] / answered[-1], right[rows] / answered[rows], color=_MODEL)
     axes.set(xlabel="share answered automatically", ylabel="accuracy", xlim=(0, 1))
 
 
 def _shortlists(axes: Any, outcomes: Outcomes) -> None:
-    sizes, counts = np.unique(outcomes.shortlist_size, return_counts=True)
+    sizes, size_of = np.unique(outcomes.shortlist_size, return_inverse=True)
+    counts = np.bincount(size_of, outcomes.weight)
     axes.bar(sizes, counts / counts.sum(), color=_MODEL)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     axes.set(xlabel="candidates on the shortlist", ylabel="share of lists")

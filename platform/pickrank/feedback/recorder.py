@@ -124,7 +124,7 @@ class Recorder:
             return keys
 
         rows = []
-        for lists, (reply, order, propensities), encoder in (
+        for lists, (reply, order, propensities, shown_share), encoder in (
             self._waiting[n][0] for n in range(count)
         ):
             items, scores = keys_of(lists.items, reply.model.name), lists.base_scores[order]
@@ -134,6 +134,7 @@ class Recorder:
                 "query": keys_of(lists.queries, reply.model.name)[0],
                 # All candidates, in the order of the reply. Only the first `shown` were returned.
                 "shown": len(reply.results),
+                "shown_share": shown_share,
                 "ids": lists.ids[order].tolist(),
                 "items": [items[row] for row in lists.item_of[order].tolist()],
                 "base_scores": None if np.isnan(scores).all() else scores.tolist(),

@@ -69,6 +69,8 @@ def _records(
                 "query_id": row.request_id,
                 "group": request["group"],
                 "timestamp": row.shown_at,
+                # A store of format 1 did not record it.
+                "shown_share": 1.0 if unshown else request.get("shown_share", 1.0),
                 "query": _item(stored[request["query"]], is_current),
                 "candidates": [
                     _item(stored[request["items"][at]], is_current)

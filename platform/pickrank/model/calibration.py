@@ -16,6 +16,7 @@ from pickrank.model.confidence import ConfidenceModel
 from pickrank.model.sampling import SamplerName, uniform_points
 
 INTERVAL = 0.9
+LOG_TEMPERATURE_RANGE = (-5, 9)
 
 Probabilities = NDArray[np.float64]
 

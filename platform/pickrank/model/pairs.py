@@ -65,8 +65,14 @@ def positions(list_of: Tensor, lists: int) -> Tensor:
     return torch.arange(1, len(list_of) + 1) - starts[list_of]
 
 
-def position_weights(labels: Tensor, list_of: Tensor, lists: int, bias: float) -> Tensor:
-    """(L,) how many lists each stands for, if position k is seen with probability k^−bias."""
+def position_weights(labels: Tensor, list_of: Tensor, biases: Tensor) -> Tensor:
+    """(L,) how many lists each stands for, if position k is seen with probability k^−bias.
+
+    labels, list_of: (C,). biases: (L,).
+    """
+    lists = len(biases)
     picked = is_picked(labels, list_of, lists).double()
-    weights = (positions(list_of, lists).double() ** bias).clamp_max(_MAX_POSITION_WEIGHT)
+    weights = (positions(list_of, lists).double() ** biases[list_of]).clamp_max(
+        _MAX_POSITION_WEIGHT
+    )
     return list_sum(weights * picked, list_of, lists) / list_sum(picked, list_of, lists)

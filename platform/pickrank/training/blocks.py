@@ -15,19 +15,24 @@ import torch
 from torch import Tensor
 
 from pickrank.data.base import BaseRanker
+from pickrank.data.contents import Indices
 from pickrank.data.corpus import Shard
-from pickrank.data.splits import Splitter
+from pickrank.data.position_bias import PositionBias
 from pickrank.data.tensors import ListTensors
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One worker's lists of a block of `size`. positions: (L,) their places in the whole block."""
+    """One worker's lists of a block of `size`.
+
+    positions: (L,) their places in the whole block. biases: (L,) their position biases.
+    """
 
     index: int
     size: int
     positions: Tensor
     lists: ListTensors
+    biases: Tensor
 
     def batches(self, batch_size: int, seed: int, epoch: int) -> tuple[Tensor, ...]:
         """This worker's rows of each global batch. They may be none."""
@@ -44,19 +49,19 @@ class Share:
     index: int
     size: int
     shard: Shard
-    splitter: Splitter
-    split: str
     base: BaseRanker
-    # Which of the shard's lists in that split, and how many of the block's stand before them.
+    bias: PositionBias
+    # The shard's lists in one split, this worker's part of them, and how many of the block's lists
+    # stand before them.
+    rows: Indices
     part: slice
     offset: int
 
     def load(self) -> Block:
-        lists = self.shard()
-        rows = getattr(self.splitter(lists), self.split)
-        positions = self.offset + torch.arange(len(rows))[self.part]
-        tensors = ListTensors.of(lists[rows[self.part]], self.base)
-        return Block(self.index, self.size, positions, tensors)
+        lists = self.shard()[self.rows[self.part]]
+        positions = self.offset + torch.arange(len(self.rows))[self.part]
+        biases = torch.from_numpy(self.bias.of_each(lists))
+        return Block(self.index, self.size, positions, ListTensors.of(lists, self.base), biases)
 
 
 Loader = Callable[[Sequence[Share]], Iterable[Block]]
@@ -93,24 +98,24 @@ class Feeds(NamedTuple):
 @dataclass(frozen=True)
 class TrainingData:
     shards: Sequence[Shard]
-    # For each split, how many lists each shard has in it.
-    counts: dict[str, list[int]]
+    # For each split, the rows of each shard that are in it.
+    rows: dict[str, list[Indices]]
     bytes_per_list: float
-    splitter: Splitter
     base: BaseRanker
+    bias: PositionBias
     seed: int
     keep_bytes: int
 
     def feeds(self, rank: int = 0, workers: int = 1, load: Loader = load_here) -> Feeds:
         def feed(split: str) -> Feed:
             shares = list(self._shares(split, rank, workers))
-            size = sum(self.counts[split]) * self.bytes_per_list / workers
+            size = sum(map(len, self.rows[split])) * self.bytes_per_list / workers
             return Feed(shares, load, self.seed, len(shares) == 1 or size <= self.keep_bytes)
 
         return Feeds(*map(feed, Feeds._fields))
 
     def _shares(self, split: str, rank: int, workers: int) -> Iterator[Share]:
-        counts = np.array(self.counts[split])
+        counts = np.array([len(rows) for rows in self.rows[split]])
         used = np.flatnonzero(counts) if counts.any() else np.array([0])
         order = np.random.default_rng(self.seed).permutation(used)
         for index, start in enumerate(range(0, len(order), workers)):
@@ -120,9 +125,9 @@ class TrainingData:
                 index=index,
                 size=int(counts[members].sum()),
                 shard=self.shards[members[member]],
-                splitter=self.splitter,
-                split=split,
                 base=self.base,
+                bias=self.bias,
+                rows=self.rows[split][members[member]],
                 part=slice(turn, None, len(range(member, workers, len(members)))),
                 offset=int(counts[members[:member]].sum()),
             )

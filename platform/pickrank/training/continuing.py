@@ -5,7 +5,7 @@ from copy import deepcopy
 import numpy as np
 import torch
 
-from pickrank.bundle import Manifest, Networks
+from pickrank.bundle import Bundle, Manifest, Networks
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
 from pickrank.model.losses import PreferenceLoss
@@ -17,9 +17,13 @@ _FIXED = ("encoder", *PROMPT_KEYS, "base", "hidden_dim", "adapter_hidden_dim", "
 _SHRINK_FACTORS = np.geomspace(1, 0.01, 21).tolist()
 
 
-def inherited_keys(parent: Manifest) -> dict[str, object]:
+def inherited_keys(parent: Bundle) -> dict[str, object]:
     """The recipe keys that a continued run takes from its parent unless they are set."""
-    return {key: parent.recipe[key] for key in (*_FIXED, "split", "split_seed")}
+    keys = {key: parent.manifest.recipe[key] for key in (*_FIXED, "split", "split_seed")}
+    # In a bundle of format 1, which lists nothing, "group" only stood for the default.
+    if keys["split"] == "group" and not len(parent.ledger.identities):
+        del keys["split"]
+    return keys
 
 
 def check_fixed_keys(recipe: Recipe, parent: Manifest) -> None:

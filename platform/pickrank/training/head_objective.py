@@ -32,12 +32,15 @@ class HeadObjective:
     stage = "head"
     direction = 1
 
-    def __init__(self, model: ResidualHead, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, model: ResidualHead, recipe: Recipe, device: torch.device, has_bias: bool = False
+    ) -> None:
         self.model = model.to(device)
+        self._has_bias = has_bias
         self._recipe = recipe
         self._device = device
         self._loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
-        self.watched = _WEIGHTED_NDCG if recipe.position_bias else NDCG
+        self.watched = _WEIGHTED_NDCG if has_bias else NDCG
         self._masks = DropoutMasks(model.policy.embedding_dim, recipe, device)
         self._autocast = autocast(recipe.precision, device)
         self._pass_size = CANDIDATES_PER_PASS if device.type == "cpu" else _GPU_CANDIDATES_PER_PASS
@@ -57,7 +60,7 @@ class HeadObjective:
                 scores = self.model(batch, mask)
             if step % _STATISTICS_EVERY == 0:
                 self._seen.add(self._statistics(scores.detach(), reference, batch, pairs))
-            yield self._loss.terms(scores, reference, pairs, self._log_seen(part))
+            yield self._loss.terms(scores, reference, pairs, self._log_seen(block, part))
 
     def take_statistics(self) -> Mapping[str, Tensor]:
         seen, self._seen = self._seen, _Columns()
@@ -74,9 +77,10 @@ class HeadObjective:
                 scores.cpu().numpy(), labels.numpy(), part.batch.list_of.numpy()
             )
             columns.add({name: torch.from_numpy(values) for name, values in metrics.items()})
-            columns.add({"loss": self._loss.terms(scores, reference, pairs, self._log_seen(part))})
-            if bias := self._recipe.position_bias:
-                weights = position_weights(labels, part.batch.list_of, len(batch), bias)
+            log_seen = self._log_seen(block, part)
+            columns.add({"loss": self._loss.terms(scores, reference, pairs, log_seen)})
+            if self._has_bias:
+                weights = position_weights(labels, part.batch.list_of, block.biases[part.rows])
                 columns.add({_WEIGHTED_NDCG: weights * torch.from_numpy(metrics[NDCG])})
             columns.add(self._statistics(scores, reference, batch, pairs))
         return columns.joined((NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS))
@@ -92,10 +96,12 @@ class HeadObjective:
     def _reference_scores(self, batch: ListBatch) -> Tensor:
         return self._reference.forward(batch) if self._reference else batch.base_logits
 
-    def _log_seen(self, part: Part) -> Tensor | None:
-        if not (bias := self._recipe.position_bias):
+    def _log_seen(self, block: Block, part: Part) -> Tensor | None:
+        if not self._has_bias:
             return None
-        return to_device(-bias * positions(part.batch.list_of, len(part.rows)).log(), self._device)
+        list_of = part.batch.list_of
+        biases = block.biases[part.rows][list_of].float()
+        return to_device(-biases * positions(list_of, len(part.rows)).log(), self._device)
 
     def _on_device(self, block: Block, part: Part) -> tuple[ListBatch, Pairs]:
         labels = block.lists.labels[part.members]

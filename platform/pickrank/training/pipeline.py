@@ -6,26 +6,29 @@ from typing import Self
 
 import torch
 
+from pickrank.borrowing import lists_to_borrow, topped_up
 from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
 from pickrank.calibrate import calibrate, fit_adapter_ranges
 from pickrank.data.base import BaseRanker
+from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.corpus import Corpus
 from pickrank.data.embedding import Embedder, choose_encoder
 from pickrank.data.encoders import EncoderPin, Role
+from pickrank.data.ledger import Ledger
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import gather
-from pickrank.data.splits import Splitter
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
 from pickrank.evaluation.ranking import with_choice
 from pickrank.model.adapter import start_as_gaussian
 from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
-from pickrank.progress import log
+from pickrank.progress import log, warn_of_bound
 from pickrank.storage import Location
 from pickrank.training.blocks import TrainingData
 from pickrank.training.continuing import check_fixed_keys, warm_start
 from pickrank.training.recipe import PROMPT_KEYS, Recipe
-from pickrank.training.stages import Job, Report, Runner
+from pickrank.training.splitting import Splitting
+from pickrank.training.stages import Job, Outcome, Report, Runner
 from pickrank.training.survey import Survey
 
 
@@ -40,6 +43,7 @@ class Plan:
     survey: Survey
     skipped: int
     parent: Bundle | None
+    ledger: Ledger
 
     @classmethod
     def of(
@@ -51,7 +55,8 @@ class Plan:
         embedder: Embedder,
         spill: Location,
     ) -> Self:
-        splitter = Splitter.fit(recipe.split, recipe.split_seed, logged)
+        next(with_choice(logged))  # Raises if no list can teach anything.
+        splitting = Splitting.of(logged, recipe, parent)
         encoder = encoder_for(logged, recipe, parent)
         base = parent.manifest.base if parent else BaseRanker.choose(recipe.base, logged.facts)
 
@@ -61,15 +66,11 @@ class Plan:
 
         corpus, facts = logged, logged.facts
         if facts.is_embedded and facts.encoder in (None, encoder) and not base.cross_encoder:
-            survey = Survey.of(_checked(logged, base, embedder), splitter)
+            survey = Survey.of((base.scored(lists, embedder) for lists in logged), splitting.splits)
         else:
             corpus = gather(ready(), spill, None)
-            survey = Survey.of(corpus, splitter)
-        if not len(train := survey.samples["train"]):
-            raise InputError(
-                f"all {sum(survey.sizes.values()):,} lists fall among those held out; give more "
-                "lists, or more groups, or add --set split=query"
-            )
+            survey = Survey.of(corpus, splitting.splits)
+        train = survey.samples["train"]
         catalogue = logged.catalogue and embedder.catalogue(logged.catalogue, encoder)
         dim = parent.manifest.shapes.embedding_dim if parent else train.dim
         for what, length in (
@@ -79,7 +80,6 @@ class Plan:
             if length not in (None, dim):
                 raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}")
 
-        moments = survey.fitted_until, parent.manifest.fitted_until if parent else None
         manifest = Manifest(
             name=name,
             shapes=Shapes(embedding_dim=dim, **recipe.model_dump(include=set(Shapes.model_fields))),
@@ -87,57 +87,77 @@ class Plan:
             base=base if parent else base.fitted(train),
             recipe=recipe.model_dump(),
             data_fingerprint=survey.fingerprint,
-            splitter=splitter,
-            fitted_until=max(filter(None, moments), default=None),
+            splitter=splitting.splitter,
+            position_bias=resolve_bias(recipe.position_bias, logged),
+            fitted_until=splitting.fitted_until,
         )
         skipped = facts.lists - sum(survey.sizes.values())
-        return cls(manifest, recipe, replace(corpus, catalogue=catalogue), survey, skipped, parent)
+        corpus = replace(corpus, catalogue=catalogue)
+        return cls(manifest, recipe, corpus, survey, skipped, parent, splitting.ledger)
 
     @property
     def data(self) -> TrainingData:
         return TrainingData(
             self.corpus.shards,
-            self.survey.counts,
+            self.survey.rows,
             self.survey.bytes_per_list,
-            self.manifest.splitter,
             self.manifest.base,
+            self.manifest.position_bias,
             self.recipe.seed,
             self.recipe.keep_mib * 2**20,
         )
 
     def split(self, name: str) -> Iterator[Lists]:
         """All the lists of one split, a shard at a time."""
-        for load, count in zip(self.corpus.shards, self.survey.counts[name], strict=True):
-            if count:
-                lists = load()
-                yield lists[getattr(self.manifest.splitter(lists), name)]
+        for load, rows in zip(self.corpus.shards, self.survey.rows[name], strict=True):
+            if len(rows):
+                yield load()[rows]
 
     def run(
         self, runner: Runner, report: Report = lambda *_: None, checkpoint: bytes | None = None
     ) -> Bundle:
-        samples, sizes = self.survey.samples, self.survey.sizes
-        job = Job(self.recipe, self._starting_networks(), sizes["train"], checkpoint)
+        sizes = self.survey.sizes
+        has_bias = self.manifest.position_bias.largest > 0
+        job = Job(self.recipe, self._starting_networks(), sizes["train"], checkpoint, has_bias)
         outcome = runner(job, self.data, report)
-        if not outcome.best_epochs["head"]:
+        if not (epoch := outcome.best_epochs["head"]):
             log.warning(
                 f"Training gained no more than noise on {sizes['validation']:,} validation lists, "
                 f"so the model keeps the order of {'its parent' if self.parent else 'the base'}"
             )
             if self.parent:
                 outcome.networks.head = self.parent.networks.head
+        elif epoch == self.recipe.epochs:
+            warn_of_bound("the head", f"its last epoch was its best, so try more than {epoch}")
+        return self._calibrated(outcome)
 
-        log.info("Calibrating")
+    def _calibrated(self, outcome: Outcome) -> Bundle:
+        samples, parent = self.survey.samples, self.parent
         held_out = Lists.joined([samples[s] for s in ("validation", "temperature", "conformal")])
+        manifest = self.manifest.model_copy(update={"best_epochs": outcome.best_epochs})
+        novelty = {role: self._novelty(role, samples["train"], held_out) for role in ROLES}
+        own = len(samples["conformal"])
+        borrowed = lists_to_borrow(own, len(parent.shortlister.conformity)) if parent else 0
+        if parent and borrowed > own and not outcome.best_epochs["head"]:
+            log.info("The model keeps its parent's calibration, which rests on far more lists")
+            kept = {"calibration": parent.manifest.calibration}
+            kept_epochs = {"best_epochs": dict.fromkeys(outcome.best_epochs, 0)}
+            manifest = manifest.model_copy(update=kept | kept_epochs)
+            bundle = replace(parent, manifest=manifest, novelty=novelty, ledger=self.ledger)
+            return bundle.with_catalogue(self.corpus.catalogue)
+
+        log.info("Calibrating" + ", with help from the parent's calibration" * (borrowed > 0))
         fit_adapter_ranges(outcome.networks, self._tensors("validation"))
-        bundle = Bundle(
-            self.manifest.model_copy(update={"best_epochs": outcome.best_epochs}),
-            outcome.networks,
-            {role: self._novelty(role, samples["train"], held_out) for role in ROLES},
-        ).with_catalogue(self.corpus.catalogue)
+        bundle = Bundle(manifest, outcome.networks, novelty, ledger=self.ledger)
         # A head that is still the base has seen no list, so all of them can calibrate it.
         spare = samples["train"] if outcome.networks.head.is_base else None
         return calibrate(
-            bundle, samples["temperature"], samples["conformal"], spare, samples["validation"]
+            bundle.with_catalogue(self.corpus.catalogue),
+            samples["temperature"],
+            samples["conformal"],
+            spare,
+            samples["validation"],
+            parent,
         )
 
     def _tensors(self, split: str) -> ListTensors:
@@ -176,12 +196,11 @@ class Plan:
             examples = some(known.unique(dim=0))
         # Held-out vectors count as often as they occur, like the traffic that they stand for.
         occurrences = torch.from_numpy(held_out.query_of if role == "query" else held_out.item_of)
-        return NoveltyIndex.fit(examples, vectors(held_out)[some(occurrences)])
-
-
-def _checked(corpus: Corpus, base: BaseRanker, embedder: Embedder) -> Iterator[Lists]:
-    next(with_choice(corpus))
-    return (base.scored(lists, embedder) for lists in corpus)
+        index = NoveltyIndex.fit(examples, vectors(held_out)[some(occurrences)])
+        if not self.parent:
+            return index
+        distances = topped_up(index.held_out, self.parent.novelty[role].held_out)
+        return replace(index, held_out=distances)
 
 
 def encoder_for(corpus: Corpus, recipe: Recipe, parent: Bundle | None) -> EncoderPin | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from pickrank.data.position_bias import MAX_BIAS
 from pickrank.data.records import describe
 from pickrank.data.splits import SplitBy
 from pickrank.errors import InputError, first_line, quote, suggest
@@ -29,7 +30,7 @@ class Recipe(BaseModel):
     query_prompt: str | None = None
     candidate_prompt: str | None = None
     base: str = "auto"
-    split: SplitBy = "group"
+    split: SplitBy = "auto"
     split_seed: int = Field(0, ge=0)
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -38,7 +39,7 @@ class Recipe(BaseModel):
     label_smoothing: float = Field(0.0, ge=0, lt=0.5)
     pairs: PairRule = "unpicked"
     reference_refresh_steps: int = Field(0, ge=0)
-    position_bias: float = Field(0.0, ge=0, le=4)
+    position_bias: Annotated[float, Field(ge=0, le=MAX_BIAS)] | Literal["auto"] = 0.0
 
     hidden_dim: Width = 256
     query_dropout: float = Field(0.2, ge=0, lt=1)
@@ -103,6 +104,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
         cause = f"unknown key {quote(key)}; {suggest(key, Recipe.model_fields)}"
     elif not isinstance(value, str | int | float | None):
         cause = f"{key} takes one value, such as its default, {field.default}"
+    elif key == "position_bias":
+        cause = f"{key} cannot be {quote(value)}; write auto, or a number from 0 to {MAX_BIAS}"
     elif problem["type"] == "literal_error":
         cause = f"{key} cannot be {quote(value)}; {suggest(str(value), get_args(field.annotation))}"
     else:

@@ -26,6 +26,7 @@ class Job:
     networks: Networks
     train_lists: int
     checkpoint: bytes | None = None
+    has_position_bias: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _stages(
         learning_rate=recipe.adapter_learning_rate,
     )
     return [
-        (HeadObjective(networks.head, recipe, device), head),
+        (HeadObjective(networks.head, recipe, device, job.has_position_bias), head),
         *((AdapterObjective(networks.adapter(r), r, recipe, device), adapter) for r in ROLES),
     ]
 

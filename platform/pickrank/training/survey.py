@@ -7,9 +7,11 @@ from typing import Self
 import numpy as np
 
 from pickrank.calibrate import CONFORMAL_SAMPLE, TEMPERATURE_SAMPLE
+from pickrank.data.contents import Indices
 from pickrank.data.corpus import fingerprint
 from pickrank.data.lists import Lists, Sample
-from pickrank.data.splits import Splits, Splitter
+from pickrank.data.splits import SPLITS, Splits
+from pickrank.evaluation.gate import TEST_SAMPLE
 
 # The most lists and candidates in each split's sample.
 _SAMPLES = {
@@ -17,40 +19,39 @@ _SAMPLES = {
     "validation": (4_096, 40_000),
     "temperature": TEMPERATURE_SAMPLE,
     "conformal": CONFORMAL_SAMPLE,
-    "test": (5_000, 100_000),
+    "test": TEST_SAMPLE,
 }
 
 
 @dataclass(frozen=True)
 class Survey:
-    # For each split: how many lists each shard has in it, and a sample of them.
-    counts: dict[str, list[int]]
+    # For each split: the rows of each shard that are in it, and a sample of those lists.
+    rows: dict[str, list[Indices]]
     samples: dict[str, Lists]
     fingerprint: str
     bytes_per_list: float
-    fitted_until: float | None
 
     @classmethod
-    def of(cls, shards: Iterable[Lists], splitter: Splitter) -> Self:
-        counts: dict[str, list[int]] = {split: [] for split in Splits._fields}
-        samples = {split: Sample(*_SAMPLES[split]) for split in Splits._fields}
-        hashes, size, newest = [], 0, -np.inf
+    def of(cls, shards: Iterable[Lists], splits: Splits) -> Self:
+        """`splits` has an entry for each list that offers a choice, in order."""
+        rows: dict[str, list[Indices]] = {split: [] for split in SPLITS}
+        samples = {split: Sample(*_SAMPLES[split]) for split in SPLITS}
+        hashes, size = [], 0
         for lists in shards:
-            for split, rows in splitter(lists)._asdict().items():
-                counts[split].append(len(rows))
-                samples[split].add(lists, rows)
-                if split != "test":
-                    newest = np.fmax.reduce(lists.timestamps[rows], initial=newest)
-            hashes.append(lists.hashes()[lists.offers_choice])
+            usable = np.flatnonzero(lists.offers_choice)
+            own, splits = np.split(splits, [len(usable)])
+            for index, split in enumerate(SPLITS):
+                rows[split].append(usable[own == index])
+                samples[split].add(lists, rows[split][-1])
+            hashes.append(lists.hashes()[usable])
             size += lists.queries.vectors.nbytes + lists.items.vectors.nbytes + 24 * len(lists.ids)
         return cls(
-            counts,
+            rows,
             {split: sample.lists for split, sample in samples.items()},
             fingerprint(hashes),
             size / max(sum(map(len, hashes)), 1),
-            float(newest) if np.isfinite(newest) else None,
         )
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {split: sum(counts) for split, counts in self.counts.items()}
+        return {split: sum(map(len, rows)) for split, rows in self.rows.items()}

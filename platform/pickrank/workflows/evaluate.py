@@ -4,6 +4,7 @@ import time
 from os import PathLike
 from typing import Any, Unpack
 
+from pickrank.data.bias_estimate import BiasSetting, resolve_bias
 from pickrank.data.formats.options import Data, Reading
 from pickrank.data.readers import Reader
 from pickrank.evaluation.off_policy import top_slot_estimate
@@ -13,7 +14,7 @@ from pickrank.ranker import Ranker
 from pickrank.responder import Responder
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.storage import Location, scratch_folder, writing_text
-from pickrank.workflows.inputs import feedback_model, load_model, read_corpus
+from pickrank.workflows.inputs import feedback_models, load_model, read_corpus
 
 
 def evaluate(
@@ -21,26 +22,26 @@ def evaluate(
     data: Data,
     *,
     report: str | PathLike[str] | None = None,
-    position_bias: float = 0.0,
+    position_bias: BiasSetting = 0.0,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
     **reading: Unpack[Reading],
 ) -> dict[str, Any]:
     """The model's metrics beside its base's: what `pickrank evaluate --json` prints.
 
-    `data` is a path, a URI, `feedback:NAME`, a DataFrame, or records in memory.
+    `data` is a path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
     """
     responder = load_model(model)
-    scorer, name = responder.scorer, feedback_model(data)
+    scorer, names = responder.scorer, feedback_models(data)
     result: dict[str, Any] = {"name": responder.name, "version": responder.version}
-    if name:
-        result["off_policy"] = _off_policy(responder, name, time.time() - attribution_seconds)
+    if names:
+        result["off_policy"] = _off_policy(responder, names, time.time() - attribution_seconds)
     with scratch_folder() as spill:
         corpus = read_corpus(data, reading, spill, responder)
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
-        if name and report is None and not any(lists.offers_choice.any() for lists in corpus):
+        if names and report is None and not any(lists.offers_choice.any() for lists in corpus):
             return result | {"lists": 0, "skipped": corpus.facts.lists, "model": None, "base": None}
         prepared = map(scorer.prepare, with_choice(corpus))
-        evaluation = Evaluation.of(scorer, prepared, position_bias=position_bias)
+        evaluation = Evaluation.of(scorer, prepared, resolve_bias(position_bias, corpus))
     result |= evaluation.summary()
     result["skipped"] = corpus.facts.lists - result["lists"]
     if report is not None:
@@ -51,9 +52,10 @@ def evaluate(
     return result
 
 
-def _off_policy(responder: Responder, name: str, until: float) -> dict[str, Any]:
+def _off_policy(responder: Responder, names: list[str], until: float) -> dict[str, Any]:
     """A newer impression may still get its pick, so it cannot count as a zero."""
     from pickrank.feedback.records import feedback_records
 
-    shards = Reader(dim=responder.scorer.dim).shards(feedback_records(name, until, unshown=True))
+    records = [feedback_records(name, until, unshown=True) for name in names]
+    shards = Reader(dim=responder.scorer.dim).shards(records)
     return top_slot_estimate(responder.scorer, map(responder.scorer.prepare, shards))

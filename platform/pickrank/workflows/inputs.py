@@ -1,12 +1,15 @@
 """What a command is given: its data, wherever that lies, and its model."""
 
 from os import PathLike
+from pathlib import Path
+from urllib.parse import urlsplit
 
 from pickrank.data.cache import DiskCache
 from pickrank.data.corpus import Corpus
 from pickrank.data.embedding import Embedder
 from pickrank.data.formats.options import Data, Reading
 from pickrank.data.readers import Reader
+from pickrank.data.sources import sources_of
 from pickrank.ranker import Ranker, responder_of
 from pickrank.responder import Responder
 from pickrank.storage import Location
@@ -14,18 +17,41 @@ from pickrank.storage import Location
 FEEDBACK = "feedback:"
 
 
-def feedback_model(data: Data) -> str | None:
-    """NAME, if the data is `feedback:NAME`."""
-    is_feedback = isinstance(data, str) and data.startswith(FEEDBACK)
-    return str(data).removeprefix(FEEDBACK) if is_feedback else None
+def feedback_models(data: Data) -> list[str]:
+    """Each NAME that the data has as `feedback:NAME`."""
+    return [name for name in map(_feedback_model, sources_of(data)) if name is not None]
 
 
 def opened(data: Data) -> Data:
-    if (model := feedback_model(data)) is None:
+    if not feedback_models(data):
         return data
     from pickrank.feedback.records import feedback_records
 
-    return feedback_records(model)
+    return [
+        source if (name := _feedback_model(source)) is None else feedback_records(name)
+        for source in sources_of(data)
+    ]
+
+
+def origins(data: Data) -> list[str]:
+    """Where each DATA came from, for a run's record. A URI loses its password and its query."""
+
+    def origin(source: Data) -> str:
+        if not isinstance(source, str | PathLike):
+            return "records in memory"
+        if _feedback_model(source) is not None:
+            return str(source)
+        if "://" not in str(source):
+            return str(Path(source).absolute())
+        uri = urlsplit(str(source))
+        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path}"
+
+    return list(map(origin, sources_of(data)))
+
+
+def _feedback_model(source: Data) -> str | None:
+    is_feedback = isinstance(source, str) and source.startswith(FEEDBACK)
+    return str(source).removeprefix(FEEDBACK) if is_feedback else None
 
 
 def read_corpus(

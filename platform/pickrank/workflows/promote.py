@@ -9,18 +9,18 @@ import numpy as np
 
 from pickrank.data.corpus import fingerprint
 from pickrank.data.formats.options import Data, Reading
+from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists, Sample
+from pickrank.data.position_bias import PositionBias
 from pickrank.errors import PickrankError, first_line
-from pickrank.evaluation.gate import Contender, Verdict, judge, unseen_by
+from pickrank.evaluation.gate import TEST_SAMPLE, Contender, Verdict, judge, unseen_by
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
 from pickrank.registry.store import RegistryError
 from pickrank.registry.versions import Registry, Version
 from pickrank.responder import Responder
 from pickrank.scoring import Scorer
 from pickrank.storage import scratch_folder
-from pickrank.workflows.inputs import disk_embedder, feedback_model, read_corpus
-
-_GATE_SAMPLE = 20_000, 300_000
+from pickrank.workflows.inputs import disk_embedder, feedback_models, read_corpus
 
 
 def promote(
@@ -37,8 +37,9 @@ def promote(
     registry = Registry()
     found = registry.resolve(ModelReference.parse(f"{name}/{version}"))
     candidate = Responder(registry.bundle(found), name, found.version, disk_embedder())
-    if position_bias is None:
-        position_bias = candidate.bundle.manifest.recipe.get("position_bias", 0)
+    bias = candidate.bundle.manifest.position_bias
+    if position_bias is not None:
+        bias = PositionBias.everywhere(position_bias)
 
     while True:  # Again only if another promotion got in first.
         reigning = registry.find(ModelReference(name))
@@ -50,14 +51,13 @@ def promote(
         except PickrankError as error:
             verdict = Verdict(reason=f"the champion cannot be loaded ({first_line(error)})")
         else:
+            tests = [registry.test_lists(each) for each in (found, reigning) if each]
             if data is None:
-                lists = registry.test_lists(found)
-                lists = lists and lists.where(_unseen(contenders, lists, [True] * len(contenders)))
+                lists = tests[0] and _unseen_test_lists(contenders, tests[0])
             else:
-                tests = [registry.test_lists(each) for each in (found, reigning) if each]
                 lists = _unseen_sample(contenders, tests, data, reading or {}, candidate)
             champion = contenders[1].scorer if reigning else None
-            verdict = judge(candidate.scorer, champion, lists, position_bias)
+            verdict = judge(candidate.scorer, champion, lists, bias, tests[-1])
         rival = reigning.version if reigning else None
         comparison = verdict.as_dict() | {"champion_version": rival}
         registry.tag(found, "pickrank.gate", json.dumps(comparison))
@@ -81,9 +81,11 @@ def _contender(registry: Registry, version: Version, beside: Responder) -> Conte
     return Contender(Scorer(registry.bundle(version), beside.scorer.embedder), version.created)
 
 
-def _unseen(contenders: list[Contender], lists: Lists, is_own: list[bool]) -> np.ndarray:
-    masks = [unseen_by(each, lists, own) for each, own in zip(contenders, is_own, strict=True)]
-    return np.asarray(np.all(masks, axis=0) & lists.offers_choice)
+def _unseen_test_lists(contenders: list[Contender], lists: Lists) -> Lists:
+    """The candidate's stored test lists, less those that the champion was fitted on."""
+    lists = lists.with_choice()
+    keys = contenders[0].scorer.bundle.ledger.as_test_lists(ListKeys.of([lists]))
+    return lists.where(np.all([unseen_by(each, keys, True) for each in contenders], axis=0))
 
 
 def _unseen_sample(
@@ -93,18 +95,22 @@ def _unseen_sample(
     reading: Reading,
     model: Responder,
 ) -> Lists:
-    sample = Sample(*_GATE_SAMPLE)
+    sample = Sample(*TEST_SAMPLE)
     with scratch_folder() as spill:
         corpus = read_corpus(data, reading, spill, model)
         source = fingerprint(lists.hashes()[lists.offers_choice] for lists in corpus)
-        given = np.concatenate([lists.content_hashes() for lists in corpus])
-        # Data that holds most of a model's test lists is its log, perhaps grown since.
-        is_own = [
-            feedback_model(data) is not None
-            or source == each.scorer.bundle.manifest.data_fingerprint
-            or bool(test and np.isin(test.content_hashes(), given).mean() > 0.5)
-            for each, test in zip(contenders, tests, strict=True)
-        ]
+        keys = ListKeys.of(corpus)
+        is_unseen = np.ones(len(keys), bool)
+        for each, test in zip(contenders, tests, strict=True):
+            # Data that holds most of a model's test lists is its log, perhaps grown since.
+            is_own = (
+                bool(feedback_models(data))
+                or source == each.scorer.bundle.manifest.data_fingerprint
+                or bool(test and np.isin(test.content_hashes(), keys.contents).mean() > 0.5)
+            )
+            is_unseen &= unseen_by(each, keys, is_own)
         for lists in corpus:
-            sample.add(lists, np.flatnonzero(_unseen(contenders, lists, is_own)))
+            usable = np.flatnonzero(lists.offers_choice)
+            own, is_unseen = np.split(is_unseen, [len(usable)])
+            sample.add(lists, usable[own])
     return sample.lists

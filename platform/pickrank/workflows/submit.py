@@ -9,7 +9,7 @@ from pickrank.errors import InputError
 from pickrank.progress import log
 from pickrank.workflows.inputs import FEEDBACK
 
-_PLACES = ("data", "out", "clicks", "catalogue", "storage")
+_PLACES = ("out", "clicks", "catalogue", "storage")
 # Each may be a name, which the cluster looks up for itself, or a folder.
 _NAMES_OR_FOLDERS = ("model", "from_model", "encoder")
 
@@ -20,7 +20,8 @@ def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[s
         raise InputError("a submitted rank needs --out, such as s3://BUCKET/replies.jsonl")
     named = {key: arguments.get(key) for key in _NAMES_OR_FOLDERS}
     folders = [value for value in named.values() if value and Path(value).is_dir()]
-    places = [*map(arguments.get, _PLACES), *folders, os.environ.get("PICKRANK_STORAGE")]
+    places = [*arguments["data"], *map(arguments.get, _PLACES)]
+    places += [*folders, os.environ.get("PICKRANK_STORAGE")]
     for place in filter(None, places):
         if place.startswith(FEEDBACK):
             _check_server("PICKRANK_FEEDBACK_URL", "a PostgreSQL database", shared)

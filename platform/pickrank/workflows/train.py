@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pickrank.bundle import Bundle, is_bundle_folder
 from pickrank.data.formats.options import Data, Reading
+from pickrank.data.splits import describe_splits
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.evaluation.summary import Evaluation
 from pickrank.progress import log
@@ -23,7 +24,7 @@ from pickrank.training.loop import Epoch
 from pickrank.training.pipeline import Plan, encoder_for
 from pickrank.training.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.training.stages import InProcessRunner, Report, Runner
-from pickrank.workflows.inputs import disk_embedder, load_model, read_corpus
+from pickrank.workflows.inputs import disk_embedder, load_model, origins, read_corpus
 from pickrank.workflows.prepare import embed_on_pool
 
 # MLflow and Ray are imported late, so that a fault in the data is reported without them.
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from pickrank.registry.runs import Run
 
 _CHECKPOINT = "checkpoint.pt"
+_MAX_PARAM_LENGTH = 6_000  # MLflow's
 
 
 def train(
@@ -52,9 +54,9 @@ def train(
 ) -> dict[str, Any]:
     """Trains, calibrates and registers a version of `name`: what `pickrank train` does.
 
-    `data` is a path, a URI, `feedback:NAME`, a DataFrame, or records in memory. `recipe` is a YAML
-    file, or its keys as a mapping. Returns what `--json` prints. With `promote`, "gate" says
-    whether the version is champion.
+    `data` is a path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
+    `recipe` is a YAML file, or its keys as a mapping. Returns what `--json` prints. With
+    `promote`, "gate" says whether the version is champion.
     """
     check_name(name)
     if workers < 1 or (in_process and workers > 1):
@@ -71,7 +73,7 @@ def train(
         storage = storage or kept_in
     parent = None if from_model is None else load_model(from_model)
     start = parent.bundle if parent else None
-    chosen = make_recipe((inherited_keys(start.manifest) if start else {}) | keys)
+    chosen = make_recipe((inherited_keys(start) if start else {}) | keys)
     root, embedder = Location.of(storage or default_storage()).absolute(), disk_embedder()
 
     with ExitStack() as stack:
@@ -92,6 +94,7 @@ def train(
         stack.enter_context(run.running())
         run.log_params(_params(plan, from_model, parent) | {"storage": root})
         run.log_params({"workers": "in-process" if in_process else workers})
+        run.log_params({"data": ", ".join(origins(data))[:_MAX_PARAM_LENGTH]})
         log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
         folder = root / "runs" / run.id
         if resume and not (folder / _CHECKPOINT).exists():
@@ -120,7 +123,7 @@ def _train_and_register(
     test, evaluation = plan.survey.samples["test"], _test(plan, bundle)
     summary = evaluation and evaluation.summary()
     run.log_metrics(_prefixed("calibration", bundle.manifest.calibration.model_dump()))
-    for ranker in ("model", "base", "softmax"):
+    for ranker in ("model", "base", "shown", "softmax"):
         run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker] if summary else {}))
     report = render_report(f"{run.name} on its test lists", evaluation) if evaluation else None
     try:
@@ -201,6 +204,8 @@ def _params(
     return params | {
         "recipe": json.dumps(manifest.recipe),
         "lists/skipped": plan.skipped,
+        "lists/tested": len(plan.survey.samples["test"]),
+        "position_bias/used": manifest.position_bias.largest,
         "data_fingerprint": manifest.data_fingerprint,
         "encoder": manifest.encoder and manifest.encoder.name,
         "base": manifest.base.name,
@@ -210,16 +215,15 @@ def _params(
 def _say_sizes(plan: Plan) -> None:
     sizes = plan.survey.sizes
     log.info(
-        f"{sum(sizes.values()) + plan.skipped:,} lists: {sizes['train']:,} to train on, "
-        f"{sizes['validation']:,} to stop on, {sizes['temperature'] + sizes['conformal']:,} to "
-        f"calibrate, {sizes['test']:,} to test, {plan.skipped:,} skipped as they offer no choice"
+        f"{sum(sizes.values()) + plan.skipped:,} lists: {describe_splits(sizes)}, "
+        f"{plan.skipped:,} skipped as they offer no choice"
     )
 
 
 def _test(plan: Plan, bundle: Bundle) -> Evaluation | None:
     if not (sample := plan.survey.samples["test"]):
         return None
-    return Evaluation.of(Scorer(bundle), plan.split("test"), sample, plan.recipe.position_bias)
+    return Evaluation.of(Scorer(bundle), [sample], plan.manifest.position_bias)
 
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, float]:

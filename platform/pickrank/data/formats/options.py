@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, TypedDict
 
-# A file, folder, glob or URI; a pandas DataFrame; or rows in memory.
+# A file, folder, glob or URI; a pandas DataFrame; rows in memory; or a list of several of these.
 Data = str | PathLike[str] | Iterable[Any]
 
 PICK_ACTIONS = ("click", "pick", "select", "add_to_cart", "cart", "purchase", "watch", "like")

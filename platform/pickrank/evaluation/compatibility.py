@@ -1,0 +1,61 @@
+"""Whether the requests that a champion answers today would still be answered rightly."""
+
+from dataclasses import dataclass, field
+
+from pickrank.bundle import ROLES, Bundle
+from pickrank.data.contents import is_none
+from pickrank.data.lists import Lists
+
+_SAME_VECTOR_COSINE = 0.9999
+
+
+@dataclass
+class Compatibility:
+    # What would make every request of some kind fail, and what would affect only some.
+    breaks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Why ready vectors that suit the champion would be ranked wrongly, with no error.
+    other_space: str | None = None
+    # Both take ready vectors alone, and nothing shows that one encoder made those of both.
+    space_is_unknown: bool = False
+
+
+def compatibility(candidate: Bundle, champion: Bundle, its_lists: Lists | None) -> Compatibility:
+    """`its_lists` are the champion's own test lists, which show what its clients send."""
+    new, old, found = candidate.manifest, champion.manifest, Compatibility()
+    if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
+        found.breaks.append(f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}")
+    elif not old.encoder and not _share_a_vector(candidate, champion):
+        if new.encoder:
+            found.other_space = f"are not known to come from its encoder, {new.encoder.name}"
+        else:
+            found.space_is_unknown = True
+    if old.encoder and not new.encoder:
+        found.breaks.append("it has no encoder for text")
+    elif old.encoder and new.encoder and new.encoder != old.encoder:
+        if its_lists and _has_bare_vectors(its_lists):
+            found.other_space = f"come from {old.encoder.name}, not from its {new.encoder.name}"
+        else:
+            found.warnings.append(
+                f"its encoder, which ready vectors must match, is now {new.encoder.name}"
+            )
+    if new.base.kind != old.base.kind and new.base.kind != "cosine":
+        needs_scores = new.base.kind == "base_score"
+        change = f"every candidate now needs {'`base_score`' if needs_scores else '`text`'}"
+        (found.breaks if needs_scores else found.warnings).append(change)
+    if champion.catalogue and not candidate.catalogue:
+        found.breaks.append("it has no catalogue")
+    elif champion.catalogue and candidate.catalogue:  # noqa: SIM102
+        if gone := sorted(champion.catalogue.row_of.keys() - candidate.catalogue.row_of.keys()):
+            found.warnings.append(f"{len(gone):,} ids have left the catalogue, such as {gone[0]!r}")
+    return found
+
+
+def _share_a_vector(first: Bundle, second: Bundle) -> bool:
+    """Two encoders never give the same vector, so one that both trained on shows a single space."""
+    cosines = (first.novelty[role].examples @ second.novelty[role].examples.T for role in ROLES)
+    return any(bool((each > _SAME_VECTOR_COSINE).any()) for each in cosines)
+
+
+def _has_bare_vectors(lists: Lists) -> bool:
+    return any(is_none(side.inputs).any() for side in (lists.queries, lists.items))
