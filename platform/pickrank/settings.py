@@ -1,6 +1,7 @@
 """Defaults, and what pickrank takes from the environment."""
 
 import os
+import tempfile
 import time
 import uuid
 from dataclasses import dataclass, fields
@@ -11,11 +12,23 @@ from pickrank.errors import InputError
 
 # After this long, an impression with no pick counts as one that got none.
 ATTRIBUTION_SECONDS = 1800.0
+DEFAULT_HOME = ".pickrank"
 
 
 def home() -> Path:
     """The folder of the embedded MLflow store and the logs."""
-    return Path(os.environ.get("PICKRANK_HOME") or ".pickrank").expanduser().resolve()
+    return Path(os.environ.get("PICKRANK_HOME") or DEFAULT_HOME).expanduser().resolve()
+
+
+def artifact_root() -> Path:
+    """The folder of the embedded MLflow store's models and reports."""
+    return home() / "artifacts"
+
+
+def is_writable(file: Path) -> bool:
+    """Whether the file can be made or changed, and others beside it, as SQLite needs."""
+    folder = next(folder for folder in file.absolute().parents if os.access(folder, os.F_OK))
+    return os.access(folder, os.W_OK) and (os.access(file, os.W_OK) or not os.access(file, os.F_OK))
 
 
 def default_storage() -> str:
@@ -24,12 +37,12 @@ def default_storage() -> str:
 
 
 def log_file(topic: str, suffix: str = ".log") -> Path:
-    """A new file for what should be kept off the terminal."""
-    (folder := home() / "logs").mkdir(parents=True, exist_ok=True)
-    return (
-        folder
-        / f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{uuid.uuid4().hex[:4]}{suffix}"
-    )
+    """A new file for what should be kept off the terminal, in the home unless that is read-only."""
+    name = f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{uuid.uuid4().hex[:4]}{suffix}"
+    if not is_writable(path := home() / "logs" / name):
+        return Path(tempfile.mkdtemp(prefix="pickrank-"), name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlflow.entities import Metric, Param
 from mlflow.entities import Run as MlflowRun
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
@@ -18,6 +19,7 @@ from pickrank.errors import InputError, first_line, quote
 from pickrank.progress import log
 from pickrank.registry import store
 from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
+from pickrank.settings import artifact_root
 from pickrank.storage import scratch_folder
 
 _METRICS_PER_CALL = 1_000
@@ -38,7 +40,7 @@ class Run:
             run = self._existing(run_id) if run_id else self._client.create_run(self._experiment())
             self.id: str = run.info.run_id
             self.params: dict[str, str] = run.data.params
-            self._artifact_uri = run.info.artifact_uri
+            self._artifact_uri = store.located(run.info.artifact_uri)
             histories = (self._client.get_metric_history(self.id, key) for key in run.data.metrics)
             self._logged = {(point.key, point.step) for history in histories for point in history}
         self.unsent: Points = {}
@@ -104,13 +106,20 @@ class Run:
         self._send()
         with store.mlflow_errors():
             if not (version := self.version()):
-                self._client.log_artifacts(self.id, folder)
+                self._upload(folder)
                 with store.unless_it_exists():
                     self._client.create_registered_model(self.name)
                 source = f"{self._artifact_uri}/model"
                 version = str(self._client.create_model_version(self.name, source, self.id).version)
             self._client.set_terminated(self.id)
         return version
+
+    def _upload(self, folder: str) -> None:
+        if store.is_embedded():
+            # MLflow's client remembers a run's folder by the run's id, which a copied store shares.
+            get_artifact_repository(self._artifact_uri).log_artifacts(folder)
+        else:
+            self._client.log_artifacts(self.id, folder)
 
     def _send_until(self, is_over: threading.Event) -> None:
         is_down = False
@@ -133,7 +142,7 @@ class Run:
 
     def _experiment(self) -> str:
         name = f"pickrank/{self.name}"
-        location = str(store.artifact_root() / self.name) if store.is_embedded() else None
+        location = str(artifact_root() / self.name) if store.is_embedded() else None
         with store.unless_it_exists():
             self._client.create_experiment(name, location)
         found = self._client.get_experiment_by_name(name)

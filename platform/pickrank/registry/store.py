@@ -1,16 +1,17 @@
 """The MLflow store: the one at `MLFLOW_TRACKING_URI`, or an embedded one under PICKRANK_HOME."""
 
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from requests import RequestException
+from sqlalchemy.exc import SQLAlchemyError
 
 from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.registry import embedded, moving
 from pickrank.settings import home
 
 
@@ -23,16 +24,18 @@ def is_embedded() -> bool:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_database()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{embedded.database()}"
 
 
-def artifact_root() -> Path:
-    return home() / "artifacts"
+def located(artifact_uri: str) -> str:
+    """Where the artifact is now: the embedded store's folder may have moved."""
+    return moving.located(artifact_uri) if is_embedded() else artifact_uri
 
 
 def is_empty() -> bool:
     """Whether the embedded store is yet to be made. Reading from it should not make it."""
-    return is_embedded() and not _database().exists()
+    with mlflow_errors():
+        return is_embedded() and not embedded.is_made()
 
 
 def require_store() -> None:
@@ -47,12 +50,9 @@ def connect() -> MlflowClient:
     uri = tracking_uri()
     registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     with mlflow_errors():
-        if not is_embedded():
-            return MlflowClient(uri, registry_uri)
-        home().mkdir(parents=True, exist_ok=True)
-        # MLflow migrates a new database without a lock, and two processes at once corrupt it.
-        with FileLock(home() / "mlflow.lock"):
-            return MlflowClient(uri, registry_uri)
+        if is_embedded():
+            embedded.make_ready()
+        return MlflowClient(uri, registry_uri)
 
 
 def unless_it_exists() -> AbstractContextManager[None]:
@@ -69,7 +69,7 @@ def unless_it_is_missing() -> AbstractContextManager[None]:
 def mlflow_errors() -> Iterator[None]:
     try:
         yield
-    except (MlflowException, RequestException) as error:
+    except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         where = home() if is_embedded() else "MLFLOW_TRACKING_URI"
         raise RegistryError(f"MLflow at {where} failed: {first_line(error)}") from error
 
@@ -81,7 +81,3 @@ def _ignoring(*codes: str) -> Iterator[None]:
     except MlflowException as error:
         if error.error_code not in codes:
             raise
-
-
-def _database() -> Path:
-    return home() / "mlflow.db"

@@ -10,7 +10,7 @@ from pickrank.errors import InputError, PickrankError
 from pickrank.processes import check_port_is_free, ending_children, http_url
 from pickrank.progress import log
 from pickrank.registry import store
-from pickrank.settings import log_file
+from pickrank.settings import artifact_root, log_file
 
 
 def run_ui(host: str, port: int) -> None:
@@ -21,7 +21,7 @@ def run_ui(host: str, port: int) -> None:
     store.connect()
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--backend-store-uri", store.tracking_uri(), "--host", host, "--port", str(port)]
-    command += ["--default-artifact-root", str(store.artifact_root()), "--no-serve-artifacts"]
+    command += ["--default-artifact-root", str(artifact_root()), "--no-serve-artifacts"]
     # Job execution alone would start a dozen processes.
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     path = log_file("ui")

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from mlflow.artifacts import download_artifacts
+from mlflow.artifacts import download_artifacts, list_artifacts
 from mlflow.entities.model_registry import ModelVersion
 
 from pickrank.bundle import Bundle
@@ -75,15 +75,19 @@ class Registry:
     def bundle(self, version: Version) -> Bundle:
         with store.mlflow_errors():
             uri = self._client.get_model_version_download_uri(version.name, version.version)
-        with _downloaded(artifact_uri=f"{uri}/{BUNDLE}") as folder:
+        with _downloaded(store.located(f"{uri}/{BUNDLE}")) as folder:
             return Bundle.read(lambda name: (folder / name).read_bytes(), str(version))
 
     def test_lists(self, version: Version) -> Lists | None:
         """The lists that the version's run held out, if it stored any."""
         with store.mlflow_errors():
-            if not version.run_id or not self._client.list_artifacts(version.run_id, TEST_LISTS):
+            if not version.run_id:
                 return None
-        with _downloaded(run_id=version.run_id, artifact_path=TEST_LISTS) as folder:
+            run = self._client.get_run(version.run_id)
+            uri = store.located(f"{run.info.artifact_uri}/{TEST_LISTS}")
+            if not list_artifacts(uri, tracking_uri=store.tracking_uri()):
+                return None
+        with _downloaded(uri) as folder:
             return load_whole(Location.of(folder))
 
     def aliases(self, name: str) -> Aliases:
@@ -163,10 +167,8 @@ def _under(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
 
 
 @contextmanager
-def _downloaded(**artifact: str) -> Iterator[Path]:
+def _downloaded(uri: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         with store.mlflow_errors():
-            path = download_artifacts(
-                dst_path=scratch, tracking_uri=store.tracking_uri(), **artifact
-            )
+            path = download_artifacts(uri, dst_path=scratch, tracking_uri=store.tracking_uri())
         yield Path(path)
