@@ -1,5 +1,6 @@
 """One MLflow run: the recipe, the curves, and the version that comes of it."""
 
+import itertools
 import os
 import re
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mlflow.entities import Metric, Param
+from mlflow.entities import LifecycleStage, Metric, Param
 from mlflow.entities import Run as MlflowRun
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -141,22 +142,33 @@ class Run:
                     del self.unsent[point]
 
     def _experiment(self) -> str:
-        name = f"pickrank/{self.name}"
+        """The id of "pickrank/NAME", or if that was deleted, of "pickrank/NAME (2)", and so on.
+
+        A deleted experiment keeps its name until `mlflow gc`, and restoring it restores its runs.
+        """
         location = str(artifact_root() / self.name) if store.is_embedded() else None
-        with store.unless_it_exists():
-            self._client.create_experiment(name, location)
-        found = self._client.get_experiment_by_name(name)
+        for number in itertools.count(1):
+            name = f"pickrank/{self.name}" + (f" ({number})" if number > 1 else "")
+            with store.unless_it_exists():
+                self._client.create_experiment(name, location)
+            found = self._client.get_experiment_by_name(name)
+            if found and found.lifecycle_stage == LifecycleStage.ACTIVE:
+                break
         assert found is not None
         return str(found.experiment_id)
 
     def _existing(self, run_id: str) -> MlflowRun:
+        experiment = ""
         with store.unless_it_is_missing():
             run = self._client.get_run(run_id)
-            if self._client.get_experiment(run.info.experiment_id).name == f"pickrank/{self.name}":
-                return run
-        raise InputError(
-            f"{self.name} has no MLflow run {quote(run_id)}; train prints its run's id"
-        )
+            experiment = self._client.get_experiment(run.info.experiment_id).name
+        if experiment.partition(" (")[0] != f"pickrank/{self.name}":
+            raise InputError(
+                f"{self.name} has no MLflow run {quote(run_id)}; train prints its run's id"
+            )
+        if run.info.lifecycle_stage != LifecycleStage.ACTIVE:
+            raise InputError(f"run {run_id} was deleted; restore it in MLflow, or start a new one")
+        return run
 
 
 def metric_key(name: str) -> str:

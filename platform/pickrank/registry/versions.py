@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow.artifacts import download_artifacts, list_artifacts
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
 from pickrank.bundle import Bundle
@@ -75,16 +76,23 @@ class Registry:
     def bundle(self, version: Version) -> Bundle:
         with store.mlflow_errors():
             uri = self._client.get_model_version_download_uri(version.name, version.version)
-        with _downloaded(store.located(f"{uri}/{BUNDLE}")) as folder:
-            return Bundle.read(lambda name: (folder / name).read_bytes(), str(version))
+        try:
+            with _downloaded(store.located(f"{uri}/{BUNDLE}")) as folder:
+                return Bundle.read(lambda name: (folder / name).read_bytes(), str(version))
+        except store.RegistryError as error:
+            if version.run_id and not self._run(version.run_id):
+                raise InputError(
+                    f"{version} is gone: `mlflow gc` removed its run, and its files with it; "
+                    f"`pickrank models {version.name}` lists the other versions"
+                ) from error
+            raise
 
     def test_lists(self, version: Version) -> Lists | None:
         """The lists that the version's run held out, if it stored any."""
+        if not (run := self._run(version.run_id)):
+            return None
+        uri = store.located(f"{run.info.artifact_uri}/{TEST_LISTS}")
         with store.mlflow_errors():
-            if not version.run_id:
-                return None
-            run = self._client.get_run(version.run_id)
-            uri = store.located(f"{run.info.artifact_uri}/{TEST_LISTS}")
             if not list_artifacts(uri, tracking_uri=store.tracking_uri()):
                 return None
         with _downloaded(uri) as folder:
@@ -111,8 +119,9 @@ class Registry:
     def _describe(self, name: str) -> Iterator[dict[str, Any]]:
         aliases = self._client.get_registered_model(name).aliases
         for found in self._versions(name):
-            run = self._client.get_run(found.run_id).data if found.run_id else None
-            metrics, lists = (run.metrics, run.params.get("lists/test")) if run else ({}, None)
+            run = self._run(found.run_id)
+            metrics = run.data.metrics if run else {}
+            lists = run.data.params.get("lists/test") if run else None
             created = datetime.fromtimestamp(found.creation_timestamp // 1000, UTC)
             yield {
                 "name": name,
@@ -124,6 +133,12 @@ class Registry:
                 "model": _under("test/model/", metrics),
                 "base": _under("test/base/", metrics),
             }
+
+    def _run(self, run_id: str | None) -> Run | None:
+        """None if there is no such run. `mlflow gc` removes a run, and leaves its version."""
+        with store.mlflow_errors(), store.unless_it_is_missing():
+            return self._client.get_run(run_id) if run_id else None
+        return None
 
     def _versions(self, name: str) -> list[ModelVersion]:
         check_name(name)  # It goes into a filter expression.

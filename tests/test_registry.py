@@ -1,0 +1,48 @@
+"""Runs and versions, when people also use MLflow's own tools on the store."""
+
+import json
+
+import pytest
+
+import synthetic
+from pickrank import InputError, Ranker
+from pickrank.registry import store
+from pickrank.registry.runs import Run
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_run_that_mlflow_gc_removed_costs_only_its_own_version(
+    register, bundle, cli, mlflow_client, monkeypatch, capsys
+):
+    from mlflow.cli import gc
+
+    for _ in range(2):
+        register(bundle, synthetic.records(60, seed=3))
+    mlflow_client.set_registered_model_alias("shop", "champion", "1")
+    mlflow_client.delete_run(mlflow_client.get_model_version("shop", "1").run_id)
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri := store.tracking_uri())
+        gc(["--backend-store-uri", uri], standalone_mode=False)
+
+    capsys.readouterr()
+    rows = json.loads(cli("models", "--json").out)["versions"]
+    assert [row["version"] for row in rows] == ["2", "1"]
+    with pytest.raises(InputError, match="shop/1 is gone: `mlflow gc` removed its run"):
+        Ranker.load("shop")
+    assert cli("promote", "shop", 2, "--force").status == 0
+    assert Ranker.load("shop").version == "2"
+
+
+def test_a_deleted_experiment_stays_deleted_and_frees_its_models_name(bundle, mlflow_client):
+    deleted = []
+    for _ in range(2):
+        deleted.append(Run("shop").id)
+        mlflow_client.delete_experiment(mlflow_client.get_run(deleted[-1]).info.experiment_id)
+
+    assert Run("shop", Run("shop").id).register(bundle, None) == "1"
+    assert {mlflow_client.get_run(run).info.lifecycle_stage for run in deleted} == {"deleted"}
+    with pytest.raises(InputError, match="was deleted"):
+        Run("shop", deleted[0])
+    with pytest.raises(InputError, match="sho has no MLflow run"):
+        Run("sho", Run("shop").id)
