@@ -46,3 +46,18 @@ def test_a_deleted_experiment_stays_deleted_and_frees_its_models_name(bundle, ml
         Run("shop", deleted[0])
     with pytest.raises(InputError, match="sho has no MLflow run"):
         Run("sho", Run("shop").id)
+
+
+def test_a_runs_name_says_what_it_is(bundle, bundle_folder, cli, mlflow_client):
+    def name_of(run_id):
+        return mlflow_client.get_run(run_id).info.run_name
+
+    registered = json.loads(cli("register", bundle_folder, "--name=shop", "--json").out)
+    assert name_of(registered["run_id"]) == "shop/1: register bundle"
+
+    run, renamed = (Run("shop", description="train on picks.jsonl") for _ in range(2))
+    assert name_of(run.id) == "shop: train on picks.jsonl"
+    mlflow_client.update_run(renamed.id, name="my best try")
+    for run_id in (run.id, renamed.id):
+        Run("shop", run_id).register(bundle, None)
+    assert (name_of(run.id), name_of(renamed.id)) == ("shop/2: train on picks.jsonl", "my best try")

@@ -25,6 +25,8 @@ from pickrank.storage import scratch_folder
 
 _METRICS_PER_CALL = 1_000
 _RETRY_SECONDS = 2
+# MLflow has room for 250 characters in a run's name, and the version's number is yet to come.
+_TITLE_LENGTH = 240
 
 # A metric's key and step → its value and its time in milliseconds.
 Points = dict[tuple[str, int], tuple[float, int]]
@@ -33,12 +35,16 @@ Points = dict[tuple[str, int], tuple[float, int]]
 class Run:
     """Metrics are sent in the background, and wait in memory while MLflow is down."""
 
-    def __init__(self, name: str, run_id: str | None = None) -> None:
-        """With a `run_id`, that run goes on."""
+    def __init__(self, name: str, run_id: str | None = None, *, description: str = "") -> None:
+        """Starts a run of the model `name`. With a `run_id`, that run goes on instead.
+
+        With the description "train on picks.jsonl", MLflow shows a new run as
+        "shop: train on picks.jsonl", and as "shop/3: train on picks.jsonl" once it has a version.
+        """
         self.name = name
         self._client = store.connect()
         with store.mlflow_errors():
-            run = self._existing(run_id) if run_id else self._client.create_run(self._experiment())
+            run = self._existing(run_id) if run_id else self._new(description)
             self.id: str = run.info.run_id
             self.params: dict[str, str] = run.data.params
             self._artifact_uri = store.located(run.info.artifact_uri)
@@ -112,8 +118,14 @@ class Run:
                     self._client.create_registered_model(self.name)
                 source = f"{self._artifact_uri}/model"
                 version = str(self._client.create_model_version(self.name, source, self.id).version)
+            self._add_to_title(version)
             self._client.set_terminated(self.id)
         return version
+
+    def _add_to_title(self, version: str) -> None:
+        name, colon, description = self._client.get_run(self.id).info.run_name.partition(": ")
+        if name == self.name:  # Or someone has given the run a name of their own.
+            self._client.update_run(self.id, name=f"{name}/{version}{colon}{description}")
 
     def _upload(self, folder: str) -> None:
         if store.is_embedded():
@@ -140,6 +152,10 @@ class Run:
                 self._client.log_batch(self.id, metrics=metrics)
                 for point, _ in points:
                     del self.unsent[point]
+
+    def _new(self, description: str) -> MlflowRun:
+        title = f"{self.name}: {description}" if description else self.name
+        return self._client.create_run(self._experiment(), run_name=title[:_TITLE_LENGTH])
 
     def _experiment(self) -> str:
         """The id of "pickrank/NAME", or if that was deleted, of "pickrank/NAME (2)", and so on.

@@ -40,7 +40,9 @@ def register(model: str, name: str | None, reading: Reading) -> dict[str, Any]:
             scorer.embedder.catalogue(catalogue, bundle.manifest.encoder)
         )
 
-    run = _run_for(name, {} if catalogue else unfinished)
+    source = Location.of(model).absolute().name if is_bundle_folder(model) else responder
+    description = f"register {source}" + (" with a new catalogue" if catalogue else "")
+    run = _run_for(name, description, {} if catalogue else unfinished)
     with run.running():
         fingerprint = bundle.manifest.data_fingerprint
         run.log_params(
@@ -63,7 +65,7 @@ def keep_for_later(
     (folder / _UNFINISHED).write_bytes(json.dumps(unfinished).encode())
 
 
-def _run_for(name: str, unfinished: dict[str, Any]) -> Run:
+def _run_for(name: str, description: str, unfinished: dict[str, Any]) -> Run:
     if unfinished:
         # Under another name, or on another server, it gets a run of its own.
         with suppress(InputError):
@@ -71,4 +73,4 @@ def _run_for(name: str, unfinished: dict[str, Any]) -> Run:
             for key, step, value in unfinished["metrics"]:
                 run.log_metrics({key: value}, step)
             return run
-    return Run(name)
+    return Run(name, description=description)
