@@ -1,22 +1,18 @@
 """Moving aliases one writer at a time, and remembering where they were."""
 
 import json
-import random
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from pickrank.errors import InputError
 from pickrank.registry import store
+from pickrank.registry.locks import alias_lock
 from pickrank.registry.names import CHALLENGER, CHAMPION
 
 # A tag's value is bounded, at 5,000 characters on some stores.
 _HISTORY_LENGTH = 300
-# A holder makes three quick calls. One that has not let go by now has died.
-_STALE_SECONDS = 60
 
 
 class Aliases:
@@ -79,28 +75,5 @@ class Aliases:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """MLflow has no compare-and-set. But only one client can create a model of a given name."""
-        lock = f"{self._name} (pickrank is moving an alias)"
-        with store.mlflow_errors():
-            holder, since = None, time.monotonic()
-            while not self._created(lock):
-                with store.unless_it_is_missing():
-                    # By our own clock, which need not agree with the server's.
-                    if holder != (
-                        found := self._client.get_registered_model(lock).creation_timestamp
-                    ):
-                        holder, since = found, time.monotonic()
-                    elif time.monotonic() - since > _STALE_SECONDS:
-                        self._client.delete_registered_model(lock)
-                time.sleep(random.uniform(0.05, 0.2))
-            try:
-                yield
-            finally:
-                with suppress(MlflowException):
-                    self._client.delete_registered_model(lock)
-
-    def _created(self, name: str) -> bool:
-        with store.unless_it_exists():
-            self._client.create_registered_model(name)
-            return True
-        return False
+        with store.mlflow_errors(), alias_lock(self._client, self._name):
+            yield

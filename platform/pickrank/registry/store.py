@@ -57,12 +57,12 @@ def connect() -> MlflowClient:
 
 def unless_it_exists() -> AbstractContextManager[None]:
     """For creating something that another process may be creating too."""
-    return _ignoring("RESOURCE_ALREADY_EXISTS")
+    return ignoring("RESOURCE_ALREADY_EXISTS")
 
 
 def unless_it_is_missing() -> AbstractContextManager[None]:
     # The SQL store reports an unknown alias as an invalid parameter.
-    return _ignoring("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+    return ignoring("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 @contextmanager
@@ -75,7 +75,8 @@ def mlflow_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _ignoring(*codes: str) -> Iterator[None]:
+def ignoring(*codes: str) -> Iterator[None]:
+    """Ends the block quietly on an MLflow error that has one of those codes."""
     try:
         yield
     except MlflowException as error:

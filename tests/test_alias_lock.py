@@ -1,0 +1,123 @@
+"""The lock under which aliases move, when its holder is killed or is slow."""
+
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from pickrank.registry import store
+from pickrank.registry.aliases import Aliases
+from servers import eventually
+
+pytestmark = pytest.mark.slow
+
+LOCK = "shop (pickrank is moving an alias)"
+MOVE_AND_HANG = """
+import time
+from pickrank.registry import store
+from pickrank.registry.aliases import Aliases
+
+client = store.connect()
+client.set_registered_model_alias = lambda *_: print("moving", flush=True) or time.sleep(300)
+Aliases(client, "shop").move("champion", "1", {})
+"""
+
+
+@pytest.fixture
+def client(mlflow_client):
+    mlflow_client.create_registered_model("shop")
+    for _ in range(2):
+        mlflow_client.create_model_version("shop", "nowhere")
+    return mlflow_client
+
+
+@pytest.fixture
+def shared(client, monkeypatch):
+    """With MLFLOW_TRACKING_URI, the lock is in the registry, as on a server."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.tracking_uri())
+    return client
+
+
+def age_locks(home, seconds):
+    with closing(sqlite3.connect(home / "mlflow.db", timeout=20)) as connection, connection:
+        update = "UPDATE registered_models SET creation_time = creation_time - ? WHERE name = ?"
+        connection.execute(update, (seconds * 1000, LOCK))
+
+
+def client_that_first(**steps):
+    """A real client that takes a step of the test's before each call of the named methods."""
+    client = store.connect()
+    for name, step in steps.items():
+        method = getattr(client, name)
+        setattr(client, name, lambda *args, step=step, method=method: (step(), method(*args))[1])
+    return client
+
+
+def model_names(client):
+    return [model.name for model in client.search_registered_models()]
+
+
+def test_a_killed_holder_frees_the_embedded_stores_lock_at_once(client, caplog):
+    command = [sys.executable, "-c", MOVE_AND_HANG]
+    with ThreadPoolExecutor() as pool, subprocess.Popen(command, stdout=subprocess.PIPE) as holder:
+        try:
+            assert holder.stdout.readline() == b"moving\n"
+            moved = pool.submit(Aliases(client, "shop").move, "champion", "2", {})
+            eventually(lambda: "Waiting for another command" in caplog.text)
+            assert not moved.done()
+        finally:
+            holder.kill()
+        assert moved.result(timeout=20)
+
+
+def test_a_waiter_says_how_long_a_servers_lock_has_left(shared, home, caplog):
+    shared.create_registered_model(LOCK, description="process 7 on laptop")
+    age_locks(home, 50)
+    with ThreadPoolExecutor() as pool:
+        moved = pool.submit(Aliases(shared, "shop").move, "champion", "2", {})
+        eventually(lambda: "Waiting for process 7 on laptop" in caplog.text)
+        assert not moved.done()
+        shared.delete_registered_model(LOCK)
+        assert moved.result(timeout=20)
+    assert int(caplog.text.partition("its lock ends in ")[2].split()[0]) < 60 - 50
+
+
+def test_of_two_waiters_only_one_breaks_a_stale_lock(shared, home):
+    """The slow one decides to break it first. By the time it does, the quick one could hold it."""
+    shared.create_registered_model(LOCK)
+    age_locks(home, 61)
+    slow_has_decided, quick_is_inside, slow_is_done = (threading.Event() for _ in range(3))
+
+    def dawdle():
+        if not slow_has_decided.is_set():
+            slow_has_decided.set()
+            quick_is_inside.wait(2)
+
+    def stay_inside():
+        quick_is_inside.set()
+        slow_is_done.wait(1)
+
+    def move(client, version):
+        return Aliases(client, "shop").move("champion", version, {"champion": None})
+
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(move, client_that_first(delete_registered_model=dawdle), "1")
+        slow.add_done_callback(lambda _: slow_is_done.set())
+        assert slow_has_decided.wait(90)
+        quick = pool.submit(move, client_that_first(set_registered_model_alias=stay_inside), "2")
+    assert sorted([slow.result(), quick.result()]) == [False, True]
+    assert model_names(shared) == ["shop"]
+
+
+def test_a_holder_whose_lock_was_broken_leaves_the_next_ones_alone(shared):
+    def break_and_take():
+        shared.delete_registered_model(LOCK)
+        shared.create_registered_model(LOCK)
+
+    overtaken = client_that_first(set_registered_model_alias=break_and_take)
+    Aliases(overtaken, "shop").move("champion", "1", {})
+    assert LOCK in model_names(shared)
