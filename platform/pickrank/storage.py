@@ -89,17 +89,11 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
-        """Readers see the old file or the whole new one: an object store shows it when closed."""
+        """A file to write. Readers see the old file or the whole new one, never a part."""
         system, path = self._resolved()
-        scratch = str(_scratch_beside(Path(path))) if self.is_local else path
-        try:
-            with system.open_output_stream(scratch, compression=None) as file:
+        with _replacing(Path(path)) if self.is_local else _uploading(system, path) as scratch:
+            with pa.OSFile(str(scratch), "wb") as file:
                 yield file
-            if self.is_local:
-                Path(scratch).replace(path)
-        finally:
-            if self.is_local:
-                Path(scratch).unlink(missing_ok=True)
 
     def write_bytes(self, content: bytes) -> None:
         with self.create() as file:
@@ -180,6 +174,34 @@ def writing_text(target: Location) -> Iterator[TextIO]:
 def scratch_folder() -> Iterator[Location]:
     with tempfile.TemporaryDirectory(prefix="pickrank-") as folder:
         yield Location(folder)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Gives a scratch file that takes the path's place if the block ends without an error."""
+    scratch = _scratch_beside(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _uploading(system: fs.FileSystem, path: str) -> Iterator[Path]:
+    """Gives a scratch file that is uploaded if the block ends without an error.
+
+    pyarrow's stream to an object store commits what it has whenever it is closed, even by an
+    error. The upload is one call into pyarrow, so Ctrl-C cannot fall between its writes.
+    """
+    with scratch_folder() as folder:
+        yield (scratch := Path(folder.uri, "upload"))
+        fs.copy_files(
+            str(scratch),
+            path,
+            source_filesystem=fs.LocalFileSystem(),
+            destination_filesystem=system,
+        )
 
 
 def _scratch_beside(path: Path) -> Path:
