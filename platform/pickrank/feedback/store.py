@@ -15,7 +15,8 @@ from pickrank.errors import InputError, PickrankError, first_line, quote
 from pickrank.settings import home
 from pickrank.storage import check_format_version
 
-FORMAT_VERSION = 1
+# Version 2 has the tables of version 1, and adds `shown_share` to an impression's record.
+FORMAT_VERSION = 2
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
@@ -83,7 +84,7 @@ class FeedbackStore:
         self._engine = sql.create_engine(
             self.url, connect_args=waits, pool_pre_ping=True, hide_parameters=True
         )
-        self._is_ready = False
+        self._version: int | None = None  # Known after the first transaction.
 
     def exists(self) -> bool:
         """Reading from an SQLite store should not make it."""
@@ -92,8 +93,8 @@ class FeedbackStore:
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
         try:
-            if not self._is_ready:
-                self._set_up()
+            if not self._version:
+                self._version = self._set_up()
             with self._engine.begin() as connection:
                 yield connection
         except sql.exc.SQLAlchemyError as error:
@@ -105,6 +106,9 @@ class FeedbackStore:
     ) -> None:
         """Safe to repeat."""
         with self.transaction() as connection:
+            if self._version != FORMAT_VERSION:
+                older = _format.update().where(_format.c.version < FORMAT_VERSION)
+                connection.execute(older.values(version=FORMAT_VERSION))
             if new_contents:
                 insert = self._insert(contents)
                 seen = {"last_shown_at": insert.excluded.last_shown_at}
@@ -114,6 +118,7 @@ class FeedbackStore:
                     insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
                 )
             connection.execute(self._insert(impressions).on_conflict_do_nothing(), rows)
+        self._version = FORMAT_VERSION
 
     def add_picks(self, request_id: str, chosen: Sequence[str]) -> None:
         """Committed when it returns. A repeat counts once."""
@@ -174,7 +179,8 @@ class FeedbackStore:
                 return removed
             time.sleep(_PRUNE_PAUSE_SECONDS)
 
-    def _set_up(self) -> None:
+    def _set_up(self) -> int:
+        """Makes the tables if there are none. Returns the store's format version."""
         if self.is_sqlite:
             Path(self.url.database or "").parent.mkdir(parents=True, exist_ok=True)
         with self._engine.begin() as connection:
@@ -190,7 +196,7 @@ class FeedbackStore:
             if not version:
                 _schema.create_all(connection)
                 connection.execute(_format.insert().values(version=FORMAT_VERSION))
-        self._is_ready = True
+        return int(version or FORMAT_VERSION)
 
 
 def where_in(
