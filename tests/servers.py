@@ -105,6 +105,17 @@ class Daemon:
         self.kill()
 
 
+def api_process(model):
+    """One replica's application with feedback, in a process of its own."""
+    script = (
+        "import sys, servers, uvicorn\n"
+        "with servers.api(sys.argv[1], feedback=True) as app:\n"
+        "    uvicorn.run(app, port=int(sys.argv[2]))"
+    )
+    command = [sys.executable, "-c", script, model, port := free_port()]
+    return Daemon(command, port, cwd=Path(__file__).parent)
+
+
 def mlflow_server(folder):
     command = [
         sys.executable,

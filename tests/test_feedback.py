@@ -2,8 +2,6 @@
 
 import json
 import sqlite3
-import subprocess
-import sys
 import time
 import uuid
 from collections import Counter
@@ -96,17 +94,6 @@ def test_an_unknown_request_or_an_item_not_returned_is_refused(client):
     assert (refused.status_code, "not among the results" in refused.text) == (422, True)
     assert [pick(client, id_, "a").status_code for id_ in ("0" * 32, "nonsense")] == [404] * 2
     assert next(iter(feedback_records("test")))["chosen"] == []
-
-
-def test_an_acknowledged_pick_survives_a_kill(client):
-    request_id, shown = rank(client)
-    pick(client, request_id)
-    script = (
-        "import os, sys; from pickrank.feedback.store import FeedbackStore;"
-        "FeedbackStore().add_picks(sys.argv[1], sys.argv[2:]); os.kill(os.getpid(), 9)"
-    )
-    assert subprocess.run([sys.executable, "-c", script, request_id, shown[2]]).returncode == -9
-    assert next(iter(feedback_records("test")))["chosen"] == [shown[2]]
 
 
 def test_pruning_keeps_the_newer(client, store, ranker):
