@@ -91,9 +91,9 @@ class Location:
     def create(self) -> Iterator[pa.NativeFile]:
         """A file to write. Readers see the old file or the whole new one, never a part."""
         system, path = self._resolved()
-        with _replacing(Path(path)) if self.is_local else _uploading(system, path) as scratch:
-            with pa.OSFile(str(scratch), "wb") as file:
-                yield file
+        committing = _replacing(Path(path)) if self.is_local else _uploading(system, path)
+        with committing as scratch, pa.OSFile(str(scratch), "wb") as file:
+            yield file
 
     def write_bytes(self, content: bytes) -> None:
         with self.create() as file:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from pickrank.errors import PickrankError
-from pickrank.settings import home
+from pickrank.settings import home, is_writable
 
 _KEYS_PER_QUERY = 900
 
@@ -43,8 +43,15 @@ class MemoryCache:
                 self._values.popitem(last=False)
 
 
+# What a read-only `DiskCache` could not store. Keys name their model, so all can share one.
+_unsaved = MemoryCache()
+
+
 class DiskCache:
-    """Bytes by key in one SQLite file. Each `put` is a transaction, so a kill loses only that."""
+    """Bytes by key in one SQLite file. Each `put` is a transaction, so a kill loses only that.
+
+    Where the file is read-only, it is still read, and new values stay in memory.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,7 +61,9 @@ class DiskCache:
         return cls(home() / "embeddings.sqlite")
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        found: dict[bytes, bytes] = {}
+        found = {} if is_writable(self.path) else _unsaved.get(keys)
+        if not self.path.exists():
+            return found
         remaining = iter(keys)
         with self._connect() as connection:
             while chunk := list(islice(remaining, _KEYS_PER_QUERY)):
@@ -64,6 +73,9 @@ class DiskCache:
         return found
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
+        if not is_writable(self.path):
+            _unsaved.put(values)
+            return
         with self._connect() as connection:
             connection.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?)", values.items())
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pickrank.errors import InputError, PickrankError, first_line, quote
-from pickrank.settings import home
+from pickrank.settings import home, is_writable
 from pickrank.storage import check_format_version
 
 # Version 2 has the tables of version 1, and adds `shown_share` to an impression's record.
@@ -20,6 +22,7 @@ FORMAT_VERSION = 2
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
+_BUSY_SECONDS = 10
 # SQLite lets one writer in at a time, and the others look for their turn ten times a second.
 _PRUNE_ROWS, _PRUNE_PAUSE_SECONDS = 10_000, 0.15
 
@@ -77,25 +80,33 @@ class FeedbackStore:
             raise InputError("PICKRANK_FEEDBACK_URL must start with postgresql:// or sqlite:///")
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self._insert = sqlite.insert if self.is_sqlite else postgresql.insert
-        waits = (
-            {"timeout": 10} if self.is_sqlite else {"connect_timeout": 3, "tcp_user_timeout": 5000}
-        )
+        server_waits = {"connect_timeout": 3, "tcp_user_timeout": 5000}
+        waits = {"timeout": _BUSY_SECONDS} if self.is_sqlite else server_waits
         # Errors would quote their parameters, which are users' queries.
         self._engine = sql.create_engine(
             self.url, connect_args=waits, pool_pre_ping=True, hide_parameters=True
+        )
+        self._file = Path(self.url.database or "").absolute()
+        self._read_only_engine = sql.create_engine(
+            "sqlite://",
+            creator=partial(_open_read_only, self._file),
+            poolclass=sql.NullPool,
+            hide_parameters=True,
         )
         self._version: int | None = None  # Known after the first transaction.
 
     def exists(self) -> bool:
         """Reading from an SQLite store should not make it."""
-        return not self.is_sqlite or Path(self.url.database or "").exists()
+        return not self.is_sqlite or self._file.exists()
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
+        is_read_only = self.is_sqlite and not is_writable(self._file)
+        engine = self._read_only_engine if is_read_only else self._engine
         try:
             if not self._version:
-                self._version = self._set_up()
-            with self._engine.begin() as connection:
+                self._version = self._read_version() if is_read_only else self._set_up()
+            with engine.begin() as connection:
                 yield connection
         except sql.exc.SQLAlchemyError as error:
             cause = first_line(getattr(error, "orig", None) or error)
@@ -179,10 +190,14 @@ class FeedbackStore:
                 return removed
             time.sleep(_PRUNE_PAUSE_SECONDS)
 
+    def _read_version(self) -> int:
+        with self._read_only_engine.connect() as connection:
+            return _stored_version(connection)
+
     def _set_up(self) -> int:
         """Makes the tables if there are none. Returns the store's format version."""
         if self.is_sqlite:
-            Path(self.url.database or "").parent.mkdir(parents=True, exist_ok=True)
+            self._file.parent.mkdir(parents=True, exist_ok=True)
         with self._engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
@@ -190,13 +205,27 @@ class FeedbackStore:
             else:
                 # Replicas start together, and only one may create the tables.
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x7069636B)))
-            _format.create(connection, checkfirst=True)
-            version = connection.scalar(sql.func.max(_format.c.version))
-            check_format_version("the feedback store", version or 0, FORMAT_VERSION)
-            if not version:
+            if not (version := _stored_version(connection)):
                 _schema.create_all(connection)
                 connection.execute(_format.insert().values(version=FORMAT_VERSION))
-        return int(version or FORMAT_VERSION)
+        return version or FORMAT_VERSION
+
+
+def _stored_version(connection: sql.Connection) -> int:
+    """The store's format version, or 0 if it has no tables yet. It refuses one that is too new."""
+    is_made = sql.inspect(connection).has_table(_format.name)
+    version = (is_made and connection.scalar(sql.func.max(_format.c.version))) or 0
+    check_format_version("the feedback store", version, FORMAT_VERSION)
+    return version
+
+
+def _open_read_only(file: Path) -> sqlite3.Connection:
+    """To read in WAL mode, SQLite makes a log beside the file, unless it is told not to look.
+
+    Without a log, no writer has the file open. So such a connection lasts only one transaction.
+    """
+    mode = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
+    return sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS)
 
 
 def where_in(
