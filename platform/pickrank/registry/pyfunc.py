@@ -22,7 +22,9 @@ BUNDLE = "data/bundle"
 TEST_LISTS = "test-lists"
 REPORT = "report.html"
 
+# What loading and ranking need. transformers looks for sentencepiece only when a tokenizer uses it.
 _REQUIREMENTS = (
+    "huggingface-hub",
     "mlflow",
     "numpy",
     "pandas",
@@ -34,7 +36,9 @@ _REQUIREMENTS = (
     "safetensors",
     "scipy",
     "sentence-transformers",
+    "sentencepiece",
     "torch",
+    "transformers",
 )
 
 
