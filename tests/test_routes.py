@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import PIL.Image
 import pytest
 
 import synthetic
+from pickrank import PickrankError
+from pickrank.serving.coordinator import Coordinator
 from pickrank.training.stages import InProcessRunner
 from servers import api_client, api_server
 
@@ -115,6 +118,51 @@ def test_metrics_count_requests_errors_and_versions(client, ranker):
         f"pickrank_replicas{version} 1.0",
     ):
         assert line in text
+
+
+def request_counts(client):
+    lines = client.get("/metrics").text.splitlines()
+    prefix = 'pickrank_requests_total{route="/v1/rank",status='
+    return [line.removeprefix(prefix) for line in lines if line.startswith(prefix)]
+
+
+@pytest.mark.parametrize("how", ["cancelled", "disconnected"])
+def test_an_abandoned_request_counts_as_499(client, how):
+    """Ray Serve cancels the request's task, and a server may also report the closed socket."""
+
+    async def abandon():
+        async def receive():
+            if how == "cancelled":
+                task.cancel()
+            await asyncio.sleep(0)
+            return {"type": "http.disconnect"}
+
+        scope = {"type": "http", "method": "POST", "path": "/v1/rank"}
+        scope |= {"headers": [], "query_string": b""}
+        task = asyncio.create_task(client.app(scope, receive, asyncio.Queue().put))
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(abandon()) == (how == "cancelled")
+    assert request_counts(client) == ['"499"} 1.0']
+
+
+@pytest.mark.parametrize("lost", ["report", "reply"])
+def test_metrics_count_once_whichever_message_was_lost(client, monkeypatch, lost):
+    exchange = Coordinator.exchange
+
+    def failing(coordinator, report):
+        if lost == "reply":
+            exchange(coordinator, report)
+        raise PickrankError("the coordinator is not available")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Coordinator, "exchange", failing)
+        for _ in range(2):
+            client.post("/v1/rank", json=REQUEST)
+            assert client.get("/metrics").status_code == 503
+    client.post("/v1/rank", json=REQUEST)
+    assert request_counts(client) == request_counts(client) == ['"200"} 3.0']
 
 
 def test_ids_from_the_catalogue_mix_with_new_items(tmp_path):

@@ -19,6 +19,8 @@ class ReplicaReport(NamedTuple):
     held: dict[str, Release]
     problems: dict[str, str]
     observations: list[Observation]
+    # How many observations the replica had before these. It sends them again if it gets no reply.
+    offset: int
 
 
 class Coordinator:
@@ -26,13 +28,18 @@ class Coordinator:
         self._follower = Follower(model, has_challenger)
         self._metrics = Metrics()
         self._reports: dict[str, tuple[float, ReplicaReport]] = {}
+        # For each replica, how many of its observations have been counted.
+        self._counted: dict[str, int] = {}
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
 
     def exchange(self, report: ReplicaReport) -> Directive:
         with self._lock:
-            self._metrics.observe(report.observations)
+            counted = max(self._counted.get(report.replica, 0), report.offset)
+            new = report.observations[counted - report.offset :]
+            self._metrics.observe(new)
+            self._counted[report.replica] = counted + len(new)
             now = time.monotonic()
             alive = {k: v for k, v in self._reports.items() if now - v[0] < _SILENT_SECONDS}
             self._reports = alive | {report.replica: (now, report._replace(observations=[]))}

@@ -1,5 +1,6 @@
 """What stands in front of every route: the API key, the size limit, and errors in each shape."""
 
+import asyncio
 import hmac
 import os
 import time
@@ -14,6 +15,8 @@ from pickrank.serving.live import LiveModels
 
 COHERE_ROUTE, TEI_ROUTE = "/v2/rerank", "/rerank"
 NO_TEXTS = "texts is empty"
+# nginx's status for a request whose client left before the reply. Ray's proxy uses it too.
+_ABANDONED = 499
 _OPEN_ROUTES = ("/healthz", "/readyz", "/", "/page.js", "/page.css")
 
 
@@ -49,21 +52,31 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        route, start, status = route_of(scope), time.perf_counter(), 500
+        route, start = route_of(scope), time.perf_counter()
+        status: int | None = None  # The first of the reply's status and the client's leaving.
+
+        async def noting_disconnect() -> Message:
+            nonlocal status
+            if (message := await receive())["type"] == "http.disconnect":
+                status = status or _ABANDONED
+            return message
 
         async def noting_status(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            status = status or message.get("status")
             await send(message)
 
         try:
             await (self._refusal(route, Headers(scope=scope)) or self._app)(
-                scope, receive, noting_status
+                scope, noting_disconnect, noting_status
             )
+        except asyncio.CancelledError:  # Ray Serve cancels a request when its client leaves.
+            status = status or _ABANDONED
+            raise
         finally:
             # Paths are a stranger's to choose, and each new label would stay in memory.
             label = route if route in self._routes else "other"
-            self._models.observe("requests", (label, str(status)))
+            self._models.observe("requests", (label, str(status or 500)))
             self._models.observe("request_seconds", (label,), time.perf_counter() - start)
 
     def _refusal(self, route: str, headers: Headers) -> JSONResponse | None:

@@ -34,6 +34,9 @@ class LiveModels:
         # For each slot: the version that did not load, when, and why.
         self._failures: dict[str, tuple[Release, float, str]] = {}
         self._observations: deque[Observation] = deque(maxlen=_MAX_UNSENT)
+        # Those of a report that got no reply, and how many observations came before them.
+        self._unconfirmed: list[Observation] = []
+        self._offset = 0
         self._reporting = threading.Lock()
         self._is_closed = threading.Event()
 
@@ -72,11 +75,17 @@ class LiveModels:
         self._observations.append(Observation(metric, labels, value))
 
     def report(self) -> Directive:
+        """Tells the coordinator what happened here. If that fails, the next report repeats it."""
         with self._reporting:
-            observations = [self._observations.popleft() for _ in range(len(self._observations))]
+            count = min(len(self._observations), _MAX_UNSENT - len(self._unconfirmed))
+            observations = self._unconfirmed + [self._observations.popleft() for _ in range(count)]
+            self._unconfirmed = observations
             held = {slot: release for slot, (release, _) in self._held.copy().items()}
             problems = {slot: why for slot, (_, _, why) in self._failures.copy().items()}
-            return self._coordinator.exchange(ReplicaReport(self._id, held, problems, observations))
+            report = ReplicaReport(self._id, held, problems, observations, self._offset)
+            directive = self._coordinator.exchange(report)
+            self._unconfirmed, self._offset = [], self._offset + len(observations)
+            return directive
 
     def metrics(self) -> bytes:
         self.report()
