@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx2
@@ -21,6 +22,7 @@ from pickrank.bundle import Bundle
 from pickrank.data.embedding import Embedder
 from pickrank.feedback.records import feedback_records
 from programs import started
+from servers import eventually
 
 pytestmark = pytest.mark.ray
 
@@ -68,15 +70,38 @@ def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support
     np.testing.assert_allclose(pooled.queries.vectors, alone.queries.vectors, atol=1e-5)
 
 
-def test_a_pool_holds_one_window_of_tasks_and_keeps_their_order():
-    script = """
+HOST_PROGRAM = """
+import json, os, subprocess, psutil
 from pickrank.cluster import pool
+from pickrank.cluster.connect import ray_session
+
 pool.WINDOW_BYTES, taken = 2500, []
 tasks = (taken.append(n) or bytes(1000 + n) for n in range(5))
-print([(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)])
+before = dict(os.environ)
+with ray_session():
+    own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    os.environ["SET_MEANWHILE"] = "1"
+    results = [(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)]
+children = [child.name() for child in psutil.Process().children(recursive=True)]
+changed = dict(before.items() ^ os.environ.items())
+print(json.dumps({"results": results, "children": children, "changed": changed}))
 """
-    said = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300)
-    assert said.strip() == str([(1000, 3), (1001, 3), (1002, 3), (1003, 5), (1004, 5)])
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    """What a program saw that went on with its own work while pickrank ran Ray, as `train` does."""
+    environment = os.environ | {"PICKRANK_HOME": str(tmp_path_factory.mktemp("home"))}
+    command = [sys.executable, "-c", HOST_PROGRAM]
+    return json.loads(subprocess.check_output(command, env=environment, timeout=300))
+
+
+def test_a_pool_holds_one_window_of_tasks_and_keeps_their_order(host):
+    assert host["results"] == [[1000, 3], [1001, 3], [1002, 3], [1003, 5], [1004, 5]]
+
+
+def test_ray_ends_without_the_host_programs_children_and_settings(host):
+    assert (host["children"], host["changed"]) == (["cat"], {"SET_MEANWHILE": "1"})
 
 
 def test_ctrl_c_during_training_leaves_no_process_and_no_version(tmp_path, cli):
@@ -99,6 +124,14 @@ def test_too_many_workers_is_refused_with_what_there_is(tmp_path):
     assert re.search(r"10000 workers need one CPU each, and this machine has \d+", program.err)
 
 
+def metrics_after_an_abandoned_request(client):
+    """The client leaves while the replica waits for the rest of the body."""
+    with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
+        connection.sendall(b"POST /v1/rank HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{")
+        time.sleep(0.5)
+    return client.get("/metrics").text
+
+
 def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_folder, ranker):
     (record,) = synthetic.records(1, seed=4)
     request = {"query": record["query"], "candidates": record["candidates"]}
@@ -113,6 +146,8 @@ def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_fol
             picked = {"request_id": reply["request_id"], "chosen": record["chosen"]}
             assert client.post("/v1/feedback", json=picked).status_code == 200
             client.post("/v1/rank", json=request)
+            eventually(lambda: 'status="499"' in metrics_after_an_abandoned_request(client))
+            assert 'status="500"' not in client.get("/metrics").text
         program.process.terminate()
         assert program.wait() == 0, program.err
         assert program.descendants() == []

@@ -1,9 +1,10 @@
 """Starting servers cleanly, and leaving nothing behind."""
 
+import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -40,15 +41,39 @@ def keeping_signal_handlers() -> Iterator[None]:
 
 
 @contextmanager
-def ending_children(shut_down: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Calls `shut_down` after the block, then ends whatever else the block started."""
-    this = psutil.Process()
-    older = set(this.children(recursive=True))
+def environment_with(settings: Mapping[str, str]) -> Iterator[None]:
+    """Sets those variables for the block. Whatever the program changes meanwhile stays changed."""
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
     try:
         yield
     finally:
+        for name, value in before.items():
+            if os.environ.get(name) != settings[name]:
+                continue
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def ending_processes(
+    shut_down: Callable[[], None] = lambda: None,
+) -> Iterator[list[psutil.Process]]:
+    """Gives a list for the processes that the block starts, and ends them after `shut_down`.
+
+    Their descendants end too. The program's other children are not pickrank's to end.
+    """
+    roots: list[psutil.Process] = []
+    try:
+        yield roots
+    finally:
         # Listed first: once its parent is gone, a process is no longer a descendant.
-        started = set(this.children(recursive=True)) - older
+        started = set(roots)
+        for root in roots:
+            with suppress(psutil.NoSuchProcess):
+                started.update(root.children(recursive=True))
         try:
             shut_down()
         finally:

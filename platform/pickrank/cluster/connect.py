@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import psutil
 import ray
 from ray._private import ray_constants, services
 
 import pickrank
 from pickrank.errors import PickrankError, first_line
-from pickrank.processes import ending_children, keeping_signal_handlers
+from pickrank.processes import ending_processes, environment_with, keeping_signal_handlers
 from pickrank.progress import log
 from pickrank.settings import home, log_file
 
@@ -81,8 +82,10 @@ def _start_private(stack: ExitStack) -> None:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        # `ray.init` sets this itself, and `ray.shutdown` leaves it set.
+        "PYTHONBREAKPOINT": "ray.util.rpdb._driver_set_trace",
     }
-    stack.enter_context(mock.patch.dict(os.environ, private_settings))
+    stack.enter_context(environment_with(private_settings))
     # In case the caller imported Ray before pickrank could set the variable.
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
 
@@ -90,10 +93,19 @@ def _start_private(stack: ExitStack) -> None:
     # statistics off, unless this file is in its HOME. Ray has no switch for that.
     dashboard_home = stack.enter_context(tempfile.TemporaryDirectory(prefix="pickrank-"))
     Path(dashboard_home, "ray_bootstrap_config.yaml").write_text("{}")
-    quiet = mock.patch.dict(os.environ, HOME=dashboard_home)(services.start_api_server)
 
-    stack.enter_context(ending_children(ray.shutdown))
-    with mock.patch.object(services, "start_api_server", quiet):
+    started = stack.enter_context(ending_processes(ray.shutdown))
+    start_ray_process = services.start_ray_process
+
+    def start_and_note(command: list[str], process_type: str, **options: Any) -> Any:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+            options["env_updates"] = (options.get("env_updates") or {}) | {"HOME": dashboard_home}
+        info = start_ray_process(command, process_type, **options)
+        started.append(psutil.Process(info.process.pid))
+        return info
+
+    # Every process of a node is started by this function, or descends from one that was.
+    with mock.patch.object(services, "start_ray_process", start_and_note):
         # "local" never joins a cluster that happens to be running.
         ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=False)
 
