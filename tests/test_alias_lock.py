@@ -1,11 +1,12 @@
 """The lock under which aliases move, when its holder is killed or is slow."""
 
+import itertools
 import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -87,29 +88,31 @@ def test_a_waiter_says_how_long_a_servers_lock_has_left(shared, home, caplog):
 
 
 def test_of_two_waiters_only_one_breaks_a_stale_lock(shared, home):
-    """The slow one decides to break it first. By the time it does, the quick one could hold it."""
+    """Given the chance, both decide to break it, and the second does once the first holds it."""
     shared.create_registered_model(LOCK)
     age_locks(home, 61)
-    slow_has_decided, quick_is_inside, slow_is_done = (threading.Event() for _ in range(3))
+    removals, both_inside = itertools.count(1), threading.Barrier(2)
+    second_has_decided, first_is_inside = threading.Event(), threading.Event()
 
-    def dawdle():
-        if not slow_has_decided.is_set():
-            slow_has_decided.set()
-            quick_is_inside.wait(2)
+    def before_removing():
+        if (removal := next(removals)) == 1:
+            second_has_decided.wait(1)
+        elif removal == 2:
+            second_has_decided.set()
+            first_is_inside.wait(1)
 
-    def stay_inside():
-        quick_is_inside.set()
-        slow_is_done.wait(1)
+    def before_moving():
+        first_is_inside.set()
+        with suppress(threading.BrokenBarrierError):
+            both_inside.wait(1)
 
-    def move(client, version):
-        return Aliases(client, "shop").move("champion", version, {"champion": None})
-
+    waiter = client_that_first(
+        delete_registered_model=before_removing, set_registered_model_alias=before_moving
+    )
     with ThreadPoolExecutor() as pool:
-        slow = pool.submit(move, client_that_first(delete_registered_model=dawdle), "1")
-        slow.add_done_callback(lambda _: slow_is_done.set())
-        assert slow_has_decided.wait(90)
-        quick = pool.submit(move, client_that_first(set_registered_model_alias=stay_inside), "2")
-    assert sorted([slow.result(), quick.result()]) == [False, True]
+        move = Aliases(waiter, "shop").move
+        moved = pool.map(lambda version: move("champion", version, {"champion": None}), "12")
+    assert sorted(moved) == [False, True]
     assert model_names(shared) == ["shop"]
 
 
