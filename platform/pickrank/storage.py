@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -191,17 +192,20 @@ def _replacing(path: Path) -> Iterator[Path]:
 def _uploading(system: fs.FileSystem, path: str) -> Iterator[Path]:
     """Gives a scratch file that is uploaded if the block ends without an error.
 
-    pyarrow's stream to an object store commits what it has whenever it is closed, even by an
-    error. The upload is one call into pyarrow, so Ctrl-C cannot fall between its writes.
+    pyarrow's stream to an object store commits what it has whenever it is closed, even by an error.
     """
-    with scratch_folder() as folder:
+
+    def upload(scratch: Path) -> None:
+        # Not `fs.copy_files`, which ignores an error at the end of the upload.
+        with pa.memory_map(str(scratch)) as source:
+            content = source.read_buffer()
+            with system.open_output_stream(path, compression=None) as target:
+                target.write(content)
+
+    with scratch_folder() as folder, ThreadPoolExecutor(1) as thread:
         yield (scratch := Path(folder.uri, "upload"))
-        fs.copy_files(
-            str(scratch),
-            path,
-            source_filesystem=fs.LocalFileSystem(),
-            destination_filesystem=system,
-        )
+        # Ctrl-C interrupts only the main thread, so it cannot close the stream early.
+        thread.submit(upload, scratch).result()
 
 
 def _scratch_beside(path: Path) -> Path:
