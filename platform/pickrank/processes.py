@@ -12,6 +12,7 @@ import psutil
 from pickrank.errors import InputError
 
 _GRACE_SECONDS = 5
+_INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 
 def check_port_is_free(host: str, port: int) -> int:
@@ -31,13 +32,28 @@ def http_url(host: str, port: int) -> str:
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
     """Puts this program's handlers back after a library has installed its own."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: signal.getsignal(number) for number in _INTERRUPTS}
     try:
         yield
     finally:
         if threading.current_thread() is threading.main_thread():
             for number, handler in handlers.items():
                 signal.signal(number, handler or signal.SIG_DFL)
+
+
+@contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """Holds Ctrl-C and SIGTERM back until the block ends, so that no new process goes unnoted."""
+    held: list[int] = []
+    try:
+        with keeping_signal_handlers():
+            if threading.current_thread() is threading.main_thread():
+                for interrupt in _INTERRUPTS:
+                    signal.signal(interrupt, lambda number, _: held.append(number))
+            yield
+    finally:
+        for number in held:
+            signal.raise_signal(number)
 
 
 @contextmanager

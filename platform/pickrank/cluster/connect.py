@@ -17,7 +17,12 @@ from ray._private import ray_constants, services
 
 import pickrank
 from pickrank.errors import PickrankError, first_line
-from pickrank.processes import ending_processes, environment_with, keeping_signal_handlers
+from pickrank.processes import (
+    deferring_interrupts,
+    ending_processes,
+    environment_with,
+    keeping_signal_handlers,
+)
 from pickrank.progress import log
 from pickrank.settings import home, log_file
 
@@ -100,8 +105,9 @@ def _start_private(stack: ExitStack) -> None:
     def start_and_note(command: list[str], process_type: str, **options: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
             options["env_updates"] = (options.get("env_updates") or {}) | {"HOME": dashboard_home}
-        info = start_ray_process(command, process_type, **options)
-        started.append(psutil.Process(info.process.pid))
+        with deferring_interrupts():
+            info = start_ray_process(command, process_type, **options)
+            started.append(psutil.Process(info.process.pid))
         return info
 
     # Every process of a node is started by this function, or descends from one that was.

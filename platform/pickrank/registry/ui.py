@@ -9,7 +9,7 @@ import time
 import psutil
 
 from pickrank.errors import InputError, PickrankError
-from pickrank.processes import check_port_is_free, ending_processes, http_url
+from pickrank.processes import check_port_is_free, deferring_interrupts, ending_processes, http_url
 from pickrank.progress import log
 from pickrank.registry import store
 from pickrank.settings import artifact_root, log_file
@@ -30,8 +30,9 @@ def run_ui(host: str, port: int) -> None:
     log.info(f"Starting the MLflow UI (log: {path})")
     with ending_processes() as started, path.open("ab") as output:
         # Not `subprocess.run`: on Ctrl-C it kills the parent first, and orphans the workers.
-        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-        started.append(psutil.Process(server.pid))
+        with deferring_interrupts():
+            server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+            started.append(psutil.Process(server.pid))
         while server.poll() is None and not _is_listening(host, port):
             time.sleep(0.2)
         if server.returncode is None:
