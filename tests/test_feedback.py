@@ -252,7 +252,9 @@ def test_the_daily_job_learns_from_served_picks(
         test["model"],
         test["shown"],
     )
-    assert mlflow_client.get_run(result["run_id"]).data.params["data"] == f"{first}, feedback:shop"
+    run = mlflow_client.get_run(result["run_id"])
+    assert run.data.params["data"] == f"{first}, feedback:shop"
+    assert run.info.run_name == f"shop/{result['version']}: train on {first.name}, feedback:shop"
 
     assert json.loads(cli("check", "feedback:shop", "--json").out)["picks"] == 700
     assert len(cli("rank", "shop", "feedback:shop", "--samples=0").out.splitlines()) == 700

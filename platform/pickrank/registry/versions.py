@@ -121,7 +121,9 @@ class Registry:
         for found in self._versions(name):
             run = self._run(found.run_id)
             metrics = run.data.metrics if run else {}
-            lists = run.data.params.get("lists/test") if run else None
+            params = run.data.params if run else {}
+            # Runs of 0.1.0 give only the size of the test split.
+            lists = params.get("lists/tested") or params.get("lists/test")
             created = datetime.fromtimestamp(found.creation_timestamp // 1000, UTC)
             yield {
                 "name": name,

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
 from pickrank.bundle import Bundle, is_bundle_folder
@@ -90,11 +91,13 @@ def train(
 
         from pickrank.registry.runs import Run
 
-        run = run or Run(name)
+        sources = origins(data)
+        short_names = ", ".join(PurePath(source).name for source in sources)
+        run = run or Run(name, description=f"train on {short_names}")
         stack.enter_context(run.running())
         run.log_params(_params(plan, from_model, parent) | {"storage": root})
         run.log_params({"workers": "in-process" if in_process else workers})
-        run.log_params({"data": ", ".join(origins(data))[:_MAX_PARAM_LENGTH]})
+        run.log_params({"data": ", ".join(sources)[:_MAX_PARAM_LENGTH]})
         log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
         folder = root / "runs" / run.id
         if resume and not (folder / _CHECKPOINT).exists():
