@@ -11,6 +11,8 @@ from pickrank.data.contents import Hashes, Indices, mix, stable_hashes
 from pickrank.data.lists import Lists
 
 NO_GROUP = 0
+# The low bits of a dated list's identity, which tell apart the lists of one occasion.
+OUTCOME_BITS = np.uint64(2**20 - 1)
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,11 @@ class ListKeys:
     is_pair: NDArray[np.bool_]
     # Of the query, the candidates and their labels.
     contents: Hashes
-    # Of the group with the query and the time, so that a late click does not make a new list.
-    # Where there is no time, of the group with the contents.
+    # Of the occasion (the group, the query and the time) and the outcome (the candidates' ids and
+    # labels). If the list is dated, the high bits are of the occasion alone, so that it can still
+    # be found after a late click.
     identities: Hashes
-    # Logs hold many lists with one identity. These are numbered from 0.
+    # Logs hold many lists with one identity, which are interchangeable. They are numbered from 0.
     copies: Indices
 
     @classmethod
@@ -36,16 +39,21 @@ class ListKeys:
     @classmethod
     def joined(cls, parts: Iterable["ListKeys"]) -> Self:
         return cls._from_columns(
-            [each.queries, each.groups, each.timestamps, each.is_pair, each.contents]
+            [
+                each.queries,
+                each.groups,
+                each.timestamps,
+                each.is_pair,
+                each.contents,
+                each.identities,
+            ]
             for each in parts
         )
 
     @classmethod
     def _from_columns(cls, shards: Iterable[list[np.ndarray]]) -> Self:
         columns = map(np.concatenate, zip(*shards, strict=True))
-        queries, groups, timestamps, is_pair, contents = columns
-        when = np.nan_to_num(timestamps)
-        identities = mix(groups, np.where(np.isnan(timestamps), contents, queries), when)
+        queries, groups, timestamps, is_pair, contents, identities = columns
         copies = copy_numbers(identities, np.lexsort((contents, identities)))
         return cls(queries, groups, timestamps, is_pair, contents, identities, copies)
 
@@ -85,6 +93,25 @@ def _columns(lists: Lists) -> list[np.ndarray]:
     grouped = np.flatnonzero([bool(group) for group in lists.groups])
     groups[grouped] = stable_hashes(group.encode() for group in lists.groups[grouped])
     queries = lists.queries.keys()[lists.query_of]
+    occasions = mix(groups, queries, np.nan_to_num(lists.timestamps))
+    whole = mix(occasions, _outcomes(lists))
+    dated = (occasions & ~OUTCOME_BITS) | (whole & OUTCOME_BITS)
+    identities = np.where(np.isnan(lists.timestamps), whole, dated)
     columns = queries, groups, lists.timestamps, lists.lengths == 2, lists.content_hashes()
     offers_choice = lists.offers_choice
-    return [column[offers_choice] for column in columns]
+    return [column[offers_choice] for column in (*columns, identities)]
+
+
+def _outcomes(lists: Lists) -> Hashes:
+    """(L,) of the candidates and their labels in any order.
+
+    A candidate is known by its id, which outlasts an edit of its text. Where a list's ids are only
+    its positions, it is known by its content.
+    """
+    row_of: dict[str, int] = {}
+    rows = np.fromiter((row_of.setdefault(id_, len(row_of)) for id_ in lists.ids), np.int64)
+    ids = stable_hashes(id_.encode() for id_ in row_of)[rows]
+    positions = stable_hashes(b"%d" % number for number in range(lists.lengths.max(initial=0)))
+    has_own_ids = np.logical_or.reduceat(ids != positions[lists.positions], lists.starts)
+    candidates = np.where(has_own_ids[lists.list_of], ids, lists.items.keys()[lists.item_of])
+    return np.add.reduceat(mix(candidates, lists.labels.astype(np.float64)), lists.starts)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from pickrank.data.contents import Hashes, Indices
-from pickrank.data.keys import ListKeys, copy_numbers
+from pickrank.data.keys import OUTCOME_BITS, ListKeys, copy_numbers, is_among
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 
 
@@ -46,12 +46,18 @@ class Ledger:
     unlisted: UnlistedTraining | None = None
 
     def holds(self, keys: ListKeys) -> NDArray[np.bool_]:
-        return _find(self.identities, keys)[1]
+        return _find(self.identities, keys)[1] | self._occasions(keys)[1]
 
     def splits_of(self, keys: ListKeys) -> Splits:
-        """A list that the model never saw is as good as a test list."""
+        """A list that the model never saw is as good as a test list.
+
+        A dated list with no entry may be one that a late click has changed. So it takes the
+        earliest split of the entries that have its group, its query and its time.
+        """
         unknown = np.full(len(keys), TEST, np.int8)
         splits = self.unlisted.splits_of(keys) if self.unlisted else unknown
+        earliest, is_known = self._occasions(keys)
+        splits[is_known] = earliest
         entries, found = _find(self.identities, keys)
         splits[found] = self.splits[entries[found]]
         return splits
@@ -79,6 +85,14 @@ class Ledger:
         copies = keys.copies.copy()
         copies[found] = self._copies[tested][entries[found]]
         return replace(keys, copies=copies)
+
+    def _occasions(self, keys: ListKeys) -> tuple[Splits, NDArray[np.bool_]]:
+        """For the K dated lists whose occasion has entries: (K,) its earliest split; (L,) which."""
+        occasions, starts = np.unique(self.identities & ~OUTCOME_BITS, return_index=True)
+        wanted = keys.identities & ~OUTCOME_BITS
+        is_known = ~np.isnan(keys.timestamps) & is_among(wanted, occasions)
+        earliest = np.minimum.reduceat(self.splits, starts)
+        return earliest[occasions.searchsorted(wanted[is_known])], is_known
 
     @property
     def _copies(self) -> Indices:
