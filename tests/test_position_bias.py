@@ -31,6 +31,20 @@ def test_queries_that_recur_in_other_orders_show_the_bias(estimate, bias):
     assert found.others == (pytest.approx(bias, abs=0.25) if bias else 0)
 
 
+def test_recurring_queries_show_it_in_feedback_that_never_explored(estimate):
+    records = logs.search_log(1500, shuffle=2, position_bias=1)
+    for record in records:
+        for position, candidate in enumerate(record["candidates"]):
+            candidate["propensity"] = float(position == 0)
+    assert estimate(records).with_propensities == pytest.approx(1, abs=0.25)
+
+
+def test_one_odd_impression_does_not_hide_it(estimate):
+    records = logs.explored_log(1500, 1)
+    next(r for r in records if r["chosen"])["candidates"][-1]["propensity"] = 0.9
+    assert estimate(records).with_propensities == pytest.approx(1, abs=0.25)
+
+
 def test_a_shuffled_log_shows_the_bias(estimate):
     random, records = np.random.default_rng(0), []
     for position in random.choice(4, 600, p=np.array([12, 6, 4, 3]) / 25):

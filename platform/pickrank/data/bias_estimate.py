@@ -26,7 +26,8 @@ _SAMPLE = 30_000, 300_000
 # A rarer query's few picks would be fitted too well, which inflates the estimate.
 _MIN_LISTS_OF_QUERY = 30
 _FITTING_ROUNDS = 40
-_MAX_STANDARD_ERROR = 0.35
+# A log-likelihood that bends less than this leaves a standard error above 0.35.
+_MIN_CURVATURE = 0.35**-2
 # A likelihood-ratio test against no bias, at the 1% level.
 _MIN_LOG_RATIO = 6.63 / 2
 
@@ -48,17 +49,18 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
 def _estimate(lists: Lists, which: str) -> float:
     if not len(lists):
         return 0.0
-    likelihood = _of_exploration(lists) or _of_recurring_queries(lists)
-    best = minimize_scalar(lambda b: -likelihood(b), bounds=(0, MAX_BIAS), options={"xatol": 0.01})
-    bias, peak, step = float(best.x), -float(best.fun), 0.1
-    curvature = (2 * peak - likelihood(bias - step) - likelihood(bias + step)) / step**2
+    likelihood = _of_exploration(lists)
+    bias, peak, curvature = _maximum(likelihood)
+    if curvature < _MIN_CURVATURE and peak - likelihood(0) <= _MIN_LOG_RATIO:
+        likelihood = _of_recurring_queries(lists)
+        bias, peak, curvature = _maximum(likelihood)
     is_above_zero = peak - likelihood(0) > _MIN_LOG_RATIO
     if is_above_zero and likelihood(MAX_BIAS) > peak - _MIN_LOG_RATIO:
         log.warning(
             f"position_bias: auto is 0 for {which}: the estimate reached its bound of {MAX_BIAS}, "
             "as it does when a file lists the picks first"
         )
-    elif curvature < _MAX_STANDARD_ERROR**-2:
+    elif curvature < _MIN_CURVATURE:
         log.info(
             f"position_bias: auto is 0 for {which}, as they cannot show it; that takes enough "
             "traffic with `explore`, or queries that recur in different orders"
@@ -72,7 +74,14 @@ def _estimate(lists: Lists, which: str) -> float:
     return 0.0
 
 
-def _of_exploration(lists: Lists) -> Likelihood | None:
+def _maximum(likelihood: Likelihood) -> tuple[float, float, float]:
+    """The likeliest bias, and the log-likelihood and its curvature there."""
+    best = minimize_scalar(lambda b: -likelihood(b), bounds=(0, MAX_BIAS), options={"xatol": 0.01})
+    bias, peak, step = float(best.x), -float(best.fun), 0.1
+    return bias, peak, (2 * peak - likelihood(bias - step) - likelihood(bias + step)) / step**2
+
+
+def _of_exploration(lists: Lists) -> Likelihood:
     """For lists in which one candidate, drawn by its propensity, was moved to the front.
 
     That is what `explore` does. The others keep the ranker's order, in which propensities fall.
@@ -80,10 +89,13 @@ def _of_exploration(lists: Lists) -> Likelihood | None:
     with a known chance. Given that it was picked, those chances are multiplied by k^−bias, and
     its own appeal cancels. A list whose propensities are all equal is taken as shuffled.
     """
+    rises = (np.diff(lists.propensities, prepend=np.inf) > 1e-9) & (lists.positions > 1)
+    is_odd = np.logical_or.reduceat(rises | np.isnan(lists.propensities), lists.starts)
+    # If many do not fit, the propensities come from another scheme, and the rest fit by chance.
+    if is_odd.mean() > 0.05:
+        return lambda bias: 0.0
+    lists = lists.where(~is_odd)
     chances, list_of, positions = lists.propensities, lists.list_of, lists.positions
-    rises = (np.diff(chances, prepend=np.inf) > 1e-9) & (positions > 1)
-    if np.isnan(chances).any() or rises.any():
-        return None
     by_rank = np.lexsort((-chances, list_of))
     chances, shown_at, picked = chances[by_rank], positions[by_rank] + 1, _picked(lists)[by_rank]
     rank, length, total = positions + 1, lists.lengths[list_of], np.bincount(list_of, chances)
