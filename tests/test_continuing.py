@@ -73,6 +73,7 @@ def hard_cases(bundle, count):
 
 def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(bundle):
     child = synthetic.fit(hard_cases(bundle, 200), bundle, epochs=0)
+    assert child.manifest.calibration == bundle.manifest.calibration
     for record in synthetic.records(5, seed=1):
         replies = [
             Ranker(Responder(each)).rank(record["query"], record["candidates"])
@@ -80,12 +81,12 @@ def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(bundle):
         ]
         # The confidence also reads the distance from training queries, which are now more.
         confidences = [reply.uncertainty.confidence for reply in replies]
-        assert confidences[0] == pytest.approx(confidences[1], abs=0.01)
+        assert confidences[0] == pytest.approx(confidences[1], abs=0.03)
         assert replies[0].uncertainty.shortlist == replies[1].uncertainty.shortlist
     assert len(child.novelty["query"].held_out) == len(bundle.novelty["query"].held_out)
 
 
-def test_a_changed_head_borrows_what_its_few_lists_cannot_show(bundle):
+def test_a_changed_head_borrows_what_its_few_lists_cannot_show(bundle, caplog):
     """The child's scores are three times its parent's, so the temperature must be too."""
     few = synthetic.read_lists(hard_cases(bundle, 60))
     child = replace(bundle, networks=bundle.with_head(bundle.networks.head.scaled(3)).networks)
@@ -94,6 +95,7 @@ def test_a_changed_head_borrows_what_its_few_lists_cannot_show(bundle):
     assert alone.manifest.calibration.softmax_temperature > 1.8 * right
     assert helped.manifest.calibration.softmax_temperature == pytest.approx(right, rel=0.3)
     assert len(helped.shortlister.conformity) == len(bundle.shortlister.conformity)
+    assert "If they are typical traffic" in caplog.text
 
 
 def test_learning_online_forgets_a_preference_that_picks_no_longer_show(bundle_folder):

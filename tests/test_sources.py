@@ -1,13 +1,17 @@
 """Several DATA as one data set."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import synthetic
 from pickrank import InputError
+from pickrank.calibrate import recalibrate
+from pickrank.data.encoders import EncoderPin
 from pickrank.data.readers import EncodedRecords, Reader
+from pickrank.scoring import Scorer
 from pickrank.storage import Location
 from synthetic import read_lists, write_jsonl
 
@@ -28,6 +32,27 @@ def test_files_prepared_data_and_records_are_one_data_set(cli, bundle_folder, tm
     for command in (["check"], ["evaluate", bundle_folder]):
         assert json.loads(cli(*command, *sources[:2], "--json").out)["lists"] == 20
     assert len(cli("rank", bundle_folder, *sources[:2]).out.splitlines()) == 20
+
+
+def test_a_models_newer_items_outlast_those_of_its_prepared_data(cli, tmp_path):
+    items = write_jsonl(tmp_path / "items.jsonl", synthetic.catalogue())
+    first = write_jsonl(tmp_path / "a.jsonl", synthetic.by_id(RECORDS))
+    cli("prepare", first, "--catalogue", items, "--out", tmp_path / "prepared", "--in-process")
+    newer = Reader({"catalogue": [{"id": id_, "embedding": [1] * 12} for id_ in ("i0", "new")]})
+    sources = [tmp_path / "prepared", RECORDS]
+    found = Reader(catalogue=newer.catalogue).corpus(sources, Location.of(tmp_path / "s")).catalogue
+    assert len(found) == len(synthetic.ITEMS) + 1
+    assert found.contents.entry(found.row_of["i0"]) == newer.catalogue.contents.entry(0)
+
+
+def test_recalibrating_takes_no_other_encoders_vectors(bundle, tmp_path):
+    def pin(name):
+        return EncoderPin(name=name, revision="0", query_prompt="", candidate_prompt="")
+
+    ours = replace(bundle, manifest=bundle.manifest.model_copy(update={"encoder": pin("ours")}))
+    sources = [EncodedRecords(RECORDS, pin(name), name) for name in ("ours", "theirs")]
+    with pytest.raises(InputError, match="its vector belongs with theirs"):
+        recalibrate(Scorer(ours), Reader().corpus(sources, Location.of(tmp_path / "spill")))
 
 
 def test_flags_describe_the_files_and_not_the_feedback(tmp_path):

@@ -14,6 +14,7 @@ from scipy.stats import gennorm
 from pickrank.borrowing import lists_to_borrow, pooled_temperature, with_parents_shortlists
 from pickrank.bundle import ROLES, Bundle, Networks
 from pickrank.data.corpus import Corpus
+from pickrank.data.embedding import for_encoder
 from pickrank.data.lists import Lists, Sample
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
@@ -104,9 +105,9 @@ def calibrate(
 
 def recalibrate(scorer: Scorer, corpus: Corpus) -> Bundle:
     """Half of the lists fit the temperature, and the other half the shortlist."""
-    sample = Sample(*CONFORMAL_SAMPLE)
+    sample, encoder = Sample(*CONFORMAL_SAMPLE), scorer.bundle.manifest.encoder
     for lists in corpus:
-        sample.add(lists, np.flatnonzero(lists.offers_choice))
+        sample.add(for_encoder(lists, encoder), np.flatnonzero(lists.offers_choice))
     if len(sample.lists) < 2:
         raise InputError("calibration needs lists with picks; a few hundred give a good one")
     prepared = scorer.prepare(sample.lists)
@@ -205,6 +206,14 @@ def _pooled(
     ours, theirs = (list(Scorer(each).judge_each(lists)) for each in (bundle, parent))
     confidence = float(np.mean([r.served_probabilities(DEFAULT_SAMPLES)[0] for r, _ in theirs]))
     our_top1, their_top1 = (np.mean([picked[0] for _, picked in each]) for each in (ours, theirs))
+
+    # Three standard errors of the parent's accuracy, if its confidence were right.
+    if confidence - their_top1 > 3 * math.sqrt(confidence * (1 - confidence) / len(lists)):
+        log.warning(
+            f"On the new lists the parent is right {their_top1:.0%} of the time, at a confidence "
+            f"of {confidence:.0%}. If they are typical traffic, and not just corrections, what is "
+            "borrowed from its calibration is too sure; then train without --from"
+        )
 
     def pooled(scores: list[SampledScores], temperature: float) -> float:
         return pooled_temperature(scores, temperature, confidence, our_top1 - their_top1, share)

@@ -77,10 +77,17 @@ class Reader:
         return self._shards(sources, self._catalogue_for(sources), may_be_empty=True)
 
     def _catalogue_for(self, sources: list[Data]) -> Catalogue | None:
-        """The one that was named, else those of prepared data, else the model's."""
+        """The one that was named, else those of prepared data, else the model's.
+
+        Among several DATA, a prepared folder is usually a model's first data, and the model has
+        newer items. So those count too, and last.
+        """
         if self._reading.get("catalogue") is not None:
             return self.catalogue
         found = [each.catalogue for each in map(_prepared, sources) if each and each.catalogue]
+        ours = self.catalogue
+        if found and len(sources) > 1 and ours and ours.encoder == found[0].encoder:
+            found.append(ours)
         return Catalogue.joined(found) if len(found) > 1 else next(iter(found), self.catalogue)
 
     def _shards(
