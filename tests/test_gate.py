@@ -8,7 +8,9 @@ import pytest
 import logs
 import synthetic
 from pickrank.data.encoders import EncoderPin
-from pickrank.evaluation.gate import Contender, judge
+from pickrank.data.keys import ListKeys
+from pickrank.data.splits import TEST, Splitter
+from pickrank.evaluation.gate import Contender, judge, unseen_by
 from pickrank.scoring import Scorer
 from pickrank.workflows.promote import _unseen_test_lists
 from synthetic import read_lists
@@ -66,19 +68,35 @@ def test_an_encoder_that_made_the_champions_vectors_may_replace_them(bundle):
 def test_another_encoder_is_refused_if_clients_send_bare_vectors(bundle):
     old, new = (Scorer(with_encoder(bundle, name)) for name in ("old/encoder", "new/encoder"))
     assert "come from old/encoder" in judge(new, old, LISTS, champions_lists=LISTS).reason
+    # Without the champion's test lists, nothing shows that they do not.
+    assert "(if any do) come from old/encoder" in judge(new, old, LISTS).reason
 
 
-def test_ready_vectors_from_another_space_are_refused(bundle, in_another_space):
+@pytest.mark.parametrize("is_continued", [False, True])
+def test_ready_vectors_from_another_space_are_refused(bundle, in_another_space, is_continued):
+    candidate = in_another_space
+    if is_continued:
+        candidate = synthetic.fit(rotated(synthetic.records(800)), bundle, adapter_epochs=0)
     its_own = read_lists(rotated(synthetic.records(100, seed=3)))
-    verdict = judge(Scorer(in_another_space), Scorer(bundle), its_own, champions_lists=LISTS)
+    verdict = judge(Scorer(candidate), Scorer(bundle), its_own, champions_lists=LISTS)
     assert (verdict.gain > 0, verdict.passed) == (True, False)
     assert "may use other encoders" in verdict.reason
 
 
-def test_the_gate_keeps_test_lists_that_equal_training_lists(bundle):
-    plans = [synthetic.plan(logs.search_log(600), split_seed=seed) for seed in (0, 1)]
+def test_other_data_loses_the_training_lists_that_cannot_be_there_by_chance(bundle):
+    keys = ListKeys.of([read_lists(synthetic.records(200) + synthetic.records(50, seed=3))])
+    is_unseen = unseen_by(Contender(Scorer(bundle), 0), keys, may_be_its_data=False)
+    assert is_unseen[:200].tolist() == (Splitter()(keys)[:200] == TEST).tolist()
+    assert is_unseen[200:].all()
+
+
+def test_the_gate_keeps_test_lists_that_equal_training_lists(bundle, caplog):
+    plans = [synthetic.plan(logs.search_log(800), split=by) for by in ("auto", "group")]
     candidate, rival = (Contender(Scorer(replace(bundle, ledger=p.ledger)), 0) for p in plans)
     test = plans[0].survey.samples["test"]
     assert len(_unseen_test_lists([candidate, candidate], test)) == len(test)
-    # Under another seed, nine in ten of them were fitted on.
-    assert len(_unseen_test_lists([candidate, rival], test)) < len(test) / 3
+    # A champion that held out whole queries was fitted on most of them.
+    assert len(_unseen_test_lists([candidate, rival], test[np.arange(40)])) < 20
+    assert "favours the champion" not in caplog.text
+    assert len(_unseen_test_lists([candidate, rival], test)) == len(test)
+    assert "favours the champion" in caplog.text

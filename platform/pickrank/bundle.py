@@ -67,6 +67,9 @@ class Manifest(BaseModel):
     position_bias: PositionBias = NO_BIAS
     # The newest list that this model or a parent was fitted on, in seconds since 1970.
     fitted_until: float | None = None
+    # How many of the novelty examples, from the first on, come from this run's data and not from a
+    # parent's. Where nothing is said, all do.
+    own_examples: dict[Role, int] = {}
     # The epoch that each stage kept. At 0, the head is the one that training started from.
     best_epochs: dict[str, int] = {}
 

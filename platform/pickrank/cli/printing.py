@@ -82,8 +82,7 @@ def _off_policy(estimate: Result) -> None:
 
 def promotion(result: Result) -> None:
     if result["metrics"]:
-        lists = f"{result['lists']:,} lists that no contender trained on"
-        print(f"The gate, on {lists}{_weighting(result)}:")
+        print(f"The gate, on {result['lists']:,} held-out lists{_weighting(result)}:")
         rankers = {
             _SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
         }

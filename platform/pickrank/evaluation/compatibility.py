@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from pickrank.bundle import ROLES, Bundle
 from pickrank.data.contents import is_none
+from pickrank.data.encoders import Role
 from pickrank.data.lists import Lists
 
 _SAME_VECTOR_COSINE = 0.9999
@@ -33,7 +36,9 @@ def compatibility(candidate: Bundle, champion: Bundle, its_lists: Lists | None) 
     if old.encoder and not new.encoder:
         found.breaks.append("it has no encoder for text")
     elif old.encoder and new.encoder and new.encoder != old.encoder:
-        if its_lists and _has_bare_vectors(its_lists):
+        if not its_lists:
+            found.other_space = f"(if any do) come from {old.encoder.name}, not from its encoder"
+        elif _has_bare_vectors(its_lists):
             found.other_space = f"come from {old.encoder.name}, not from its {new.encoder.name}"
         else:
             found.warnings.append(
@@ -53,7 +58,12 @@ def compatibility(candidate: Bundle, champion: Bundle, its_lists: Lists | None) 
 
 def _share_a_vector(first: Bundle, second: Bundle) -> bool:
     """Two encoders never give the same vector, so one that both trained on shows a single space."""
-    cosines = (first.novelty[role].examples @ second.novelty[role].examples.T for role in ROLES)
+
+    def own(bundle: Bundle, role: Role) -> Tensor:
+        """A continued model also holds its parent's vectors, which show nothing."""
+        return bundle.novelty[role].examples[: bundle.manifest.own_examples.get(role)]
+
+    cosines = (own(first, role) @ own(second, role).T for role in ROLES)
     return any(bool((each > _SAME_VECTOR_COSINE).any()) for each in cosines)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.keys import ListKeys
+from pickrank.data.keys import ListKeys, occurrences
 from pickrank.data.lists import Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.splits import TEST
@@ -98,13 +98,15 @@ def judge(
 def unseen_by(model: Contender, keys: ListKeys, may_be_its_data: bool) -> NDArray[np.bool_]:
     """(L,) the lists that the model was surely not fitted on.
 
-    In other data, an undated list may equal a training list by chance, and is taken on trust.
+    In other data, an undated list whose query recurs may equal a training list by chance, and is
+    taken on trust.
     A model split by time is judged on newer lists only.
     """
     manifest, ledger = model.scorer.bundle.manifest, model.scorer.bundle.ledger
     is_unseen = ledger.splits_of(keys) == TEST
     if not may_be_its_data:
-        is_unseen |= np.isnan(keys.timestamps) | ~ledger.holds(keys)
+        may_be_chance = np.isnan(keys.timestamps) & (occurrences(keys.queries) > 1)
+        is_unseen |= may_be_chance | ~ledger.holds(keys)
     if manifest.splitter.by == "time":
         is_unseen &= ~(keys.timestamps <= (manifest.fitted_until or model.created))
     # By its own age too, or one training list with a date far ahead would rule out all others.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 
 from pickrank.borrowing import lists_to_borrow, topped_up
@@ -134,8 +135,11 @@ class Plan:
     def _calibrated(self, outcome: Outcome) -> Bundle:
         samples, parent = self.survey.samples, self.parent
         held_out = Lists.joined([samples[s] for s in ("validation", "temperature", "conformal")])
-        manifest = self.manifest.model_copy(update={"best_epochs": outcome.best_epochs})
-        novelty = {role: self._novelty(role, samples["train"], held_out) for role in ROLES}
+        novelty, own_examples = {}, {}
+        for role in ROLES:
+            novelty[role], own_examples[role] = self._novelty(role, samples["train"], held_out)
+        found = {"best_epochs": outcome.best_epochs, "own_examples": own_examples}
+        manifest = self.manifest.model_copy(update=found)
         own = len(samples["conformal"])
         borrowed = lists_to_borrow(own, len(parent.shortlister.conformity)) if parent else 0
         if parent and borrowed > own and not outcome.best_epochs["head"]:
@@ -180,7 +184,8 @@ class Plan:
             start_as_gaussian(networks.adapter(role), float(residuals.square().mean().sqrt()))
         return networks
 
-    def _novelty(self, role: Role, train: Lists, held_out: Lists) -> NoveltyIndex:
+    def _novelty(self, role: Role, train: Lists, held_out: Lists) -> tuple[NoveltyIndex, int]:
+        """The index, and how many of its first examples come from `train`."""
         generator = torch.Generator().manual_seed(self.recipe.seed)
 
         def some(rows: torch.Tensor) -> torch.Tensor:
@@ -190,17 +195,20 @@ class Plan:
             return torch.from_numpy((lists.queries if role == "query" else lists.items).vectors)
 
         examples = vectors(train)[some(torch.arange(len(vectors(train))))]
+        own = len(examples)
         if self.parent:
             # What the parent was trained on is still familiar.
             known = torch.cat([examples, self.parent.novelty[role].examples])
-            examples = some(known.unique(dim=0))
+            first_rows = np.unique(known.numpy(), axis=0, return_index=True)[1]
+            kept = some(torch.from_numpy(first_rows)).sort().values
+            examples, own = known[kept], int((kept < own).sum())
         # Held-out vectors count as often as they occur, like the traffic that they stand for.
         occurrences = torch.from_numpy(held_out.query_of if role == "query" else held_out.item_of)
         index = NoveltyIndex.fit(examples, vectors(held_out)[some(occurrences)])
         if not self.parent:
-            return index
+            return index, own
         distances = topped_up(index.held_out, self.parent.novelty[role].held_out)
-        return replace(index, held_out=distances)
+        return replace(index, held_out=distances), own
 
 
 def encoder_for(corpus: Corpus, recipe: Recipe, parent: Bundle | None) -> EncoderPin | None:

@@ -6,14 +6,18 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pickrank.data.corpus import fingerprint
+from pickrank.data.embedding import for_encoder
 from pickrank.data.formats.options import Data, Reading
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists, Sample
 from pickrank.data.position_bias import PositionBias
+from pickrank.data.splits import TEST
 from pickrank.errors import PickrankError, first_line
-from pickrank.evaluation.gate import TEST_SAMPLE, Contender, Verdict, judge, unseen_by
+from pickrank.evaluation.gate import MIN_LISTS, TEST_SAMPLE, Contender, Verdict, judge, unseen_by
+from pickrank.progress import log
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
 from pickrank.registry.store import RegistryError
 from pickrank.registry.versions import Registry, Version
@@ -82,10 +86,17 @@ def _contender(registry: Registry, version: Version, beside: Responder) -> Conte
 
 
 def _unseen_test_lists(contenders: list[Contender], lists: Lists) -> Lists:
-    """The candidate's stored test lists, less those that the champion was fitted on."""
+    """The candidate's stored test lists, less the champion's training lists if enough remain."""
     lists = lists.with_choice()
     keys = contenders[0].scorer.bundle.ledger.as_test_lists(ListKeys.of([lists]))
-    return lists.where(np.all([unseen_by(each, keys, True) for each in contenders], axis=0))
+    by_each = np.array([unseen_by(each, keys, True) for each in contenders])
+    if (by_all := by_each.all(axis=0)).sum() < MIN_LISTS <= by_each[0].sum():
+        log.warning(
+            f"The champion was split in another way, and surely never saw only {by_all.sum()} of "
+            "the test lists. The gate uses the others too, which favours the champion"
+        )
+        return lists.where(by_each[0])
+    return lists.where(by_all)
 
 
 def _unseen_sample(
@@ -109,8 +120,18 @@ def _unseen_sample(
                 or bool(test and np.isin(test.content_hashes(), keys.contents).mean() > 0.5)
             )
             is_unseen &= unseen_by(each, keys, is_own)
+        _warn_of_repeats(contenders[0], keys, is_unseen)
         for lists in corpus:
             usable = np.flatnonzero(lists.offers_choice)
             own, is_unseen = np.split(is_unseen, [len(usable)])
-            sample.add(lists, usable[own])
+            sample.add(for_encoder(lists, model.bundle.manifest.encoder), usable[own])
     return sample.lists
+
+
+def _warn_of_repeats(candidate: Contender, keys: ListKeys, is_used: NDArray[np.bool_]) -> None:
+    ledger = candidate.scorer.bundle.ledger
+    if repeats := int((is_used & ledger.holds(keys) & (ledger.splits_of(keys) != TEST)).sum()):
+        log.warning(
+            f"{repeats:,} undated lists equal lists that the version was fitted on. They count as "
+            "new traffic, so if they were copied from its data, they flatter it"
+        )
