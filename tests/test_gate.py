@@ -54,6 +54,16 @@ def test_the_same_order_with_worse_probabilities_is_refused(bundle, factor, pass
     assert ("probabilities are clearly worse" in verdict.reason) != passes
 
 
+def test_a_champion_that_knows_little_is_not_saved_by_its_calibration(bundle):
+    calibration = bundle.manifest.calibration
+    too_sure = calibration.model_copy(update={"temperature": calibration.temperature / 2.5})
+    candidate = Scorer(changed(bundle, calibration=too_sure))
+    champion = Scorer(synthetic.fit(synthetic.records(1000), epochs=0, adapter_epochs=0))
+    verdict = judge(candidate, champion, read_lists(synthetic.records(1000, seed=3)))
+    assert verdict.metrics["candidate"]["ece"] > verdict.metrics["champion"]["ece"] + 0.05
+    assert verdict.passed
+
+
 def test_an_encoder_cannot_replace_ready_vectors_of_unknown_origin(bundle, in_another_space):
     candidate = Scorer(with_encoder(in_another_space, "some/encoder"))
     verdict = judge(candidate, Scorer(bundle), read_lists(rotated(synthetic.records(100, seed=3))))

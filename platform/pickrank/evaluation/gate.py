@@ -146,11 +146,14 @@ def _compare(
 
 
 def _worse_probabilities(ours: Outcomes, theirs: Outcomes, quality: RankingQuality) -> str | None:
-    """NLL judges all of a reply's probabilities. ECE sees what a better order would hide in it."""
-    rises = ours.losses - theirs.losses
-    if ours.mean(rises) > MAX_NLL_RISE and quality.interval(rises)[0] > 0:
+    """NLL judges all of a reply's probabilities, and ECE the confidence that users act on.
+
+    ECE cannot overrule a clearly better NLL, because a model that knows nothing has a low ECE too.
+    """
+    low, high = quality.interval(rises := ours.losses - theirs.losses)
+    if ours.mean(rises) > MAX_NLL_RISE and low > 0:
         return f"NLL {ours.mean(ours.losses):.3f} against {theirs.mean(theirs.losses):.3f}"
-    if ours.ece - theirs.ece > MAX_ECE_RISE:
+    if high >= 0 and ours.ece - theirs.ece > MAX_ECE_RISE:
         drawn = np.random.default_rng(0).integers(len(rises), size=(_ECE_RESAMPLES, len(rises)))
         if np.quantile([ours.where(r).ece - theirs.where(r).ece for r in drawn], 0.025) > 0:
             return f"ECE {ours.ece:.3f} against {theirs.ece:.3f}"
