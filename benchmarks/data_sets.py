@@ -1,12 +1,18 @@
 """Real data for the benchmarks, and models trained on it as `pickrank train --in-process` does."""
 
+import io
+import json
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow
+
 from pickrank.data.cache import DiskCache
+from pickrank.data.contents import Contents
 from pickrank.data.corpus import Corpus
 from pickrank.data.embedding import Embedder, choose_encoder
 from pickrank.data.lists import Lists
@@ -14,6 +20,7 @@ from pickrank.data.readers import Reader
 from pickrank.storage import Location
 from pickrank.training.pipeline import Plan
 from pickrank.training.recipe import make_recipe
+from traffic import in_base64
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 EMBEDDER = Embedder(DiskCache.at_home())
@@ -52,8 +59,37 @@ class DataSet:
         return Plan.of(self.name, self.corpus("train"), recipe, None, EMBEDDER, new_folder())
 
 
+def as_records(lists: Lists) -> list[dict[str, Any]]:
+    """With their vectors, so that nothing has to encode the same texts again."""
+
+    def items(side: Contents) -> list[dict[str, Any]]:
+        pairs = zip(side.texts, side.vectors, strict=True)
+        return [{"text": text, "embedding": in_base64(vector)} for text, vector in pairs]
+
+    queries, candidates = items(lists.queries), items(lists.items)
+    return [
+        {
+            "query": queries[lists.query_of[row]],
+            "candidates": [candidates[item] for item in lists.item_of[start:end]],
+            "chosen": [str(at) for at in np.flatnonzero(lists.labels[start:end])],
+            "group": lists.groups[row],
+        }
+        for row, (start, end) in enumerate(zip(lists.starts, lists.lengths.cumsum(), strict=True))
+    ]
+
+
 def find_sets(folders: list[Path]) -> list[DataSet]:
-    places = [place for folder in folders for place in [folder, *sorted(folder.glob("*/"))]]
+    """Of the sets inside a folder, those whose candidates have no text are left out."""
+    inner = [place for folder in folders for place in sorted(folder.glob("*/"))]
+    places = [*folders, *(place for place in inner if _is_plain_text(DataSet(place)))]
     if not (sets := [found for found in map(DataSet, places) if found.file("train")]):
         raise SystemExit(f"no train.jsonl under {folders[0]}; name the data with --data DIR")
     return sets
+
+
+def _is_plain_text(data: DataSet) -> bool:
+    if not (file := data.file("train")):
+        return False
+    with pyarrow.input_stream(file) as stream:
+        first = json.loads(io.BufferedReader(stream).readline())
+    return all(isinstance(each, str) or "text" in each for each in first["candidates"])

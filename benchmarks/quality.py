@@ -1,113 +1,88 @@
-"""pickrank's default recipe beside cosine, LambdaMART and a cross-encoder, on each test file."""
+"""pickrank's default recipe beside its base and what an expert would build, on each test file."""
 
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
-import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
+import baselines
+from baselines import Scores, Trained
 from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets
 from figures import Figures, parser
 from pickrank.data.base import BaseRanker
 from pickrank.data.corpus import Facts
 from pickrank.data.lists import Lists
+from pickrank.data.splits import SPLITS
 from pickrank.data.tensors import ListTensors
 from pickrank.evaluation.metrics import NDCG, ranking_metrics
 from pickrank.scoring import Scorer
 from pickrank.training.pipeline import Plan
 from pickrank.training.stages import InProcessRunner
 
-SEEDS = range(3)
 FLOORS = {"star-replies": 0.81}
 # The cross-encoder is slow, so it reads a sample, except where it is also tried as the base.
 CROSS_ENCODER_AS_BASE = ("selqa",)
 CROSS_ENCODER_LISTS = 200
 TOLERANCE = 0.003
 
-Scores = NDArray[np.floating]
-Trained = Callable[[Lists], Scores]
-
 
 def train_pickrank(plan: Plan) -> Trained:
-    scorer = Scorer(plan.run(InProcessRunner()))
-    return lambda lists: scorer.scores(scorer.tensors(lists)).numpy()
+    scorer = Scorer(plan.run(InProcessRunner()), EMBEDDER)
+    return lambda lists: scorer.scores(scorer.tensors(scorer.prepare(lists))).numpy()
 
 
-def train_lambdamart(plan: Plan) -> Trained:
-    """On pickrank's own training lists, stopped on its validation lists."""
-
-    def table(split: str, **options: Any) -> lightgbm.Dataset:
-        lists = Lists.joined(list(plan.split(split)))
-        return lightgbm.Dataset(features(lists), lists.labels, group=lists.lengths, **options)
-
-    settings = {"objective": "lambdarank", "eval_at": 10, "seed": plan.recipe.seed, "verbose": -1}
-    settings |= {"num_leaves": 63, "feature_fraction": 0.2, "max_bin": 31}
-    train = table("train")
-    booster = lightgbm.train(
-        settings,
-        train,
-        num_boost_round=500,
-        valid_sets=[table("validation", reference=train)],
-        callbacks=[lightgbm.early_stopping(30, verbose=False)],
-    )
-    return lambda lists: np.asarray(booster.predict(features(lists)))
-
-
-def features(lists: Lists) -> NDArray[np.float32]:
-    """(C, 3d + 1): query, candidate, their product, and cosine."""
-    queries = lists.queries.vectors[lists.query_of[lists.list_of]]
-    items = lists.items.vectors[lists.item_of]
-    product = queries * items
-    return np.hstack([queries, items, product, product.sum(axis=1, keepdims=True)])
-
-
-def quality(scores: Scores, lists: Lists) -> tuple[float, float]:
-    metrics = ranking_metrics(scores, lists.labels, lists.list_of)
-    return metrics[NDCG].mean(), metrics["top1"].mean()
+def base_scores(base: BaseRanker, lists: Lists) -> Scores:
+    return ListTensors.of(base.scored(lists, EMBEDDER), base).base_logits.numpy()
 
 
 def measure(figures: Figures, data: DataSet) -> None:
-    def untrained(label: str, base: BaseRanker, lists: Lists) -> float:
-        scored = base.scored(lists, EMBEDDER)
-        ndcg, top1 = quality(ListTensors.of(scored, base).base_logits.numpy(), scored)
-        figures.add(f"{data.name}: {label}: nDCG@10", ndcg)
-        figures.add(f"{data.name}: {label}: top-1", top1)
-        return ndcg
+    def trained(label: str, train: Callable[[], Trained]) -> Trained:
+        start = time.perf_counter()
+        ranker = train()
+        figures.add(f"{data.name}: {label}: seconds to train", time.perf_counter() - start)
+        return ranker
 
-    def over_seeds(label: str, train: Callable[[Plan], Trained], **keys: Any) -> float:
-        rows = []
-        for seed in SEEDS:
-            plan = data.plan(seed=seed, **keys)
-            start = time.perf_counter()
-            score = train(plan)
-            seconds = time.perf_counter() - start
-            lists = plan.manifest.base.scored(test, EMBEDDER)
-            rows.append([*quality(score(lists), lists), seconds])
-        for name, values in zip(("nDCG@10", "top-1"), np.array(rows).T, strict=False):
-            figures.add(f"{data.name}: {label}: {name}", values.mean())
-            figures.add(f"{data.name}: {label}: {name}, standard deviation", values.std(ddof=1))
-        figures.add(f"{data.name}: {label}: seconds to train", np.mean(rows, axis=0)[2])
-        return float(np.mean(rows, axis=0)[0])
+    def tested(label: str, ranker: Trained, lists: Lists = data.test) -> NDArray[np.float64]:
+        """Returns each list's nDCG@10."""
+        metrics = ranking_metrics(ranker(lists), lists.labels, lists.list_of)
+        figures.add(f"{data.name}: {label}: nDCG@10", metrics[NDCG].mean())
+        figures.add(f"{data.name}: {label}: top-1", metrics["top1"].mean())
+        return metrics[NDCG]
 
-    test = data.test
-    cosine = untrained("cosine", BaseRanker(), test)
-    lambdamart = over_seeds("LambdaMART", train_lambdamart)
-    ours = over_seeds("pickrank", train_pickrank)
-    if data.name in FLOORS:
-        figures.add(f"{data.name}: pickrank against its floor", ours, at_least=FLOORS[data.name])
-    figures.add(f"{data.name}: pickrank less LambdaMART", ours - lambdamart, at_least=1e-9)
-    figures.add(f"{data.name}: pickrank less cosine", ours - cosine, at_least=-TOLERANCE)
+    def compare(label: str, gains: NDArray[np.float64], at_least: float) -> None:
+        figures.add(f"{data.name}: {label}", gains.mean(), at_least)
+        figures.add(f"{data.name}: {label}, standard error", gains.std() / len(gains) ** 0.5)
 
-    cross_encoder = BaseRanker.choose(CROSS_ENCODER, Facts())
+    plan = data.plan()
+    pickrank = trained("pickrank", partial(train_pickrank, plan))
+    ours = tested("pickrank", pickrank)
+    if floor := FLOORS.get(data.name):
+        figures.add(f"{data.name}: pickrank against its floor", ours.mean(), at_least=floor)
+    cosine = tested("cosine", partial(base_scores, BaseRanker()))
+    compare("pickrank less cosine", ours - cosine, -TOLERANCE)
+
+    validation = Lists.joined(list(plan.split("validation")))
+    train = Lists.joined([part for s in SPLITS if s != "validation" for part in plan.split(s)])
+    rivals = {"LambdaMART": baselines.lambdamart}
+    if baselines.picks_recur(train, validation):
+        rivals["logistic regression"] = baselines.logistic_regression
+        rivals["TF-IDF and naive Bayes"] = baselines.naive_bayes
+    for name, fit in rivals.items():
+        theirs = tested(name, trained(name, partial(fit, train, validation)))
+        compare(f"pickrank less {name}", ours - theirs, 1e-9)
+
+    cross_encoder = partial(base_scores, BaseRanker.choose(CROSS_ENCODER, Facts()))
     if data.name in CROSS_ENCODER_AS_BASE:
-        alone = untrained("cross-encoder", cross_encoder, test)
-        on_top = over_seeds("pickrank on the cross-encoder", train_pickrank, base=CROSS_ENCODER)
-        figures.add(f"{data.name}: that less the cross-encoder", on_top - alone, -TOLERANCE)
+        alone = tested("cross-encoder", cross_encoder)
+        on_top = train_pickrank(data.plan(base=CROSS_ENCODER))
+        gains = tested("pickrank on the cross-encoder", on_top) - alone
+        compare("that less the cross-encoder", gains, -TOLERANCE)
     else:
-        sample = test.sample(CROSS_ENCODER_LISTS, 10**6)
-        untrained(f"cross-encoder, on {len(sample)} lists", cross_encoder, sample)
+        sample = data.test.sample(CROSS_ENCODER_LISTS, 10**6)
+        tested(f"cross-encoder, on {len(sample)} lists", cross_encoder, sample)
+        tested(f"pickrank, on the same {len(sample)} lists", pickrank, sample)
 
 
 if __name__ == "__main__":

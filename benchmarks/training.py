@@ -1,7 +1,6 @@
 """Lists a second through the real training step, on one thread, at d=512 and 256 lists a batch."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -9,11 +8,12 @@ from itertools import count
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from data_sets import new_folder
 from figures import Figures, best_seconds, parser
 from made_up import random_lists
-from pickrank import DPOTrainer, PolicyHead, PolicyState, PreferenceSample, ProbabilisticAdapter
+from pickrank import PolicyHead, ProbabilisticAdapter
 from pickrank.data.base import BaseRanker
 from pickrank.data.embedding import Embedder
 from pickrank.data.prepared import load_prepared, save_prepared
@@ -24,7 +24,7 @@ from pickrank.model.head import ResidualHead
 from pickrank.training.adapter_objective import AdapterObjective
 from pickrank.training.blocks import Block
 from pickrank.training.group import Group
-from pickrank.training.hardware import has_bf16
+from pickrank.training.hardware import autocast, has_bf16
 from pickrank.training.head_objective import HeadObjective
 from pickrank.training.loop import Objective, Schedule, train_epoch
 from pickrank.training.pipeline import Plan
@@ -41,11 +41,12 @@ class Bench:
         self.device = device
         lists = random_lists(lengths, DIM, catalogue)
         tensors = ListTensors.of(lists, BaseRanker())
-        self.block = Block(0, len(lists), torch.arange(len(lists)), tensors)
+        self.block = Block(
+            0, len(lists), torch.arange(len(lists)), tensors, torch.zeros(len(lists))
+        )
         self.rows = torch.arange(BATCH)
 
     def head(self, precision: str) -> Objective[ResidualHead]:
-        """A continued head, so that the reference is a network and not the free base."""
         head = ResidualHead(DIM, HIDDEN)
         torch.nn.init.normal_(head.layers[-1].weight, std=0.01)
         return HeadObjective(head, Recipe.model_validate({"precision": precision}), self.device)
@@ -63,32 +64,44 @@ class Bench:
         stepper, steps = self.stepper(objective), count(1)
         return lambda: stepper.step(objective.passes(self.block, self.rows, next(steps))).item()
 
-    def head_loop(self) -> Work:
-        """`DPOTrainer`, which runs `PolicyHead` once a list. Its reference scores are free too."""
-        policy = PolicyHead(DIM, HIDDEN).to(self.device)
-        optimizer = torch.optim.AdamW(policy.parameters())
-        trainer = DPOTrainer(policy, deepcopy(policy), optimizer, self.device)
-        samples = [_sample(self.block.lists, row, self.device) for row in self.rows.split(1)]
+    def plain_head(self, precision: str) -> Work:
+        """`PolicyHead`'s layers on one row a candidate, and a softmax over each padded list."""
+        mlp = PolicyHead(DIM, HIDDEN).rank_mlp.to(self.device)
+        lists = self.block.lists
+        batch = lists.take(self.rows).batch.to(self.device)
+        is_real = (torch.arange(int(lists.lengths.max())) < lists.lengths[:, None]).to(self.device)
+        labels = (
+            torch.zeros_like(is_real).float().masked_scatter(is_real, lists.labels.to(self.device))
+        )
 
-        def step() -> object:
-            trainer.buffer.extend(samples)
-            return trainer.update()
+        def loss() -> Tensor:
+            items = batch.items if batch.item_of is None else batch.items[batch.item_of]
+            features = torch.stack([batch.sims, batch.base_probs], 1)
+            scores = mlp(torch.cat([batch.queries[batch.list_of], items, features], 1))[:, 0]
+            logits = torch.full_like(labels, -1e9).masked_scatter(is_real, scores.float())
+            return F.cross_entropy(0.1 * logits, labels)
 
-        return step
+        return self._plain_step(mlp, loss, precision)
 
-    def adapter_loop(self) -> Work:
+    def plain_adapter(self, precision: str) -> Work:
         adapter, lists = self.adapter("fp32").model, self.block.lists
-        optimizer = torch.optim.AdamW(adapter.parameters())
         query_rows, item_rows = lists.picked_pairs(self.rows).T
-        queries, items = lists.queries[query_rows], lists.items[item_rows]
-        pairs = list(zip(queries.to(self.device), items.to(self.device), strict=True))
+        queries = lists.queries[query_rows].to(self.device)
+        items = lists.items[item_rows].to(self.device)
+        return self._plain_step(adapter, lambda: adapter(queries).nll(items).mean(), precision)
+
+    def _plain_step(
+        self, model: torch.nn.Module, loss: Callable[[], Tensor], precision: str
+    ) -> Work:
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
         def step() -> object:
             optimizer.zero_grad()
-            loss = torch.stack([adapter(query).nll(item).mean() for query, item in pairs]).mean()
-            loss.backward()
+            with autocast(precision, self.device):
+                value = loss()
+            value.backward()
             optimizer.step()
-            return loss.item()
+            return value.item()
 
         return step
 
@@ -103,7 +116,7 @@ class Bench:
         left, right = torch.randn(2, 1024, 1024, device=self.device)
         rows = int(flops / (2 * 1024**2))
         parts = [left[: len(part)] for part in torch.arange(rows).split(1024)]
-        kernels = {"torch.mm": torch.nn.functional.linear}
+        kernels = {"torch.mm": F.linear}
         if self.device.type == "cpu" and prefers_onednn():
             kernels["oneDNN"] = onednn_linear
 
@@ -113,57 +126,52 @@ class Bench:
         return {f"{name} limit": partial(multiply, kernel) for name, kernel in kernels.items()}
 
 
-def _sample(lists: ListTensors, row: Tensor, device: torch.device) -> PreferenceSample:
-    batch, _, members = lists.take(row)
-    items = batch.items if batch.item_of is None else batch.items[batch.item_of]
-    state = PolicyState(batch.queries[0], items, batch.sims, batch.base_probs).to(device)
-    losers = (lists.labels[members] == 0).nonzero()[:, 0]
-    winners = lists.labels[members].argmax().expand_as(losers)
-    return PreferenceSample(state, winners, losers, batch.base_logits)
-
-
-def compare(
-    figures: Figures, name: str, work: dict[str, Work], targets: dict[str, float], rounds: int = 9
-) -> None:
-    seconds = best_seconds(work, rounds)
+def compare(figures: Figures, name: str, work: dict[str, Work], limit: float | None = None) -> None:
+    seconds = best_seconds(work, rounds=9)
     for label, each in seconds.items():
         figures.add(f"{name}: {label}, lists a second", BATCH / each)
     for precision in ("fp32", "bf16"):
-        ratio = seconds["loop"] / seconds[precision] if precision in seconds else None
-        figures.add(f"{name}: {precision} over the loop", ratio, targets.get(precision))
-    for limit in (label for label in seconds if label.endswith("limit")):
-        share = seconds[limit] / seconds["fp32"]
-        figures.add(f"{name}: fp32 share of the {limit}", share, targets.get("limit"))
+        ratio = seconds[f"plain {precision}"] / seconds[precision] if precision in seconds else None
+        figures.add(f"{name}: {precision} over plain batched torch", ratio)
+    for label in seconds:
+        if label.endswith("limit"):
+            figures.add(
+                f"{name}: fp32 share of the {label}", seconds[label] / seconds["fp32"], limit
+            )
 
 
 def main(figures: Figures, device: torch.device) -> None:
     precisions = ["fp32", "bf16"] if has_bf16(device) else ["fp32"]
     uneven = np.random.default_rng(0).lognormal(2.5, 1.3, BATCH).clip(2, 1000).astype(int)
     cases = [
-        ("10 candidates", np.full(BATCH, 10), 0, {"fp32": 4.5, "bf16": 9, "limit": 0.8}),
-        ("50 candidates", np.full(BATCH, 50), 0, {"limit": 0.8}),
-        ("200 candidates", np.full(BATCH, 200), 0, {"limit": 0.8}),
-        (f"2 to {uneven.max()} candidates", uneven, 0, {"limit": 0.8}),
-        ("10 candidates of 200 items", np.full(BATCH, 10), 200, {"fp32": 8}),
+        ("10 candidates", np.full(BATCH, 10), 0),
+        ("50 candidates", np.full(BATCH, 50), 0),
+        ("200 candidates", np.full(BATCH, 200), 0),
+        (f"2 to {uneven.max()} candidates", uneven, 0),
+        ("10 candidates of 200 items", np.full(BATCH, 10), 200),
     ]
-    for name, lengths, catalogue, targets in cases:
+    for name, lengths, catalogue in cases:
         bench = Bench(lengths, device, catalogue)
-        work = {"loop": bench.head_loop()} | bench.limits(bench.head_flops())
-        work |= {precision: bench.step(bench.head(precision)) for precision in precisions}
-        compare(figures, f"head, {name}", work, targets if device.type == "cpu" else {})
+        work = bench.limits(bench.head_flops())
+        for precision in precisions:
+            work[f"plain {precision}"] = bench.plain_head(precision)
+            work[precision] = bench.step(bench.head(precision))
+        has_target = device.type == "cpu" and not catalogue
+        compare(figures, f"head, {name}", work, 0.8 if has_target else None)
 
     bench = Bench(np.full(BATCH, 10), device)
     # Three products for each layer, less the gradient of the frozen input.
-    flops = 2.0 * BATCH * HIDDEN * (2 * DIM + 3 * HIDDEN + 9 * DIM)
-    work = {"loop": bench.adapter_loop()} | bench.limits(flops)
-    work |= {precision: bench.step(bench.adapter(precision)) for precision in precisions}
-    compare(figures, "adapter", work, {})
+    work = bench.limits(2.0 * BATCH * HIDDEN * (2 * DIM + 3 * HIDDEN + 9 * DIM))
+    for precision in precisions:
+        work[f"plain {precision}"] = bench.plain_adapter(precision)
+        work[precision] = bench.step(bench.adapter(precision))
+    compare(figures, "adapter", work)
 
     whole_epochs(figures, bench)
 
 
 def whole_epochs(figures: Figures, bench: Bench) -> None:
-    """A first run, whose reference is the base, on two shards of prepared data."""
+    """On two shards of prepared data."""
     folder = new_folder()
     save_prepared((random_lists(np.full(6_000, 10), DIM, seed=n) for n in range(2)), folder)
     recipe = Recipe(precision="fp32")

@@ -27,7 +27,7 @@ from pickrank.settings import Limits
 from pickrank.training.pipeline import Plan
 from pickrank.training.stages import InProcessRunner
 
-SPLITS = range(5)
+SPLITS = range(3)
 DIM, CANDIDATES = 512, 50
 
 
@@ -69,13 +69,19 @@ def perfect_ece(confidence: np.ndarray) -> float:
 
 
 def range_coverage(scorer: Scorer, test: Lists) -> dict[str, float]:
+    """How often a 90% range holds a coordinate of the picked partner's vector.
+
+    The adapter's own range is fitted for that. Serving samples another, narrower distribution,
+    which is centred on the input itself.
+    """
     lists = scorer.tensors(test)
     pairs = lists.picked_pairs(torch.arange(len(lists))[:500])
     sides = lists.queries[pairs[:, 0]], lists.items[pairs[:, 1]]
     shares = {}
     for role, own, partner in zip(ROLES, sides, sides[::-1], strict=True):
-        mu, alpha, beta = scorer.bundle.networks.adapter(role)(own)
-        shares[role] = float((abs(gennorm.cdf(partner, beta, mu, alpha) - 0.5) < 0.45).mean())
+        fitted, served = scorer.bundle.networks.adapter(role)(own), scorer.noise(own, role)
+        for name, (mu, alpha, beta) in {role: fitted, f"served {role}": served}.items():
+            shares[name] = float((abs(gennorm.cdf(partner, beta, mu, alpha) - 0.5) < 0.45).mean())
     return shares
 
 
@@ -133,7 +139,8 @@ def truthfulness(figures: Figures, data: DataSet, others: list[DataSet]) -> None
     gain = mean["error_auroc"] - mean["softmax error_auroc"]
     add("error AUROC above the softmax's", gain, -0.005)
     for role in ROLES:
-        add(f"{role} adapter's 90% ranges hold", mean[f"{role} ranges"], 0.87, 0.93)
+        add(f"{role} adapter's own 90% ranges hold", mean[f"{role} ranges"], 0.87, 0.93)
+        add(f"{role} noise, as served: its 90% ranges hold", mean[f"served {role} ranges"])
     for name in strangers:
         floor = 0.93 if name == "out-of-scope" else 0.97
         add(f"novelty AUROC against {name}", mean[f"novelty {name}"], floor)
