@@ -1,79 +1,85 @@
-"""Serve, collect, train and promote, five times over, with simulated position-biased clicks.
+"""Rank, collect clicks, train and promote, round after round, as the daily job does.
 
-The lists and their true picks are real. The clicks are simulated: a person looks at position k with
-probability 1/k, and clicks the true pick if they see it.
+The lists and their true picks are real, and the clicks are simulated. pickrank is not told how they
+are biased. It ranks, records, trains and gates with a server's own code, but without HTTP.
 """
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_json
 
 import pickrank
-from data_sets import find_sets, new_folder
+from data_sets import as_records, find_sets, new_folder
 from figures import Figures, parser
-from pickrank.data.contents import Contents, mix
+from people import People
+from pickrank.data.contents import mix
+from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
 from pickrank.data.readers import EncodedRecords
-from pickrank.data.splits import group_keys
 from pickrank.evaluation.metrics import NDCG
 from pickrank.evaluation.off_policy import estimate
 from pickrank.evaluation.ranking import RankingQuality
+from pickrank.feedback.recorder import Impression, Recorder
+from pickrank.feedback.store import FeedbackStore
 from pickrank.messages import RankOptions
 from pickrank.responder import Responder
 from pickrank.training.recipe import read_recipe
 from pickrank.workflows.promote import promote
-from traffic import in_base64, rates, served
+from traffic import rates, served
 
-FIRST_LISTS, ROUNDS, EXPLORE = 200, 5, 0.2
+FIRST_LISTS, ROUNDS, EXPLORE = 200, 3, 0.2
 REPEATS, IMPRESSIONS = 200, 20_000
-DAILY = read_recipe(Path(__file__).parents[1] / "jobs/daily.yaml")
+# The adapters do not change the order, so one epoch of theirs is enough here.
+QUICK = {"adapter_epochs": 1}
+DAILY = read_recipe(Path(__file__).parents[1] / "jobs/daily.yaml") | QUICK
 
-Record = dict[str, Any]
-
-
-def as_records(lists: Lists) -> list[Record]:
-    """With their vectors, so that the server need not encode the same texts for each run."""
-
-    def items(side: Contents) -> list[Record]:
-        pairs = zip(side.texts, side.vectors, strict=True)
-        return [{"text": text, "embedding": in_base64(vector)} for text, vector in pairs]
-
-    queries, candidates = items(lists.queries), items(lists.items)
-    return [
-        {
-            "query": queries[lists.query_of[row]],
-            "candidates": [candidates[item] for item in lists.item_of[start:end]],
-            "chosen": [str(at) for at in np.flatnonzero(lists.labels[start:end])],
-            "group": lists.groups[row],
-        }
-        for row, (start, end) in enumerate(zip(lists.starts, lists.lengths.cumsum(), strict=True))
-    ]
+OTHER_PEOPLE = {
+    "bias 2": People(power=2),
+    "geometric bias, wrong clicks": People(power=0, decay=0.7, wrong_clicks=0.05),
+    "bias 1, drift": People(drift=0.3),
+}
+# These click twice as much, so their runs take longest.
+UNBIASED_PEOPLE = {"no bias": People(power=0)}
 
 
 def ndcg(model: str, test: Lists) -> float:
     return float(RankingQuality.of(Responder.load(model).scorer, [test]).model[NDCG].mean())
 
 
-def close_the_loop(name: str, traffic: list[Record], recipe: Record) -> None:
-    random = np.random.default_rng(0)
-    with served(name, "--feedback") as server:
-        for rows in np.array_split(np.arange(len(traffic)), ROUNDS):
-            bodies = (to_json(traffic[row] | {"chosen": None, "explore": EXPLORE}) for row in rows)
-            picks = []
-            for number, reply in sorted(server.send(bodies, keep=True).replies.items()):
-                shown = enumerate(reply["results"], 1)
-                seen = {
-                    result["id"] for position, result in shown if random.random() < 1 / position
-                }
-                if clicked := sorted(seen.intersection(traffic[rows[number]]["chosen"])):
-                    picks.append(to_json({"request_id": reply["request_id"], "chosen": clicked}))
-            server.send(picks, "/v1/feedback")
-            options: Record = {"from_model": name, "promote": True, "in_process": True}
-            pickrank.train(f"feedback:{name}", name, recipe=recipe, **options)
-            server.wait_for(Responder.load(name).version)
+def train(name: str, labelled: Lists, *more: str, **options: Any) -> str:
+    """Returns the new version, as NAME/VERSION."""
+    data = [EncodedRecords(as_records(labelled), labelled.encoder, "labelled lists"), *more]
+    options = {"recipe": QUICK, "in_process": True} | options
+    return f"{name}/{pickrank.train(data, name, **options)['version']}"
+
+
+def collect(name: str, traffic: Lists, people: People, random: np.random.Generator) -> None:
+    """The champion ranks the lists, and the feedback store gets its impressions and the clicks."""
+    champion, store, picks = Responder.load(name), FeedbackStore(), {}
+    with closing(Recorder(store)) as recorder:
+        for row in np.arange(len(traffic))[:, None]:
+            (answer,) = champion.answer_each(shown := traffic[row], RankOptions(explore=EXPLORE))
+            recorder.record(Impression(shown, answer, traffic.encoder))
+            clicks = people.clicks(shown.labels[answer.order] > 0, random)
+            picks[answer.reply.request_id] = shown.ids[answer.order][clicks].tolist()
+    for request_id, chosen in picks.items():
+        if chosen:
+            store.add_picks(request_id, chosen)
+
+
+def close_the_loop(name: str, lists: Lists, people: People, **keys: Any) -> float:
+    """Leaves the last champion under `name`, and returns the bias that the last run used."""
+    first, later = np.split(np.arange(len(lists)), [FIRST_LISTS])
+    train(name, lists[first])
+    promote(name, "1", force=True)
+    random, daily = np.random.default_rng(0), {"recipe": DAILY | keys, "promote": True}
+    for number, rows in enumerate(np.array_split(later, ROUNDS)):
+        collect(name, people.later_picks(lists[rows]) if number else lists[rows], people, random)
+        newest = train(name, lists[first], f"feedback:{name}", from_model=name, **daily)
+    return Responder.load(newest).bundle.manifest.position_bias.with_propensities
 
 
 def off_policy(figures: Figures, logger: Responder, target: Responder, test: Lists) -> None:
@@ -81,9 +87,9 @@ def off_policy(figures: Figures, logger: Responder, target: Responder, test: Lis
     chances, is_right = [], []
     logged = logger.answer_each(test, RankOptions(explore=EXPLORE))
     ours = target.answer_each(test, RankOptions(samples=0))
-    for start, theirs, (_, (first, *_), _) in zip(test.starts, logged, ours, strict=True):
-        chances.append(theirs.propensities[theirs.order.index(first)])
-        is_right.append(test.labels[start + first] > 0)
+    for start, theirs, answer in zip(test.starts, logged, ours, strict=True):
+        chances.append(theirs.propensities[theirs.order.index(answer.order[0])])
+        is_right.append(test.labels[start + answer.order[0]] > 0)
     truth, random, held, widths = np.mean(is_right), np.random.default_rng(0), 0, []
     for _ in range(REPEATS):
         rows = random.integers(len(test), size=IMPRESSIONS)
@@ -96,34 +102,42 @@ def off_policy(figures: Figures, logger: Responder, target: Responder, test: Lis
     figures.add("simulated: repeats whose interval holds the true rate", held / REPEATS, 0.9)
 
 
-def main(figures: Figures, train: Lists, test: Lists) -> None:
+def main(figures: Figures, lists: Lists, test: Lists, others: dict[str, People]) -> None:
     # Whole groups in a random order, as if they came one after another.
-    records = as_records(train[mix(group_keys(train)).argsort(stable=True)])
-    for name, count in [("corrected", FIRST_LISTS), ("plain", FIRST_LISTS), ("true", len(records))]:
-        data = EncodedRecords(records[:count], train.encoder, name)
-        pickrank.train(data, name, in_process=True)
-        promote(name, "1", force=True)
-    figures.add(f"trained on {FIRST_LISTS} lists: nDCG@10", start := ndcg("plain", test))
-    figures.add("trained on all the true picks: nDCG@10", best := ndcg("true", test))
+    lists = lists[mix(ListKeys.of([lists]).groups_or_queries).argsort(stable=True)]
+    true_model = train("true", lists)
+    figures.add("trained on all the true picks: nDCG@10", best := ndcg(true_model, test))
 
-    close_the_loop("corrected", records[FIRST_LISTS:], DAILY)
-    figures.add("simulated clicks, bias corrected: nDCG@10", corrected := ndcg("corrected", test))
-    close_the_loop("plain", records[FIRST_LISTS:], DAILY | {"position_bias": 0})
-    figures.add("simulated clicks, not corrected: nDCG@10", plain := ndcg("plain", test))
+    def loop(name: str, label: str, people: People, **keys: Any) -> float:
+        bias = close_the_loop(name, lists, people, **keys)
+        start, end = (ndcg(model, people.later_picks(test)) for model in (f"{name}/1", name))
+        figures.add(f"simulated, {label}: the bias used", bias)
+        figures.add(f"simulated, {label}: nDCG@10 at the start", start)
+        figures.add(f"simulated, {label}: nDCG@10", end, at_least=start + 0.1)
+        return end
+
+    corrected = loop("auto", "bias 1", People())
+    plain = loop("plain", "bias 1, not corrected", People(), position_bias=0)
+    start = ndcg("auto/1", test)
     share = (corrected - start) / (best - start)
     figures.add("simulated: the loop's share of the true picks' gain", share, 0.7)
     figures.add("simulated: corrected less not corrected", corrected - plain, 1e-9)
-    off_policy(figures, Responder.load("corrected/1"), Responder.load("corrected"), test)
+    off_policy(figures, Responder.load("auto/1"), Responder.load("auto"), test)
+    for number, (label, people) in enumerate(others.items()):
+        loop(f"other-{number}", label, people)
 
-    with served("true", "--feedback") as recording, served("true") as forgetting:
-        with_it, without = rates([recording, forgetting], records[:2000])
+    with served(true_model, "--feedback") as recording, served(true_model) as forgetting:
+        with_it, without = rates([recording, forgetting], as_records(lists.sample(2000, 10**6)))
     figures.add("recording's share of throughput", 1 - with_it / without, at_most=0.15)
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--long", action="store_true", help="also run the loop with no bias")
+    arguments = flags.parse_args()
     sets = find_sets(arguments.data)
     data = next((each for each in sets if each.name == "star-replies"), sets[0])
+    lists, test = data.embedded("train").with_choice(), data.test
     os.environ["PICKRANK_HOME"] = str(new_folder())
     with Figures(arguments.json) as figures:
-        main(figures, data.embedded("train").with_choice(), data.test)
+        main(figures, lists, test, OTHER_PEOPLE | (UNBIASED_PEOPLE if arguments.long else {}))
