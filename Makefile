@@ -18,8 +18,9 @@ models: setup
 demo: setup
 	$(WRAP) $(BIN)/pickrank demo
 
+# Two processes, each with whole files, since a file's tests share their Ray and their servers.
 test: models
-	$(WRAP) $(BIN)/pytest
+	OMP_NUM_THREADS=1 $(WRAP) $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # Starts no Ray, no MLflow and no pretrained model.
 quick: setup
@@ -37,5 +38,5 @@ lint: setup
 
 benchmarks: models
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[benchmarks]'
-	for name in quality training uncertainty data scaling serving loop; do \
+	for name in quality training uncertainty data scaling serving loop awkward; do \
 	  $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done
