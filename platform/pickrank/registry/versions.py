@@ -122,7 +122,7 @@ class Registry:
             run = self._run(found.run_id)
             metrics = run.data.metrics if run else {}
             params = run.data.params if run else {}
-            # Runs of 0.1.0 give only the size of the test split.
+            # Older runs give only the size of the test split.
             lists = params.get("lists/tested") or params.get("lists/test")
             created = datetime.fromtimestamp(found.creation_timestamp // 1000, UTC)
             yield {
