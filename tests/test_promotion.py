@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import logs
 import pickrank
 import synthetic
 from pickrank import Ranker
@@ -87,6 +88,15 @@ def test_the_gate_knows_a_log_that_has_grown(register, bundle, cli, tmp_path):
     ) in (0, 1)
 
 
+def test_a_new_search_log_is_not_taken_for_the_models_own(register, cli, tmp_path):
+    old, new = (logs.search_log(600, queries=10, seed=seed, shuffle=2) for seed in (0, 1))
+    held_out = synthetic.plan(old).survey.rows["test"][0]
+    register(synthetic.fit(old, epochs=0, adapter_epochs=0), [old[row] for row in held_out])
+    finished = cli("promote", "shop", 1, "--data", synthetic.write_jsonl(tmp_path / "new", new))
+    assert "The gate, on 600 held-out lists" in finished.out
+    assert "They count as new traffic" in finished.err
+
+
 def test_the_gate_and_evaluate_give_one_ece(register, bundle, cli, tmp_path):
     register(bundle)
     fresh = synthetic.write_jsonl(tmp_path / "fresh.jsonl", synthetic.records(600, seed=3))
@@ -98,6 +108,15 @@ def test_one_group_still_gives_an_interval(bundle, untrained):
     lists = read_lists([record | {"group": "one"} for record in FRESH])
     low, high = judge(Scorer(bundle), Scorer(untrained), lists).interval
     assert high - low > 0.03
+
+
+def test_a_guests_lists_count_singly_in_the_interval(bundle, untrained):
+    guests, users = FRESH[:60], [r | {"group": n} for n, r in enumerate(FRESH[60:])]
+    blank, named = (
+        judge(Scorer(bundle), Scorer(untrained), read_lists([r | keys for r in guests] + users))
+        for keys in ({}, {"group": "guest"})
+    )
+    assert named.interval == blank.interval
 
 
 def test_a_model_that_is_deleted_and_made_again_is_not_served_from_the_cache(

@@ -61,12 +61,12 @@ class Splitter(BaseModel):
         """`keys` are of the whole data, because "auto" looks at how often things recur."""
         if self.by == "time":
             return np.searchsorted(self.last_moments, keys.timestamps).astype(np.int8)
-        units = self._units(keys)
+        units = self.units(keys)
         if self.seed:
             units = stable_hashes(f"{self.seed} {unit}".encode() for unit in units)
         return np.searchsorted(_UPPER_ENDS, units / 2.0**64, side="right").astype(np.int8)
 
-    def _units(self, keys: ListKeys) -> Hashes:
+    def units(self, keys: ListKeys) -> Hashes:
         """(L,) hashes. Lists with the same one fall in the same split."""
         if self.by == "group":
             return keys.groups_or_queries

@@ -11,6 +11,7 @@ from pickrank.data.contents import Hashes
 from pickrank.data.keys import ListKeys, is_among
 from pickrank.data.lists import Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
+from pickrank.data.splits import Splitter
 from pickrank.errors import InputError
 from pickrank.evaluation.metrics import PerList, ranking_metrics
 from pickrank.scoring import Scorer
@@ -31,6 +32,7 @@ class RankingQuality:
     base: dict[str, PerList]
     shown: dict[str, PerList]
     weights: PerList
+    # What the default split keeps together: a user's lists, but not those of `guest`.
     groups: Hashes
     # Whether the model trained on the list's query. None if its bundle does not say.
     query_is_seen: NDArray[np.bool_] | None
@@ -48,10 +50,9 @@ class RankingQuality:
             {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
             for parts in zip(*shards, strict=True)
         )
-        groups = np.concatenate([each.groups_or_queries for each in keys])
-        queries = np.concatenate([each.queries for each in keys])
-        trained_on = scorer.bundle.ledger.queries
-        is_seen = is_among(queries, trained_on) if len(trained_on) else None
+        all_keys, trained_on = ListKeys.joined(keys), scorer.bundle.ledger.queries
+        is_seen = is_among(all_keys.queries, trained_on) if len(trained_on) else None
+        groups = Splitter().units(all_keys)
         return cls(model, base, shown, np.concatenate(weights), groups, is_seen)
 
     def means(

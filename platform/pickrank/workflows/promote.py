@@ -109,17 +109,19 @@ def _unseen_sample(
     sample = Sample(*TEST_SAMPLE)
     with scratch_folder() as spill:
         corpus = read_corpus(data, reading, spill, model)
-        source = fingerprint(lists.hashes()[lists.offers_choice] for lists in corpus)
-        keys = ListKeys.of(corpus)
+        hashes = np.concatenate([lists.hashes()[lists.offers_choice] for lists in corpus])
+        source, keys = fingerprint([hashes]), ListKeys.of(corpus)
         is_unseen = np.ones(len(keys), bool)
         for each, test in zip(contenders, tests, strict=True):
-            # Data that holds most of a model's test lists is its log, perhaps grown since.
+            # Data that holds nearly all of a model's test lists is its log, perhaps grown since.
             is_own = (
                 bool(feedback_models(data))
                 or source == each.scorer.bundle.manifest.data_fingerprint
-                or bool(test and np.isin(test.content_hashes(), keys.contents).mean() > 0.5)
+                or bool(test and np.isin(test.hashes(), hashes).mean() > 0.9)
             )
             is_unseen &= unseen_by(each, keys, is_own)
+        if left_out := int((~is_unseen).sum()):
+            log.info(f"The gate leaves out {left_out:,} lists that a model may have been fitted on")
         _warn_of_repeats(contenders[0], keys, is_unseen)
         for lists in corpus:
             usable = np.flatnonzero(lists.offers_choice)
