@@ -107,6 +107,13 @@ def test_from_continues_a_registered_model(train, mlflow_client):
     assert mlflow_client.get_run(second["run_id"]).data.params["from"] == "shop/1"
 
 
+def test_models_says_whose_metrics_are_weighted(train, cli):
+    for bias in (0, 1):
+        train("--set=epochs=0", f"--set=position_bias={bias}")
+    _, second, first = cli("models", "shop").out.splitlines()
+    assert ("weighted" in first, "weighted" in second) == (False, True)
+
+
 def test_a_run_resumes_only_as_it_began_and_ends_the_same(train, cli, files, tmp_path, monkeypatch):
     def stop_in_the_fourth_epoch(epoch):
         if epoch.number == 4:

@@ -130,7 +130,7 @@ def audit(result: Result) -> None:
     picks = dict(list(result["picks_by_position"].items())[: length["max"]])
     _table(["position", *picks], [["picks", *picks.values()]])
     if base := result["base"]:
-        print(f"\nThe base ranker, on {base['lists']:,} of the lists:")
+        print(f"\nThe base ranker, on a sample of {base['lists']:,} lists:")
         _ranking_table({base["ranker"]: base})
     print("\nProblems:" if result["problems"] else "\nNo problems.")
     for problem in result["problems"]:
@@ -149,7 +149,7 @@ def versions(result: Result) -> None:
             row["version"],
             ", ".join(row["aliases"]),
             row["created"][:16].replace("T", " "),
-            row["test_lists"],
+            f"{row['test_lists']}, weighted" if row["weighted"] else row["test_lists"],
             *map(row["model"].get, _RANKING),
             row["base"].get(_RANKING[0]),
             row["live"] and f"{_with_interval(row['live'])} of {row['live']['impressions']:,}",

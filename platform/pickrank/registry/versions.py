@@ -122,8 +122,9 @@ class Registry:
             run = self._run(found.run_id)
             metrics = run.data.metrics if run else {}
             params = run.data.params if run else {}
-            # Older runs give only the size of the test split.
+            # Older runs give only the size of the test split, and the recipe's bias.
             lists = params.get("lists/tested") or params.get("lists/test")
+            bias = float(params.get("position_bias/used") or params.get("position_bias") or 0)
             created = datetime.fromtimestamp(found.creation_timestamp // 1000, UTC)
             yield {
                 "name": name,
@@ -132,6 +133,7 @@ class Registry:
                 "created": created.isoformat(),
                 "run_id": found.run_id,
                 "test_lists": lists and int(lists),
+                "weighted": bias > 0,
                 "model": _under("test/model/", metrics),
                 "base": _under("test/base/", metrics),
             }
