@@ -41,8 +41,8 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
         served.add(lists, np.flatnonzero(lists.offers_choice & lists.has_propensities))
         others.add(lists, np.flatnonzero(lists.offers_choice & ~lists.has_propensities))
     return PositionBias(
-        with_propensities=_estimate(served.lists, "lists with propensities"),
-        others=_estimate(others.lists, "lists without propensities"),
+        with_propensities=_estimate(served.lists, "served lists (those with propensities)"),
+        others=_estimate(others.lists, "lists from your own logs"),
     )
 
 

@@ -23,10 +23,10 @@ MEANINGS = {
     "no_difference": "pairs whose two sides are the same",
     "no_pick": "lists with no pick",
     "no_choice": "lists whose candidates all have the same label",
-    "contradictory_pair": "pairs that another list, with the same query, reverses",
-    "huge_group": "lists of a group with over a tenth of all, which is split list by list",
+    "contradictory_pair": "pairs that another list with the same query reverses (usual in clicks)",
+    "huge_group": "lists of a group with over a tenth of all (harmless: it is split list by list)",
     "empty_split": "splits that get no list, as the groups are too few (add --set split=list)",
-    "list_on_both_sides": "held-out lists that are also among the training lists",
+    "list_on_both_sides": "held-out lists with the query, candidates and picks of a training list",
 }
 EXAMPLES = 3
 

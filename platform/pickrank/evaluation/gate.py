@@ -81,7 +81,7 @@ def judge(
     if verdict.lists < MIN_LISTS:
         refusals.append(
             f"the gate needs {MIN_LISTS} lists that neither model trained on, and has "
-            f"{verdict.lists}; give more with --data"
+            f"{verdict.lists}; collect more picks, or give `pickrank promote` more with --data"
         )
     try:
         # A champion that is given another space's vectors would lose for no fault of its own.

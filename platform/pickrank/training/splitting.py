@@ -46,7 +46,9 @@ class Splitting:
 
 def _warn_of_weak_splits(keys: ListKeys, own: Splits, splits: Splits) -> None:
     if moved := int((splits != own).sum()):
-        log.info(f"{moved:,} lists move to an earlier split, as the parent may have used them")
+        log.info(
+            f"Lists whose split changes, as the parent may have been fitted on them: {moved:,}"
+        )
     if empty := empty_splits(splits):
         cure = "add --set split=list" if empty_splits(own) else "add newer lists, or drop --from"
         log.warning(f"No list falls in these splits: {', '.join(empty)}; {cure}")
