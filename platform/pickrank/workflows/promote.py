@@ -90,7 +90,8 @@ def _unseen_test_lists(contenders: list[Contender], lists: Lists) -> Lists:
     lists = lists.with_choice()
     keys = contenders[0].scorer.bundle.ledger.as_test_lists(ListKeys.of([lists]))
     by_each = np.array([unseen_by(each, keys, True) for each in contenders])
-    if (by_all := by_each.all(axis=0)).sum() < MIN_LISTS <= by_each[0].sum():
+    by_all = np.asarray(by_each.all(axis=0))
+    if by_all.sum() < MIN_LISTS <= by_each[0].sum():
         log.warning(
             f"The champion was split in another way, and surely never saw only {by_all.sum()} of "
             "the test lists. The gate uses the others too, which favours the champion"
