@@ -14,6 +14,13 @@ from servers import Daemon, eventually, free_port, kill_tree, listens
 PROGRAMS = Path(sys.executable).parent
 
 
+def is_training_worker(process):
+    try:
+        return process.name().startswith("ray::RayTrainW") and process.status() != "zombie"
+    except psutil.NoSuchProcess:  # The tests kill workers, so one may end while we look.
+        return False
+
+
 class Cluster:
     def __init__(self, folder, is_fake):
         self._folder = folder
@@ -77,7 +84,7 @@ class Cluster:
             for node in self.nodes
             if node.poll() is None
             for process in psutil.Process(node.pid).children(recursive=True)
-            if process.name().startswith("ray::RayTrainW") and process.status() != "zombie"
+            if is_training_worker(process)
         }
 
     def kill_node(self, node):
