@@ -7,17 +7,17 @@ import numpy as np
 import logs
 from data_sets import EMBEDDER, DataSet, as_records, find_sets, new_folder
 from figures import Figures, parser
-from pickrank.bundle import Bundle
-from pickrank.data.corpus import Corpus
-from pickrank.data.formats.options import Data
+from pickrank.data.dataset import Corpus
 from pickrank.data.lists import Lists
-from pickrank.data.readers import EncodedRecords, Reader
-from pickrank.evaluation.metrics import NDCG
-from pickrank.evaluation.ranking import RankingQuality
+from pickrank.data.readers.options import Data
+from pickrank.data.readers.reader import EncodedRecords, Reader
+from pickrank.evaluation.ranking_metrics import NDCG
+from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.evaluation.summary import Evaluation
-from pickrank.scoring import Scorer
+from pickrank.model.bundle import Bundle
+from pickrank.model.scoring import Scorer
+from pickrank.recipe import make_recipe
 from pickrank.training.pipeline import Plan
-from pickrank.training.recipe import make_recipe
 from pickrank.training.stages import InProcessRunner
 
 DAYS, LISTS_A_DAY, TEST_LISTS = 8, 1_500, 3_000

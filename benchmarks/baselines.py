@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
-from pickrank.evaluation.metrics import NDCG, ranking_metrics
+from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 
 Scores = NDArray[np.floating]
 # From lists to (C,) scores.

@@ -10,10 +10,10 @@ import numpy as np
 from commands import cost_of
 from data_sets import EMBEDDER, DataSet, find_sets, new_folder
 from figures import Figures, best_seconds, parser
-from pickrank.data.cache import DiskCache
 from pickrank.data.embedding import Embedder, choose_encoder
 from pickrank.data.lists import Lists
-from pickrank.data.readers import Reader
+from pickrank.data.readers.reader import Reader
+from pickrank.encoders.cache import DiskCache
 from pickrank.workflows.prepare import embed_on_pool
 
 SIZES = 100_000, 1_000_000

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow
 
-from pickrank.data.cache import DiskCache
 from pickrank.data.contents import Contents
-from pickrank.data.corpus import Corpus
+from pickrank.data.dataset import Corpus
 from pickrank.data.embedding import Embedder, choose_encoder
 from pickrank.data.lists import Lists
-from pickrank.data.readers import Reader
-from pickrank.storage import Location
+from pickrank.data.readers.reader import Reader
+from pickrank.encoders.cache import DiskCache
+from pickrank.recipe import make_recipe
+from pickrank.system.storage import Location
 from pickrank.training.pipeline import Plan
-from pickrank.training.recipe import make_recipe
 from traffic import in_base64
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"

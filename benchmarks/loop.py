@@ -18,15 +18,15 @@ from people import People
 from pickrank.data.contents import mix
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
-from pickrank.data.readers import EncodedRecords
-from pickrank.evaluation.metrics import NDCG
+from pickrank.data.readers.reader import EncodedRecords
 from pickrank.evaluation.off_policy import estimate
-from pickrank.evaluation.ranking import RankingQuality
+from pickrank.evaluation.ranking_metrics import NDCG
+from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.feedback.recorder import Impression, Recorder
 from pickrank.feedback.store import FeedbackStore
-from pickrank.messages import RankOptions
-from pickrank.responder import Responder
-from pickrank.training.recipe import read_recipe
+from pickrank.model.model import Responder
+from pickrank.recipe import read_recipe
+from pickrank.schema.requests import RankOptions
 from pickrank.workflows.promote import promote
 from traffic import rates, served
 

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
-from pickrank.data.base import BaseRanker
 from pickrank.data.contents import Contents, objects
 from pickrank.data.lists import Lists
-from pickrank.model.adapter import start_as_gaussian
-from pickrank.model.calibration import Shortlister
-from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
+from pickrank.model.bundle import ROLES, Bundle, Manifest, Networks, Shapes
+from pickrank.nn.adapter import start_as_gaussian
+from pickrank.signals.base_ranker import BaseRanker
+from pickrank.uncertainty.calibration import Shortlister
+from pickrank.uncertainty.novelty import MAX_EXAMPLES, NoveltyIndex
 
 
 def unit_vectors(count: int, dim: int, seed: int = 0) -> NDArray[np.float32]:

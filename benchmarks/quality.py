@@ -11,13 +11,13 @@ import baselines
 from baselines import Scores, Trained
 from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets
 from figures import Figures, parser
-from pickrank.data.base import BaseRanker
-from pickrank.data.corpus import Facts
+from pickrank.data.dataset import Facts
 from pickrank.data.lists import Lists
 from pickrank.data.splits import SPLITS
 from pickrank.data.tensors import ListTensors
-from pickrank.evaluation.metrics import NDCG, ranking_metrics
-from pickrank.scoring import Scorer
+from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
+from pickrank.model.scoring import Scorer
+from pickrank.signals.base_ranker import BaseRanker
 from pickrank.training.pipeline import Plan
 from pickrank.training.stages import InProcessRunner
 

@@ -10,16 +10,16 @@ from commands import cost_of
 from data_sets import new_folder
 from figures import Figures, parser
 from made_up import random_lists
-from pickrank.bundle import Networks
 from pickrank.cluster.connect import ray_session
-from pickrank.cluster.train import RayRunner
+from pickrank.cluster.ray_train import RayRunner
 from pickrank.data.embedding import Embedder
 from pickrank.data.prepared import load_prepared, save_prepared
-from pickrank.storage import Location
-from pickrank.training.loop import Epoch
+from pickrank.model.bundle import Networks
+from pickrank.recipe import Recipe
+from pickrank.system.storage import Location
 from pickrank.training.pipeline import Plan
-from pickrank.training.recipe import Recipe
 from pickrank.training.stages import InProcessRunner, Job, Runner
+from pickrank.training.trainer import Epoch
 
 BATCH, EPOCHS, WARM_UP, SHARD = 1024, 12, 2, 5_000
 

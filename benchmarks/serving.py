@@ -22,13 +22,13 @@ from figures import Figures, best_seconds, parser
 from made_up import untrained_bundle
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Contents, objects
-from pickrank.data.encoders import DEFAULT_ENCODER, EncoderPin, ModelPin, ScorePairs
 from pickrank.data.lists import Lists
-from pickrank.data.records import parse
-from pickrank.messages import RankRequest
-from pickrank.processes import check_port_is_free
+from pickrank.encoders.pretrained import DEFAULT_ENCODER, EncoderPin, ModelPin, ScorePairs
+from pickrank.model.model import Responder
 from pickrank.registry.runs import Run
-from pickrank.responder import Responder
+from pickrank.schema.records import parse
+from pickrank.schema.requests import RankRequest
+from pickrank.system.processes import check_port_is_free
 from pickrank.workflows.promote import promote
 from traffic import HOST, Server, in_base64, rates, served
 

@@ -16,7 +16,7 @@ import psutil
 from pydantic_core import from_json, to_json
 
 from commands import running
-from pickrank.processes import check_port_is_free
+from pickrank.system.processes import check_port_is_free
 
 HOST = "127.0.0.1"
 CLIENTS = 8

@@ -14,22 +14,22 @@ from data_sets import new_folder
 from figures import Figures, best_seconds, parser
 from made_up import random_lists
 from pickrank import PolicyHead, ProbabilisticAdapter
-from pickrank.data.base import BaseRanker
 from pickrank.data.embedding import Embedder
 from pickrank.data.prepared import load_prepared, save_prepared
 from pickrank.data.tensors import ListTensors
-from pickrank.model.adapter import start_as_gaussian
-from pickrank.model.dense import onednn_linear, prefers_onednn
-from pickrank.model.head import ResidualHead
-from pickrank.training.adapter_objective import AdapterObjective
-from pickrank.training.blocks import Block
-from pickrank.training.group import Group
-from pickrank.training.hardware import autocast, has_bf16
-from pickrank.training.head_objective import HeadObjective
-from pickrank.training.loop import Objective, Schedule, train_epoch
+from pickrank.nn.adapter import start_as_gaussian
+from pickrank.nn.head import ResidualHead
+from pickrank.nn.padded_linear import onednn_linear, prefers_onednn
+from pickrank.recipe import Recipe
+from pickrank.signals.base_ranker import BaseRanker
+from pickrank.training.loader import Block
+from pickrank.training.objectives.adapter_objective import AdapterObjective
+from pickrank.training.objectives.head_objective import HeadObjective
+from pickrank.training.optimizer import Stepper
 from pickrank.training.pipeline import Plan
-from pickrank.training.recipe import Recipe
-from pickrank.training.step import Stepper
+from pickrank.training.precision import autocast, has_bf16
+from pickrank.training.process_group import Group
+from pickrank.training.trainer import Objective, Schedule, train_epoch
 
 DIM, HIDDEN, BATCH = 512, 256, 256
 SCHEDULE = Schedule(1, 1, BATCH, 1e-3, 0.05, 0.99, 0)

@@ -15,17 +15,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from data_sets import DataSet, find_sets
 from figures import Figures, best_seconds, parser
 from made_up import random_lists, untrained_bundle
-from pickrank.bundle import ROLES, Bundle
-from pickrank.calibrate import sampler_distance
 from pickrank.data.lists import Lists
-from pickrank.evaluation.uncertainty import Tally, auroc, expected_calibration_error
-from pickrank.messages import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
-from pickrank.model.sampling import deviations
-from pickrank.responder import Responder
-from pickrank.scoring import Scorer
+from pickrank.evaluation.calibration_quality import Tally, auroc, expected_calibration_error
+from pickrank.model.bundle import ROLES, Bundle
+from pickrank.model.model import Responder
+from pickrank.model.scoring import Scorer
+from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
 from pickrank.settings import Limits
+from pickrank.training.calibrate import sampler_distance
 from pickrank.training.pipeline import Plan
 from pickrank.training.stages import InProcessRunner
+from pickrank.uncertainty.sampling import deviations
 
 SPLITS = range(3)
 DIM, CANDIDATES = 512, 50

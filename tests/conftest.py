@@ -12,7 +12,7 @@ from hypothesis import settings
 import synthetic
 from pickrank import Ranker
 from pickrank.cli.main import main
-from pickrank.progress import log
+from pickrank.system.progress import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -65,20 +65,20 @@ def text_folder(support, tmp_path_factory):
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     """MLflow takes seconds to make one."""
-    from pickrank.registry import store
+    from pickrank.registry import tracking
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PICKRANK_HOME", str(folder := tmp_path_factory.mktemp("home")))
-        store.connect()
+        tracking.connect()
     return folder
 
 
 @pytest.fixture
 def mlflow_client(empty_database, home):
-    from pickrank.registry import store
+    from pickrank.registry import tracking
 
     shutil.copytree(empty_database, home, dirs_exist_ok=True)
-    return store.connect()
+    return tracking.connect()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ PROMPTED_ENCODER = "intfloat/e5-small-v2"
 IMAGE_ENCODER = "google/siglip-base-patch16-224"
 
 if __name__ == "__main__":
-    from pickrank.data.encoders import EncoderPin, ModelPin, Pretrained
+    from pickrank.encoders.pretrained import EncoderPin, ModelPin, Pretrained
 
     models = Pretrained(keep=0)
     models.load(ModelPin.resolve(CROSS_ENCODER))

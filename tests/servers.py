@@ -16,7 +16,7 @@ import uvicorn
 from fastapi.testclient import TestClient
 
 from pickrank.data.embedding import Embedder
-from pickrank.processes import check_port_is_free
+from pickrank.system.processes import check_port_is_free
 
 
 def free_port():

@@ -5,17 +5,17 @@ import json
 import numpy as np
 import torch
 
-from pickrank.data.base import BaseRanker
 from pickrank.data.embedding import Embedder
 from pickrank.data.lists import Lists
-from pickrank.data.readers import Reader
+from pickrank.data.readers.reader import Reader
 from pickrank.data.tensors import ListTensors
 from pickrank.evaluation.summary import Evaluation
-from pickrank.scoring import Scorer
+from pickrank.model.scoring import Scorer
+from pickrank.recipe import make_recipe
 from pickrank.settings import home
-from pickrank.storage import Location
+from pickrank.signals.base_ranker import BaseRanker
+from pickrank.system.storage import Location
 from pickrank.training.pipeline import Plan
-from pickrank.training.recipe import make_recipe
 from pickrank.training.stages import InProcessRunner
 
 DIM = 12

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
 from servers import eventually
 
@@ -19,10 +19,10 @@ pytestmark = pytest.mark.slow
 LOCK = "shop (pickrank is moving an alias)"
 MOVE_AND_HANG = """
 import time
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
 
-client = store.connect()
+client = tracking.connect()
 client.set_registered_model_alias = lambda *_: print("moving", flush=True) or time.sleep(300)
 Aliases(client, "shop").move("champion", "1", {})
 """
@@ -39,7 +39,7 @@ def client(mlflow_client):
 @pytest.fixture
 def shared(client, monkeypatch):
     """With MLFLOW_TRACKING_URI, the lock is in the registry, as on a server."""
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.tracking_uri())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking.tracking_uri())
     return client
 
 
@@ -51,7 +51,7 @@ def age_locks(home, seconds):
 
 def client_that_first(**steps):
     """A real client that takes a step of the test's before each call of the named methods."""
-    client = store.connect()
+    client = tracking.connect()
     for name, step in steps.items():
         method = getattr(client, name)
         setattr(client, name, lambda *args, step=step, method=method: (step(), method(*args))[1])

@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 from pickrank import InputError, Ranker
-from pickrank.bundle import Bundle
+from pickrank.model.bundle import Bundle
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ def test_a_run_resumes_only_as_it_began_and_ends_the_same(train, cli, files, tmp
         return ""
 
     with monkeypatch.context() as patch:
-        patch.setattr("pickrank.training.loop.Epoch.__str__", stop_in_the_fourth_epoch)
+        patch.setattr("pickrank.training.trainer.Epoch.__str__", stop_in_the_fourth_epoch)
         resume = re.search(r"--resume (\w+)", train().err).expand(r"--resume=\1")
     assert "has beta 0.1; keep it" in train(resume, "--set=beta=0.5").err
     other = cli("train", files / "test.jsonl", "--name=shop", "--in-process", resume)

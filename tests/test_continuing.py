@@ -7,11 +7,11 @@ import pytest
 import logs
 import synthetic
 from pickrank import Ranker
-from pickrank.calibrate import calibrate
-from pickrank.evaluation.metrics import NDCG
-from pickrank.evaluation.ranking import RankingQuality
-from pickrank.responder import Responder
-from pickrank.scoring import Scorer
+from pickrank.evaluation.ranking_metrics import NDCG
+from pickrank.evaluation.ranking_quality import RankingQuality
+from pickrank.model.model import Responder
+from pickrank.model.scoring import Scorer
+from pickrank.training.calibrate import calibrate
 
 QUICK = {"adapter_epochs": 0, "batch_size": 64}
 

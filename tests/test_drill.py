@@ -14,7 +14,7 @@ import yaml
 import pickrank
 import synthetic
 from pickrank.data.prepared import save_prepared
-from pickrank.storage import Location
+from pickrank.system.storage import Location
 from programs import started
 from ray_cluster import PROGRAMS, ray_cluster
 from servers import eventually, free_port, listens, mlflow_server, s3_server
@@ -76,17 +76,17 @@ def undisturbed(cluster, tmp_path_factory):
 
 
 def curves(run_id):
-    from pickrank.registry import store
+    from pickrank.registry import tracking
 
-    client = store.connect()
+    client = tracking.connect()
     keys = [key for key in client.get_run(run_id).data.metrics if key.endswith("/eval_loss")]
     return {key: sorted(p.step for p in client.get_metric_history(run_id, key)) for key in keys}
 
 
 def assert_lost_nothing(result, undisturbed):
-    from pickrank.registry import store
+    from pickrank.registry import tracking
 
-    client, name = store.connect(), result["name"]
+    client, name = tracking.connect(), result["name"]
     runs = client.search_runs([client.get_experiment_by_name(f"pickrank/{name}").experiment_id])
     assert [(run.info.run_id, run.info.status) for run in runs] == [(result["run_id"], "FINISHED")]
     assert [str(v.version) for v in client.search_model_versions(f"name = '{name}'")] == ["1"]
@@ -158,7 +158,7 @@ def test_prepare_and_rank_run_as_jobs_and_a_failure_keeps_its_status(cluster, un
 
 def test_a_script_streams_from_s3_what_the_other_runs_keep(cluster, undisturbed, pytestconfig):
     from pickrank.cluster.connect import runtime_env
-    from pickrank.registry import store
+    from pickrank.registry import tracking
 
     shipped = {"working_dir": ".", "py_modules": ["platform/pickrank"]}
     shipped["env_vars"] = runtime_env()["env_vars"]
@@ -168,7 +168,7 @@ def test_a_script_streams_from_s3_what_the_other_runs_keep(cluster, undisturbed,
     command += ["--runtime-env-json", json.dumps(shipped), "--", *script]
     job = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert job.returncode == 0, job.stdout
-    client = store.connect()
+    client = tracking.connect()
     streamed, kept = (
         {point.step: point.value for point in client.get_metric_history(run, "head/eval_loss")}
         for run in (client.get_model_version("streamed", "1").run_id, undisturbed["run_id"])

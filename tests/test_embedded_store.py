@@ -12,7 +12,7 @@ import sqlalchemy
 
 import synthetic
 from pickrank import PickrankError, Ranker
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.registry.names import ModelReference
 from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
@@ -93,7 +93,9 @@ def test_what_stayed_behind_or_is_the_users_own_keeps_its_path(
     home.rename(other / ".pickrank")
     work_in(other)
     assert Run("shop", run.id).params == {"from": str(parent)}
-    assert store.connect().get_experiment(own).artifact_location == f"{tmp_path}/disk/artifacts/own"
+    assert (
+        tracking.connect().get_experiment(own).artifact_location == f"{tmp_path}/disk/artifacts/own"
+    )
 
 
 @contextmanager
@@ -133,9 +135,9 @@ def half_make(database):
 
 def test_a_store_whose_making_was_cut_short_is_made_again(home, bundle, cli):
     with ctrl_c_while_migrating():
-        store.connect()
+        tracking.connect()
     with pytest.raises(PickrankError, match="disk"), no_file_beyond(100_000):
-        store.connect()
+        tracking.connect()
     assert {path.name for path in home.iterdir()} <= {"mlflow.lock"}
 
     half_make(home / "mlflow.db")
@@ -148,10 +150,10 @@ def test_a_broken_store_that_may_hold_data_is_never_replaced(home):
     with closing(sqlite3.connect(database)) as connection, connection:
         connection.execute("INSERT INTO params VALUES ('precious', '1', 'run')")
     with pytest.raises(PickrankError, match="MLflow at"):
-        store.connect()
+        tracking.connect()
     assert "precious" in dump_of(database)
 
     database.write_bytes(damaged := b"precious" * 1000)
     with pytest.raises(PickrankError, match="not a database"):
-        store.connect()
+        tracking.connect()
     assert database.read_bytes() == damaged

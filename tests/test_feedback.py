@@ -16,7 +16,7 @@ import pickrank
 import synthetic
 from pickrank import InputError, Ranker
 from pickrank.evaluation.off_policy import estimate
-from pickrank.feedback.records import feedback_records
+from pickrank.feedback.export import feedback_records
 from pickrank.feedback.store import FeedbackStore, contents
 from servers import api_client, eventually, postgres_programs, postgres_server
 

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 import synthetic
-from pickrank.feedback.records import feedback_records
+from pickrank.feedback.export import feedback_records
 from pickrank.feedback.store import FeedbackStore
 from servers import api_process
 

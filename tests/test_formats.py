@@ -13,8 +13,8 @@ import synthetic
 from pickrank import InputError
 from pickrank.data.prepared import save_prepared
 from pickrank.data.problems import Problems
-from pickrank.data.readers import Reader
-from pickrank.storage import Location
+from pickrank.data.readers.reader import Reader
+from pickrank.system.storage import Location
 from servers import s3_server
 from synthetic import read_lists, write_jsonl
 

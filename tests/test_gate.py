@@ -7,11 +7,11 @@ import pytest
 
 import logs
 import synthetic
-from pickrank.data.encoders import EncoderPin
 from pickrank.data.keys import ListKeys
 from pickrank.data.splits import TEST, Splitter
+from pickrank.encoders.pretrained import EncoderPin
 from pickrank.evaluation.gate import Contender, judge, unseen_by
-from pickrank.scoring import Scorer
+from pickrank.model.scoring import Scorer
 from pickrank.workflows.promote import _unseen_test_lists
 from synthetic import read_lists
 

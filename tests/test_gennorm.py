@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from pickrank.model.gennorm import GenNorm
+from pickrank.nn.gennorm import GenNorm
 
 
 @pytest.fixture(params=[0.5, 1.0, 2.0, 4.0, 50.0])

@@ -6,10 +6,10 @@ import torch
 
 import synthetic
 from pickrank import PolicyState
-from pickrank.model.dense import dense
-from pickrank.model.head import BASE_GAIN_RATE, ResidualHead
-from pickrank.model.losses import PreferenceLoss
-from pickrank.model.pairs import make_pairs
+from pickrank.nn.head import BASE_GAIN_RATE, ResidualHead
+from pickrank.nn.losses import PreferenceLoss
+from pickrank.nn.padded_linear import dense
+from pickrank.nn.pairs import make_pairs
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from torch.distributions import Categorical, kl_divergence
 from torch.nn import functional as F
 
 import synthetic
-from pickrank.model.losses import PreferenceLoss, preference_statistics
-from pickrank.model.pairs import make_pairs
+from pickrank.nn.losses import PreferenceLoss, preference_statistics
+from pickrank.nn.pairs import make_pairs
 
 LOSSES = ["listwise", "softmax", "sigmoid", "robust", "hinge", "ipo"]
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from pydantic import BaseModel
 
-from pickrank.training.recipe import make_recipe, read_recipe
+from pickrank.recipe import make_recipe, read_recipe
 
 pytestmark = pytest.mark.slow
 

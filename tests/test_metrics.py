@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from pickrank.evaluation.metrics import ranking_metrics
-from pickrank.evaluation.uncertainty import auroc, expected_calibration_error
+from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
+from pickrank.evaluation.ranking_metrics import ranking_metrics
 
 
 def measure(*lists):

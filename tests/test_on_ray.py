@@ -18,9 +18,9 @@ import psutil
 import pytest
 
 import synthetic
-from pickrank.bundle import Bundle
 from pickrank.data.embedding import Embedder
-from pickrank.feedback.records import feedback_records
+from pickrank.feedback.export import feedback_records
+from pickrank.model.bundle import Bundle
 from programs import started
 from servers import eventually
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import pickrank
-from pickrank.feedback.records import feedback_records
+from pickrank.feedback.export import feedback_records
 from servers import api_server
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ import logs
 import synthetic
 from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.position_bias import PositionBias
-from pickrank.evaluation.uncertainty import auroc, expected_calibration_error
+from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from pickrank.processes import deferring_interrupts, ending_processes
+from pickrank.system.processes import deferring_interrupts, ending_processes
 
 
 def test_ctrl_c_while_a_process_starts_still_ends_it():

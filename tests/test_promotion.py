@@ -12,8 +12,8 @@ import synthetic
 from pickrank import Ranker
 from pickrank.data.keys import ListKeys
 from pickrank.evaluation.gate import Contender, judge, unseen_by
-from pickrank.responder import Responder
-from pickrank.scoring import Scorer
+from pickrank.model.model import Responder
+from pickrank.model.scoring import Scorer
 from servers import api_client, eventually, mlflow_server
 from synthetic import read_lists
 
@@ -206,7 +206,7 @@ def test_a_challenger_takes_its_share_by_group(register, bundle, mlflow_client, 
 
 
 def test_with_mlflow_down_a_server_starts_and_a_run_is_kept(mlflow_client, home, cli, monkeypatch):
-    from pickrank.registry import store
+    from pickrank.registry import tracking
     from pickrank.training.stages import InProcessRunner
 
     options = {"recipe": synthetic.SMALL | {"epochs": 2}, "in_process": True}
@@ -226,5 +226,7 @@ def test_with_mlflow_down_a_server_starts_and_a_run_is_kept(mlflow_client, home,
         server.start()
         result = json.loads(cli(*str(error.value).split("`")[1].split()[1:], "--json").out)
         assert result["version"] == "2"
-        assert len(store.connect().get_metric_history(result["run_id"], "head/eval_loss")) == 3
-        assert "report.html" in [a.path for a in store.connect().list_artifacts(result["run_id"])]
+        assert len(tracking.connect().get_metric_history(result["run_id"], "head/eval_loss")) == 3
+        assert "report.html" in [
+            a.path for a in tracking.connect().list_artifacts(result["run_id"])
+        ]

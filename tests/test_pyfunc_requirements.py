@@ -26,9 +26,9 @@ def distributions_imported(graph, modules, providers):
 def test_the_pyfunc_requires_all_that_ranking_uses(bundle, tmp_path, pytestconfig):
     graph = grimp.build_graph("pickrank", include_external_packages=True, cache_dir=None)
     # A pyfunc is given its bundle, so it never looks a name up.
-    graph.remove_import(importer="pickrank.responder", imported="pickrank.registry.versions")
+    graph.remove_import(importer="pickrank.model.model", imported="pickrank.registry.versions")
     providers = packages_distributions() | {"mlflow": ["mlflow"], "pydantic_core": ["pydantic"]}
-    ranking = {"pickrank.registry.pyfunc"} | graph.find_upstream_modules("pickrank.responder")
+    ranking = {"pickrank.registry.pyfunc"} | graph.find_upstream_modules("pickrank.model.model")
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
     declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
     # What pickrank declares and never imports, a library loads for it. Only feedback needs psycopg.

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import synthetic
-from pickrank.data.cache import DiskCache
+from pickrank.encoders.cache import DiskCache
 from pickrank.feedback.store import FeedbackStore
 from servers import api_client
 
@@ -20,10 +20,10 @@ AS_A_USER = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 els
 READER = """
 import json, os, sys
 import pickrank
-from pickrank.data.cache import DiskCache
+from pickrank.encoders.cache import DiskCache
 from pickrank.feedback.store import FeedbackStore
 from pickrank.settings import home
-from pickrank.workflows.models import models
+from pickrank.workflows.list_versions import models
 
 assert not os.access(home(), os.W_OK)
 caches = DiskCache.at_home(), DiskCache(home() / "missing.sqlite")

@@ -11,7 +11,7 @@ import pytest
 import synthetic
 from pickrank import InputError
 from pickrank.data.prepared import load_prepared, save_prepared
-from pickrank.storage import Location, UnreachableError
+from pickrank.system.storage import Location, UnreachableError
 from servers import s3_server
 from synthetic import read_lists
 

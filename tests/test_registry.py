@@ -6,7 +6,7 @@ import pytest
 
 import synthetic
 from pickrank import InputError, Ranker
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.registry.runs import Run
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def test_a_run_that_mlflow_gc_removed_costs_only_its_own_version(
     mlflow_client.set_registered_model_alias("shop", "champion", "1")
     mlflow_client.delete_run(mlflow_client.get_model_version("shop", "1").run_id)
     with monkeypatch.context() as patch:
-        patch.setenv("MLFLOW_TRACKING_URI", uri := store.tracking_uri())
+        patch.setenv("MLFLOW_TRACKING_URI", uri := tracking.tracking_uri())
         gc(["--backend-store-uri", uri], standalone_mode=False)
 
     capsys.readouterr()

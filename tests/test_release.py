@@ -16,9 +16,9 @@ import pytest
 import pickrank
 import synthetic
 from pickrank import Ranker
-from pickrank.bundle import Bundle
 from pickrank.data.keys import ListKeys
 from pickrank.data.splits import TRAIN
+from pickrank.model.bundle import Bundle
 from servers import api_client
 
 RELEASES = Path(__file__).parent / "release"
@@ -86,7 +86,7 @@ def test_raw_and_prepared_data_give_the_same_metrics(expected):
 
 
 def test_the_feedback_store_is_whole_and_takes_more(expected):
-    from pickrank.feedback.records import feedback_records
+    from pickrank.feedback.export import feedback_records
 
     def stored():
         return [

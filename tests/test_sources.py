@@ -8,11 +8,11 @@ import pytest
 
 import synthetic
 from pickrank import InputError
-from pickrank.calibrate import recalibrate
-from pickrank.data.encoders import EncoderPin
-from pickrank.data.readers import EncodedRecords, Reader
-from pickrank.scoring import Scorer
-from pickrank.storage import Location
+from pickrank.data.readers.reader import EncodedRecords, Reader
+from pickrank.encoders.pretrained import EncoderPin
+from pickrank.model.scoring import Scorer
+from pickrank.system.storage import Location
+from pickrank.training.calibrate import recalibrate
 from synthetic import read_lists, write_jsonl
 
 RECORDS = synthetic.records(30)

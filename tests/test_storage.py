@@ -2,7 +2,7 @@
 
 import pytest
 
-from pickrank.storage import Location
+from pickrank.system.storage import Location
 from servers import s3_server
 
 

@@ -6,12 +6,12 @@ import pytest
 
 import synthetic
 from pickrank import InputError, Ranker
-from pickrank.data.cache import DiskCache
 from pickrank.data.embedding import Embedder, choose_encoder
-from pickrank.data.encoders import Encode, EncoderPin, Pretrained
-from pickrank.data.readers import Reader
-from pickrank.responder import Responder
-from pickrank.storage import Location
+from pickrank.data.readers.reader import Reader
+from pickrank.encoders.cache import DiskCache
+from pickrank.encoders.pretrained import Encode, EncoderPin, Pretrained
+from pickrank.model.model import Responder
+from pickrank.system.storage import Location
 from pickrank.training.stages import InProcessRunner
 from pretrained import CROSS_ENCODER, ENCODER, IMAGE_ENCODER, PROMPTED_ENCODER
 from synthetic import read_lists

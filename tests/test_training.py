@@ -9,10 +9,10 @@ import torch.distributed as dist
 
 import synthetic
 from pickrank import InputError, TrainingError
-from pickrank.training.group import Group
-from pickrank.training.loop import _Progress
-from pickrank.training.recipe import make_recipe
+from pickrank.recipe import make_recipe
+from pickrank.training.process_group import Group
 from pickrank.training.stages import InProcessRunner, run_stages
+from pickrank.training.trainer import _Progress
 from synthetic import measure
 
 

@@ -6,12 +6,12 @@ import torch
 from scipy.special import expit, softmax
 
 import synthetic
-from pickrank import calibrate
-from pickrank.model.calibration import SampledScores, Shortlister, conformity
-from pickrank.model.confidence import ConfidenceModel, Signs
-from pickrank.model.novelty import NoveltyIndex
-from pickrank.model.volume import gramian_volume
-from pickrank.scoring import Scorer
+from pickrank.model.scoring import Scorer
+from pickrank.training import calibrate
+from pickrank.uncertainty.calibration import SampledScores, Shortlister, conformity
+from pickrank.uncertainty.confidence import ConfidenceModel, Signs
+from pickrank.uncertainty.novelty import NoveltyIndex
+from pickrank.uncertainty.volume import gramian_volume
 from synthetic import measure, read_lists
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from pickrank.errors import InputError, PickrankError, TrainingError
 
 if TYPE_CHECKING:
-    from pickrank.model.adapter import ProbabilisticAdapter
-    from pickrank.model.dpo import DPOTrainer, PreferenceSample
-    from pickrank.model.policy import PolicyHead, PolicyState
+    from pickrank.nn.adapter import ProbabilisticAdapter
+    from pickrank.nn.dpo import DPOTrainer, PreferenceSample
+    from pickrank.nn.policy import PolicyHead, PolicyState
     from pickrank.ranker import Ranker
     from pickrank.workflows.evaluate import evaluate
     from pickrank.workflows.train import train
@@ -33,11 +33,11 @@ __all__ = [
 
 # Imported on first use, so that `pickrank --help` does not wait for torch.
 _MODULE_OF = {
-    "DPOTrainer": "model.dpo",
-    "PolicyHead": "model.policy",
-    "PolicyState": "model.policy",
-    "PreferenceSample": "model.dpo",
-    "ProbabilisticAdapter": "model.adapter",
+    "DPOTrainer": "nn.dpo",
+    "PolicyHead": "nn.policy",
+    "PolicyState": "nn.policy",
+    "PreferenceSample": "nn.dpo",
+    "ProbabilisticAdapter": "nn.adapter",
     "Ranker": "ranker",
     "evaluate": "workflows.evaluate",
     "train": "workflows.train",

@@ -8,15 +8,16 @@ import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 
-from pickrank.bundle import Bundle
-from pickrank.calibrate import recalibrate
 from pickrank.data.embedding import Embedder
-from pickrank.data.encoders import Role
-from pickrank.data.formats.options import Data
-from pickrank.data.readers import Reader
-from pickrank.data.records import Record, parse
+from pickrank.data.readers.options import Data
+from pickrank.data.readers.reader import Reader
+from pickrank.encoders.pretrained import Role
 from pickrank.errors import InputError
-from pickrank.messages import (
+from pickrank.model.bundle import Bundle
+from pickrank.model.model import Responder
+from pickrank.nn.online import OnlineLearner
+from pickrank.schema.records import Record, parse
+from pickrank.schema.requests import (
     DEFAULT_COVERAGE,
     DEFAULT_SAMPLES,
     CoherenceReply,
@@ -26,9 +27,8 @@ from pickrank.messages import (
     UncertaintyReply,
     UncertaintyRequest,
 )
-from pickrank.model.online import OnlineLearner
-from pickrank.responder import Responder
-from pickrank.storage import Location, scratch_folder
+from pickrank.system.storage import Location, scratch_folder
+from pickrank.training.calibrate import recalibrate
 
 # A text, a vector, an image or its Path, or an object of the record format.
 ItemLike = str | Mapping[str, Any] | ArrayLike | PIL.Image.Image | PathLike[str]

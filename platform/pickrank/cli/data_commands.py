@@ -10,10 +10,10 @@ from typer import Option
 import pickrank
 from pickrank.cli import flags, printing
 from pickrank.cli.model_commands import exit_if_refused
-from pickrank.data.formats.options import Reading
+from pickrank.data.readers.options import Reading
 from pickrank.errors import InputError
-from pickrank.progress import log
 from pickrank.settings import ATTRIBUTION_SECONDS
+from pickrank.system.progress import log
 
 
 @flags.reads_data
@@ -45,7 +45,7 @@ def prepare(
     as_json: flags.AsJson = False,
 ) -> None:
     """Validate and embed once, into Parquet. DIR is then a DATA."""
-    from pickrank.storage import Location
+    from pickrank.system.storage import Location
     from pickrank.workflows.prepare import prepare as prepare_data
 
     result = prepare_data(data, Location.of(out), reading, encoder, workers, gpu, in_process)
@@ -76,7 +76,7 @@ def train(
     as_json: flags.AsJson = False,
 ) -> None:
     """Train the head and the adapters, calibrate, and register one new version."""
-    from pickrank.training.recipe import read_recipe
+    from pickrank.recipe import read_recipe
 
     result = pickrank.train(
         data,
@@ -118,7 +118,7 @@ def evaluate(
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure a model beside its base ranker."""
-    from pickrank.training.recipe import make_recipe
+    from pickrank.recipe import make_recipe
 
     _check_is_not_the_data(report, data)
     result = pickrank.evaluate(
@@ -149,9 +149,9 @@ def rank(
     gpu: flags.Gpu = False,
 ) -> None:
     """Write one rank reply for each list, as JSON Lines in input order."""
-    from pickrank.data.records import parse
-    from pickrank.messages import RankOptions
-    from pickrank.storage import Location, writing_text
+    from pickrank.schema.records import parse
+    from pickrank.schema.requests import RankOptions
+    from pickrank.system.storage import Location, writing_text
     from pickrank.workflows.rank import rank_lines
 
     _check_is_not_the_data(out, data)

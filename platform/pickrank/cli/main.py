@@ -12,7 +12,7 @@ import typer
 
 from pickrank.cli.app import app
 from pickrank.errors import PickrankError, first_line
-from pickrank.progress import log
+from pickrank.system.progress import log
 
 _INTERRUPTED = 130
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from pickrank.cli import flags, printing
-from pickrank.data.formats.options import Reading
+from pickrank.data.readers.options import Reading
 from pickrank.errors import GateRefusedError
 
 
@@ -24,7 +24,7 @@ def register(
 
 def models(name: flags.AnyName = None, as_json: flags.AsJson = False) -> None:
     """List versions with their aliases, test metrics and live pick rates."""
-    from pickrank.workflows.models import models as describe
+    from pickrank.workflows.list_versions import models as describe
 
     printing.show(describe(name), printing.versions, as_json)
 

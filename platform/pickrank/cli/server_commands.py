@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from pickrank.cli import flags, printing
-from pickrank.progress import log
+from pickrank.system.progress import log
 
 
 def demo(as_json: flags.AsJson = False) -> None:

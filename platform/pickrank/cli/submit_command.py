@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from pickrank.cli import flags
 from pickrank.errors import InputError, suggest
-from pickrank.progress import log
+from pickrank.system.progress import log
 
 _COMMANDS = ("train", "prepare", "rank")
 
@@ -52,7 +52,7 @@ def submit(
 
 def _with_recipe_inline(words: list[str], arguments: dict[str, Any]) -> list[str]:
     """The recipe file is checked here, and travels as --set flags, ahead of the user's own."""
-    from pickrank.training.recipe import make_recipe, read_recipe
+    from pickrank.recipe import make_recipe, read_recipe
 
     keys = read_recipe(arguments["recipe"])
     make_recipe(keys | flags.recipe_keys(arguments["settings"]))

@@ -10,7 +10,7 @@ from ray.experimental.internal_kv import _internal_kv_get
 
 from pickrank.cluster.connect import is_embedded
 from pickrank.errors import InputError
-from pickrank.progress import log
+from pickrank.system.progress import log
 
 # An autoscaler looks at the demand every 5 seconds.
 _REACTION_SECONDS = 25

@@ -17,14 +17,14 @@ from ray._private import ray_constants, services
 
 import pickrank
 from pickrank.errors import PickrankError, first_line
-from pickrank.processes import (
+from pickrank.settings import home, log_file
+from pickrank.system.processes import (
     deferring_interrupts,
     ending_processes,
     environment_with,
     keeping_signal_handlers,
 )
-from pickrank.progress import log
-from pickrank.settings import home, log_file
+from pickrank.system.progress import log
 
 # A cluster's token is fixed for the process: Ray caches the first one that it reads.
 _TOKEN = secrets.token_hex(32)

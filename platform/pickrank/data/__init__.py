@@ -1,1 +1,1 @@
-"""From files of picks to packed tensors."""
+"""What was logged: lists and their columns, whole data sets, splits and the catalogue."""

@@ -15,8 +15,8 @@ from scipy.optimize import minimize_scalar
 
 from pickrank.data.lists import Lists, Sample
 from pickrank.data.position_bias import MAX_BIAS, PositionBias
-from pickrank.model.pairs import is_picked
-from pickrank.progress import log
+from pickrank.nn.pairs import is_picked
+from pickrank.system.progress import log
 
 BiasSetting = float | Literal["auto"]
 # From a bias to the log-likelihood of where the picks were shown.

@@ -9,8 +9,8 @@ import numpy as np
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Content, Contents, objects
 from pickrank.data.lists import Lists
-from pickrank.data.records import Item, ServedRecord, ShownList, at
 from pickrank.errors import InputError, quote
+from pickrank.schema.records import Item, ServedRecord, ShownList, at
 from pickrank.settings import Limits
 
 # What a shard holds at most. One shard at a time is in memory.

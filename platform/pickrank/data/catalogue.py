@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from pickrank.data.contents import Contents, Objects, objects
-from pickrank.data.encoders import EncoderPin
+from pickrank.encoders.pretrained import EncoderPin
 from pickrank.errors import InputError
 
 

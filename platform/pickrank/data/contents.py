@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.images import Image
+from pickrank.schema.images import Image
 
 Indices = NDArray[np.int64]
 Objects = NDArray[np.object_]

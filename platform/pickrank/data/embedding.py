@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.cache import Cache, MemoryCache
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Contents, is_none
-from pickrank.data.corpus import Corpus
-from pickrank.data.encoders import (
+from pickrank.data.dataset import Corpus
+from pickrank.data.lists import Lists
+from pickrank.encoders.cache import Cache, MemoryCache
+from pickrank.encoders.pretrained import (
     DEFAULT_ENCODER,
     DEFAULT_IMAGE_ENCODER,
     Encode,
@@ -24,10 +25,9 @@ from pickrank.data.encoders import (
     ScorePairs,
     Task,
 )
-from pickrank.data.images import Image
-from pickrank.data.lists import Lists
 from pickrank.errors import InputError
-from pickrank.progress import with_bar
+from pickrank.schema.images import Image
+from pickrank.system.progress import with_bar
 
 _BATCH = 256
 NO_ENCODER = "has only text, but the model was trained on ready vectors; send its `embedding`"

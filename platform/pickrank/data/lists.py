@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 from pickrank.data.contents import Contents, Hashes, Indices, Objects, mix, stable_hashes
-from pickrank.data.encoders import EncoderPin
-from pickrank.data.records import at
+from pickrank.encoders.pretrained import EncoderPin
 from pickrank.errors import InputError
-from pickrank.model.packed import spans
+from pickrank.nn.packed import spans
+from pickrank.schema.records import at
 
 _PER_LIST = ("places", "query_ids", "groups", "timestamps", "shown_shares", "lengths")
 _PER_CANDIDATE = ("ids", "labels", "base_scores", "propensities", "pair_scores")

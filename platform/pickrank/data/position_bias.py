@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from pickrank.data.lists import Lists
-from pickrank.model.pairs import position_weights
+from pickrank.nn.pairs import position_weights
 
 MAX_BIAS = 4
 

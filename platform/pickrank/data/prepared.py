@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Contents, objects
-from pickrank.data.corpus import Corpus, Facts, Shard
-from pickrank.data.encoders import EncoderPin
-from pickrank.data.images import Image
+from pickrank.data.dataset import Corpus, Facts, Shard
 from pickrank.data.lists import Lists
-from pickrank.data.records import parse
+from pickrank.encoders.pretrained import EncoderPin
 from pickrank.errors import InputError, first_line
-from pickrank.storage import Location, UnreachableError, read_manifest, writing_folder
+from pickrank.schema.images import Image
+from pickrank.schema.records import parse
+from pickrank.system.storage import Location, UnreachableError, read_manifest, writing_folder
 
 FORMAT_VERSION = 2
 MANIFEST = "prepared.json"

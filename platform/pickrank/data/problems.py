@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pickrank.errors import InputError
-from pickrank.progress import log
 from pickrank.settings import log_file
+from pickrank.system.progress import log
 
 MEANINGS = {
     "broken_record": "records that cannot be read, each a whole list or event",

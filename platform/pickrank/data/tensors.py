@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from pickrank.data.base import BaseRanker
 from pickrank.data.lists import Lists
-from pickrank.model.packed import ListBatch, list_log_softmax, list_starts, spans
-from pickrank.model.pairs import is_picked
+from pickrank.nn.packed import ListBatch, list_log_softmax, list_starts, spans
+from pickrank.nn.pairs import is_picked
+from pickrank.signals.base_ranker import BaseRanker
 
 # Batches of about this many candidates keep the head's activations within the CPU's cache.
 CANDIDATES_PER_PASS = 2048

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from pickrank.bundle import ROLES, Bundle
 from pickrank.data.contents import is_none
-from pickrank.data.encoders import Role
 from pickrank.data.lists import Lists
+from pickrank.encoders.pretrained import Role
+from pickrank.model.bundle import ROLES, Bundle
 
 _SAME_VECTOR_COSINE = 0.9999
 

@@ -12,12 +12,12 @@ from pickrank.data.lists import Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.splits import TEST
 from pickrank.errors import PickrankError
+from pickrank.evaluation.calibration_quality import Outcomes
 from pickrank.evaluation.compatibility import Compatibility, compatibility
-from pickrank.evaluation.metrics import NDCG
-from pickrank.evaluation.ranking import RankingQuality
+from pickrank.evaluation.ranking_metrics import NDCG
+from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.evaluation.summary import Evaluation
-from pickrank.evaluation.uncertainty import Outcomes
-from pickrank.scoring import Scorer
+from pickrank.model.scoring import Scorer
 
 # The most lists and candidates that a version is tested on, after training and in the gate.
 TEST_SAMPLE = 5_000, 100_000

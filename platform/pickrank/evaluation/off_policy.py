@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from pickrank.data.lists import Lists
-from pickrank.evaluation.metrics import PerList
-from pickrank.scoring import Scorer
+from pickrank.evaluation.ranking_metrics import PerList
+from pickrank.model.scoring import Scorer
 
 MIN_EFFECTIVE_LISTS = 100
 # The mean weight is 1 on a log that tried every first result of the model's often enough.

@@ -9,8 +9,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
+from pickrank.evaluation.calibration_quality import ECE_BINS, Outcomes
 from pickrank.evaluation.summary import Evaluation
-from pickrank.evaluation.uncertainty import ECE_BINS, Outcomes
 
 _MODEL, _OTHER = "#1f5fbf", "#8a8f98"
 

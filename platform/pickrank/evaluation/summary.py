@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from pickrank.data.lists import Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
-from pickrank.evaluation.metrics import NDCG
-from pickrank.evaluation.ranking import RankingQuality
-from pickrank.evaluation.uncertainty import Mistake, Outcomes, Tally
-from pickrank.scoring import Scorer
+from pickrank.evaluation.calibration_quality import Mistake, Outcomes, Tally
+from pickrank.evaluation.ranking_metrics import NDCG
+from pickrank.evaluation.ranking_quality import RankingQuality
+from pickrank.model.scoring import Scorer
 
 
 @dataclass(frozen=True)

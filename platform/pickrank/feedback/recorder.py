@@ -12,13 +12,13 @@ import numpy as np
 from pydantic_core import to_json
 
 from pickrank.data.contents import Contents
-from pickrank.data.encoders import EncoderPin
 from pickrank.data.lists import Lists
+from pickrank.encoders.pretrained import EncoderPin
 from pickrank.errors import PickrankError
 from pickrank.feedback.store import CONTENT_REFRESH_SECONDS, FeedbackStore
-from pickrank.messages import time_of
-from pickrank.progress import log
-from pickrank.replies import Answer
+from pickrank.model.answering import Answer
+from pickrank.schema.requests import time_of
+from pickrank.system.progress import log
 
 _FLUSH_SECONDS = 0.1
 _RETRY_SECONDS = 1

@@ -15,7 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from pickrank.errors import InputError, PickrankError, first_line, quote
 from pickrank.settings import home, is_writable
-from pickrank.storage import check_format_version
+from pickrank.system.storage import check_format_version
 
 # Version 2 has the tables of version 1, and adds `shown_share` to an impression's record.
 FORMAT_VERSION = 2

@@ -1,1 +1,1 @@
-"""The model and its mathematics. Nothing here knows of files of picks, Ray or MLflow."""
+"""A trained model: how it ranks, how it answers a request, and how it is stored."""

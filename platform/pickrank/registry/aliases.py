@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from mlflow import MlflowClient
 
 from pickrank.errors import InputError
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.registry.locks import alias_lock
 from pickrank.registry.names import CHALLENGER, CHAMPION
 
@@ -68,12 +68,12 @@ class Aliases:
         self._client.set_registered_model_tag(self._name, f"pickrank.history.{alias}", kept)
 
     def _exists(self, version: str) -> bool:
-        with store.unless_it_is_missing():
+        with tracking.unless_it_is_missing():
             self._client.get_model_version(self._name, version)
             return True
         return False
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        with store.mlflow_errors(), alias_lock(self._client, self._name):
+        with tracking.mlflow_errors(), alias_lock(self._client, self._name):
             yield

@@ -13,9 +13,9 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from pickrank.progress import log
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.settings import home
+from pickrank.system.progress import log
 
 # A holder makes a few quick calls. One that has not let go by now has died.
 _STALE_SECONDS = 60
@@ -25,7 +25,7 @@ _QUIET_SECONDS = 1
 
 def alias_lock(client: MlflowClient, model: str) -> AbstractContextManager[object]:
     """Waits until no other command is moving one of the model's aliases."""
-    if store.is_embedded() and not os.environ.get("MLFLOW_REGISTRY_URI"):
+    if tracking.is_embedded() and not os.environ.get("MLFLOW_REGISTRY_URI"):
         return _file_lock()
     return _RegistryLock(client, model, "pickrank is moving an alias").held()
 
@@ -97,19 +97,19 @@ class _RegistryLock:
     def _create(self) -> RegisteredModel | None:
         holder = f"process {os.getpid()} on {socket.gethostname()}"
         # MLflow looks up the model that is in the way, and by then that may be gone.
-        with store.ignoring("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"):
+        with tracking.ignoring("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"):
             return self._client.create_registered_model(self._name, description=holder)
         return None
 
     def _find(self) -> RegisteredModel | None:
-        with store.unless_it_is_missing():
+        with tracking.unless_it_is_missing():
             return self._client.get_registered_model(self._name)
         return None
 
     def _remove(self, created: int) -> bool:
         """Removes the lock that was taken at that time, and never a later one."""
         if (found := self._find()) and found.creation_timestamp == created:
-            with store.unless_it_is_missing():
+            with tracking.unless_it_is_missing():
                 self._client.delete_registered_model(self._name)
                 return True
         return False

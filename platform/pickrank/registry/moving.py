@@ -9,9 +9,9 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from pickrank.progress import log
 from pickrank.settings import DEFAULT_HOME, artifact_root, home
-from pickrank.storage import Location, writing_folder
+from pickrank.system.progress import log
+from pickrank.system.storage import Location, writing_folder
 
 _IN_A_RUN = re.compile(r"(?:/.*)?/artifacts/([^/]+/[0-9a-f]{32}/artifacts(?:/.*)?)")
 # Each table and column that holds paths, and a condition on the rows that do.

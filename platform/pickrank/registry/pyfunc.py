@@ -12,10 +12,10 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
 
 import pickrank
-from pickrank.bundle import Bundle
-from pickrank.data.records import parse
-from pickrank.messages import RankOptions, RankRequest
-from pickrank.responder import Responder
+from pickrank.model.bundle import Bundle
+from pickrank.model.model import Responder
+from pickrank.schema.records import parse
+from pickrank.schema.requests import RankOptions, RankRequest
 
 # Where a version's parts lie: the bundle within the model, and the others within the run.
 BUNDLE = "data/bundle"

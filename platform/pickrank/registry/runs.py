@@ -13,15 +13,15 @@ from mlflow.entities import LifecycleStage, Metric, Param
 from mlflow.entities import Run as MlflowRun
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import save_prepared
 from pickrank.errors import InputError, first_line, quote
-from pickrank.progress import log
-from pickrank.registry import store
+from pickrank.model.bundle import Bundle
+from pickrank.registry import tracking
 from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
 from pickrank.settings import artifact_root
-from pickrank.storage import scratch_folder
+from pickrank.system.progress import log
+from pickrank.system.storage import scratch_folder
 
 _METRICS_PER_CALL = 1_000
 _RETRY_SECONDS = 2
@@ -42,12 +42,12 @@ class Run:
         "shop: train on picks.jsonl", and as "shop/3: train on picks.jsonl" once it has a version.
         """
         self.name = name
-        self._client = store.connect()
-        with store.mlflow_errors():
+        self._client = tracking.connect()
+        with tracking.mlflow_errors():
             run = self._existing(run_id) if run_id else self._new(description)
             self.id: str = run.info.run_id
             self.params: dict[str, str] = run.data.params
-            self._artifact_uri = store.located(run.info.artifact_uri)
+            self._artifact_uri = tracking.located(run.info.artifact_uri)
             histories = (self._client.get_metric_history(self.id, key) for key in run.data.metrics)
             self._logged = {(point.key, point.step) for history in histories for point in history}
         self.unsent: Points = {}
@@ -55,7 +55,7 @@ class Run:
 
     def log_params(self, params: Mapping[str, object]) -> None:
         entries = [Param(k, str(value)) for k, value in params.items() if k not in self.params]
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             self._client.log_batch(self.id, params=entries)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
@@ -77,14 +77,14 @@ class Run:
             while True:
                 try:
                     return self._register(scratch.uri)
-                except store.RegistryError:
-                    if store.is_embedded() or time.monotonic() > deadline:
+                except tracking.RegistryError:
+                    if tracking.is_embedded() or time.monotonic() > deadline:
                         raise
                     time.sleep(_RETRY_SECONDS)
 
     def version(self) -> str | None:
         """The one that the run has registered, if it has."""
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             found = self._client.search_model_versions(f"run_id = '{self.id}'")
         return str(found[0].version) if found else None
 
@@ -94,12 +94,12 @@ class Run:
         is_over = threading.Event()
         threading.Thread(target=self._send_until, args=[is_over], daemon=True).start()
         try:
-            with store.mlflow_errors():
+            with tracking.mlflow_errors():
                 self._client.update_run(self.id, "RUNNING")
             yield
         except BaseException as error:
             # The first error is the one to report.
-            with suppress(store.RegistryError), store.mlflow_errors():
+            with suppress(tracking.RegistryError), tracking.mlflow_errors():
                 self._send()
                 self._client.set_tag(self.id, "pickrank.error", first_line(error))
                 status = "FAILED" if isinstance(error, Exception) else "KILLED"
@@ -111,10 +111,10 @@ class Run:
     def _register(self, folder: str) -> str:
         """Safe to repeat: a run gets one version."""
         self._send()
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             if not (version := self.version()):
                 self._upload(folder)
-                with store.unless_it_exists():
+                with tracking.unless_it_exists():
                     self._client.create_registered_model(self.name)
                 source = f"{self._artifact_uri}/model"
                 version = str(self._client.create_model_version(self.name, source, self.id).version)
@@ -128,7 +128,7 @@ class Run:
             self._client.update_run(self.id, name=f"{name}/{version}{colon}{description}")
 
     def _upload(self, folder: str) -> None:
-        if store.is_embedded():
+        if tracking.is_embedded():
             # MLflow's client remembers a run's folder by the run's id, which a copied store shares.
             get_artifact_repository(self._artifact_uri).log_artifacts(folder)
         else:
@@ -140,13 +140,13 @@ class Run:
             try:
                 self._send()
                 is_down = False
-            except store.RegistryError as error:
+            except tracking.RegistryError as error:
                 if not is_down:
                     log.warning(f"Training goes on, and its metrics wait: {error}")
                 is_down = True
 
     def _send(self) -> None:
-        with self._sending, store.mlflow_errors():
+        with self._sending, tracking.mlflow_errors():
             while points := list(self.unsent.copy().items())[:_METRICS_PER_CALL]:
                 metrics = [Metric(key, value, at, step) for (key, step), (value, at) in points]
                 self._client.log_batch(self.id, metrics=metrics)
@@ -162,10 +162,10 @@ class Run:
 
         A deleted experiment keeps its name until `mlflow gc`, and restoring it restores its runs.
         """
-        location = str(artifact_root() / self.name) if store.is_embedded() else None
+        location = str(artifact_root() / self.name) if tracking.is_embedded() else None
         for number in itertools.count(1):
             name = f"pickrank/{self.name}" + (f" ({number})" if number > 1 else "")
-            with store.unless_it_exists():
+            with tracking.unless_it_exists():
                 self._client.create_experiment(name, location)
             found = self._client.get_experiment_by_name(name)
             if found and found.lifecycle_stage == LifecycleStage.ACTIVE:
@@ -175,7 +175,7 @@ class Run:
 
     def _existing(self, run_id: str) -> MlflowRun:
         experiment = ""
-        with store.unless_it_is_missing():
+        with tracking.unless_it_is_missing():
             run = self._client.get_run(run_id)
             experiment = self._client.get_experiment(run.info.experiment_id).name
         if experiment.partition(" (")[0] != f"pickrank/{self.name}":

@@ -9,20 +9,25 @@ import time
 import psutil
 
 from pickrank.errors import InputError, PickrankError
-from pickrank.processes import check_port_is_free, deferring_interrupts, ending_processes, http_url
-from pickrank.progress import log
-from pickrank.registry import store
+from pickrank.registry import tracking
 from pickrank.settings import artifact_root, log_file
+from pickrank.system.processes import (
+    check_port_is_free,
+    deferring_interrupts,
+    ending_processes,
+    http_url,
+)
+from pickrank.system.progress import log
 
 
 def run_ui(host: str, port: int) -> None:
     """Blocks until interrupted."""
-    if not store.is_embedded():
+    if not tracking.is_embedded():
         raise InputError("MLFLOW_TRACKING_URI is set: open that server's own UI, or unset it")
     port = check_port_is_free(host, port)
-    store.connect()
+    tracking.connect()
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
-    command += ["--backend-store-uri", store.tracking_uri(), "--host", host, "--port", str(port)]
+    command += ["--backend-store-uri", tracking.tracking_uri(), "--host", host, "--port", str(port)]
     command += ["--default-artifact-root", str(artifact_root()), "--no-serve-artifacts"]
     # Job execution alone would start a dozen processes.
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

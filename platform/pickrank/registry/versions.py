@@ -12,16 +12,16 @@ from mlflow.artifacts import download_artifacts, list_artifacts
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
-from pickrank.bundle import Bundle
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole
 from pickrank.errors import InputError, suggest
-from pickrank.registry import store
+from pickrank.model.bundle import Bundle
+from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
 from pickrank.registry.names import ModelReference, check_name, is_name
 from pickrank.registry.pyfunc import BUNDLE, TEST_LISTS
 from pickrank.registry.runs import metric_name
-from pickrank.storage import Location
+from pickrank.system.storage import Location
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Version:
 
 class Registry:
     def __init__(self) -> None:
-        store.require_store()
-        self._client = store.connect()
+        tracking.require_store()
+        self._client = tracking.connect()
 
     def find(self, reference: ModelReference) -> Version | None:
         name, found = reference.name, None
-        with store.mlflow_errors(), store.unless_it_is_missing():
+        with tracking.mlflow_errors(), tracking.unless_it_is_missing():
             if reference.version == "latest":
                 found = next(iter(self._versions(name)), None)
             elif reference.version:
@@ -60,7 +60,7 @@ class Registry:
         if found := self.find(reference):
             return found
         name = reference.name
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             versions = self._versions(name)
             if not versions:
                 raise self._unknown(name)
@@ -74,12 +74,12 @@ class Registry:
         )
 
     def bundle(self, version: Version) -> Bundle:
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             uri = self._client.get_model_version_download_uri(version.name, version.version)
         try:
-            with _downloaded(store.located(f"{uri}/{BUNDLE}")) as folder:
+            with _downloaded(tracking.located(f"{uri}/{BUNDLE}")) as folder:
                 return Bundle.read(lambda name: (folder / name).read_bytes(), str(version))
-        except store.RegistryError as error:
+        except tracking.RegistryError as error:
             if version.run_id and not self._run(version.run_id):
                 raise InputError(
                     f"{version} is gone: `mlflow gc` removed its run, and its files with it; "
@@ -91,26 +91,26 @@ class Registry:
         """The lists that the version's run held out, if it stored any."""
         if not (run := self._run(version.run_id)):
             return None
-        uri = store.located(f"{run.info.artifact_uri}/{TEST_LISTS}")
-        with store.mlflow_errors():
-            if not list_artifacts(uri, tracking_uri=store.tracking_uri()):
+        uri = tracking.located(f"{run.info.artifact_uri}/{TEST_LISTS}")
+        with tracking.mlflow_errors():
+            if not list_artifacts(uri, tracking_uri=tracking.tracking_uri()):
                 return None
         with _downloaded(uri) as folder:
             return load_whole(Location.of(folder))
 
     def aliases(self, name: str) -> Aliases:
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             if not self._versions(name):
                 raise self._unknown(name)
         return Aliases(self._client, name)
 
     def tag(self, version: Version, key: str, value: str) -> None:
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             self._client.set_model_version_tag(version.name, version.version, key, value)
 
     def describe(self, name: str | None) -> list[dict[str, Any]]:
         """Each version of one model or of all, newest first, with its aliases and test metrics."""
-        with store.mlflow_errors():
+        with tracking.mlflow_errors():
             names = self._names()
             if name is not None and name not in names:
                 raise self._unknown(name)
@@ -140,7 +140,7 @@ class Registry:
 
     def _run(self, run_id: str | None) -> Run | None:
         """None if there is no such run. `mlflow gc` removes a run, and leaves its version."""
-        with store.mlflow_errors(), store.unless_it_is_missing():
+        with tracking.mlflow_errors(), tracking.unless_it_is_missing():
             return self._client.get_run(run_id) if run_id else None
         return None
 
@@ -166,7 +166,7 @@ class Registry:
 
 
 def describe_versions(name: str | None) -> list[dict[str, Any]]:
-    return [] if name is None and store.is_empty() else Registry().describe(name)
+    return [] if name is None and tracking.is_empty() else Registry().describe(name)
 
 
 def load_registered(model: str) -> tuple[Bundle, str, str]:
@@ -188,6 +188,6 @@ def _under(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
 @contextmanager
 def _downloaded(uri: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
-        with store.mlflow_errors():
-            path = download_artifacts(uri, dst_path=scratch, tracking_uri=store.tracking_uri())
+        with tracking.mlflow_errors():
+            path = download_artifacts(uri, dst_path=scratch, tracking_uri=tracking.tracking_uri())
         yield Path(path)

@@ -4,10 +4,10 @@ import threading
 import time
 from typing import NamedTuple
 
-from pickrank.bundle import MANIFEST, Manifest
-from pickrank.data.encoders import Encode, ScorePairs, Task
+from pickrank.encoders.pretrained import Encode, ScorePairs, Task
+from pickrank.model.bundle import MANIFEST, Manifest
 from pickrank.serving.follower import MAIN, Directive, Follower, Release
-from pickrank.serving.metrics import Metrics, Observation
+from pickrank.serving.prometheus import Metrics, Observation
 
 POLL_SECONDS = 2
 # A replica that has been silent for this long is gone.

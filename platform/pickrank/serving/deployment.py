@@ -16,15 +16,15 @@ from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
 from pickrank.data.embedding import Embedder
-from pickrank.data.encoders import ModelPin, Pretrained, Rows, ScorePairs, Task
+from pickrank.encoders.pretrained import ModelPin, Pretrained, Rows, ScorePairs, Task
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
-from pickrank.progress import log
 from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.live import LiveModels
 from pickrank.serving.routes import build_api
 from pickrank.serving.service import Service
+from pickrank.system.progress import log
 
 SQLITE_ON_NODES = (
     "replicas on several nodes cannot share an SQLite feedback store; "

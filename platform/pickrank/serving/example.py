@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pickrank.bundle import Bundle
+from pickrank.model.bundle import Bundle
 
 _QUERY = "I can't get into my account"
 _CANDIDATES = (

@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pickrank.bundle import Bundle, is_bundle_folder
 from pickrank.errors import InputError, PickrankError, first_line
-from pickrank.progress import log
+from pickrank.model.bundle import Bundle, is_bundle_folder
 from pickrank.registry.names import CHALLENGER, ModelReference
 from pickrank.settings import default_storage
-from pickrank.storage import Location
+from pickrank.system.progress import log
+from pickrank.system.storage import Location
 
 MAIN = "main"
 # How long a version that failed is left alone.
@@ -59,12 +59,12 @@ class Follower:
             self._files[release] = bundle.files()
             return
 
-        from pickrank.registry import store
+        from pickrank.registry import tracking
 
         self._references[MAIN] = reference = ModelReference.parse(model)
         if has_challenger:
             self._references[CHALLENGER] = ModelReference(reference.name, alias=CHALLENGER)
-        key = hashlib.sha256(f"{store.tracking_uri()} {reference}".encode()).hexdigest()[:16]
+        key = hashlib.sha256(f"{tracking.tracking_uri()} {reference}".encode()).hexdigest()[:16]
         self._kept = Location.of(default_storage()) / f"last-good/{reference.name}-{key}.zip"
         self._read_kept()
         try:

@@ -8,15 +8,15 @@ import uuid
 from collections import deque
 from contextlib import suppress
 
-from pickrank.bundle import Bundle
 from pickrank.data.embedding import Embedder
 from pickrank.errors import PickrankError, first_line
-from pickrank.progress import log
+from pickrank.model.bundle import Bundle
+from pickrank.model.model import Responder
 from pickrank.registry.names import CHALLENGER
-from pickrank.responder import Responder
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
 from pickrank.serving.follower import MAIN, RETRY_SECONDS, Directive, Release
-from pickrank.serving.metrics import Observation
+from pickrank.serving.prometheus import Observation
+from pickrank.system.progress import log
 
 SYNC_SECONDS = 1
 _MAX_UNSENT = 100_000

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, BeforeValidator, Field
 
-from pickrank.data.encoders import MAX_CHARACTERS, Excess
-from pickrank.data.records import parse, within_limit
+from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
 from pickrank.errors import InputError
-from pickrank.messages import DEFAULT_SAMPLES, RankRequest
-from pickrank.responder import Responder
+from pickrank.model.model import Responder
+from pickrank.schema.records import parse, within_limit
+from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
 from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.service import Service
 

@@ -11,10 +11,10 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 import pickrank
-from pickrank.data.records import Ids, Text, describe, within_limit
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import UnknownRequestError
-from pickrank.messages import (
+from pickrank.schema.records import Ids, Text, describe, within_limit
+from pickrank.schema.requests import (
     CoherenceReply,
     CoherenceRequest,
     RankReply,

@@ -10,17 +10,17 @@ from typing import Any
 import ray
 from ray import serve
 
-from pickrank.bundle import MANIFEST, Manifest, is_bundle_folder
 from pickrank.cluster.capacity import check_capacity, is_one_machine
 from pickrank.cluster.connect import is_embedded, ray_session
-from pickrank.data.records import parse
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore, StoreDownError
-from pickrank.processes import check_port_is_free, http_url
-from pickrank.progress import log
+from pickrank.model.bundle import MANIFEST, Manifest, is_bundle_folder
+from pickrank.schema.records import parse
 from pickrank.serving.deployment import SQLITE_ON_NODES, AppArguments, build_app
 from pickrank.serving.follower import MAIN, Follower
-from pickrank.storage import Location
+from pickrank.system.processes import check_port_is_free, http_url
+from pickrank.system.progress import log
+from pickrank.system.storage import Location
 
 APP_NAME = "pickrank"
 

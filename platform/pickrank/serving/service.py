@@ -9,9 +9,9 @@ from pickrank.data.lists import Lists
 from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Impression, Recorder
 from pickrank.feedback.store import UnknownRequestError
-from pickrank.messages import RankReply, RankRequest
-from pickrank.replies import Answer
-from pickrank.responder import Responder
+from pickrank.model.answering import Answer
+from pickrank.model.model import Responder
+from pickrank.schema.requests import RankReply, RankRequest
 from pickrank.serving.live import LiveModels
 
 T = TypeVar("T")

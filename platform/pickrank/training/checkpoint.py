@@ -7,8 +7,8 @@ import zipfile
 import torch
 
 from pickrank.errors import InputError, first_line
-from pickrank.storage import check_format_version
-from pickrank.training.loop import State
+from pickrank.system.storage import check_format_version
+from pickrank.training.trainer import State
 
 FORMAT_VERSION = 2
 

@@ -5,12 +5,12 @@ from copy import deepcopy
 import numpy as np
 import torch
 
-from pickrank.bundle import Bundle, Manifest, Networks
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import InputError
-from pickrank.model.losses import PreferenceLoss
-from pickrank.model.pairs import make_pairs
-from pickrank.training.recipe import PROMPT_KEYS, Recipe
+from pickrank.model.bundle import Bundle, Manifest, Networks
+from pickrank.nn.losses import PreferenceLoss
+from pickrank.nn.pairs import make_pairs
+from pickrank.recipe import PROMPT_KEYS, Recipe
 
 # A model that is continued keeps these, because its weights were made for them.
 _FIXED = ("encoder", *PROMPT_KEYS, "base", "hidden_dim", "adapter_hidden_dim", "adapter_layers")

@@ -7,30 +7,30 @@ from typing import Self
 import numpy as np
 import torch
 
-from pickrank.borrowing import lists_to_borrow, topped_up
-from pickrank.bundle import ROLES, Bundle, Manifest, Networks, Shapes
-from pickrank.calibrate import calibrate, fit_adapter_ranges
-from pickrank.data.base import BaseRanker
 from pickrank.data.bias_estimate import resolve_bias
-from pickrank.data.corpus import Corpus
+from pickrank.data.dataset import Corpus
 from pickrank.data.embedding import Embedder, choose_encoder
-from pickrank.data.encoders import EncoderPin, Role
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import gather
 from pickrank.data.tensors import ListTensors
+from pickrank.encoders.pretrained import EncoderPin, Role
 from pickrank.errors import InputError
-from pickrank.evaluation.ranking import with_choice
-from pickrank.model.adapter import start_as_gaussian
-from pickrank.model.novelty import MAX_EXAMPLES, NoveltyIndex
-from pickrank.progress import log, warn_of_bound
-from pickrank.storage import Location
-from pickrank.training.blocks import TrainingData
+from pickrank.evaluation.ranking_quality import with_choice
+from pickrank.model.bundle import ROLES, Bundle, Manifest, Networks, Shapes
+from pickrank.nn.adapter import start_as_gaussian
+from pickrank.recipe import PROMPT_KEYS, Recipe
+from pickrank.signals.base_ranker import BaseRanker
+from pickrank.system.progress import log, warn_of_bound
+from pickrank.system.storage import Location
+from pickrank.training.borrowing import lists_to_borrow, topped_up
+from pickrank.training.calibrate import calibrate, fit_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
-from pickrank.training.recipe import PROMPT_KEYS, Recipe
+from pickrank.training.loader import TrainingData
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import Job, Outcome, Report, Runner
 from pickrank.training.survey import Survey
+from pickrank.uncertainty.novelty import MAX_EXAMPLES, NoveltyIndex
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from pickrank.bundle import Bundle
-from pickrank.data.corpus import Corpus
+from pickrank.data.dataset import Corpus
 from pickrank.data.keys import ListKeys
 from pickrank.data.ledger import Ledger
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter, empty_splits, repeats_training
 from pickrank.errors import InputError
-from pickrank.progress import log
-from pickrank.training.recipe import Recipe
+from pickrank.model.bundle import Bundle
+from pickrank.recipe import Recipe
+from pickrank.system.progress import log
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from pickrank.bundle import ROLES, Networks
 from pickrank.errors import InputError
-from pickrank.training.adapter_objective import AdapterObjective
-from pickrank.training.blocks import Feeds, TrainingData
+from pickrank.model.bundle import ROLES, Networks
+from pickrank.recipe import Recipe
 from pickrank.training.checkpoint import pack_checkpoint, read_checkpoint
-from pickrank.training.group import Group
-from pickrank.training.head_objective import HeadObjective
-from pickrank.training.loop import Epoch, Objective, Schedule, State, fit
-from pickrank.training.recipe import Recipe
+from pickrank.training.loader import Feeds, TrainingData
+from pickrank.training.objectives.adapter_objective import AdapterObjective
+from pickrank.training.objectives.head_objective import HeadObjective
+from pickrank.training.process_group import Group
+from pickrank.training.trainer import Epoch, Objective, Schedule, State, fit
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from pickrank.calibrate import CONFORMAL_SAMPLE, TEMPERATURE_SAMPLE
 from pickrank.data.contents import Indices
-from pickrank.data.corpus import fingerprint
+from pickrank.data.dataset import fingerprint
 from pickrank.data.lists import Lists, Sample
 from pickrank.data.splits import SPLITS, Splits
 from pickrank.evaluation.gate import TEST_SAMPLE
+from pickrank.training.calibrate import CONFORMAL_SAMPLE, TEMPERATURE_SAMPLE
 
 # The most lists and candidates in each split's sample.
 _SAMPLES = {

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from pickrank.data.base import BaseRanker
-from pickrank.data.corpus import Corpus, Facts
+from pickrank.data.dataset import Corpus, Facts
 from pickrank.data.embedding import choose_encoder
-from pickrank.data.formats.options import Data, Reading
 from pickrank.data.lists import Lists
 from pickrank.data.problems import Problems
-from pickrank.data.readers import Reader
+from pickrank.data.readers.options import Data, Reading
+from pickrank.data.readers.reader import Reader
 from pickrank.data.tensors import ListTensors
 from pickrank.errors import PickrankError
 from pickrank.evaluation.audit import Audit
-from pickrank.evaluation.metrics import ranking_metrics
-from pickrank.progress import log
+from pickrank.evaluation.ranking_metrics import ranking_metrics
+from pickrank.signals.base_ranker import BaseRanker
+from pickrank.system.progress import log
 from pickrank.workflows.inputs import disk_embedder, opened
 
 _IMAGE_SAMPLE = 20, 200

@@ -9,7 +9,7 @@ import os
 import urllib.request
 from typing import Any
 
-from pickrank.progress import log
+from pickrank.system.progress import log
 from pickrank.workflows.train import train
 
 NAME = "digits"

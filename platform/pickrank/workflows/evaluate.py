@@ -5,15 +5,15 @@ from os import PathLike
 from typing import Any, Unpack
 
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
-from pickrank.data.formats.options import Data, Reading
-from pickrank.data.readers import Reader
+from pickrank.data.readers.options import Data, Reading
+from pickrank.data.readers.reader import Reader
 from pickrank.evaluation.off_policy import top_slot_estimate
-from pickrank.evaluation.ranking import with_choice
+from pickrank.evaluation.ranking_quality import with_choice
 from pickrank.evaluation.summary import Evaluation
+from pickrank.model.model import Responder
 from pickrank.ranker import Ranker
-from pickrank.responder import Responder
 from pickrank.settings import ATTRIBUTION_SECONDS
-from pickrank.storage import Location, scratch_folder, writing_text
+from pickrank.system.storage import Location, scratch_folder, writing_text
 from pickrank.workflows.inputs import feedback_models, load_model, read_corpus
 
 
@@ -54,7 +54,7 @@ def evaluate(
 
 def _off_policy(responder: Responder, names: list[str], until: float) -> dict[str, Any]:
     """A newer impression may still get its pick, so it cannot count as a zero."""
-    from pickrank.feedback.records import feedback_records
+    from pickrank.feedback.export import feedback_records
 
     records = [feedback_records(name, until, unshown=True) for name in names]
     shards = Reader(dim=responder.scorer.dim).shards(records)

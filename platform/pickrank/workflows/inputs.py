@@ -4,15 +4,15 @@ from os import PathLike
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pickrank.data.cache import DiskCache
-from pickrank.data.corpus import Corpus
+from pickrank.data.dataset import Corpus
 from pickrank.data.embedding import Embedder
-from pickrank.data.formats.options import Data, Reading
-from pickrank.data.readers import Reader
-from pickrank.data.sources import sources_of
+from pickrank.data.readers.options import Data, Reading
+from pickrank.data.readers.reader import Reader
+from pickrank.data.readers.sources import sources_of
+from pickrank.encoders.cache import DiskCache
+from pickrank.model.model import Responder
 from pickrank.ranker import Ranker, responder_of
-from pickrank.responder import Responder
-from pickrank.storage import Location
+from pickrank.system.storage import Location
 
 FEEDBACK = "feedback:"
 
@@ -25,7 +25,7 @@ def feedback_models(data: Data) -> list[str]:
 def opened(data: Data) -> Data:
     if not feedback_models(data):
         return data
-    from pickrank.feedback.records import feedback_records
+    from pickrank.feedback.export import feedback_records
 
     return [
         source if (name := _feedback_model(source)) is None else feedback_records(name)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from pickrank.data.corpus import Corpus
+from pickrank.data.dataset import Corpus
 from pickrank.data.embedding import Batch, Embedder, choose_encoder
-from pickrank.data.encoders import EncoderPin, Pretrained, Rows, Task
-from pickrank.data.formats.options import Data, Reading
 from pickrank.data.prepared import save_prepared
+from pickrank.data.readers.options import Data, Reading
+from pickrank.encoders.pretrained import EncoderPin, Pretrained, Rows, Task
 from pickrank.errors import InputError
-from pickrank.progress import log, with_bar
-from pickrank.storage import Location, check_free, scratch_folder
+from pickrank.system.progress import log, with_bar
+from pickrank.system.storage import Location, check_free, scratch_folder
 from pickrank.workflows.inputs import disk_embedder, read_corpus
 
 _PROGRESS_SECONDS = 10

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.corpus import fingerprint
+from pickrank.data.dataset import fingerprint
 from pickrank.data.embedding import for_encoder
-from pickrank.data.formats.options import Data, Reading
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists, Sample
 from pickrank.data.position_bias import PositionBias
+from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import TEST
 from pickrank.errors import PickrankError, first_line
 from pickrank.evaluation.gate import MIN_LISTS, TEST_SAMPLE, Contender, Verdict, judge, unseen_by
-from pickrank.progress import log
+from pickrank.model.model import Responder
+from pickrank.model.scoring import Scorer
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
-from pickrank.registry.store import RegistryError
+from pickrank.registry.tracking import RegistryError
 from pickrank.registry.versions import Registry, Version
-from pickrank.responder import Responder
-from pickrank.scoring import Scorer
-from pickrank.storage import scratch_folder
+from pickrank.system.progress import log
+from pickrank.system.storage import scratch_folder
 from pickrank.workflows.inputs import disk_embedder, feedback_models, read_corpus
 
 

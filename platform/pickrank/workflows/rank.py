@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from pickrank.bundle import Bundle
-from pickrank.data.corpus import Corpus
+from pickrank.data.dataset import Corpus
 from pickrank.data.embedding import Embedder
-from pickrank.data.encoders import Pretrained
-from pickrank.data.formats.options import Data, Reading
 from pickrank.data.lists import Lists
-from pickrank.messages import RankOptions
-from pickrank.responder import Responder
-from pickrank.storage import scratch_folder
+from pickrank.data.readers.options import Data, Reading
+from pickrank.encoders.pretrained import Pretrained
+from pickrank.model.bundle import Bundle
+from pickrank.model.model import Responder
+from pickrank.schema.requests import RankOptions
+from pickrank.system.storage import scratch_folder
 from pickrank.workflows.inputs import load_model, read_corpus
 
 _LISTS_PER_TASK = 1024

@@ -4,17 +4,17 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pickrank.bundle import Bundle, is_bundle_folder
-from pickrank.data.formats.options import Reading
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole, save_prepared
-from pickrank.data.readers import Reader
+from pickrank.data.readers.options import Reading
+from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
+from pickrank.model.bundle import Bundle, is_bundle_folder
 from pickrank.registry.names import ModelReference, check_name
 from pickrank.registry.pyfunc import TEST_LISTS
 from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
-from pickrank.storage import Location
+from pickrank.system.storage import Location
 from pickrank.workflows.inputs import load_model
 
 _UNFINISHED = "unfinished-run.json"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pickrank.errors import InputError
-from pickrank.progress import log
+from pickrank.system.progress import log
 from pickrank.workflows.inputs import FEEDBACK
 
 _PLACES = ("out", "clicks", "catalogue", "storage")

@@ -9,22 +9,22 @@ from os import PathLike
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
-from pickrank.bundle import Bundle, is_bundle_folder
-from pickrank.data.formats.options import Data, Reading
+from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import describe_splits
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.evaluation.summary import Evaluation
-from pickrank.progress import log
+from pickrank.model.bundle import Bundle, is_bundle_folder
+from pickrank.model.model import Responder
+from pickrank.model.scoring import Scorer
+from pickrank.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.registry.names import check_name
-from pickrank.responder import Responder
-from pickrank.scoring import Scorer
 from pickrank.settings import default_storage
-from pickrank.storage import Location, check_free
+from pickrank.system.progress import log
+from pickrank.system.storage import Location, check_free
 from pickrank.training.continuing import inherited_keys
-from pickrank.training.loop import Epoch
 from pickrank.training.pipeline import Plan, encoder_for
-from pickrank.training.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.training.stages import InProcessRunner, Report, Runner
+from pickrank.training.trainer import Epoch
 from pickrank.workflows.inputs import disk_embedder, load_model, origins, read_corpus
 from pickrank.workflows.prepare import embed_on_pool
 
@@ -115,7 +115,7 @@ def _train_and_register(
     plan: Plan, runner: Runner, run: "Run", folder: Location, out: str | PathLike[str] | None
 ) -> dict[str, Any]:
     from pickrank.evaluation.report import render_report
-    from pickrank.registry.store import RegistryError
+    from pickrank.registry.tracking import RegistryError
     from pickrank.workflows.register import keep_for_later
 
     checkpoint = folder / _CHECKPOINT
@@ -189,7 +189,7 @@ def _runner(workers: int, gpu: bool, in_process: bool) -> Iterator[Runner]:
         return
     from pickrank.cluster.capacity import check_capacity
     from pickrank.cluster.connect import ray_session
-    from pickrank.cluster.train import RayRunner
+    from pickrank.cluster.ray_train import RayRunner
 
     with ray_session():
         check_capacity(workers, gpu)

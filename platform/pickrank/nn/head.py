@@ -1,0 +1,115 @@
+"""The residual head: a `PolicyHead` added to the base logit, run on packed lists."""
+
+from copy import deepcopy
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pickrank.nn.packed import ListBatch
+from pickrank.nn.padded_linear import dense
+from pickrank.nn.policy import PolicyHead
+
+# Adam moves each weight by about the learning rate a step, and w may need to reach 1 / beta.
+BASE_GAIN_RATE = 200
+
+
+class Standardiser(nn.Module):
+    """Centres vectors, and scales them by one factor."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(dim))
+        self.register_buffer("scale", torch.ones(()))
+
+    def fit(self, vectors: Tensor) -> None:
+        """After this, (M, d) `vectors` have mean 0, and a mean variance of 1."""
+        self.centre.copy_(vectors.mean(dim=0))
+        spread = (vectors - self.centre).square().mean().sqrt()
+        # The floor is for vectors that are all the same.
+        self.scale.copy_(1 / spread.clamp_min(0.05 / len(self.centre) ** 0.5))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return torch.addcmul(-self.centre * self.scale, vectors, self.scale)
+
+
+class ResidualHead(nn.Module):
+    """score = w · base logit + policy([standardised query and candidate, sim, base prob]).
+
+    w starts at 1 and the last layer at zero, so a new head is exactly the base ranker. DPO fits
+    the difference from the reference, so without w the network would have to learn the base anew.
+    """
+
+    def __init__(self, embedding_dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        self.policy = PolicyHead(embedding_dim, hidden_dim)
+        self.query_input = Standardiser(embedding_dim)
+        self.item_input = Standardiser(embedding_dim)
+        self.base_gain = nn.Parameter(torch.zeros(()))
+        for parameter in self.layers[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    @property
+    def layers(self) -> list[nn.Linear]:
+        return [layer for layer in self.policy.rank_mlp if isinstance(layer, nn.Linear)]
+
+    @property
+    def base_weight(self) -> Tensor:
+        return 1 + BASE_GAIN_RATE * self.base_gain
+
+    @property
+    def is_base(self) -> bool:
+        return not any(weights.any() for weights in (self.base_gain, *self.layers[-1].parameters()))
+
+    @torch.no_grad()
+    def scaled(self, factor: float) -> Self:
+        """A copy whose every score is `factor` times as large, and so gives the same order."""
+        head = deepcopy(self)
+        head.base_gain.copy_((factor * self.base_weight - 1) / BASE_GAIN_RATE)
+        for parameter in head.layers[-1].parameters():
+            parameter.mul_(factor)
+        return head
+
+    def forward(self, batch: ListBatch, query_mask: Tensor | None = None) -> Tensor:
+        """Returns (C,) scores. query_mask: (L, d) dropout factors for `batch.queries`."""
+        last = self.layers[-1]
+        # A shift of every score changes no loss, so Adam would step on this bias's rounding.
+        residual = F.linear(
+            self._activations(batch, query_mask)[1], last.weight, last.bias.detach()
+        )
+        return batch.base_logits * self.base_weight + residual[:, 0]
+
+    def gradients(self, batch: ListBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """Of each candidate's residual: (C, d) by its query, (C, d) by itself, (C,) by its sim.
+
+        By hand, because autograd would need a copy of the query for each candidate.
+        """
+        first, second, last = self.layers
+        lower, upper = self._activations(batch)
+        by_hidden = (upper.sign_().mul_(last.weight) @ second.weight).mul_(lower.sign_())
+        dim = self.policy.embedding_dim
+        by_query, by_item, by_features = (by_hidden @ first.weight).split([dim, dim, 2], dim=1)
+        return by_query * self.query_input.scale, by_item * self.item_input.scale, by_features[:, 0]
+
+    def _activations(
+        self, batch: ListBatch, query_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """(C, hidden) after each of the two ReLUs."""
+        queries, items = self.query_input(batch.queries), self.item_input(batch.items)
+        if query_mask is not None:
+            queries = queries.mul_(query_mask)
+        first, second, _ = self.layers
+        dim = self.policy.embedding_dim
+        # The first layer is split by its inputs, so that each query and item passes it once.
+        for_query, for_item, for_features = first.weight.split([dim, dim, 2], dim=1)
+        hidden = dense(items, for_item)
+        if batch.item_of is not None:
+            hidden = hidden.index_select(0, batch.item_of)
+        hidden.add_(dense(queries, for_query, first.bias).index_select(0, batch.list_of))
+        features = torch.stack([batch.sims, batch.base_probs], 1)
+        hidden.addmm_(features.to(hidden.dtype), for_features.T.to(hidden.dtype))
+        return hidden.relu_(), dense(hidden, second.weight, second.bias).relu_()

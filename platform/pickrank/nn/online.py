@@ -1,0 +1,40 @@
+"""Learning from one pick at a time, through `DPOTrainer`."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from pickrank.nn.dpo import DPOTrainer, PreferenceSample
+from pickrank.nn.head import ResidualHead
+from pickrank.nn.packed import ListBatch
+from pickrank.nn.pairs import make_pairs
+
+LEARNING_RATE = 3e-4
+
+
+class OnlineLearner:
+    """Moves a copy of a head towards each pick. As in training, DPO's reference is the base."""
+
+    def __init__(self, head: ResidualHead, beta: float) -> None:
+        self._policy = deepcopy(head).requires_grad_()
+        # One pick says too little of the base's weight, which moves fast, to be trusted with it.
+        self._policy.base_gain.requires_grad_(False)
+        optimizer = torch.optim.AdamW(self._policy.parameters(), LEARNING_RATE, weight_decay=0)
+        # Each sample brings the base's logits, so the trainer needs no reference head.
+        self._trainer = DPOTrainer(self._policy, nn.Identity(), optimizer, "cpu", beta, grad_clip=1)
+
+    @torch.enable_grad()
+    def learn(self, one_list: ListBatch, labels: Tensor) -> dict[str, float]:
+        """labels: (N,)."""
+        pairs = make_pairs(labels, one_list.list_of, 1, "unpicked")
+        reference = one_list.base_logits
+        # A trainer only moves a state to its device and hands it to the head.
+        sample = PreferenceSample(one_list, pairs.winners, pairs.losers, reference)  # type: ignore[arg-type]
+        self._trainer.store_preference(sample)
+        return self._trainer.update()
+
+    def snapshot(self) -> ResidualHead:
+        """A copy, which other threads can score with while learning goes on."""
+        self._policy.zero_grad()
+        return deepcopy(self._policy).requires_grad_(False)

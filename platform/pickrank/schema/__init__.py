@@ -1,0 +1,1 @@
+"""Everything that a user sends or gets back: records, requests, replies and results."""

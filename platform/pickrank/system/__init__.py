@@ -1,0 +1,1 @@
+"""Files, object stores, child processes and progress messages."""

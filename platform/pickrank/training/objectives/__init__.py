@@ -1,0 +1,1 @@
+"""The stages of training. Each says what it trains, on what, and how it is judged."""
