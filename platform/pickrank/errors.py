@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class PickrankError(Exception):
-    """A job could not be done. The base of all of pickrank's errors."""
+    """The base of all of pickrank's errors. It means that a job could not be done."""
 
     exit_status = 1
 
@@ -27,19 +27,19 @@ class GateRefusedError(PickrankError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The cure for a word that is not among the choices."""
+    """Returns a hint for a word that is not among the choices: the closest one, or all of them."""
     choices = list(choices)
     close = get_close_matches(word.lower(), choices, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
 
 
 def quote(value: object, limit: int = 60) -> str:
-    """A user's value as it stands in a message: escaped, on one line, and short."""
+    """Formats a user's value for a message: escaped, on one line, and cut at `limit` characters."""
     text = repr(value)
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
 def first_line(error: object) -> str:
-    """Another library's error, cut down to fit in one of ours."""
+    """Returns the first line of another library's error, short enough to fit in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

@@ -16,28 +16,31 @@ DEFAULT_HOME = ".pickrank"
 
 
 def home() -> Path:
-    """The folder of the embedded MLflow store and the logs."""
+    """Returns pickrank's own folder, which holds the embedded MLflow store and the logs."""
     return Path(os.environ.get("PICKRANK_HOME") or DEFAULT_HOME).expanduser().resolve()
 
 
 def artifact_root() -> Path:
-    """The folder of the embedded MLflow store's models and reports."""
+    """Returns the folder of the embedded MLflow store's models and reports."""
     return home() / "artifacts"
 
 
 def is_writable(file: Path) -> bool:
-    """Whether the file can be made or changed, and others beside it, as SQLite needs."""
+    """Tells whether the file can be made or changed, and others beside it, as SQLite needs."""
     folder = next(folder for folder in file.absolute().parents if os.access(folder, os.F_OK))
     return os.access(folder, os.W_OK) and (os.access(file, os.W_OK) or not os.access(file, os.F_OK))
 
 
 def default_storage() -> str:
-    """Where checkpoints, a job's shards and a server's last good model go: a folder or a URI."""
+    """Returns the folder or URI for checkpoints, a job's shards and a server's last good model."""
     return os.environ.get("PICKRANK_STORAGE") or str(home() / "storage")
 
 
 def log_file(topic: str, suffix: str = ".log") -> Path:
-    """A new file for what should be kept off the terminal, in the home unless that is read-only."""
+    """Returns the path for a new file of output that should be kept off the terminal.
+
+    The path is in the home's `logs` folder, or in a temporary folder if the home is read-only.
+    """
     name = f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{uuid.uuid4().hex[:4]}{suffix}"
     if not is_writable(path := home() / "logs" / name):
         return Path(tempfile.mkdtemp(prefix="pickrank-"), name)
@@ -69,6 +72,7 @@ class Limits:
         return cls(**limits)
 
     def check(self, name: str, count: int, what: str) -> None:
+        """Raises InputError if `count` exceeds the limit `name`. `what` says what was counted."""
         if count > (limit := getattr(self, name)):
             raise InputError(
                 f"{count:,} {what} exceed the limit of {limit:,}; "

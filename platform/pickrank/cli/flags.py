@@ -37,6 +37,7 @@ Port = Annotated[int, Option(min=0, max=65535, help="The port to listen on.")]
 
 
 def _reading(kind: Any, flag: str, metavar: str | None, text: str) -> Any:
+    """Returns the annotation for a flag that `--help` lists under "Reading data"."""
     return Annotated[kind, Option(flag, metavar=metavar, help=text, rich_help_panel="Reading data")]
 
 
@@ -56,7 +57,10 @@ _READING = {
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the flags for reading data, which it gets together as `reading`."""
+    """Decorates a command with the flags for reading data.
+
+    The command gets their values together, as a dict in its parameter `reading`.
+    """
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:
@@ -80,6 +84,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def key_values(flag: str, settings: list[str] | None) -> dict[str, str]:
+    """Parses the KEY=VALUE settings of a repeatable flag. Only a prompt keeps its outer spaces."""
     pairs = {}
     for setting in settings or []:
         key, equals, value = setting.partition("=")
@@ -90,5 +95,6 @@ def key_values(flag: str, settings: list[str] | None) -> dict[str, str]:
 
 
 def recipe_keys(settings: list[str] | None) -> dict[str, str | None]:
+    """Parses the `--set` flags into recipe keys. The values "null" and "none" become None."""
     pairs = key_values("--set", settings).items()
     return {key: None if value.lower() in ("null", "none") else value for key, value in pairs}

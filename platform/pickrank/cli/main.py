@@ -18,6 +18,7 @@ _INTERRUPTED = 130
 
 
 def main() -> NoReturn:
+    """Runs the command on the command line, and exits with its status."""
     # Taken here, so that it works before and after the command's name.
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
@@ -44,6 +45,7 @@ def main() -> NoReturn:
 
 
 def _explain(error: Exception) -> tuple[str, int]:
+    """Returns the message to print for an error, and the exit status."""
     if isinstance(error, PickrankError):
         return str(error), error.exit_status
     if hasattr(error, "format_message"):  # A usage error from typer's private copy of click.
@@ -54,5 +56,5 @@ def _explain(error: Exception) -> tuple[str, int]:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """SIGTERM cleans up like Ctrl-C."""
+    """Raises KeyboardInterrupt on a signal, so that SIGTERM cleans up as Ctrl-C does."""
     raise KeyboardInterrupt

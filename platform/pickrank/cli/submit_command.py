@@ -51,7 +51,11 @@ def submit(
 
 
 def _with_recipe_inline(words: list[str], arguments: dict[str, Any]) -> list[str]:
-    """The recipe file is checked here, and travels as --set flags, ahead of the user's own."""
+    """Returns the words of a train command, with `--recipe FILE` replaced by `--set` flags.
+
+    The recipe is checked here, before it travels to the cluster. Its flags go ahead of the user's
+    own, so that the user's still win.
+    """
     from pickrank.recipe import make_recipe, read_recipe
 
     keys = read_recipe(arguments["recipe"])

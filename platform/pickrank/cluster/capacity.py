@@ -1,4 +1,4 @@
-"""What a cluster has, and what its autoscaler will add."""
+"""Checks that a Ray cluster has enough CPUs and GPUs, or that its autoscaler will add them."""
 
 import json
 import time
@@ -19,7 +19,11 @@ _LAUNCH_SECONDS = 1200
 
 
 def check_capacity(workers: int, gpu: bool, what: str = "worker") -> None:
-    """Waits while nodes are on their way. Refuses if there are too few, and none is coming."""
+    """Makes sure that the cluster has a CPU for each worker, and with `gpu` a GPU too.
+
+    It waits while nodes are on their way, and raises InputError if there are too few and none is
+    coming. `what` is the message's word for a worker.
+    """
     kinds = ("GPU", "CPU") if gpu else ("CPU",)
     if _lacking(workers, kinds) and not is_embedded():
         _wait_for_growth(workers, kinds)
@@ -42,17 +46,24 @@ def is_one_machine() -> bool:
 
 
 def cpus_per_worker(workers: int) -> int:
-    """A private Ray is there for one job, which may as well use all of it."""
+    """Returns each worker's CPUs: one on a cluster, or an equal share, up to 8, of a private Ray.
+
+    A private Ray is there for one job, which may as well use all of it.
+    """
     return min(int(ray.cluster_resources()["CPU"]) // workers, 8) if is_embedded() else 1
 
 
 def _lacking(workers: int, kinds: tuple[str, ...]) -> str | None:
+    """Returns the first kind of resource of which there are fewer than workers, if any."""
     there = ray.cluster_resources()
     return next((kind for kind in kinds if there.get(kind, 0) < workers), None)
 
 
 def _wait_for_growth(workers: int, kinds: tuple[str, ...]) -> None:
-    """A driver cannot read the autoscaler's limits. It can only ask, and see what happens."""
+    """Asks the autoscaler for the workers' resources, and waits while it is adding nodes.
+
+    A driver cannot read the autoscaler's limits. It can only ask, and see what happens.
+    """
     log.info("Asking the cluster for more nodes")
     demand = ray.util.placement_group([dict.fromkeys(kinds, 1.0)] * workers)
     try:
@@ -66,6 +77,7 @@ def _wait_for_growth(workers: int, kinds: tuple[str, ...]) -> None:
 
 
 def _is_growing() -> bool:
+    """Tells whether the autoscaler is launching nodes, or waiting for some to start."""
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     # Where Ray's first autoscaler, which `ray start` still defaults to, says the same.
     older = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")

@@ -1,4 +1,4 @@
-"""Joining the Ray cluster at `RAY_ADDRESS`, or starting a private one that contacts nobody."""
+"""Joins the Ray cluster at `RAY_ADDRESS`, or starts a private one that contacts nobody."""
 
 import logging
 import os
@@ -33,12 +33,13 @@ _PASSED_ON = ("MLFLOW_", "AWS_", "HF_TOKEN", "PICKRANK_")
 
 
 def is_embedded() -> bool:
+    """Tells whether pickrank starts a private Ray, because no cluster is named."""
     return not os.environ.get("RAY_ADDRESS")
 
 
 @contextmanager
 def ray_session() -> Iterator[None]:
-    """Ray, for the length of the block. A connection that the caller made is used as it is."""
+    """Connects to Ray for the block. A connection that the caller made is used as it is."""
     if ray.is_initialized():
         yield
         return
@@ -56,6 +57,7 @@ def ray_session() -> Iterator[None]:
 
 
 def _connect(stack: ExitStack, log_path: Path) -> None:
+    """Starts a private Ray or joins the cluster, and puts the cleanup on `stack`."""
     if is_embedded():
         log.info(f"Starting Ray (log: {log_path})")
         _start_private(stack)
@@ -70,7 +72,10 @@ def _connect(stack: ExitStack, log_path: Path) -> None:
 
 
 def runtime_env() -> dict[str, Any]:
-    """This package and its settings, for nodes that have only its dependencies."""
+    """Returns a Ray runtime environment that carries this package and its settings.
+
+    With it, the cluster's nodes need only pickrank's dependencies.
+    """
     settings = {
         name: value
         for name, value in os.environ.items()
@@ -81,6 +86,7 @@ def runtime_env() -> dict[str, Any]:
 
 
 def _start_private(stack: ExitStack) -> None:
+    """Starts a Ray on this machine for this process alone. Closing `stack` ends all of it."""
     private_settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
@@ -123,6 +129,7 @@ def _session_folder() -> Path:
 
 @contextmanager
 def _logging_to_file() -> Iterator[Path]:
+    """Sends Ray's messages to a new log file instead of the terminal, and yields its path."""
     handler = logging.FileHandler(path := log_file("ray"))
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
 

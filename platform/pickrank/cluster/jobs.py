@@ -1,4 +1,4 @@
-"""Running a pickrank command as a Ray job."""
+"""Runs a pickrank command as a Ray job."""
 
 import logging
 import os
@@ -21,6 +21,8 @@ _SILENCE_SECONDS = 60
 
 
 class Jobs:
+    """A client for the jobs of the Ray cluster whose dashboard is at `address`."""
+
     def __init__(self, address: str) -> None:
         if not address.startswith(("http://", "https://")):
             raise InputError("--address is the URL of Ray's dashboard, such as http://HEAD:8265")
@@ -33,6 +35,7 @@ class Jobs:
             self._client = JobSubmissionClient(address)
 
     def check_versions(self) -> None:
+        """Raises InputError unless the cluster has our Ray version and our minor Python version."""
         with self._ray_errors():
             response = self._client._do_request("GET", "/api/v0/cluster_metadata")
             response.raise_for_status()
@@ -48,13 +51,16 @@ class Jobs:
                 )
 
     def submit(self, arguments: Sequence[str]) -> str:
-        """Ships this package, so the nodes need only its dependencies. Returns the job's id."""
+        """Starts `pickrank` with those arguments as a job, and returns the job's id.
+
+        This package travels with the job, so the nodes need only its dependencies.
+        """
         entrypoint = shlex.join(["python", "-m", "pickrank", *arguments])
         with self._ray_errors():
             return str(self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env()))
 
     def follow(self, job_id: str) -> int:
-        """Copies the job's log to standard error until it ends. Returns its exit status."""
+        """Copies the job's log to standard error until the job ends. Returns its exit status."""
         shown, heard_at = 0, time.monotonic()
         while True:
             try:
@@ -83,6 +89,7 @@ class Jobs:
 
     @contextmanager
     def _ray_errors(self) -> Iterator[None]:
+        """Turns a failure of Ray or of the network into a one-line PickrankError."""
         try:
             yield
         except (OSError, RuntimeError, ray.exceptions.RayError) as error:

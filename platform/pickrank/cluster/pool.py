@@ -1,4 +1,4 @@
-"""Work that needs a loaded model, mapped over a Ray Data actor pool."""
+"""Maps work that needs a loaded model over a pool of Ray Data actors."""
 
 import pickle
 import warnings
@@ -28,9 +28,10 @@ warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated", module=__na
 def map_on_pool(
     start: Callable[[str], Callable[[Task], Result]], tasks: Iterable[Task], workers: int, gpu: bool
 ) -> Iterator[Result]:
-    """Results in order. Each actor calls `start` with its device, and gives the tasks to that.
+    """Runs the tasks on a pool of `workers` actors, and yields the results in order.
 
-    With no task, Ray is not started.
+    Each actor calls `start` once with its device, "cpu" or "cuda", and gives its tasks to the
+    function that `start` returns. With no task, Ray is not started.
     """
     tasks = iter(tasks)
     if (first := next(tasks, None)) is None:
@@ -59,6 +60,7 @@ def map_on_pool(
 
 
 def _put_window(blocks: Iterator[pa.Table]) -> list[Any]:
+    """Puts the next `WINDOW_BYTES` or so of blocks in Ray's object store. Returns references."""
     references, size = [], 0
     while size < WINDOW_BYTES and (block := next(blocks, None)) is not None:
         references.append(ray.put(block))
@@ -67,7 +69,11 @@ def _put_window(blocks: Iterator[pa.Table]) -> list[Any]:
 
 
 def applied(function: Callable[[Any], Any], block: pa.Table) -> pa.Table:
-    """An error of ours travels as a value, because Ray would wrap it in a traceback."""
+    """Calls the function on the block's value, and returns the result as a block.
+
+    A PickrankError is returned as the result, because Ray would wrap a raised one in a traceback.
+    `results_of` raises it again.
+    """
     try:
         return packed(function(_unpacked(block)))
     except PickrankError as error:
@@ -75,7 +81,7 @@ def applied(function: Callable[[Any], Any], block: pa.Table) -> pa.Table:
 
 
 def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
-    """One for each block, in order."""
+    """Yields the value of each block in order, and raises one that is a PickrankError."""
     dataset.context.enable_progress_bars = False
     dataset.context.execution_options.preserve_order = True
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
@@ -85,6 +91,8 @@ def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
 
 
 class _Actor:
+    """One worker of the pool, which sets itself up once and is then called on each block."""
+
     def __init__(
         self, start: Callable[[str], Callable[[Any], Any]], device: str, threads: int
     ) -> None:
@@ -96,7 +104,7 @@ class _Actor:
 
 
 def packed(value: Any) -> pa.Table:
-    """Any value as one block."""
+    """Pickles any value into a table of one cell, which Ray Data carries as one block."""
     return pa.table({"pickled": pa.array([pickle.dumps(value, protocol=5)], pa.large_binary())})
 
 

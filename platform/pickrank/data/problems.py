@@ -34,8 +34,13 @@ OnBroken = Literal["stop", "skip", "count"]
 
 
 class Problems:
+    """A count of the problems found in some data, with a few examples of each kind.
+
+    `on_broken` says what a record that cannot be read leads to. "stop" raises an error, "count"
+    leaves the record out, and "skip" also writes it to a file with the reason.
+    """
+
     def __init__(self, on_broken: OnBroken = "stop") -> None:
-        """With "skip", broken records go to a file with their reasons."""
         self._on_broken = on_broken
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, list[str]] = defaultdict(list)
@@ -43,6 +48,7 @@ class Problems:
         self.skipped_file: Path | None = None
 
     def note(self, kind: str, example: str) -> None:
+        """Counts one problem. `kind` is a key of `MEANINGS`."""
         self.note_many(kind, 1, [example])
 
     def note_many(self, kind: str, count: int, examples: Iterable[str]) -> None:
@@ -51,6 +57,7 @@ class Problems:
             self._examples[kind] = [*self._examples[kind], *examples][:EXAMPLES]
 
     def broken(self, error: InputError, record: Any) -> None:
+        """Handles a record that cannot be read, in the way that `on_broken` asks."""
         if self._on_broken == "stop":
             raise InputError(f"{error} (--skip-bad leaves such records out)") from error
         self.broken_count += 1
@@ -61,6 +68,7 @@ class Problems:
                 print(json.dumps({"reason": str(error), "record": record}, default=str), file=file)
 
     def as_rows(self) -> list[dict[str, Any]]:
+        """Returns a row for each kind of problem that was found, in the order of `MEANINGS`."""
         return [
             {"kind": kind, "count": count, "meaning": meaning, "examples": self._examples[kind]}
             for kind, meaning in MEANINGS.items()
@@ -68,10 +76,12 @@ class Problems:
         ]
 
     def lines(self) -> list[str]:
+        """Returns a line of text for each kind of problem that was found, with one example."""
         rows = self.as_rows()
         return [f"{row['count']:,} {row['meaning']}, such as {row['examples'][0]}" for row in rows]
 
     def warn(self) -> None:
+        """Logs the problems that were found, and where the skipped records are."""
         for line in self.lines():
             log.warning(f"Found {line}")
         if self.skipped_file:

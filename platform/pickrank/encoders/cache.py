@@ -1,4 +1,4 @@
-"""What pretrained models have computed, kept by model and content."""
+"""Caches for the outputs of pretrained models, keyed by model and content."""
 
 import sqlite3
 import threading
@@ -16,13 +16,15 @@ _KEYS_PER_QUERY = 900
 
 
 class Cache(Protocol):
+    """A store of bytes by key. `get` leaves out the keys that the cache does not hold."""
+
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]: ...
 
     def put(self, values: Mapping[bytes, bytes]) -> None: ...
 
 
 class MemoryCache:
-    """Forgets the least recently used entries beyond `size`."""
+    """A cache in memory, which forgets the least recently used entries beyond `size`."""
 
     def __init__(self, size: int = 20_000) -> None:
         self._size = size
@@ -48,9 +50,10 @@ _unsaved = MemoryCache()
 
 
 class DiskCache:
-    """Bytes by key in one SQLite file. Each `put` is a transaction, so a kill loses only that.
+    """A cache in one SQLite file.
 
-    Where the file is read-only, it is still read, and new values stay in memory.
+    Each `put` is one transaction, so a killed process loses only the `put` that was under way. A
+    read-only file is still read, and new values then stay in memory.
     """
 
     def __init__(self, path: Path) -> None:
@@ -81,6 +84,7 @@ class DiskCache:
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
+        """Yields a connection for one transaction, making the file and its table if need be."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:

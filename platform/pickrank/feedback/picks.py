@@ -1,4 +1,4 @@
-"""Committing picks, so that a store which hangs holds up nothing else in a replica."""
+"""Commits picks to the feedback store, so that a store which hangs holds up nothing else."""
 
 import asyncio
 import re
@@ -16,13 +16,18 @@ _STORE_SECONDS = 3
 
 
 class PickWriter:
+    """A replica's writer of picks, which works on threads of its own and under a time limit."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._threads = ThreadPoolExecutor(4)
         self._overdue: Future[None] | None = None
 
     async def write(self, request_id: str, chosen: Sequence[str]) -> None:
-        """Committed when it returns. After a StoreDownError it may or may not be."""
+        """Stores a pick, and waits briefly for its impression if that is not in the store yet.
+
+        The pick is committed when this returns. After a StoreDownError it may or may not be.
+        """
         if not re.fullmatch(r"[0-9a-f]{32}", request_id):
             raise UnknownRequestError(request_id)
         deadline = min(time_of(request_id), time.time()) + _WRITE_BEHIND_SECONDS
@@ -44,6 +49,10 @@ class PickWriter:
         self._threads.shutdown(wait=False)
 
     async def _try(self, request_id: str, chosen: Sequence[str]) -> None:
+        """Tries once to store the pick, and raises StoreDownError if the store is too slow.
+
+        While an earlier call is overdue and still running, it fails at once.
+        """
         # Each pick that waited would take one of the replica's places from a ranking.
         if not self._overdue or self._overdue.done():
             call = self._threads.submit(self._recorder.store.add_picks, request_id, chosen)

@@ -65,11 +65,18 @@ class StoreDownError(PickrankError):
 
 
 class UnknownRequestError(InputError):
+    """No stored impression has the request id that a pick names."""
+
     def __init__(self, request_id: str, cure: str = "") -> None:
         super().__init__(f"no ranking has the request_id {quote(request_id)}{cure and '; '}{cure}")
 
 
 class FeedbackStore:
+    """The database of impressions, which are the rankings shown, and of the picks from them.
+
+    It connects, and makes its tables, on the first transaction.
+    """
+
     def __init__(self, url: str | None = None) -> None:
         url = url or os.environ.get("PICKRANK_FEEDBACK_URL") or f"sqlite:///{home()}/feedback.db"
         try:
@@ -96,11 +103,16 @@ class FeedbackStore:
         self._version: int | None = None  # Known after the first transaction.
 
     def exists(self) -> bool:
-        """Reading from an SQLite store should not make it."""
+        """Tells whether there is a store to read. A database server is taken to exist.
+
+        Readers ask this first, because a transaction would make an SQLite store, and reading should
+        not.
+        """
         return not self.is_sqlite or self._file.exists()
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
+        """Yields a connection in a transaction. A database error becomes a StoreDownError."""
         is_read_only = self.is_sqlite and not is_writable(self._file)
         engine = self._read_only_engine if is_read_only else self._engine
         try:
@@ -115,7 +127,7 @@ class FeedbackStore:
     def add_impressions(
         self, rows: list[dict[str, Any]], new_contents: list[dict[str, Any]]
     ) -> None:
-        """Safe to repeat."""
+        """Stores impressions, with the queries and candidates that they use. A repeat is safe."""
         with self.transaction() as connection:
             if self._version != FORMAT_VERSION:
                 older = _format.update().where(_format.c.version < FORMAT_VERSION)
@@ -132,7 +144,10 @@ class FeedbackStore:
         self._version = FORMAT_VERSION
 
     def add_picks(self, request_id: str, chosen: Sequence[str]) -> None:
-        """Committed when it returns. A repeat counts once."""
+        """Stores which of a ranking's results were chosen, by their ids.
+
+        The picks are committed when it returns. A repeated pick counts once.
+        """
         with self.transaction() as connection:
             query = sql.select(impressions.c.request).filter_by(request_id=request_id)
             if (stored := connection.scalar(query)) is None:
@@ -147,7 +162,7 @@ class FeedbackStore:
                 connection.execute(insert.on_conflict_do_nothing(), rows)
 
     def pick_counts(self) -> dict[tuple[str, str], tuple[int, int]]:
-        """For each model and version: its impressions, and how many of them got a pick."""
+        """Counts, for each model and version, its impressions and those that got a pick."""
         has_pick = sql.exists().where(picks.c.request_id == impressions.c.request_id)
         keys = impressions.c.model, impressions.c.version
         query = sql.select(*keys, sql.func.count(), sql.func.count().filter(has_pick))
@@ -156,7 +171,10 @@ class FeedbackStore:
             return {(name, version): (shown, picked) for name, version, shown, picked in rows}
 
     def prune(self, before: float, model: str | None = None) -> int:
-        """Removes older impressions, with their picks and contents. Returns how many."""
+        """Removes the impressions shown before that time, and returns how many there were.
+
+        Their picks go too, and so do the contents that are no longer in use.
+        """
         if not self.exists():
             return 0
         is_old = impressions.c.shown_at < before
@@ -176,7 +194,11 @@ class FeedbackStore:
     def _remove(
         self, key: sql.Column[str], condition: sql.ColumnElement[bool], *others: sql.Column[str]
     ) -> int:
-        """In short transactions. The rows that `others` tie to those keys go with them."""
+        """Deletes the rows of `key`'s table that meet the condition, and returns their count.
+
+        `others` are columns of other tables: rows that hold one of those keys there go too. It
+        works in short transactions, so that other writers get their turn.
+        """
         removed = 0
         while True:
             with self.transaction() as connection:
@@ -212,7 +234,7 @@ class FeedbackStore:
 
 
 def _stored_version(connection: sql.Connection) -> int:
-    """The store's format version, or 0 if it has no tables yet. It refuses one that is too new."""
+    """Returns the store's format version, or 0 if it has no tables. Refuses one that is too new."""
     is_made = sql.inspect(connection).has_table(_format.name)
     version = (is_made and connection.scalar(sql.func.max(_format.c.version))) or 0
     check_format_version("the feedback store", version, FORMAT_VERSION)
@@ -220,9 +242,11 @@ def _stored_version(connection: sql.Connection) -> int:
 
 
 def _open_read_only(file: Path) -> sqlite3.Connection:
-    """To read in WAL mode, SQLite makes a log beside the file, unless it is told not to look.
+    """Opens an SQLite file for reading, without writing anything in its folder.
 
-    Without a log, no writer has the file open. So such a connection lasts only one transaction.
+    To read in WAL mode, SQLite makes a log beside the file, unless it is told that the file is
+    immutable. If there is no log, no writer has the file open, so it is told that. A writer may
+    come later, so such a connection lasts only one transaction.
     """
     mode = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
     return sqlite3.connect(f"{file.as_uri()}?{mode}", uri=True, timeout=_BUSY_SECONDS)
@@ -231,7 +255,7 @@ def _open_read_only(file: Path) -> sqlite3.Connection:
 def where_in(
     connection: sql.Connection, column: sql.Column[str], keys: Sequence[str]
 ) -> Iterator[sql.Row[Any]]:
-    """The rows of the column's table that have one of those keys."""
+    """Yields the rows of the column's table that have one of those keys in the column."""
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         part = keys[start : start + _KEYS_PER_QUERY]
         yield from connection.execute(column.table.select().where(column.in_(part)))

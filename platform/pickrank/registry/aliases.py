@@ -1,4 +1,4 @@
-"""Moving aliases one writer at a time, and remembering where they were."""
+"""Moves a model's aliases, one writer at a time, and remembers where they were."""
 
 import json
 from collections.abc import Iterator
@@ -16,12 +16,22 @@ _HISTORY_LENGTH = 300
 
 
 class Aliases:
+    """The aliases of one registered model.
+
+    Each alias's history, which is the versions that it has named with the oldest first, is kept in
+    a tag of the model, so that a move can be rolled back.
+    """
+
     def __init__(self, client: MlflowClient, name: str) -> None:
         self._client = client
         self._name = name
 
     def move(self, alias: str, version: str, unless_changed: dict[str, str | None]) -> bool:
-        """False, and nothing moves, if the aliases in `unless_changed` now name other versions."""
+        """Points the alias at the version, and returns whether it did.
+
+        `unless_changed` maps aliases to the versions that the caller last saw them name. If one of
+        them has changed since, nothing moves.
+        """
         with self._locked():
             if any(self._state(other)[0] != was for other, was in unless_changed.items()):
                 return False
@@ -33,9 +43,10 @@ class Aliases:
         return True
 
     def roll_back(self, alias: str) -> tuple[str, str | None]:
-        """Returns the version that the alias left, and the one that it names now.
+        """Moves the alias back to the latest earlier version that still exists.
 
-        A challenger has no earlier one to return to: it is withdrawn.
+        Returns the version that the alias left, and the one that it names now. A challenger has no
+        earlier version to return to: it is withdrawn, and then names None.
         """
         with self._locked():
             current, history = self._state(alias)
@@ -53,13 +64,17 @@ class Aliases:
         return current, history[-1]
 
     def _state(self, alias: str) -> tuple[str | None, list[str]]:
-        """The alias's version, and its history up to that. Someone may have moved it in MLflow."""
+        """Returns the alias's version, and its history up to and including that version.
+
+        The stored history may lack that version, as someone may have moved the alias in MLflow.
+        """
         model = self._client.get_registered_model(self._name)
         history = json.loads(model.tags.get(f"pickrank.history.{alias}", "[]"))
         current = str(model.aliases[alias]) if alias in model.aliases else None
         return current, history if history[-1:] == [current] or not current else [*history, current]
 
     def _write(self, alias: str, history: list[str]) -> None:
+        """Stores the history, and points the alias at its last version. An empty one removes it."""
         if history:
             self._client.set_registered_model_alias(self._name, alias, history[-1])
         else:

@@ -1,4 +1,4 @@
-"""The embedded store's SQLite database, which is made whole or not at all."""
+"""The embedded MLflow store's SQLite database, which is made whole or not at all."""
 
 import shutil
 import sqlite3
@@ -22,7 +22,7 @@ def database() -> Path:
 
 
 def is_made() -> bool:
-    """Whether the database holds anything. One whose making was cut short does not."""
+    """Tells whether the database exists and holds anything. A half-made one holds nothing."""
     if not database().exists():
         return False
     with _opened() as connection:
@@ -33,7 +33,7 @@ def is_made() -> bool:
 
 
 def make_ready() -> None:
-    """Makes the database if there is none, and tells it where its folder now is."""
+    """Makes the database if there is none, and corrects its paths if its folder has moved."""
     if not is_made():
         home().mkdir(parents=True, exist_ok=True)
         with _lock():
@@ -47,7 +47,11 @@ def make_ready() -> None:
 
 
 def _make() -> None:
-    """Under another name, because MLflow cannot finish a migration that was cut short."""
+    """Builds a new database in a scratch folder, and then moves it into place.
+
+    MLflow cannot finish a migration that was cut short, so a half-made database must never have the
+    real name.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     for left_by_a_kill in home().glob(f"{_SCRATCH_PREFIX}*"):

@@ -24,7 +24,7 @@ _QUIET_SECONDS = 1
 
 
 def alias_lock(client: MlflowClient, model: str) -> AbstractContextManager[object]:
-    """Waits until no other command is moving one of the model's aliases."""
+    """Returns a lock that, on entry, waits until no other command is moving the model's aliases."""
     if tracking.is_embedded() and not os.environ.get("MLFLOW_REGISTRY_URI"):
         return _file_lock()
     return _RegistryLock(client, model, "pickrank is moving an alias").held()
@@ -32,7 +32,10 @@ def alias_lock(client: MlflowClient, model: str) -> AbstractContextManager[objec
 
 @contextmanager
 def _file_lock() -> Iterator[None]:
-    """The system frees this lock when its holder dies, so it is never stale."""
+    """Holds the embedded store's lock, which is a file.
+
+    The system frees it when its holder dies, so it is never stale.
+    """
     lock = FileLock(home() / "aliases.lock")
     try:
         lock.acquire(timeout=_QUIET_SECONDS)
@@ -46,9 +49,10 @@ def _file_lock() -> Iterator[None]:
 
 
 class _RegistryLock:
-    """A lock on a server: an empty registered model, as only one client can create a name.
+    """A lock on an MLflow server, held by creating an empty registered model.
 
-    Its creation time, by the server's clock, tells one holder's lock from the next one's.
+    Only one client can create a given name, so there is only one holder. The model's creation time,
+    by the server's clock, tells one holder's lock from the next one's.
     """
 
     def __init__(self, client: MlflowClient, model: str, purpose: str) -> None:
@@ -58,7 +62,7 @@ class _RegistryLock:
 
     @contextmanager
     def held(self) -> Iterator[int]:
-        """Gives the server's time at which the lock was taken, in milliseconds."""
+        """Holds the lock, and yields the server's time at which it was taken, in milliseconds."""
         created = self._acquire()
         try:
             yield created
@@ -67,6 +71,7 @@ class _RegistryLock:
                 self._remove(created)
 
     def _acquire(self) -> int:
+        """Waits for the lock, takes it, and returns its creation time."""
         awaited, check_at = None, math.inf
         while not (own := self._create()):
             if other := self._find():
@@ -78,7 +83,10 @@ class _RegistryLock:
         return int(own.creation_timestamp)
 
     def _break_if_stale(self, other: RegisteredModel) -> float:
-        """Returns the seconds that the lock has left."""
+        """Removes another holder's lock if it is stale, and otherwise logs who is being waited for.
+
+        Returns the seconds until the lock is stale, which are 0 or less if it already was.
+        """
         created, holder = other.creation_timestamp, other.description or "another command"
         # Under a second lock, or a slower waiter could remove the lock that a faster one has
         # taken in place of the stale one. It also tells the time by the server's clock.
@@ -95,6 +103,7 @@ class _RegistryLock:
         return seconds_left
 
     def _create(self) -> RegisteredModel | None:
+        """Tries once to take the lock. Returns None if another holder was in the way."""
         holder = f"process {os.getpid()} on {socket.gethostname()}"
         # MLflow looks up the model that is in the way, and by then that may be gone.
         with tracking.ignoring("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"):
@@ -107,7 +116,7 @@ class _RegistryLock:
         return None
 
     def _remove(self, created: int) -> bool:
-        """Removes the lock that was taken at that time, and never a later one."""
+        """Removes the lock taken at that time, and never a later one. Returns whether it did."""
         if (found := self._find()) and found.creation_timestamp == created:
             with tracking.unless_it_is_missing():
                 self._client.delete_registered_model(self._name)

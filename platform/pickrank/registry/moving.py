@@ -1,7 +1,8 @@
-"""Following the embedded store's folder when it is renamed or copied.
+"""Keeps the embedded store working when its folder, the home, is renamed or copied.
 
-MLflow stores absolute paths. pickrank reads and writes artifacts through `located`, which works
-in a read-only folder too. `move_in` corrects the database, for `--resume` and for MLflow's tools.
+MLflow stores absolute paths, which then point into a former home. pickrank reads and writes
+artifacts through `located`, which works in a read-only folder too. `move_in` corrects the database,
+for `--resume` and for MLflow's tools.
 """
 
 import re
@@ -26,7 +27,10 @@ _PATH_COLUMNS = (
 
 
 def located(uri: str) -> str:
-    """Where a run's artifact lies in this home, whichever home the database names."""
+    """Returns where a run's artifact lies in this home, whichever home the database names.
+
+    An artifact that exists only at its stored path keeps that path.
+    """
     if not (match := _IN_A_RUN.fullmatch(uri)):
         return uri
     here = artifact_root() / match[1]
@@ -34,7 +38,7 @@ def located(uri: str) -> str:
 
 
 def former_homes(connection: sqlite3.Connection) -> set[Path]:
-    """The other homes in which pickrank made this database's experiments."""
+    """Returns the other homes in which pickrank made this database's experiments."""
     query = (
         "SELECT artifact_location FROM experiments WHERE artifact_location LIKE '/%' "
         "AND (name LIKE 'pickrank/%' OR experiment_id = 0)"
@@ -44,7 +48,10 @@ def former_homes(connection: sqlite3.Connection) -> set[Path]:
 
 
 def move_in(connection: sqlite3.Connection) -> None:
-    """Rewrites the paths of former homes, in one transaction. Nothing there is changed."""
+    """Rewrites the database's paths from former homes to this one, in one transaction.
+
+    Nothing in the former homes is changed.
+    """
     formers = sorted(former_homes(connection))
     for former in formers:
         log.info(f"The store in {home()} was in {former}; its paths now follow it")
@@ -60,7 +67,10 @@ def move_in(connection: sqlite3.Connection) -> None:
 
 
 def _fetch_artifacts(connection: sqlite3.Connection, former: Path) -> None:
-    """Copies in what only the former home has: pickrank 0.1 went on writing there after a move."""
+    """Copies into this home the artifacts that only the former home has.
+
+    There can be some, because pickrank 0.1 went on writing to the former home after a move.
+    """
     query = "SELECT artifact_uri FROM runs UNION SELECT artifact_location FROM logged_models"
     for (stored,) in connection.execute(query).fetchall():
         old = Path(stored or "")
@@ -71,7 +81,10 @@ def _fetch_artifacts(connection: sqlite3.Connection, former: Path) -> None:
 
 
 def _moved(path: Path, former: Path) -> Path | None:
-    """The path's place after the move, if it moved with the home or with the project around it."""
+    """Returns the path's place after the move, or None if it did not move.
+
+    A path may have moved with the home, or with the project folder around the home.
+    """
     if any(path.is_relative_to(former / part) for part in ("artifacts", "storage")):
         return home() / path.relative_to(former)
     if former.name == home().name == DEFAULT_HOME and path.is_relative_to(former.parent):
@@ -82,5 +95,6 @@ def _moved(path: Path, former: Path) -> Path | None:
 
 
 def _is_only_at(old: Path, new: Path) -> bool:
+    """Tells whether something exists at `old`, and nothing at `new`."""
     # Unlike a `Path`, a `Location` does not fail on a folder that only its owner may enter.
     return not Location.of(new).exists() and Location.of(old).exists()

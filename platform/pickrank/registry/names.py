@@ -16,7 +16,7 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True)
 class ModelReference:
-    """A name with a version, or else with an alias."""
+    """A registered model's name, with the version that is meant or else an alias."""
 
     name: str
     version: str | None = None
@@ -24,6 +24,7 @@ class ModelReference:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads NAME, NAME@alias or NAME/VERSION, with or without `models:/` in front."""
         if not (match := _REFERENCE.fullmatch(text)):
             raise InputError(
                 f"{quote(text, 200)} is neither a bundle folder nor a registered model; "

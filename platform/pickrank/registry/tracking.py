@@ -28,17 +28,21 @@ def tracking_uri() -> str:
 
 
 def located(artifact_uri: str) -> str:
-    """Where the artifact is now: the embedded store's folder may have moved."""
+    """Returns where the artifact is now, as the embedded store's folder may have moved."""
     return moving.located(artifact_uri) if is_embedded() else artifact_uri
 
 
 def is_empty() -> bool:
-    """Whether the embedded store is yet to be made. Reading from it should not make it."""
+    """Tells whether the embedded store is in use and yet to be made.
+
+    Readers ask this first, because `connect` would make the store, and reading should not.
+    """
     with mlflow_errors():
         return is_embedded() and not embedded.is_made()
 
 
 def require_store() -> None:
+    """Raises InputError if the embedded store is in use and yet to be made."""
     if is_empty():
         raise InputError(
             f"nothing has been trained in {home()} yet; run `pickrank train DATA --name NAME "
@@ -47,6 +51,7 @@ def require_store() -> None:
 
 
 def connect() -> MlflowClient:
+    """Returns an MLflow client, after making the embedded store ready if that is in use."""
     uri = tracking_uri()
     registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     with mlflow_errors():
@@ -56,17 +61,19 @@ def connect() -> MlflowClient:
 
 
 def unless_it_exists() -> AbstractContextManager[None]:
-    """For creating something that another process may be creating too."""
+    """Ends the block quietly if what it creates exists, as another process may have made it."""
     return ignoring("RESOURCE_ALREADY_EXISTS")
 
 
 def unless_it_is_missing() -> AbstractContextManager[None]:
+    """Ends the block quietly if what it asks MLflow for does not exist."""
     # The SQL store reports an unknown alias as an invalid parameter.
     return ignoring("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 @contextmanager
 def mlflow_errors() -> Iterator[None]:
+    """Turns a failure of MLflow, its database or the network into a one-line RegistryError."""
     try:
         yield
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:

@@ -21,7 +21,7 @@ from pickrank.system.progress import log
 
 
 def run_ui(host: str, port: int) -> None:
-    """Blocks until interrupted."""
+    """Runs MLflow's UI in a child process, and blocks until it is interrupted or stops."""
     if not tracking.is_embedded():
         raise InputError("MLFLOW_TRACKING_URI is set: open that server's own UI, or unset it")
     port = check_port_is_free(host, port)

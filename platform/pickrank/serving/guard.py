@@ -1,4 +1,4 @@
-"""What stands in front of every route: the API key, the size limit, and errors in each shape."""
+"""The checks in front of every route, the API key and the size limit, and the error replies."""
 
 import asyncio
 import hmac
@@ -21,7 +21,7 @@ _OPEN_ROUTES = ("/healthz", "/readyz", "/", "/page.js", "/page.css")
 
 
 def refusal(path: str, status: int, message: str) -> JSONResponse:
-    """An error in the shape that the route's clients expect."""
+    """Builds an error reply in the shape that the route's clients expect: Cohere, TEI or ours."""
     body = {"detail": message.encode(errors="replace").decode()}
     if path == COHERE_ROUTE:
         body = {"id": new_request_id(), "message": body["detail"]}
@@ -33,11 +33,15 @@ def refusal(path: str, status: int, message: str) -> JSONResponse:
 
 
 def route_of(scope: Scope) -> str:
+    """Returns the request's path, without the prefix under which the application is mounted."""
     return str(scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) or "/")
 
 
 class Guard:
-    """Refuses before a byte of the body is read, and counts every request."""
+    """ASGI middleware that checks the API key and the declared size of the body.
+
+    It refuses a request before a byte of the body is read. It also counts and times every request.
+    """
 
     def __init__(
         self, app: ASGIApp, models: LiveModels, routes: Collection[str], body_bytes: int
@@ -80,6 +84,7 @@ class Guard:
             self._models.observe("request_seconds", (label,), time.perf_counter() - start)
 
     def _refusal(self, route: str, headers: Headers) -> JSONResponse | None:
+        """Returns the error reply for a request that may not pass, or None if it may."""
         if self._key and route not in _OPEN_ROUTES:
             scheme, _, key = headers.get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)

@@ -9,12 +9,16 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Observation(NamedTuple):
+    """An amount to add to a counter, or a value to record in a histogram."""
+
     metric: str
     labels: tuple[str, ...] = ()
     value: float = 1
 
 
 class Metrics:
+    """The server's Prometheus metrics, summed over all replicas."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         common = {"namespace": "pickrank", "registry": registry}
@@ -46,7 +50,11 @@ class Metrics:
                 self._histograms[name].labels(*labels).observe(value)
 
     def text(self, held: list[tuple[str, str]], problems: int) -> bytes:
-        """`held` has a model and version for each replica that holds it."""
+        """Returns all metrics in Prometheus's text format.
+
+        `held` has a model and version once for each replica that holds it. `problems` is the number
+        of reasons why an alias is not being followed.
+        """
         self._replicas.clear()
         for release in held:
             self._replicas.labels(*release).inc()

@@ -1,4 +1,4 @@
-"""Starting servers cleanly, and leaving nothing behind."""
+"""Helpers for starting servers cleanly, and for leaving no process or setting behind."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ _INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 
 def check_port_is_free(host: str, port: int) -> int:
-    """Returns the port. For port 0, that is one which the system chose."""
+    """Returns the port if a server can listen on it. For port 0, the system chooses a free one."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with socket.create_server((host, port), family=family) as probe:
@@ -31,7 +31,7 @@ def http_url(host: str, port: int) -> str:
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
-    """Puts this program's handlers back after a library has installed its own."""
+    """Restores the SIGINT and SIGTERM handlers after the block, as a library may replace them."""
     handlers = {number: signal.getsignal(number) for number in _INTERRUPTS}
     try:
         yield
@@ -43,7 +43,10 @@ def keeping_signal_handlers() -> Iterator[None]:
 
 @contextmanager
 def deferring_interrupts() -> Iterator[None]:
-    """Holds Ctrl-C and SIGTERM back until the block ends, so that no new process goes unnoted."""
+    """Holds Ctrl-C and SIGTERM back until the block ends.
+
+    A block can then start a process and note it for cleanup, with no interrupt in between.
+    """
     held: list[int] = []
     try:
         with keeping_signal_handlers():
@@ -58,7 +61,10 @@ def deferring_interrupts() -> Iterator[None]:
 
 @contextmanager
 def environment_with(settings: Mapping[str, str]) -> Iterator[None]:
-    """Sets those variables for the block. Whatever the program changes meanwhile stays changed."""
+    """Sets environment variables for the block, and restores them afterwards.
+
+    A variable that the program itself changes in the meantime stays changed.
+    """
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)
     try:
@@ -77,9 +83,10 @@ def environment_with(settings: Mapping[str, str]) -> Iterator[None]:
 def ending_processes(
     shut_down: Callable[[], None] = lambda: None,
 ) -> Iterator[list[psutil.Process]]:
-    """Gives a list for the processes that the block starts, and ends them after `shut_down`.
+    """Yields a list for the processes that the block starts, and ends them when the block ends.
 
-    Their descendants end too. The program's other children are not pickrank's to end.
+    It first calls `shut_down`, and then ends whichever of those processes and their descendants
+    remain. The program's other children are not pickrank's to end.
     """
     roots: list[psutil.Process] = []
     try:

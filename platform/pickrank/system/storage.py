@@ -25,12 +25,13 @@ class UnreachableError(PickrankError):
 
 @dataclass(frozen=True, order=True)
 class Location:
-    """A path, or a URI such as s3://bucket/key."""
+    """A file or folder, named by a local path or by a URI such as s3://bucket/key."""
 
     uri: str
 
     @classmethod
     def of(cls, place: "str | PathLike[str] | Location") -> Self:
+        """Makes a location from a path or URI, expanding `~` and dropping a trailing slash."""
         text = str(place).removeprefix("file://")
         return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser()))
 
@@ -38,7 +39,7 @@ class Location:
         return self.uri
 
     def __truediv__(self, name: str) -> "Location":
-        """As with paths, a name that is absolute stands for itself."""
+        """Joins a name to this location. As with paths, an absolute name stands for itself."""
         if "://" in name or Path(name).is_absolute():
             return Location.of(name)
         return Location.of(f"{self.uri}/{name}")
@@ -65,18 +66,18 @@ class Location:
         return bool(self._info().type == fs.FileType.Directory)
 
     def size(self) -> int | None:
-        """In bytes. None for what is not a plain file."""
+        """Returns the size in bytes, or None if this is not a plain file."""
         size: int | None = self._info().size
         return size
 
     def files(self) -> list[str]:
-        """The names of all files below this folder, relative to it, in order."""
+        """Returns the sorted names of all files below this folder, relative to it."""
         system, path = self._resolved()
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
         return sorted(info.path[len(path) :].lstrip("/") for info in found if info.is_file)
 
     def open(self, compression: str | None = None) -> pa.NativeFile:
-        """Without compression, a plain file can seek."""
+        """Opens the file for reading. A plain file opened without compression can seek."""
         system, path = self._resolved()
         if self.is_local and self.size() is None:  # A pipe, which pyarrow would try to seek in.
             return pa.input_stream(Path(self.uri).open("rb"), compression)
@@ -90,7 +91,7 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[pa.NativeFile]:
-        """A file to write. Readers see the old file or the whole new one, never a part."""
+        """Yields a file to write. Readers see the old file or the whole new one, never a part."""
         system, path = self._resolved()
         committing = _replacing(Path(path)) if self.is_local else _uploading(system, path)
         with committing as scratch, pa.OSFile(str(scratch), "wb") as file:
@@ -101,6 +102,7 @@ class Location:
             file.write(content)
 
     def remove_folder(self) -> None:
+        """Removes the folder with all that it holds, and ignores a failure to do so."""
         system, path = self._resolved()
         with suppress(OSError):
             system.delete_dir(path)
@@ -115,6 +117,7 @@ class Location:
             raise UnreachableError(f"{self}: cannot be reached ({first_line(error)})") from error
 
     def _resolved(self) -> tuple[fs.FileSystem, str]:
+        """Returns pyarrow's file system for this location, and the path within it."""
         if self.is_local:
             return fs.LocalFileSystem(), str(Path(self.uri).absolute())
         scheme, _, path = self.uri.partition("://")
@@ -134,15 +137,17 @@ def _file_system(bucket: str) -> fs.FileSystem:
 
 
 def check_free(folder: Location) -> None:
+    """Raises InputError unless the folder is missing or holds no files."""
     if folder.exists() and (not folder.is_folder() or folder.files()):
         raise InputError(f"{folder}: already exists; remove it, or choose another folder")
 
 
 @contextmanager
 def writing_folder(folder: Location) -> Iterator[Location]:
-    """Gives a scratch folder that becomes `folder` only if the block ends without an error.
+    """Yields a scratch folder that becomes `folder` only if the block ends without an error.
 
-    An object store cannot rename, so write the manifest last: a folder without one is not read.
+    An object store cannot rename, so there the block writes straight into `folder`. Write the
+    manifest last: a folder without one is not read.
     """
     check_free(folder)
     folder = folder.absolute()
@@ -158,7 +163,7 @@ def writing_folder(folder: Location) -> Iterator[Location]:
 
 @contextmanager
 def writing_text(target: Location) -> Iterator[TextIO]:
-    """Gives a text file that replaces `target` only if the block ends without an error."""
+    """Yields a text file that replaces `target` only if the block ends without an error."""
     if target.is_local and Path(target.uri).exists() and not Path(target.uri).is_file():
         # A pipe or a device cannot be replaced.
         with Path(target.uri).open("w", encoding="utf-8") as device:
@@ -179,7 +184,7 @@ def scratch_folder() -> Iterator[Location]:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
-    """Gives a scratch file that takes the path's place if the block ends without an error."""
+    """Yields a scratch file that takes the path's place if the block ends without an error."""
     scratch = _scratch_beside(path)
     try:
         yield scratch
@@ -190,9 +195,10 @@ def _replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _uploading(system: fs.FileSystem, path: str) -> Iterator[Path]:
-    """Gives a scratch file that is uploaded if the block ends without an error.
+    """Yields a scratch file that is uploaded if the block ends without an error.
 
-    pyarrow's stream to an object store commits what it has whenever it is closed, even by an error.
+    Writing straight to the object store could leave part of a file there: pyarrow's stream commits
+    what it has whenever it is closed, even by an error.
     """
 
     def upload(scratch: Path) -> None:
@@ -209,11 +215,16 @@ def _uploading(system: fs.FileSystem, path: str) -> Iterator[Path]:
 
 
 def _scratch_beside(path: Path) -> Path:
+    """Returns a new hidden name in the path's folder, and makes that folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 def read_manifest(path: str, read: Callable[[], bytes], newest_version: int) -> dict[str, Any]:
+    """Parses the JSON manifest that `read` returns, and refuses one that is damaged or too new.
+
+    `path` only names the file in errors.
+    """
     try:
         manifest: dict[str, Any] = json.loads(read())
         version = int(manifest["format_version"])
@@ -224,6 +235,7 @@ def read_manifest(path: str, read: Callable[[], bytes], newest_version: int) -> 
 
 
 def check_format_version(what: str, version: int, newest_version: int) -> None:
+    """Raises InputError if `what` is stored in a newer format than this pickrank can read."""
     if version > newest_version:
         raise InputError(
             f"{what}: has format version {version}, and this pickrank reads up to "

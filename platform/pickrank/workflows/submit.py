@@ -1,4 +1,4 @@
-"""Refusing, before a job is submitted, what its cluster would not be able to see."""
+"""Checks, before a job is submitted, that the cluster can see all that the job will use."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,11 @@ _NAMES_OR_FOLDERS = ("model", "from_model", "encoder")
 
 
 def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[str]) -> None:
-    """`shared` names folders that the cluster has at the same path."""
+    """Raises InputError if the command needs a file or store that only this machine can see.
+
+    `arguments` are the command's parsed arguments. `shared` names the folders that the cluster has
+    at the same path as this machine.
+    """
     if command == "rank" and not arguments["out"]:
         raise InputError("a submitted rank needs --out, such as s3://BUCKET/replies.jsonl")
     named = {key: arguments.get(key) for key in _NAMES_OR_FOLDERS}
@@ -41,6 +45,10 @@ def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[s
 
 
 def _check_server(variable: str, cure: str, shared: Sequence[str]) -> None:
+    """Refuses the store that `variable` names if it is on this machine and not in a shared folder.
+
+    An unset variable means the default store, which is local. `cure` says what to set it to.
+    """
     uri = os.environ.get(variable, "")
     path = uri.removeprefix("sqlite:///")
     if (path != uri or _is_local(uri)) and not _is_shared(path, shared):
