@@ -21,17 +21,17 @@ class ClickJoin:
         self._events: Groups[Row | _Click] = Groups()
         self._times: dict[str, float] = {}
 
-    def shown(self, record: Row, time: float = 0) -> None:
+    def add_impression(self, record: Row, time: float = 0) -> None:
         """Lists come out by `time`, and then by id, so that the order of the log cannot matter."""
         key = as_id(record.cells.get("query_id"), record.place, "query_id")
         self._events.add(key, record)
         self._times[key] = min(time, self._times.get(key, time))
 
-    def clicked(self, place: str, query_id: Any, item: Any) -> None:
+    def add_click(self, place: str, query_id: Any, item_id: Any) -> None:
         if query_id is None or query_id == "":
             self._problems.note("unjoined", place)
         else:
-            click = _Click(place, as_id(item, place, "the clicked item's id"))
+            click = _Click(place, as_id(item_id, place, "the clicked item's id"))
             self._events.add(as_id(query_id, place, "query_id"), click)
 
     def records(self) -> Iterator[Row]:

@@ -29,7 +29,7 @@ OURS = frozenset(
 
 
 @lru_cache(maxsize=4096)
-def spelled(name: str) -> str:
+def normalize_name(name: str) -> str:
     """ " Query ID" → "query_id"."""
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
@@ -51,7 +51,7 @@ class Renamer:
     """Gives columns our names."""
 
     def __init__(self, columns: Mapping[str, str] | None) -> None:
-        self.theirs = {spelled(ours): spelled(name) for ours, name in (columns or {}).items()}
+        self.theirs = {normalize_name(ours): normalize_name(name) for ours, name in (columns or {}).items()}
         for ours in self.theirs.keys() - OURS:
             cure = suggest(ours, sorted(OURS))
             raise InputError(f"--column {ours}=…: pickrank has no such column; {cure}")
@@ -83,7 +83,7 @@ class Renamer:
     def _names_of(self, columns: tuple[Any, ...]) -> dict[str, int]:
         index_of: dict[str, int] = {}
         for index, column in enumerate(columns):
-            if (name := spelled(str(column))) in index_of and name in OURS:
+            if (name := normalize_name(str(column))) in index_of and name in OURS:
                 raise ValueError(f"two columns are named {quote(name)}; remove one")
             index_of[name] = index
         taken = {ours: found for ours in self.theirs if (found := self.field(ours, index_of))}
