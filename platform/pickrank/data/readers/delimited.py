@@ -20,9 +20,9 @@ Lines = Iterator[tuple[int, str]]
 
 
 def delimited_rows(
-    lines: Lines, file: str, rename: Renamer, problems: Problems
+    lines: Lines, file: str, rename: Renamer, problems: Problems, limits: Limits
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    csv.field_size_limit(Limits.from_environment().body_bytes)
+    csv.field_size_limit(limits.body_bytes)
     header_line, header, delimiter = _header(lines, file, rename)
     ours = rename.names(tuple(header), f"{file} line {header_line}")
     numbers = _Numbers(delimiter)

@@ -87,7 +87,9 @@ class RowReader:
             opening = first[1].lstrip()[0]
             if kind not in _JSON and (kind in _IN_FOLDERS or opening not in "[{"):
                 numbered = itertools.chain([first], lines)
-                yield from delimited_rows(numbered, str(file), self.rename, self.problems)
+                yield from delimited_rows(
+                    numbered, str(file), self.rename, self.problems, self.limits
+                )
             elif opening == "[" or first[1].strip() == "{":
                 yield from self._json_document(first[1] + text.read(self.limits.json_bytes), file)
             else:
