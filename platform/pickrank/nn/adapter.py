@@ -21,10 +21,35 @@ LOG_STD_RANGE = (math.log(1e-4), math.log(2.0))
 
 
 class ProbabilisticAdapter(nn.Module):
-    """Maps an embedding to (mu, alpha, beta) of a generalised Gaussian for each coordinate.
+    """An MLP that turns a frozen embedding into a probability distribution around it.
 
-    With `parametrisation="std"`, which pickrank trains, `alpha_head` predicts the log standard
-    deviation and beta stays within `BETA_RANGE`, so that spread and shape are learned apart.
+    Each coordinate gets a generalised Gaussian with location mu, scale alpha and shape beta. The
+    wider the distribution, the more uncertain the embedding. The method is from Upadhyay et al.
+    (2023), "ProbVLM: Probabilistic Adapter for Frozen Vision-Language Models".
+
+    Args:
+        input_dim: The size d of an embedding.
+        hidden_dim: The width of each hidden layer.
+        num_layers: The number of linear layers from input to output, the output heads included.
+        dropout: The dropout rate after each hidden layer.
+        parametrisation: How the heads' outputs become alpha and beta. With "softplus", each is the
+            softplus of its head. With "std", which pickrank trains, `alpha_head` predicts the log
+            standard deviation and beta stays within `BETA_RANGE`, so that spread and shape are
+            learned apart.
+
+    Raises:
+        InputError: If the parametrisation is unknown.
+
+    Example:
+        >>> import torch
+        >>> from pickrank import ProbabilisticAdapter
+        >>> adapter = ProbabilisticAdapter(input_dim=4, hidden_dim=8)
+        >>> embeddings = torch.eye(2, 4)
+        >>> mu, alpha, beta = adapter(embeddings)
+        >>> mu.shape, bool((alpha > 0).all())
+        (torch.Size([2, 4]), True)
+        >>> adapter.sample(embeddings, n_samples=10).shape
+        (2, 10, 4)
     """
 
     def __init__(
@@ -37,7 +62,8 @@ class ProbabilisticAdapter(nn.Module):
         parametrisation: Parametrisation = "softplus",
     ) -> None:
         super().__init__()
-        if parametrisation not in (known := ("softplus", "std")):
+        known = ("softplus", "std")
+        if parametrisation not in known:
             cure = suggest(parametrisation, known)
             raise InputError(f"unknown parametrisation {parametrisation!r}; {cure}")
         self.input_dim = input_dim
@@ -55,11 +81,27 @@ class ProbabilisticAdapter(nn.Module):
         self.beta_head = nn.Linear(width, input_dim)
 
     def forward(self, embedding: Tensor) -> GenNorm:
-        """embedding: (..., d). Returns (mu, alpha, beta), each (..., d)."""
+        """Predicts the distribution around each embedding.
+
+        Args:
+            embedding: (..., d) embeddings.
+
+        Returns:
+            The named tuple (mu, alpha, beta) of location, scale and shape, each (..., d).
+        """
         return self._distribution(embedding, self.backbone(embedding))
 
     def std(self, embedding: Tensor) -> Tensor:
-        """(..., d) `self(embedding).std`, which the "std" parametrisation has for half the work."""
+        """Predicts the standard deviation of each coordinate.
+
+        It equals `self(embedding).std`, but with the "std" parametrisation it takes half the work.
+
+        Args:
+            embedding: (..., d) embeddings.
+
+        Returns:
+            (..., d) standard deviations.
+        """
         if self.parametrisation == "softplus":
             return self.forward(embedding).std
         log_std: Tensor = self.alpha_head(self.backbone(embedding))
@@ -68,42 +110,75 @@ class ProbabilisticAdapter(nn.Module):
     def _distribution(self, embedding: Tensor, hidden: Tensor) -> GenNorm:
         mu = embedding + self.mu_head(hidden)
         # Under autocast the heads give bf16, which is too coarse for lgamma.
-        spread, shape = self.alpha_head(hidden).to(mu.dtype), self.beta_head(hidden).to(mu.dtype)
+        spread = self.alpha_head(hidden).to(mu.dtype)
+        shape = self.beta_head(hidden).to(mu.dtype)
         if self.parametrisation == "softplus":
             return GenNorm(mu, F.softplus(spread) + 1e-6, F.softplus(shape) + 1e-6)
         low, high = BETA_RANGE
         beta = low + (high - low) * shape.sigmoid()
-        return GenNorm(mu, (spread.clamp(*LOG_STD_RANGE) - log_std_over_alpha(beta)).exp(), beta)
+        log_std = spread.clamp(*LOG_STD_RANGE)
+        log_alpha = log_std - log_std_over_alpha(beta)
+        return GenNorm(mu, log_alpha.exp(), beta)
 
     @torch.no_grad()
     def _infer(self, embedding: ArrayLike) -> GenNorm:
-        """Skips dropout without switching mode, which another thread may be relying on."""
+        """Runs the forward pass without dropout or gradients.
+
+        It skips the dropout layers instead of calling `eval()`, because another thread may be
+        relying on the module's mode.
+        """
         weight = self.mu_head.weight
-        vectors = hidden = torch.as_tensor(embedding, dtype=weight.dtype, device=weight.device)
+        vectors = torch.as_tensor(embedding, dtype=weight.dtype, device=weight.device)
+        hidden = vectors
         for layer in self.backbone:
             if not isinstance(layer, nn.Dropout):
                 hidden = layer(hidden)
         return self._distribution(vectors, hidden)
 
     def sample(self, embedding: ArrayLike, n_samples: int = 100) -> NDArray[np.float32]:
-        """Unit vectors: (n_samples, d) for a (d,) embedding, (B, n_samples, d) for (B, d)."""
-        draws = self._infer(embedding).draw(n_samples).movedim(0, -2)
+        """Draws vectors from an embedding's distribution, and scales each to unit length.
+
+        Args:
+            embedding: One embedding, (d,), or a batch of them, (B, d).
+            n_samples: The number of draws for each embedding.
+
+        Returns:
+            (n_samples, d) unit vectors for one embedding, or (B, n_samples, d) for a batch.
+        """
+        draws = self._infer(embedding).draw(n_samples)
+        draws = draws.movedim(0, -2)  # (n_samples, ..., d) → (..., n_samples, d)
         return F.normalize(draws, dim=-1).cpu().numpy()
 
     def uncertainty(self, embedding: ArrayLike) -> float:
-        """Mean alpha. It orders inputs, but it is not a standard deviation."""
+        """Sums up an embedding's uncertainty as one number.
+
+        Args:
+            embedding: One embedding, (d,), or a batch, (B, d), which is averaged over.
+
+        Returns:
+            The mean of the scale alpha. It orders inputs from certain to uncertain, but it is not
+            a standard deviation.
+        """
         return float(self._infer(embedding).alpha.mean())
 
     @property
     def config(self) -> dict[str, Any]:
-        """The constructor's arguments. The original parametrisation is not written."""
+        """The constructor's arguments by name, less `parametrisation` if that is "softplus"."""
         names = ["input_dim", "hidden_dim", "num_layers", "dropout"]
         if self.parametrisation != "softplus":
             names.append("parametrisation")
         return {name: getattr(self, name) for name in names}
 
     def save(self, path: str | Path) -> None:
-        """Writes the state dict to `path`, and the constructor's arguments beside it as .json."""
+        """Writes the adapter's weights and settings to two files.
+
+        Args:
+            path: The file for the state dict. The constructor's arguments go beside it, under the
+                same name with the suffix .json. Missing folders are created.
+
+        Raises:
+            InputError: If `path` itself ends in .json.
+        """
         path = Path(path)
         if path.suffix == ".json":
             raise InputError(f"{path}: the settings take that name; give the weights a .pt name")
@@ -113,8 +188,16 @@ class ProbabilisticAdapter(nn.Module):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Reads what `save` wrote, running no pickled code. The adapter comes in eval mode."""
-        adapter = cls(**json.loads(Path(path).with_suffix(".json").read_bytes()))
+        """Reads an adapter that `save` wrote, without running any pickled code.
+
+        Args:
+            path: The file of weights. Its .json file must lie beside it.
+
+        Returns:
+            The adapter, on the CPU and in eval mode.
+        """
+        config = json.loads(Path(path).with_suffix(".json").read_bytes())
+        adapter = cls(**config)
         adapter.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
         return adapter.eval()
 
@@ -126,5 +209,7 @@ def start_as_gaussian(adapter: ProbabilisticAdapter, std: float) -> None:
     for head in (adapter.mu_head, adapter.alpha_head, adapter.beta_head):
         head.weight.zero_()
     adapter.mu_head.bias.zero_()
-    adapter.alpha_head.bias.fill_(max(math.log(std or 1e-30), LOG_STD_RANGE[0]))
+    log_std = math.log(std or 1e-30)  # A std of 0 has no logarithm.
+    adapter.alpha_head.bias.fill_(max(log_std, LOG_STD_RANGE[0]))
+    # A Gaussian has beta = 2. This bias solves low + (high − low) · sigmoid(bias) = 2.
     adapter.beta_head.bias.fill_(math.log((2 - low) / (high - 2)))
