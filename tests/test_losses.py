@@ -1,4 +1,5 @@
 from itertools import accumulate, permutations
+from math import exp, log
 
 import pytest
 import torch
@@ -23,12 +24,13 @@ def pairs_of(*label_lists, rule="unpicked"):
 @pytest.mark.parametrize(
     ("name", "smoothing", "expected"),
     [
-        ("sigmoid", 0, 0.598139),
-        ("sigmoid", 0.1, 0.618139),
-        ("robust", 0.1, 0.573139),
-        ("hinge", 0, 0.8),
-        ("ipo", 0, 9.0),
-        ("listwise", 0, 0.598139),
+        # The margin is (4 − 1) − (0.5 + 0.5) = 2 and beta is 0.1, so their product is 0.2.
+        ("sigmoid", 0, log(1 + exp(-0.2))),
+        ("sigmoid", 0.1, 0.9 * log(1 + exp(-0.2)) + 0.1 * log(1 + exp(0.2))),
+        ("robust", 0.1, (0.9 * log(1 + exp(-0.2)) - 0.1 * log(1 + exp(0.2))) / (1 - 2 * 0.1)),
+        ("hinge", 0, 1 - 0.2),
+        ("ipo", 0, (2 - 1 / (2 * 0.1)) ** 2),
+        ("listwise", 0, log(1 + exp(-0.2))),
     ],
 )
 def test_each_loss_has_trls_value_at_a_margin_of_two(name, smoothing, expected):
@@ -78,7 +80,7 @@ def test_pairs_follow_their_rule(label_lists, rule):
     ]
     pairs = pairs_of(*label_lists, rule=rule)
     assert list(zip(pairs.winners.tolist(), pairs.losers.tolist(), strict=True)) == expected
-    assert pairs.contests == len({winner for winner, _ in expected})
+    assert pairs.winner_count == len({winner for winner, _ in expected})
 
 
 def test_statistics_follow_trls_definitions():
@@ -88,5 +90,5 @@ def test_statistics_follow_trls_definitions():
     policy, frozen = Categorical(logits=scores), Categorical(logits=reference)
     torch.testing.assert_close(found["kl"][0], kl_divergence(policy, frozen))
     torch.testing.assert_close(found["logps/rejected"], policy.logits[1:])
-    assert found["rewards/margins"].tolist() == pytest.approx([0, 1.5])
+    assert found["rewards/margins"].tolist() == pytest.approx([0.5 * (2 - 2), 0.5 * (2 + 1)])
     assert found["rewards/accuracies"].tolist() == [0, 1]  # A tie counts as wrong.

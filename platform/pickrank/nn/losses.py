@@ -1,7 +1,9 @@
-"""Preference losses.
+"""Preference losses: direct preference optimisation (DPO) and its variants.
 
 With policy scores s and reference scores r, a pair's margin is d = (s⁺ − s⁻) − (r⁺ − r⁻). That is
 DPO's difference of log-probability ratios, because a list's normaliser cancels within a pair.
+
+In the shapes, L lists hold C candidates in all, which form P pairs with W distinct winners.
 """
 
 from dataclasses import dataclass
@@ -18,7 +20,9 @@ LossName = Literal["listwise", "softmax", "sigmoid", "robust", "hinge", "ipo"]
 
 @dataclass(frozen=True)
 class PreferenceLoss:
-    """A loss by name. With L(x) = −log σ(x), b = beta and e = label_smoothing:
+    """A preference loss, chosen by name, which rewards scoring each winner above its losers.
+
+    With d a pair's margin, L(x) = −log σ(x), b = beta and e = label_smoothing, the terms are:
 
     sigmoid   (1−e)·L(bd) + e·L(−bd)                 for each pair
     robust    ((1−e)·L(bd) − e·L(−bd)) / (1−2e)      for each pair
@@ -26,6 +30,16 @@ class PreferenceLoss:
     ipo       (d − 1/(2b))²                          for each pair
     listwise  log(1 + Σ exp(−bd))                    for each winner, over all that it beats
     softmax   listwise with b = 1 and no reference
+
+    The pairwise losses come from these papers:
+
+    sigmoid   Rafailov et al. (2023), "Direct Preference Optimization: Your Language Model is
+              Secretly a Reward Model", where e = 0
+    robust    Chowdhury, Kini and Natarajan (2024), "Provably Robust DPO: Aligning Language Models
+              with Noisy Feedback"
+    hinge     Liu et al. (2023), "Statistical Rejection Sampling Improves Preference Optimization"
+    ipo       Azar et al. (2023), "A General Theoretical Paradigm to Understand Learning from Human
+              Preferences"
     """
 
     name: LossName
@@ -35,23 +49,32 @@ class PreferenceLoss:
     def terms(
         self, scores: Tensor, reference: Tensor, pairs: Pairs, log_seen: Tensor | None = None
     ) -> Tensor:
-        """scores, reference: (C,). Returns one term a pair, or one a winner.
-
-        log_seen: (C,), the log of each position's chance to be looked at. It joins the log-odds of
-        a pick, so that the scores need not explain what the position does.
+        """Computes the loss's terms, without summing them.
 
         The caller divides their sum by the count of terms over all workers.
+
+        Args:
+            scores: (C,) the policy's scores.
+            reference: (C,) the reference's scores.
+            pairs: Which candidates beat which.
+            log_seen: (C,) the log of the chance that each candidate's position is looked at. It is
+                added to the log-odds of a pick, so that the scores need not explain position bias.
+
+        Returns:
+            (P,) one term for each pair, or (W,) one for each winner with "listwise" and "softmax".
         """
         gain = scores if self.name == "softmax" else scores - reference
         if log_seen is not None:
-            gain = gain + log_seen / (1 if self.name == "softmax" else self.beta)
+            # The log-odds are scale × gain, so dividing here adds log_seen to them unscaled.
+            scale = 1 if self.name == "softmax" else self.beta
+            gain = gain + log_seen / scale
         margins = gain.index_select(0, pairs.winners) - gain.index_select(0, pairs.losers)
         beta, smoothing = self.beta, self.label_smoothing
         match self.name:
             case "softmax":
-                return _contest_terms(margins, pairs)
+                return _listwise_terms(margins, pairs)
             case "listwise":
-                return _contest_terms(beta * margins, pairs)
+                return _listwise_terms(beta * margins, pairs)
             case "hinge":
                 return (1 - beta * margins).relu()
             case "ipo":
@@ -63,19 +86,28 @@ class PreferenceLoss:
         return as_labelled + flipped
 
 
-def _contest_terms(margins: Tensor, pairs: Pairs) -> Tensor:
-    shift = list_max(-margins.detach(), pairs.contest_of, pairs.contests).clamp_min(0)
-    rivals = list_sum((-margins - shift[pairs.contest_of]).exp(), pairs.contest_of, pairs.contests)
-    return shift + (rivals + (-shift).exp()).log()
+def _listwise_terms(margins: Tensor, pairs: Pairs) -> Tensor:
+    """Returns log(1 + Σ exp(−margin)) over each winner's pairs, (W,), from (P,) margins."""
+    # This is a log-sum-exp of 0 and the negated margins. Shifting by the largest avoids overflow.
+    shift = list_max(-margins.detach(), pairs.winner_of, pairs.winner_count).clamp_min(0)
+    exponents = -margins - shift[pairs.winner_of]
+    losers_sum = list_sum(exponents.exp(), pairs.winner_of, pairs.winner_count)
+    shifted_one = (-shift).exp()
+    return shift + (losers_sum + shifted_one).log()
 
 
 def preference_statistics(
     scores: Tensor, reference: Tensor, batch: ListBatch, pairs: Pairs, beta: float
 ) -> dict[str, Tensor]:
-    """TRL's metrics, (P,) each, and KL(policy ‖ reference), (L,). scores, reference: (C,)."""
+    """Computes the statistics that training logs, from (C,) policy and reference scores.
+
+    `rewards/*` and `logps/*` are as in the TRL library's DPO trainer, and are (P,) each. A reward
+    is beta × log(policy / reference). `kl` is each list's KL(policy ‖ reference), (L,).
+    """
     log_probs = list_log_softmax(scores, batch.list_of, len(batch))
     log_ratios = log_probs - list_log_softmax(reference, batch.list_of, len(batch))
-    chosen, rejected = beta * log_ratios[pairs.winners], beta * log_ratios[pairs.losers]
+    chosen = beta * log_ratios[pairs.winners]
+    rejected = beta * log_ratios[pairs.losers]
     return {
         "rewards/chosen": chosen,
         "rewards/rejected": rejected,

@@ -1,4 +1,4 @@
-"""How unlike the training data a vector is."""
+"""Novelty: how unlike the training data a vector is, by the distance to its nearest neighbours."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,29 +14,46 @@ _TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class NoveltyIndex:
-    """examples: (M, d) training vectors. held_out: (H,) sorted distances of held-out vectors."""
+    """A nearest-neighbour detector of vectors that are unlike the training data.
+
+    A raw distance is hard to judge, so it is reported as a quantile of held-out vectors' distances.
+
+    Attributes:
+        examples: (M, d) unit vectors from the training data.
+        held_out: (H,) the sorted distances from held-out vectors to those examples.
+    """
 
     examples: Tensor
     held_out: Tensor
 
     @classmethod
     def fit(cls, train: Tensor, held_out: Tensor) -> Self:
-        """train: (M, d) and held_out: (H, d), samples of at most `MAX_EXAMPLES` each."""
-        return cls(train, _distance(held_out, train).sort().values)
+        """Builds the index from training vectors, (M, d), and held-out vectors, (H, d).
+
+        The caller passes samples of at most `MAX_EXAMPLES` each.
+        """
+        distances = _distance(held_out, train)
+        return cls(train, distances.sort().values)
 
     def __call__(self, vectors: Tensor) -> Tensor:
-        """(B, d) → (B,), the share of held-out vectors that were more familiar."""
+        """Returns the novelty, (B,), of (B, d) vectors, from 0 to 1.
+
+        A vector's novelty is the share of held-out vectors that were nearer to the training data.
+        """
         return self.share_nearer(self.distance(vectors))
 
     def distance(self, vectors: Tensor) -> Tensor:
         return _distance(vectors, self.examples)
 
     def share_nearer(self, distance: Tensor) -> Tensor:
+        """Returns the share of held-out distances that are below each of (B,) distances, (B,)."""
         nearer = torch.searchsorted(self.held_out, distance - _TOLERANCE)
         return nearer.double() / max(len(self.held_out), 1)
 
 
 def _distance(vectors: Tensor, examples: Tensor) -> Tensor:
-    """(B,) mean cosine distance to the nearest examples."""
-    nearest = (vectors @ examples.T).topk(min(NEIGHBOURS, len(examples)), dim=1).values
+    """Returns the mean cosine distance, (B,), from (B, d) vectors to their nearest examples."""
+    cosines = vectors @ examples.T
+    neighbours = min(NEIGHBOURS, len(examples))
+    nearest = cosines.topk(neighbours, dim=1).values
     return 1 - nearest.mean(dim=1)
