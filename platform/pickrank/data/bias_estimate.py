@@ -2,7 +2,11 @@
 
 Picks crowd at the top of any good ranker's lists, so that alone shows no bias. Only a candidate
 that is seen at several positions can. Exploration brings that about, and so does a query that
-recurs in different orders. Both estimates assume the position-based model (Craswell et al., 2008).
+recurs in different orders. There is one estimate for each of the two cases.
+
+Both assume the position-based click model, in which a pick's chance is the candidate's appeal times
+the chance that its position is seen. See Craswell et al. (2008), "An Experimental Comparison of
+Click Position-Bias Models".
 """
 
 from collections.abc import Callable, Iterable
@@ -22,6 +26,7 @@ BiasSetting = float | Literal["auto"]
 # From a bias to the log-likelihood of where the picks were shown.
 Likelihood = Callable[[float], float]
 
+# An estimate uses at most this many lists, and about this many candidates.
 _SAMPLE = 30_000, 300_000
 # A rarer query's few picks would be fitted too well, which inflates the estimate.
 _MIN_LISTS_OF_QUERY = 30
@@ -33,7 +38,11 @@ _MIN_LOG_RATIO = 6.63 / 2
 
 
 def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
-    """A number holds for every list. "auto" is estimated from the shards, and is logged."""
+    """Turns the recipe's `position_bias` setting into a `PositionBias`.
+
+    A number holds for every list. With "auto", the bias is estimated from the shards and logged,
+    once for the lists with propensities and once for the others.
+    """
     if setting != "auto":
         return PositionBias.everywhere(setting)
     served, others = Sample(*_SAMPLE), Sample(*_SAMPLE)
@@ -47,6 +56,11 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
 
 
 def _estimate(lists: Lists, which: str) -> float:
+    """Estimates the lists' bias, or returns 0 if they do not show one reliably.
+
+    Exploration is tried first, and recurring queries if that tells nothing. `which` names the lists
+    in the log's messages.
+    """
     if not len(lists):
         return 0.0
     likelihood = _of_exploration(lists)
@@ -75,41 +89,62 @@ def _estimate(lists: Lists, which: str) -> float:
 
 
 def _maximum(likelihood: Likelihood) -> tuple[float, float, float]:
-    """The likeliest bias, and the log-likelihood and its curvature there."""
+    """Returns the maximum-likelihood bias, and the log-likelihood and its curvature there."""
     best = minimize_scalar(lambda b: -likelihood(b), bounds=(0, MAX_BIAS), options={"xatol": 0.01})
-    bias, peak, step = float(best.x), -float(best.fun), 0.1
-    return bias, peak, (2 * peak - likelihood(bias - step) - likelihood(bias + step)) / step**2
+    bias = float(best.x)
+    peak = -float(best.fun)
+    # The curvature is minus the second derivative, here by central differences.
+    step = 0.1
+    curvature = (2 * peak - likelihood(bias - step) - likelihood(bias + step)) / step**2
+    return bias, peak, curvature
 
 
 def _of_exploration(lists: Lists) -> Likelihood:
-    """For lists in which one candidate, drawn by its propensity, was moved to the front.
+    """Builds the log-likelihood of the bias from lists that were served with exploration.
 
-    That is what `explore` does. The others keep the ranker's order, in which propensities fall.
-    So a candidate of rank r was shown first, or at r, or at r + 1 if one below it was drawn, each
-    with a known chance. Given that it was picked, those chances are multiplied by k^−bias, and
-    its own appeal cancels. A list whose propensities are all equal is taken as shuffled.
+    `explore` draws one candidate by its propensity, and moves it to the front. The others keep the
+    ranker's order, in which propensities fall. So a candidate of rank r was shown first, or at r,
+    or at r + 1 if one below it was drawn, each with a known chance. Given that it was picked, the
+    chance of each position k is multiplied by k^−bias, and the candidate's own appeal cancels.
+    A list whose propensities are all equal is taken as shuffled.
     """
-    rises = (np.diff(lists.propensities, prepend=np.inf) > 1e-9) & (lists.positions > 1)
+    # A list does not fit that scheme if a propensity is missing, or rises after the second place.
+    steps = np.diff(lists.propensities, prepend=np.inf)
+    rises = (steps > 1e-9) & (lists.positions > 1)
     is_odd = np.logical_or.reduceat(rises | np.isnan(lists.propensities), lists.starts)
     # If many do not fit, the propensities come from another scheme, and the rest fit by chance.
     if is_odd.mean() > 0.05:
         return lambda bias: 0.0
     lists = lists.where(~is_odd)
-    chances, list_of, positions = lists.propensities, lists.list_of, lists.positions
-    by_rank = np.lexsort((-chances, list_of))
-    chances, shown_at, picked = chances[by_rank], positions[by_rank] + 1, _picked(lists)[by_rank]
-    rank, length, total = positions + 1, lists.lengths[list_of], np.bincount(list_of, chances)
-    above = chances.cumsum() - chances - (total.cumsum() - total)[list_of]
+    list_of = lists.list_of
+    length = lists.lengths[list_of]
+
+    # Sorting each list by falling propensity restores the ranker's order. These are all (C,).
+    by_rank = np.lexsort((-lists.propensities, list_of))
+    chances = lists.propensities[by_rank]
+    shown_at = lists.positions[by_rank] + 1
+    picked = _picked(lists)[by_rank]
+    rank = lists.positions + 1
+
+    # `above` and `below` are the chances that the drawn candidate ranked above or below this one.
+    # The running sum covers all lists, so the earlier lists' part of it is taken off.
+    total = np.bincount(list_of, chances)
+    earlier_lists = (total.cumsum() - total)[list_of]
+    above = chances.cumsum() - chances - earlier_lists
     below = (1 - above - chances).clip(0)
-    is_shuffled = np.isclose(chances, 1 / length)
-    is_shuffled = np.logical_and.reduceat(is_shuffled, lists.starts)[list_of]
+
+    is_uniform = np.isclose(chances, 1 / length)
+    is_shuffled = np.logical_and.reduceat(is_uniform, lists.starts)[list_of]
     # The last rank of a list that `top_n` cut may have been drawn from any rank past the cut.
     rank_is_unknown = (rank == length) & (total[list_of] < 1 - 1e-6)
-    moved, shuffled = picked & ~is_shuffled & ~rank_is_unknown, picked & is_shuffled
+    moved = picked & ~is_shuffled & ~rank_is_unknown
+    shuffled = picked & is_shuffled
     log_positions = np.log(shown_at[moved | shuffled]).sum()
     all_positions = np.arange(1.0, lists.lengths.max() + 1)
 
     def likelihood(bias: float) -> float:
+        # A pick at position k adds log(k^−bias / seen), less a constant. `seen` sums k^−bias over
+        # where it could have been shown: 1, r and r + 1 by their chances, or anywhere if shuffled.
         seen = chances + above * rank ** -float(bias) + below * (rank + 1.0) ** -bias
         seen_if_shuffled = (all_positions**-bias).cumsum()[length[shuffled] - 1]
         totals = np.log(seen[moved]).sum() + np.log(seen_if_shuffled).sum()
@@ -119,26 +154,34 @@ def _of_exploration(lists: Lists) -> Likelihood:
 
 
 def _of_recurring_queries(lists: Lists) -> Likelihood:
-    """Each frequent query's candidates get an appeal, and are picked by appeal × k^−bias.
+    """Builds the log-likelihood of the bias from queries that recur in different orders.
 
-    For each bias, the appeals are fitted by Hunter's (2004) MM algorithm. If a query always has
-    the same order, they explain as much as any bias does, and the likelihood is flat.
+    Each candidate of a frequent query has an appeal, and is picked in proportion to
+    appeal × k^−bias at position k. For each bias, the appeals are fitted as in Hunter (2004),
+    "MM Algorithms for Generalized Bradley-Terry Models". If a query always has the same order, the
+    appeals explain as much as any bias does, and the likelihood is flat.
     """
-    lists = lists.where(np.bincount(lists.query_of)[lists.query_of] >= _MIN_LISTS_OF_QUERY)
+    lists_of_query = np.bincount(lists.query_of)
+    lists = lists.where(lists_of_query[lists.query_of] >= _MIN_LISTS_OF_QUERY)
     if not len(lists):
         return lambda bias: 0.0
-    list_of, picked = lists.list_of, _picked(lists)
+    list_of = lists.list_of
+    picked = _picked(lists)
+    # Each distinct pair of a query and a candidate gets a number, and has one appeal.
     pairs = lists.query_of[list_of] * len(lists.items) + lists.item_of
-    pair_of = np.unique(pairs, return_inverse=True)[1]
-    picks_of_pair, picks_of_list = np.bincount(pair_of, picked), np.bincount(list_of, picked)
+    _, pair_of = np.unique(pairs, return_inverse=True)
+    picks_of_pair = np.bincount(pair_of, picked)
+    picks_of_list = np.bincount(list_of, picked)
     positions = lists.positions + 1.0
 
     def likelihood(bias: float) -> float:
         seen = positions**-bias
         totals = np.ones(len(lists))
         for _ in range(_FITTING_ROUNDS):
+            # A pair's exposure is the number of picks that it would expect per unit of appeal.
             exposure = np.bincount(pair_of, seen * (picks_of_list / totals)[list_of])
-            odds = (picks_of_pair / exposure)[pair_of] * seen
+            appeal = picks_of_pair / exposure
+            odds = appeal[pair_of] * seen
             totals = np.bincount(list_of, odds).astype(np.float64)
         return float(np.log(odds[picked]).sum() - picks_of_list @ np.log(totals))
 

@@ -17,27 +17,40 @@ OUTCOME_BITS = np.uint64(2**20 - 1)
 
 @dataclass(frozen=True)
 class ListKeys:
-    """Of the L lists that offer a choice, in the data's order. Every column is (L,)."""
+    """The hashes and other keys by which lists are split, and recognised in a later run.
+
+    They cover the L lists that offer a choice, that is, whose labels are not all equal. Every
+    column is (L,), in the data's order.
+
+    Attributes:
+        queries: The hash of the list's query.
+        groups: The hash of its group, or `NO_GROUP`.
+        timestamps: Its time in seconds since 1970, or NaN if it is undated.
+        is_pair: Whether it has exactly two candidates.
+        contents: The hash of its query, its candidates and their labels.
+        identities: The hash of its occasion (the group, the query and the time) and its outcome
+            (the candidates' ids and labels). If the list is dated, the high bits depend on the
+            occasion alone, so that it can still be found after a late click.
+        copies: Its number, from 0, among the lists with the same identity. Logs hold many such
+            lists, and they are interchangeable.
+    """
 
     queries: Hashes
     groups: Hashes
     timestamps: NDArray[np.float64]
     is_pair: NDArray[np.bool_]
-    # Of the query, the candidates and their labels.
     contents: Hashes
-    # Of the occasion (the group, the query and the time) and the outcome (the candidates' ids and
-    # labels). If the list is dated, the high bits are of the occasion alone, so that it can still
-    # be found after a late click.
     identities: Hashes
-    # Logs hold many lists with one identity, which are interchangeable. They are numbered from 0.
     copies: Indices
 
     @classmethod
     def of(cls, shards: Iterable[Lists]) -> Self:
+        """Computes the keys of the lists in all the shards."""
         return cls._from_columns(map(_columns, shards))
 
     @classmethod
     def joined(cls, parts: Iterable["ListKeys"]) -> Self:
+        """Concatenates several sets of keys, and numbers the copies anew across all of them."""
         return cls._from_columns(
             [
                 each.queries,
@@ -54,7 +67,8 @@ class ListKeys:
     def _from_columns(cls, shards: Iterable[list[np.ndarray]]) -> Self:
         columns = map(np.concatenate, zip(*shards, strict=True))
         queries, groups, timestamps, is_pair, contents, identities = columns
-        copies = copy_numbers(identities, np.lexsort((contents, identities)))
+        order = np.lexsort((contents, identities))  # By identity, then by content.
+        copies = copy_numbers(identities, order)
         return cls(queries, groups, timestamps, is_pair, contents, identities, copies)
 
     def __len__(self) -> int:
@@ -66,52 +80,74 @@ class ListKeys:
 
 
 def copy_numbers(identities: Hashes, order: Indices) -> Indices:
-    """(L,) how many equal identities come before each, in an `order` that sorts them."""
+    """Numbers the lists that share an identity 0, 1, 2 and so on, and returns those numbers, (L,).
+
+    `order`, (L,), must sort the identities. It decides which of several equal ones comes first.
+    """
     ordered = identities[order]
+    # Equal identities are now adjacent, so a copy's number is its distance from the first of them.
+    first_equal = ordered.searchsorted(ordered)
     copies = np.empty(len(order), np.int64)
-    copies[order] = np.arange(len(order)) - ordered.searchsorted(ordered)
+    copies[order] = np.arange(len(order)) - first_equal
     return copies
 
 
 def occurrences(keys: Hashes) -> Indices:
-    """(L,) how often each key occurs."""
+    """Returns how often each list's key occurs among all the keys, (L,)."""
     _, distinct_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return counts[distinct_of]
 
 
 def is_among(values: Hashes, known: Hashes) -> NDArray[np.bool_]:
-    """`np.isin` at a third of its memory. Sorted lookups stay within the CPU's cache."""
-    found, order, known = np.zeros(len(values), bool), values.argsort(), np.sort(known)
+    """Marks the values that occur in `known`, as `np.isin` does, but in a third of its memory."""
+    found = np.zeros(len(values), bool)
+    # The values are looked up in sorted order, so that the lookups stay within the CPU's cache.
+    order = values.argsort()
+    known = np.sort(known)
     if len(known):
         ordered = values[order]
-        found[order] = known.take(known.searchsorted(ordered), mode="clip") == ordered
+        next_known = known.take(known.searchsorted(ordered), mode="clip")
+        found[order] = next_known == ordered
     return found
 
 
 def _columns(lists: Lists) -> list[np.ndarray]:
+    """Computes one shard's columns of `ListKeys`, in the fields' order and without `copies`."""
     groups = np.full(len(lists), NO_GROUP, np.uint64)
     grouped = np.flatnonzero([bool(group) for group in lists.groups])
     groups[grouped] = stable_hashes(group.encode() for group in lists.groups[grouped])
     queries = lists.queries.keys()[lists.query_of]
     occasions = mix(groups, queries, np.nan_to_num(lists.timestamps))
     whole = mix(occasions, _outcomes(lists))
+    # A dated list takes its high bits from the occasion, and only its low bits from the whole.
     dated = (occasions & ~OUTCOME_BITS) | (whole & OUTCOME_BITS)
     identities = np.where(np.isnan(lists.timestamps), whole, dated)
-    columns = queries, groups, lists.timestamps, lists.lengths == 2, lists.content_hashes()
+    is_pair = lists.lengths == 2
+    contents = lists.content_hashes()
+    columns = queries, groups, lists.timestamps, is_pair, contents, identities
     offers_choice = lists.offers_choice
-    return [column[offers_choice] for column in (*columns, identities)]
+    return [column[offers_choice] for column in columns]
 
 
 def _outcomes(lists: Lists) -> Hashes:
-    """(L,) of the candidates and their labels in any order.
+    """Hashes each list's outcome, (L,): its candidates and their labels, in any order.
 
     A candidate is known by its id, which outlasts an edit of its text. Where a list's ids are only
     its positions, it is known by its content.
     """
+    # Each distinct id gets a row, so that it is hashed only once.
     row_of: dict[str, int] = {}
     rows = np.fromiter((row_of.setdefault(id_, len(row_of)) for id_ in lists.ids), np.int64)
     ids = stable_hashes(id_.encode() for id_ in row_of)[rows]
-    positions = stable_hashes(b"%d" % number for number in range(lists.lengths.max(initial=0)))
-    has_own_ids = np.logical_or.reduceat(ids != positions[lists.positions], lists.starts)
-    candidates = np.where(has_own_ids[lists.list_of], ids, lists.items.keys()[lists.item_of])
-    return np.add.reduceat(mix(candidates, lists.labels.astype(np.float64)), lists.starts)
+
+    # A list has ids of its own unless they are just "0", "1", "2" and so on.
+    longest = lists.lengths.max(initial=0)
+    position_hashes = stable_hashes(b"%d" % number for number in range(longest))
+    is_own_id = ids != position_hashes[lists.positions]
+    has_own_ids = np.logical_or.reduceat(is_own_id, lists.starts)
+
+    contents = lists.items.keys()[lists.item_of]
+    candidates = np.where(has_own_ids[lists.list_of], ids, contents)
+    labelled = mix(candidates, lists.labels.astype(np.float64))
+    # A sum of hashes does not depend on their order.
+    return np.add.reduceat(labelled, lists.starts)

@@ -13,7 +13,10 @@ from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 
 
 class UnlistedTraining(BaseModel):
-    """What a bundle of format 1 says of its lists: how they were split, and the newest's time."""
+    """What is known of the data behind a bundle of format 1, which has no ledger.
+
+    Such a bundle says only how its lists were split, and the time of the newest it was fitted on.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -23,21 +26,27 @@ class UnlistedTraining(BaseModel):
     fitted_until: float | None
 
     def splits_of(self, keys: ListKeys) -> Splits:
-        """The split that each list had, if it was in that model's data."""
-        splits, is_dated = self.splitter(keys), ~np.isnan(keys.timestamps)
+        """Returns the split that each list would have had in that model's data, (L,)."""
+        splits = self.splitter(keys)
         if self.was_by_time:
+            is_dated = ~np.isnan(keys.timestamps)
             splits[is_dated] = TRAIN
-        splits[keys.timestamps > (self.fitted_until or -np.inf)] = TEST
+        is_later = keys.timestamps > (self.fitted_until or -np.inf)
+        splits[is_later] = TEST
         return splits
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """An entry for each of E lists, at 9 bytes each. It holds hashes, and no text or id.
+    """A record of the lists in the data of a model and its parents, with the split of each.
 
-    identities: (E,) sorted, with a list's copies in the order of their numbers.
-    splits: (E,) the earliest split that each list was ever in.
-    queries: (Q,) sorted hashes of the queries that were trained on.
+    It has an entry of 9 bytes for each of E lists. It holds hashes, and no text or id.
+
+    Attributes:
+        identities: (E,) the lists' identities, sorted, with copies in the order of their numbers.
+        splits: (E,) the earliest split that each list was ever in. Training is the earliest.
+        queries: (Q,) the sorted hashes of the queries that were trained on.
+        unlisted: What is known of the lists behind a bundle of format 1, which have no entries.
     """
 
     identities: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
@@ -46,10 +55,13 @@ class Ledger:
     unlisted: UnlistedTraining | None = None
 
     def holds(self, keys: ListKeys) -> NDArray[np.bool_]:
-        return _find(self.identities, keys)[1] | self._occasions(keys)[1]
+        """Marks the lists, (L,), that have an entry, or are dated and share an entry's occasion."""
+        _, found = _find(self.identities, keys)
+        _, is_known = self._occasions(keys)
+        return found | is_known
 
     def splits_of(self, keys: ListKeys) -> Splits:
-        """A list that the model never saw is as good as a test list.
+        """Returns each list's recorded split, (L,). One that the model never saw is a test list.
 
         A dated list with no entry may be one that a late click has changed. So it takes the
         earliest split of the entries that have its group, its query and its time.
@@ -63,11 +75,12 @@ class Ledger:
         return splits
 
     def including(self, keys: ListKeys, splits: Splits) -> Self:
-        """With those lists in those splits, in place of any entries that they had."""
+        """Returns a new ledger with those lists in those splits, in place of their old entries."""
         entries, found = _find(self.identities, keys)
         others = np.setdiff1d(np.arange(len(self.identities)), entries[found], assume_unique=True)
         identities = np.append(keys.identities, self.identities[others])
-        order = np.lexsort((np.append(keys.copies, self._copies[others]), identities))
+        copies = np.append(keys.copies, self._copies[others])
+        order = np.lexsort((copies, identities))  # By identity, then by copy number.
         return replace(
             self,
             identities=identities[order],
@@ -76,23 +89,32 @@ class Ledger:
         )
 
     def as_test_lists(self, keys: ListKeys) -> ListKeys:
-        """The keys of this model's own test lists, with the copy numbers that they had in its data.
+        """Gives this model's own test lists back the copy numbers that they had in its data.
 
-        Stored by themselves, they are numbered from 0, and would pass for their training copies.
+        The test lists are stored by themselves, so their copies are numbered from 0 again. With
+        those numbers they would be mistaken for their copies in the training split.
         """
         tested = self.splits == TEST
         entries, found = _find(self.identities[tested], keys)
         copies = keys.copies.copy()
-        copies[found] = self._copies[tested][entries[found]]
+        tested_copies = self._copies[tested]
+        copies[found] = tested_copies[entries[found]]
         return replace(keys, copies=copies)
 
     def _occasions(self, keys: ListKeys) -> tuple[Splits, NDArray[np.bool_]]:
-        """For the K dated lists whose occasion has entries: (K,) its earliest split; (L,) which."""
+        """Looks up dated lists by their occasion alone: the group, the query and the time.
+
+        Returns:
+            (K,) the earliest split among the occasion's entries, for each of the K lists that are
+            found, and (L,) a mask of those lists.
+        """
+        # The occasion is in the high bits, so its entries are adjacent in the sorted identities.
         occasions, starts = np.unique(self.identities & ~OUTCOME_BITS, return_index=True)
         wanted = keys.identities & ~OUTCOME_BITS
         is_known = ~np.isnan(keys.timestamps) & is_among(wanted, occasions)
         earliest = np.minimum.reduceat(self.splits, starts)
-        return earliest[occasions.searchsorted(wanted[is_known])], is_known
+        occasion_of = occasions.searchsorted(wanted[is_known])
+        return earliest[occasion_of], is_known
 
     @property
     def _copies(self) -> Indices:
@@ -100,6 +122,12 @@ class Ledger:
 
 
 def _find(identities: Hashes, keys: ListKeys) -> tuple[Indices, NDArray[np.bool_]]:
-    """(L,) where each list stands among sorted identities, and whether it is there at all."""
-    entries = identities.searchsorted(keys.identities) + keys.copies
-    return entries, entries < identities.searchsorted(keys.identities, side="right")
+    """Finds lists among sorted identities. Returns each one's index, and whether it is there.
+
+    Both are (L,). An index means nothing where the list is not there.
+    """
+    # The copies of an identity fill the range [first, stop), and copy n stands at first + n.
+    first = identities.searchsorted(keys.identities)
+    entries = first + keys.copies
+    stop = identities.searchsorted(keys.identities, side="right")
+    return entries, entries < stop

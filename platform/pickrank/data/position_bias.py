@@ -1,4 +1,8 @@
-"""Position bias: people look at position k with probability k^−bias."""
+"""Position bias: people look at position k with probability k^−bias.
+
+This is the position-based click model, in which a candidate is picked only if it is seen and
+appeals. See Craswell et al. (2008), "An Experimental Comparison of Click Position-Bias Models".
+"""
 
 from typing import Self
 
@@ -14,9 +18,10 @@ MAX_BIAS = 4
 
 
 class PositionBias(BaseModel):
-    """One bias for lists with propensities, such as feedback, and one for all other lists.
+    """The strength of position bias in the data, as the exponent in k^−bias. 0 means none.
 
-    They are apart because feedback often joins labelled data, whose order nobody ever saw.
+    Lists with propensities, such as feedback, have one exponent, and all other lists have another.
+    They are apart because feedback is often mixed with labelled data, whose order nobody ever saw.
     """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -33,20 +38,32 @@ class PositionBias(BaseModel):
         return max(self.with_propensities, self.others)
 
     def of_each(self, lists: Lists) -> NDArray[np.float64]:
-        """(L,) each list's bias."""
+        """Returns the bias that applies to each list, (L,)."""
         return np.where(lists.has_propensities, self.with_propensities, self.others).astype(float)
 
     def weights(self, lists: Lists) -> NDArray[np.float64]:
-        """(L,) how many lists each stands for: a pick far down implies others that went unseen."""
-        columns = lists.labels, lists.list_of, self.of_each(lists)
-        return position_weights(*map(torch.from_numpy, columns)).numpy()
+        """Returns each list's inverse propensity weight, (L,): how many lists it stands for.
+
+        A pick far down weighs more, because it implies other good candidates that went unseen.
+        """
+        labels = torch.from_numpy(lists.labels)
+        list_of = torch.from_numpy(lists.list_of)
+        biases = torch.from_numpy(self.of_each(lists))
+        return position_weights(labels, list_of, biases).numpy()
 
     def resampled(self, lists: Lists) -> Lists:
-        """Drawn again, so that picks far down a list are as common as if all had been looked at."""
+        """Draws as many lists again, each in proportion to its weight.
+
+        Picks far down a list are then as common as if every position had been looked at.
+        """
         if not self.largest:
             return lists
-        shares = (weights := self.weights(lists)).cumsum() / weights.sum()
-        return lists[shares.searchsorted((np.arange(len(lists)) + 0.5) / len(lists))]
+        # Systematic resampling, with no randomness: each list owns a stretch of [0, 1] in
+        # proportion to its weight, and is drawn once for each evenly spaced point in that stretch.
+        weights = self.weights(lists)
+        stretch_ends = weights.cumsum() / weights.sum()
+        points = (np.arange(len(lists)) + 0.5) / len(lists)
+        return lists[stretch_ends.searchsorted(points)]
 
 
 NO_BIAS = PositionBias()

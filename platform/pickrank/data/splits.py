@@ -1,4 +1,4 @@
-"""Which lists train, and which are held out."""
+"""Splitting the data: which lists are trained on, and which are held out."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,8 @@ TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
 # (L,) each list's split, as an index into `SPLITS`.
 Splits = NDArray[np.int8]
 
-# Fixed, like the hash: changing either would train on lists that older versions are tested on.
+# The cumulative share of the lists at which each split but the test ends. It is fixed, like the
+# hash: changing either would train on lists that older versions are tested on.
 _UPPER_ENDS = (0.7, 0.8, 0.85, 0.9)
 # By time, the shares are of the newest lists only, or a long log would learn weeks late.
 _TIME_SPLIT_LISTS = 30_000
@@ -33,7 +34,11 @@ _LISTS_TO_FILL_ALL = 200
 
 
 class Splitter(BaseModel):
-    """Splits by a hash of what must stay together, or by time, with the newest as the test."""
+    """Assigns each list to a split, by a stable hash or by time.
+
+    The hash is of what must stay together, such as a group or a query. By time, the oldest lists
+    are trained on and the newest are the test.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -44,30 +49,41 @@ class Splitter(BaseModel):
 
     @classmethod
     def fit(cls, by: SplitBy, seed: int, shards: Iterable[Lists]) -> Self:
+        """Builds a splitter. Only a split by time reads the data, to find where each split ends."""
         if by != "time":
             return cls(by=by, seed=seed)
         times = []
         for lists in shards:
-            if (undated := np.isnan(lists.timestamps) & lists.offers_choice).any():
+            undated = np.isnan(lists.timestamps) & lists.offers_choice
+            if undated.any():
                 place = lists.places[undated.argmax()]
                 raise InputError(f"{place}: has no `timestamp`; add one, or --set split=auto")
             times.append(lists.timestamps[lists.offers_choice])
-        ordered = np.sort(np.concatenate(times)) if any(map(len, times)) else np.zeros(1)
+        has_lists = any(map(len, times))
+        ordered = np.sort(np.concatenate(times)) if has_lists else np.zeros(1)
         newest = min(len(ordered), _TIME_SPLIT_LISTS)
-        ends = [math.ceil(end * newest - 1e-9) - 1 - newest for end in _UPPER_ENDS]
+        # How many of the newest lists lie up to each split's end. The 1e-9 keeps a rounding error
+        # from raising a whole number to the next.
+        counts = [math.ceil(end * newest - 1e-9) for end in _UPPER_ENDS]
+        # Each split's last list, as a negative index from the end of `ordered`.
+        ends = [count - 1 - newest for count in counts]
         return cls(by=by, last_moments=tuple(ordered[ends].tolist()))
 
     def __call__(self, keys: ListKeys) -> Splits:
-        """`keys` are of the whole data, because "auto" looks at how often things recur."""
+        """Returns each list's split, (L,).
+
+        Pass the keys of the whole data, because "auto" looks at how often groups and queries recur.
+        """
         if self.by == "time":
             return np.searchsorted(self.last_moments, keys.timestamps).astype(np.int8)
         units = self.units(keys)
         if self.seed:
             units = stable_hashes(f"{self.seed} {unit}".encode() for unit in units)
-        return np.searchsorted(_UPPER_ENDS, units / 2.0**64, side="right").astype(np.int8)
+        fractions = units / 2.0**64  # A 64-bit hash, as a uniform number from 0 to 1.
+        return np.searchsorted(_UPPER_ENDS, fractions, side="right").astype(np.int8)
 
     def units(self, keys: ListKeys) -> Hashes:
-        """(L,) hashes. Lists with the same one fall in the same split."""
+        """Returns the hash that decides each list's split, (L,). Equal hashes share a split."""
         if self.by == "group":
             return keys.groups_or_queries
         if self.by == "query":
@@ -78,25 +94,28 @@ class Splitter(BaseModel):
         is_user = (keys.groups != NO_GROUP) & ~in_huge_group(keys)
         # A few undated pairs with one query are usually one judgment, written as several rows.
         may_be_one_list = keys.is_pair & np.isnan(keys.timestamps)
-        recurs = occurrences(keys.queries) >= np.where(may_be_one_list, _MANY_LISTS, 2)
+        fewest_to_split = np.where(may_be_one_list, _MANY_LISTS, 2)
+        recurs = occurrences(keys.queries) >= fewest_to_split
+        # A user's lists stay together. Others go one by one if their query recurs, else by query.
         return np.select([is_user, recurs], [keys.groups, singly], keys.queries)
 
 
 def in_huge_group(keys: ListKeys) -> NDArray[np.bool_]:
-    """(L,) whether a list's group is too large to be held out whole, such as `guest`."""
+    """Marks the lists, (L,), whose group is too large to be held out whole, such as `guest`."""
     sizes = occurrences(keys.groups)
-    is_huge = (sizes > _HUGE_SHARE * len(keys)) & (sizes >= min(_MANY_LISTS, len(keys) / 2))
-    return np.asarray(is_huge & (keys.groups != NO_GROUP))
+    has_huge_share = sizes > _HUGE_SHARE * len(keys)
+    has_many_lists = sizes >= min(_MANY_LISTS, len(keys) / 2)
+    return np.asarray(has_huge_share & has_many_lists & (keys.groups != NO_GROUP))
 
 
 def repeats_training(keys: ListKeys, splits: Splits) -> NDArray[np.bool_]:
-    """(L,) the held-out lists that have the query, candidates and picks of a training list."""
+    """Marks the held-out lists, (L,), that repeat a training list's query, candidates and picks."""
     is_held_out = np.not_equal(splits, TRAIN)
     return is_held_out & is_among(keys.contents, keys.contents[~is_held_out])
 
 
 def empty_splits(splits: Splits) -> list[str]:
-    """The names of those that got no list, although the lists are enough for all."""
+    """Names the splits that got no list, unless the lists are so few that chance explains it."""
     if len(splits) < _LISTS_TO_FILL_ALL:
         return []
     sizes = np.bincount(splits, minlength=len(SPLITS))
