@@ -27,8 +27,11 @@ def artifact_root() -> Path:
 
 def is_writable(file: Path) -> bool:
     """Tells whether the file can be made or changed, and others beside it, as SQLite needs."""
-    folder = next(folder for folder in file.absolute().parents if os.access(folder, os.F_OK))
-    return os.access(folder, os.W_OK) and (os.access(file, os.W_OK) or not os.access(file, os.F_OK))
+    existing_folders = (folder for folder in file.absolute().parents if os.access(folder, os.F_OK))
+    nearest_folder = next(existing_folders)
+    if not os.access(nearest_folder, os.W_OK):
+        return False
+    return os.access(file, os.W_OK) or not os.access(file, os.F_OK)
 
 
 def default_storage() -> str:
@@ -42,7 +45,8 @@ def log_file(topic: str, suffix: str = ".log") -> Path:
     The path is in the home's `logs` folder, or in a temporary folder if the home is read-only.
     """
     name = f"{topic}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{uuid.uuid4().hex[:4]}{suffix}"
-    if not is_writable(path := home() / "logs" / name):
+    path = home() / "logs" / name
+    if not is_writable(path):
         return Path(tempfile.mkdtemp(prefix="pickrank-"), name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
@@ -73,7 +77,8 @@ class Limits:
 
     def check(self, name: str, count: int, what: str) -> None:
         """Raises InputError if `count` exceeds the limit `name`. `what` says what was counted."""
-        if count > (limit := getattr(self, name)):
+        limit = getattr(self, name)
+        if count > limit:
             raise InputError(
                 f"{count:,} {what} exceed the limit of {limit:,}; "
                 f"send fewer, or raise PICKRANK_MAX_{name.upper()}"

@@ -29,4 +29,6 @@ def pickrank_program(
 _COMMANDS: list[Callable[..., None]] = [demo, check, prepare, train, submit, evaluate, rank]
 _COMMANDS += [register, models, promote, rollback, serve, prune, ui]
 for command in _COMMANDS:
-    app.command(context_settings={"ignore_unknown_options": command is submit})(command)
+    # `submit` passes the flags that it does not know on to the command that it runs.
+    add_command = app.command(context_settings={"ignore_unknown_options": command is submit})
+    add_command(command)

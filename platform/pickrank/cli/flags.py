@@ -68,11 +68,13 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         reading["columns"] = key_values("--column", reading["columns"])
         command(reading=reading, **arguments)
 
-    own = [p for name, p in inspect.signature(command).parameters.items() if name != "reading"]
+    # typer finds a command's flags in its signature, so the wrapper's must list them all.
+    parameters = inspect.signature(command).parameters
+    own = [parameter for name, parameter in parameters.items() if name != "reading"]
     added = [
         inspect.Parameter(
             name,
-            own[0].KEYWORD_ONLY,
+            inspect.Parameter.KEYWORD_ONLY,
             default=False if name == "skip_bad" else None,
             annotation=kind,
         )

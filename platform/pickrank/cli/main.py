@@ -19,7 +19,7 @@ _INTERRUPTED = 130
 
 def main() -> NoReturn:
     """Runs the command on the command line, and exits with its status."""
-    # Taken here, so that it works before and after the command's name.
+    # --debug is taken out here, so that it works before and after the command's name.
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     log.addHandler(logging.StreamHandler(sys.stderr))

@@ -29,7 +29,8 @@ def submit(
     if name not in _COMMANDS:
         raise InputError(f"{name!r} cannot be submitted; {suggest(name, _COMMANDS)}")
     program: Any = context.find_root().command
-    arguments = program.get_command(context, name).make_context(name, list(words)).params
+    submitted = program.get_command(context, name)
+    arguments = submitted.make_context(name, list(words)).params
     check_visible(name, arguments, shared or [])
     if name == "train":
         words = _with_recipe_inline(words, arguments)
@@ -46,7 +47,8 @@ def submit(
     status = jobs.follow(job_id)
     if arguments.get("as_json"):
         results = [line for line in jobs.log(job_id).splitlines() if line.startswith('{"')]
-        print(*results[-1:], end="\n" * bool(results))
+        if results:
+            print(results[-1])
     raise typer.Exit(status)
 
 
@@ -60,10 +62,12 @@ def _with_recipe_inline(words: list[str], arguments: dict[str, Any]) -> list[str
 
     keys = read_recipe(arguments["recipe"])
     make_recipe(keys | flags.recipe_keys(arguments["settings"]))
-    after = ["", *words]
-    others = [
-        w
-        for w, before in zip(words, after, strict=False)
-        if "--recipe" not in (w.partition("=")[0], before)
-    ]
-    return [*(f"--set={key}={value}" for key, value in keys.items()), *others]
+    inlined = [f"--set={key}={value}" for key, value in keys.items()]
+    previous = ""
+    for word in words:
+        is_recipe_flag = word.partition("=")[0] == "--recipe"
+        is_recipe_file = previous == "--recipe"
+        if not (is_recipe_flag or is_recipe_file):
+            inlined.append(word)
+        previous = word
+    return inlined

@@ -33,11 +33,10 @@ def check_capacity(workers: int, gpu: bool, what: str = "worker") -> None:
         there = f"the cluster has {count} and starts no more; {less}, or let it grow further"
         if is_embedded():
             there = f"this machine has {count}; {less}, or set RAY_ADDRESS to a cluster"
-        who = (
-            f"{workers} {what}s need one {kind} each"
-            if workers > 1
-            else f"the {what} needs a {kind}"
-        )
+        if workers > 1:
+            who = f"{workers} {what}s need one {kind} each"
+        else:
+            who = f"the {what} needs a {kind}"
         raise InputError(f"{who}, and {there}")
 
 
@@ -50,7 +49,10 @@ def cpus_per_worker(workers: int) -> int:
 
     A private Ray is there for one job, which may as well use all of it.
     """
-    return min(int(ray.cluster_resources()["CPU"]) // workers, 8) if is_embedded() else 1
+    if not is_embedded():
+        return 1
+    cpus = int(ray.cluster_resources()["CPU"])
+    return min(cpus // workers, 8)
 
 
 def _lacking(workers: int, kinds: tuple[str, ...]) -> str | None:
@@ -67,7 +69,8 @@ def _wait_for_growth(workers: int, kinds: tuple[str, ...]) -> None:
     log.info("Asking the cluster for more nodes")
     demand = ray.util.placement_group([dict.fromkeys(kinds, 1.0)] * workers)
     try:
-        deadline = (start := time.monotonic()) + _REACTION_SECONDS
+        start = time.monotonic()
+        deadline = start + _REACTION_SECONDS
         while _lacking(workers, kinds) and time.monotonic() < deadline:
             time.sleep(1)
             if _is_growing():
@@ -79,9 +82,12 @@ def _wait_for_growth(workers: int, kinds: tuple[str, ...]) -> None:
 def _is_growing() -> bool:
     """Tells whether the autoscaler is launching nodes, or waiting for some to start."""
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
-    # Where Ray's first autoscaler, which `ray start` still defaults to, says the same.
-    older = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")
-    return any(
-        getattr(status, name) or (older and older[name])
-        for name in ("pending_launches", "pending_nodes")
-    )
+    # Ray's first autoscaler, which `ray start` still defaults to, reports in another place.
+    older_status = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
+    older_report = older_status.get("autoscaler_report")
+    for name in ("pending_launches", "pending_nodes"):
+        if getattr(status, name):
+            return True
+        if older_report and older_report[name]:
+            return True
+    return False

@@ -130,7 +130,8 @@ def _session_folder() -> Path:
 @contextmanager
 def _logging_to_file() -> Iterator[Path]:
     """Sends Ray's messages to a new log file instead of the terminal, and yields its path."""
-    handler = logging.FileHandler(path := log_file("ray"))
+    path = log_file("ray")
+    handler = logging.FileHandler(path)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
 
     def write(message: dict[str, Any], ignore_prefix: bool) -> None:

@@ -61,7 +61,8 @@ class Jobs:
 
     def follow(self, job_id: str) -> int:
         """Copies the job's log to standard error until the job ends. Returns its exit status."""
-        shown, heard_at = 0, time.monotonic()
+        shown = 0  # Characters of the log that have been copied.
+        heard_at = time.monotonic()
         while True:
             try:
                 with self._ray_errors():
@@ -73,7 +74,8 @@ class Jobs:
                     raise PickrankError(f"{still} ({error})") from error
             else:
                 print(text[shown:], end="", file=sys.stderr, flush=True)
-                shown, heard_at = max(shown, len(text)), time.monotonic()
+                shown = max(shown, len(text))
+                heard_at = time.monotonic()
                 if job.status.is_terminal():
                     break
             time.sleep(_POLL_SECONDS)

@@ -28,8 +28,10 @@ class Mailbox:
 
     def take(self) -> tuple[list[tuple[Any, ...]], bytes | None]:
         """Hands over the epochs posted since the last call and, if any, the newest checkpoint."""
-        epochs, self._epochs = self._epochs, []
-        return epochs, self._checkpoint if epochs else None
+        epochs = self._epochs
+        self._epochs = []
+        checkpoint = self._checkpoint if epochs else None
+        return epochs, checkpoint
 
     def checkpoint(self) -> bytes | None:
         return self._checkpoint

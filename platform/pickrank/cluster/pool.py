@@ -34,11 +34,13 @@ def map_on_pool(
     function that `start` returns. With no task, Ray is not started.
     """
     tasks = iter(tasks)
-    if (first := next(tasks, None)) is None:
+    first = next(tasks, None)
+    if first is None:
         return
     with ray_session():
         check_capacity(workers, gpu)
-        threads, waiting = cpus_per_worker(workers), map(packed, chain([first], tasks))
+        threads = cpus_per_worker(workers)
+        waiting = map(packed, chain([first], tasks))
         while blocks := _put_window(waiting):
             dataset = ray.data.from_arrow_refs(blocks).map_batches(
                 _Actor,
@@ -61,8 +63,12 @@ def map_on_pool(
 
 def _put_window(blocks: Iterator[pa.Table]) -> list[Any]:
     """Puts the next `WINDOW_BYTES` or so of blocks in Ray's object store. Returns references."""
-    references, size = [], 0
-    while size < WINDOW_BYTES and (block := next(blocks, None)) is not None:
+    references = []
+    size = 0
+    while size < WINDOW_BYTES:
+        block = next(blocks, None)
+        if block is None:
+            break
         references.append(ray.put(block))
         size += block.nbytes
     return references
@@ -85,7 +91,8 @@ def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
     dataset.context.enable_progress_bars = False
     dataset.context.execution_options.preserve_order = True
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        if isinstance(result := _unpacked(block), PickrankError):
+        result = _unpacked(block)
+        if isinstance(result, PickrankError):
             raise result
         yield result
 
@@ -105,7 +112,8 @@ class _Actor:
 
 def packed(value: Any) -> pa.Table:
     """Pickles any value into a table of one cell, which Ray Data carries as one block."""
-    return pa.table({"pickled": pa.array([pickle.dumps(value, protocol=5)], pa.large_binary())})
+    pickled = pickle.dumps(value, protocol=5)
+    return pa.table({"pickled": pa.array([pickled], pa.large_binary())})
 
 
 def _unpacked(block: pa.Table) -> Any:

@@ -70,9 +70,14 @@ class Problems:
     def as_rows(self) -> list[dict[str, Any]]:
         """Returns a row for each kind of problem that was found, in the order of `MEANINGS`."""
         return [
-            {"kind": kind, "count": count, "meaning": meaning, "examples": self._examples[kind]}
+            {
+                "kind": kind,
+                "count": self._counts[kind],
+                "meaning": meaning,
+                "examples": self._examples[kind],
+            }
             for kind, meaning in MEANINGS.items()
-            if (count := self._counts[kind])
+            if self._counts[kind]
         ]
 
     def lines(self) -> list[str]:

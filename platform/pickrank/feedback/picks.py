@@ -32,7 +32,8 @@ class PickWriter:
             raise UnknownRequestError(request_id)
         deadline = min(time_of(request_id), time.time()) + _WRITE_BEHIND_SECONDS
         while True:
-            is_last_try, may_be_behind = time.time() > deadline, self._recorder.may_be_behind
+            is_last_try = time.time() > deadline
+            may_be_behind = self._recorder.may_be_behind
             try:
                 return await self._try(request_id, chosen)
             except StoreDownError:
@@ -59,5 +60,6 @@ class PickWriter:
             try:
                 return await asyncio.wait_for(asyncio.wrap_future(call), _STORE_SECONDS)
             except TimeoutError:
-                self._overdue = call if call.running() else self._overdue
+                if call.running():
+                    self._overdue = call
         raise StoreDownError("the feedback store does not answer; send the pick again")

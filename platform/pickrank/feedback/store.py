@@ -24,7 +24,8 @@ CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
 _BUSY_SECONDS = 10
 # SQLite lets one writer in at a time, and the others look for their turn ten times a second.
-_PRUNE_ROWS, _PRUNE_PAUSE_SECONDS = 10_000, 0.15
+_PRUNE_ROWS = 10_000
+_PRUNE_PAUSE_SECONDS = 0.15
 
 _schema = sql.MetaData()
 _format = sql.Table(
@@ -68,7 +69,8 @@ class UnknownRequestError(InputError):
     """No stored impression has the request id that a pick names."""
 
     def __init__(self, request_id: str, cure: str = "") -> None:
-        super().__init__(f"no ranking has the request_id {quote(request_id)}{cure and '; '}{cure}")
+        message = f"no ranking has the request_id {quote(request_id)}"
+        super().__init__(f"{message}; {cure}" if cure else message)
 
 
 class FeedbackStore:
@@ -135,7 +137,7 @@ class FeedbackStore:
             if new_contents:
                 insert = self._insert(contents)
                 seen = {"last_shown_at": insert.excluded.last_shown_at}
-                # In one order, or two writers could each wait for the other's row.
+                # All writers use one order, or two could each wait for the other's row.
                 ordered = sorted(new_contents, key=lambda row: row["key"])
                 connection.execute(
                     insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
@@ -150,13 +152,17 @@ class FeedbackStore:
         """
         with self.transaction() as connection:
             query = sql.select(impressions.c.request).filter_by(request_id=request_id)
-            if (stored := connection.scalar(query)) is None:
+            stored = connection.scalar(query)
+            if stored is None:
                 raise UnknownRequestError(request_id)
             request = json.loads(stored)
-            shown = {id_: at for at, id_ in enumerate(request["ids"][: request["shown"]])}
-            for id_ in sorted(set(chosen) - shown.keys()):
-                raise InputError(f"chosen: {quote(id_)} was not among the results returned")
-            rows = [{"position": at} for at in sorted({shown[id_] for id_ in chosen})]
+            shown_ids = request["ids"][: request["shown"]]
+            position_of = {id_: position for position, id_ in enumerate(shown_ids)}
+            unshown = sorted(set(chosen) - position_of.keys())
+            if unshown:
+                raise InputError(f"chosen: {quote(unshown[0])} was not among the results returned")
+            positions = {position_of[id_] for id_ in chosen}
+            rows = [{"position": position} for position in sorted(positions)]
             insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
             if rows:
                 connection.execute(insert.on_conflict_do_nothing(), rows)
@@ -178,16 +184,19 @@ class FeedbackStore:
         if not self.exists():
             return 0
         is_old = impressions.c.shown_at < before
-        is_old = is_old & (impressions.c.model == model) if model else is_old
+        if model:
+            is_old = is_old & (impressions.c.model == model)
         removed = self._remove(impressions.c.request_id, is_old, picks.c.request_id)
         with self.transaction() as connection:
             names = connection.scalars(sql.select(contents.c.model).distinct()).all()
             first = sql.select(sql.func.min(impressions.c.shown_at))
-            oldest = {n: connection.scalar(first.where(impressions.c.model == n)) for n in names}
-        for name, moment in oldest.items():
-            unused = (
-                contents.c.last_shown_at < (moment or time.time()) - 2 * CONTENT_REFRESH_SECONDS
-            )
+            oldest = {
+                name: connection.scalar(first.where(impressions.c.model == name)) for name in names
+            }
+        for name, oldest_shown_at in oldest.items():
+            # Writers refresh `last_shown_at` only now and then, so it needs a margin.
+            cutoff = (oldest_shown_at or time.time()) - 2 * CONTENT_REFRESH_SECONDS
+            unused = contents.c.last_shown_at < cutoff
             self._remove(contents.c.key, unused & (contents.c.model == name))
         return removed
 
@@ -227,7 +236,8 @@ class FeedbackStore:
             else:
                 # Replicas start together, and only one may create the tables.
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x7069636B)))
-            if not (version := _stored_version(connection)):
+            version = _stored_version(connection)
+            if not version:
                 _schema.create_all(connection)
                 connection.execute(_format.insert().values(version=FORMAT_VERSION))
         return version or FORMAT_VERSION
@@ -235,8 +245,9 @@ class FeedbackStore:
 
 def _stored_version(connection: sql.Connection) -> int:
     """Returns the store's format version, or 0 if it has no tables. Refuses one that is too new."""
-    is_made = sql.inspect(connection).has_table(_format.name)
-    version = (is_made and connection.scalar(sql.func.max(_format.c.version))) or 0
+    version = 0
+    if sql.inspect(connection).has_table(_format.name):
+        version = connection.scalar(sql.func.max(_format.c.version)) or 0
     check_format_version("the feedback store", version, FORMAT_VERSION)
     return version
 

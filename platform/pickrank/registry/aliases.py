@@ -33,12 +33,14 @@ class Aliases:
         them has changed since, nothing moves.
         """
         with self._locked():
-            if any(self._state(other)[0] != was for other, was in unless_changed.items()):
-                return False
+            for other, expected in unless_changed.items():
+                if self._version_of(other) != expected:
+                    return False
             _, history = self._state(alias)
-            self._write(alias, history if history[-1:] == [version] else [*history, version])
-            # Or it would get its share back when it is rolled back, or replaced.
-            if alias == CHAMPION and self._state(CHALLENGER)[0] == version:
+            self._write(alias, _ending_with(history, version))
+            # A promoted challenger is withdrawn. Otherwise it would get its share of the traffic
+            # back when it is rolled back, or replaced, as the champion.
+            if alias == CHAMPION and self._version_of(CHALLENGER) == version:
                 self._write(CHALLENGER, [])
         return True
 
@@ -71,7 +73,13 @@ class Aliases:
         model = self._client.get_registered_model(self._name)
         history = json.loads(model.tags.get(f"pickrank.history.{alias}", "[]"))
         current = str(model.aliases[alias]) if alias in model.aliases else None
-        return current, history if history[-1:] == [current] or not current else [*history, current]
+        if current:
+            history = _ending_with(history, current)
+        return current, history
+
+    def _version_of(self, alias: str) -> str | None:
+        version, _ = self._state(alias)
+        return version
 
     def _write(self, alias: str, history: list[str]) -> None:
         """Stores the history, and points the alias at its last version. An empty one removes it."""
@@ -92,3 +100,8 @@ class Aliases:
     def _locked(self) -> Iterator[None]:
         with tracking.mlflow_errors(), alias_lock(self._client, self._name):
             yield
+
+
+def _ending_with(history: list[str], version: str) -> list[str]:
+    """Returns the history with the version added, unless that is already its last."""
+    return history if history[-1:] == [version] else [*history, version]

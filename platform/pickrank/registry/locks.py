@@ -72,13 +72,16 @@ class _RegistryLock:
 
     def _acquire(self) -> int:
         """Waits for the lock, takes it, and returns its creation time."""
-        awaited, check_at = None, math.inf
+        awaited = None  # The creation time of the lock that is in the way.
+        check_at = math.inf  # When to check whether that lock is stale.
         while not (own := self._create()):
             if other := self._find():
                 if other.creation_timestamp != awaited:
-                    awaited, check_at = other.creation_timestamp, time.monotonic() + _QUIET_SECONDS
+                    awaited = other.creation_timestamp
+                    check_at = time.monotonic() + _QUIET_SECONDS
                 elif time.monotonic() > check_at:
-                    check_at = self._break_if_stale(other) + time.monotonic()
+                    seconds_left = self._break_if_stale(other)
+                    check_at = time.monotonic() + seconds_left
             time.sleep(random.uniform(0.05, 0.2))
         return int(own.creation_timestamp)
 
@@ -87,9 +90,10 @@ class _RegistryLock:
 
         Returns the seconds until the lock is stale, which are 0 or less if it already was.
         """
-        created, holder = other.creation_timestamp, other.description or "another command"
-        # Under a second lock, or a slower waiter could remove the lock that a faster one has
-        # taken in place of the stale one. It also tells the time by the server's clock.
+        created = other.creation_timestamp
+        holder = other.description or "another command"
+        # Without a second lock, a slower waiter could remove the lock that a faster one has
+        # taken in place of the stale one. Taking it also tells the time by the server's clock.
         second = _RegistryLock(self._client, self._model, f"pickrank is checking lock {created}")
         with second.held() as now:
             seconds_left: float = _STALE_SECONDS - (now - created) / 1000
@@ -117,7 +121,8 @@ class _RegistryLock:
 
     def _remove(self, created: int) -> bool:
         """Removes the lock taken at that time, and never a later one. Returns whether it did."""
-        if (found := self._find()) and found.creation_timestamp == created:
+        found = self._find()
+        if found and found.creation_timestamp == created:
             with tracking.unless_it_is_missing():
                 self._client.delete_registered_model(self._name)
                 return True

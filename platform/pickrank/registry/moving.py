@@ -44,7 +44,8 @@ def former_homes(connection: sqlite3.Connection) -> set[Path]:
         "AND (name LIKE 'pickrank/%' OR experiment_id = 0)"
     )
     roots = {Path(location).parent for (location,) in connection.execute(query)}
-    return {root.parent for root in roots if root.name == artifact_root().name} - {home()}
+    homes = {root.parent for root in roots if root.name == artifact_root().name}
+    return homes - {home()}
 
 
 def move_in(connection: sqlite3.Connection) -> None:
@@ -74,7 +75,9 @@ def _fetch_artifacts(connection: sqlite3.Connection, former: Path) -> None:
     query = "SELECT artifact_uri FROM runs UNION SELECT artifact_location FROM logged_models"
     for (stored,) in connection.execute(query).fetchall():
         old = Path(stored or "")
-        new = old.is_relative_to(former / artifact_root().name) and _moved(old, former)
+        if not old.is_relative_to(former / artifact_root().name):
+            continue
+        new = _moved(old, former)
         if new and _is_only_at(old, new):
             with writing_folder(Location.of(new)) as scratch:
                 shutil.copytree(old, scratch.uri)

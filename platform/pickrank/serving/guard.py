@@ -26,15 +26,21 @@ def refusal(path: str, status: int, message: str) -> JSONResponse:
     if path == COHERE_ROUTE:
         body = {"id": new_request_id(), "message": body["detail"]}
     elif path == TEI_ROUTE:
-        kind = "Empty" if message == NO_TEXTS else "Unhealthy" if status == 503 else "Validation"
+        if message == NO_TEXTS:
+            kind = "Empty"
+        elif status == 503:
+            kind = "Unhealthy"
+        else:
+            kind = "Validation"
         body = {"error": body["detail"], "error_type": kind}
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
-    return JSONResponse(body, status, headers)
+    headers_by_status = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+    return JSONResponse(body, status, headers_by_status.get(status))
 
 
 def route_of(scope: Scope) -> str:
     """Returns the request's path, without the prefix under which the application is mounted."""
-    return str(scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")) or "/")
+    prefix = scope.get("root_path", "").rstrip("/")
+    return str(scope["path"].removeprefix(prefix) or "/")
 
 
 class Guard:
@@ -56,12 +62,14 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        route, start = route_of(scope), time.perf_counter()
-        status: int | None = None  # The first of the reply's status and the client's leaving.
+        route = route_of(scope)
+        start = time.perf_counter()
+        status: int | None = None  # Set by the reply or the client's leaving, whichever is first.
 
         async def noting_disconnect() -> Message:
             nonlocal status
-            if (message := await receive())["type"] == "http.disconnect":
+            message = await receive()
+            if message["type"] == "http.disconnect":
                 status = status or _ABANDONED
             return message
 
@@ -71,9 +79,9 @@ class Guard:
             await send(message)
 
         try:
-            await (self._refusal(route, Headers(scope=scope)) or self._app)(
-                scope, noting_disconnect, noting_status
-            )
+            # A response is an ASGI application too, so a refusal can stand in for the real one.
+            respond = self._refusal(route, Headers(scope=scope)) or self._app
+            await respond(scope, noting_disconnect, noting_status)
         except asyncio.CancelledError:  # Ray Serve cancels a request when its client leaves.
             status = status or _ABANDONED
             raise

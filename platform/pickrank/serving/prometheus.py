@@ -20,8 +20,8 @@ class Metrics:
     """The server's Prometheus metrics, summed over all replicas."""
 
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
-        common = {"namespace": "pickrank", "registry": registry}
+        self._registry = CollectorRegistry()
+        common = {"namespace": "pickrank", "registry": self._registry}
         model = ["model", "version"]
         counters = {
             "requests": ("Requests, by route and status.", ["route", "status"]),
@@ -34,7 +34,10 @@ class Metrics:
             "confidence": ("The first result's probability.", model, _SHARES),
             "novelty": ("Uniform on traffic like the training data.", model, _SHARES),
         }
-        self._counters = {n: Counter(n, *spec, **common) for n, spec in counters.items()}  # type: ignore[arg-type]
+        self._counters = {
+            name: Counter(name, text, labels, **common)  # type: ignore[arg-type]
+            for name, (text, labels) in counters.items()
+        }
         self._histograms = {
             name: Histogram(name, text, labels, buckets=buckets, **common)  # type: ignore[arg-type]
             for name, (text, labels, buckets) in histograms.items()
@@ -45,7 +48,8 @@ class Metrics:
     def observe(self, observations: list[Observation]) -> None:
         for name, labels, value in observations:
             if counter := self._counters.get(name):
-                (counter.labels(*labels) if labels else counter).inc(value)
+                series = counter.labels(*labels) if labels else counter
+                series.inc(value)
             else:
                 self._histograms[name].labels(*labels).observe(value)
 

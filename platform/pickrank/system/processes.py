@@ -104,4 +104,5 @@ def ending_processes(
                 for process in started:
                     with suppress(psutil.NoSuchProcess):
                         end(process)
-                started = set(psutil.wait_procs(started, _GRACE_SECONDS)[1])
+                _, still_alive = psutil.wait_procs(started, _GRACE_SECONDS)
+                started = set(still_alive)

@@ -121,7 +121,8 @@ class Location:
         if self.is_local:
             return fs.LocalFileSystem(), str(Path(self.uri).absolute())
         scheme, _, path = self.uri.partition("://")
-        return _file_system(f"{scheme}://{path.partition('/')[0]}"), path
+        bucket = path.partition("/")[0]
+        return _file_system(f"{scheme}://{bucket}"), path
 
 
 Place = str | PathLike[str] | Location
@@ -209,7 +210,8 @@ def _uploading(system: fs.FileSystem, path: str) -> Iterator[Path]:
                 target.write(content)
 
     with scratch_folder() as folder, ThreadPoolExecutor(1) as thread:
-        yield (scratch := Path(folder.uri, "upload"))
+        scratch = Path(folder.uri, "upload")
+        yield scratch
         # Ctrl-C interrupts only the main thread, so it cannot close the stream early.
         thread.submit(upload, scratch).result()
 

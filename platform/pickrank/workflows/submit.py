@@ -22,10 +22,14 @@ def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[s
     """
     if command == "rank" and not arguments["out"]:
         raise InputError("a submitted rank needs --out, such as s3://BUCKET/replies.jsonl")
-    named = {key: arguments.get(key) for key in _NAMES_OR_FOLDERS}
-    folders = [value for value in named.values() if value and Path(value).is_dir()]
-    places = [*arguments["data"], *map(arguments.get, _PLACES)]
-    places += [*folders, os.environ.get("PICKRANK_STORAGE")]
+    names_or_folders = [arguments.get(key) for key in _NAMES_OR_FOLDERS]
+    folders = [value for value in names_or_folders if value and Path(value).is_dir()]
+    places: list[str | None] = [
+        *arguments["data"],
+        *map(arguments.get, _PLACES),
+        *folders,
+        os.environ.get("PICKRANK_STORAGE"),
+    ]
     for place in filter(None, places):
         if place.startswith(FEEDBACK):
             _check_server("PICKRANK_FEEDBACK_URL", "a PostgreSQL database", shared)
@@ -51,7 +55,8 @@ def _check_server(variable: str, cure: str, shared: Sequence[str]) -> None:
     """
     uri = os.environ.get(variable, "")
     path = uri.removeprefix("sqlite:///")
-    if (path != uri or _is_local(uri)) and not _is_shared(path, shared):
+    is_on_this_machine = uri.startswith("sqlite:///") or _is_local(uri)
+    if is_on_this_machine and not _is_shared(path, shared):
         raise InputError(
             f"the cluster cannot see a SQLite store on this machine; set {variable} to {cure}"
         )
