@@ -1,4 +1,7 @@
-"""Column names: their spelling, the user's own names for them, and the format that they imply."""
+"""Column names decide a row's format, once they are normalized and renamed.
+
+As in `--column ours=theirs`, "ours" is pickrank's name for a column and "theirs" is the user's.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,7 +10,7 @@ from typing import Any
 
 from pickrank.errors import InputError, quote, suggest
 
-# The first set of columns that a row has all of decides its format.
+# Each entry is a format and the columns that identify it. The first that a row has in full wins.
 _SIGNATURES = [
     ("records", {"candidates"}),
     ("metarank", {"event", "timestamp"}),
@@ -17,12 +20,17 @@ _SIGNATURES = [
     ("trl", {"prompt", "completion"}),
     ("triplets", {"positive", "negative"}),
     ("triplets", {"positive", "negative_1"}),
-    *(("table", {f"candidate{part}"}) for part in ("", "_id", "_image", "_embedding")),
+    ("table", {"candidate"}),
+    ("table", {"candidate_id"}),
+    ("table", {"candidate_image"}),
+    ("table", {"candidate_embedding"}),
 ]
 FORMATS = tuple(dict.fromkeys(name for name, _ in _SIGNATURES))
 
+# In a CSV file, the cells of these columns are parsed as numbers or as vectors.
 NUMBERS = frozenset({"label", "position", "base_score", "propensity"})
 VECTORS = frozenset({"embedding", "query_embedding", "candidate_embedding"})
+# These are the columns that `--column` can name, and by which a CSV file's header is found.
 OURS = frozenset(
     {"query_id", "query", "query_image", "group", "timestamp", "anchor", "id", "text", "image"}
 ).union(NUMBERS, VECTORS, *(columns for _, columns in _SIGNATURES))
@@ -30,13 +38,17 @@ OURS = frozenset(
 
 @lru_cache(maxsize=4096)
 def normalize_name(name: str) -> str:
-    """ " Query ID" → "query_id"."""
+    """Writes a name in snake case, so that " Query ID" becomes "query_id"."""
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
 
 
 @lru_cache(maxsize=256)
 def format_of(columns: tuple[str, ...]) -> str | None:
-    return next((name for name, needed in _SIGNATURES if needed.issubset(columns)), None)
+    """Returns the name of the format that these columns identify, or None if they fit none."""
+    for name, needed in _SIGNATURES:
+        if needed.issubset(columns):
+            return name
+    return None
 
 
 def unknown_format(columns: Collection[str], place: str) -> InputError:
@@ -48,44 +60,60 @@ def unknown_format(columns: Collection[str], place: str) -> InputError:
 
 
 class Renamer:
-    """Gives columns our names."""
+    """A renamer normalizes column names, and applies the user's `--column ours=theirs` flags.
+
+    It remembers which flags matched a column, so that a mistyped one can be reported.
+    """
 
     def __init__(self, columns: Mapping[str, str] | None) -> None:
-        self.theirs = {normalize_name(ours): normalize_name(name) for ours, name in (columns or {}).items()}
+        self.theirs: dict[str, str] = {}
+        for ours, theirs in (columns or {}).items():
+            self.theirs[normalize_name(ours)] = normalize_name(theirs)
         for ours in self.theirs.keys() - OURS:
             cure = suggest(ours, sorted(OURS))
             raise InputError(f"--column {ours}=…: pickrank has no such column; {cure}")
         self._used: set[str] = set()
+        # Most rows have the same columns as the row before.
         self._names = lru_cache(maxsize=256)(self._names_of)
 
     def __call__(self, cells: Mapping[Any, Any], place: str) -> dict[str, Any]:
+        """Returns a row's cells under our names."""
         values = list(cells.values())
-        return {name: values[index] for name, index in self.names(tuple(cells), place).items()}
+        index_of = self.names(tuple(cells), place)
+        return {name: values[index] for name, index in index_of.items()}
 
     def names(self, columns: tuple[Any, ...], place: str) -> dict[str, int]:
-        """Each name, and the index of the column that it stands for."""
+        """Maps each name, after renaming, to the index of its column."""
         try:
             return self._names(columns)
         except ValueError as error:
             raise InputError(f"{place}: {error}") from None
 
     def field(self, ours: str, fields: Collection[str]) -> str | None:
-        """Which of an event's own fields stands for our column."""
-        if (name := self.theirs.get(ours, ours)) not in fields:
+        """Returns the name that our column has among `fields`, or None if it is not there."""
+        name = self.theirs.get(ours, ours)
+        if name not in fields:
             return None
         self._used.add(ours)
         return name
 
     def check_all_used(self) -> None:
+        """Raises an error if a `--column` flag has matched nothing in the data read so far."""
         for ours in sorted(self.theirs.keys() - self._used):
             raise InputError(f"--column {ours}={self.theirs[ours]}: the data has no such column")
 
     def _names_of(self, columns: tuple[Any, ...]) -> dict[str, int]:
         index_of: dict[str, int] = {}
         for index, column in enumerate(columns):
-            if (name := normalize_name(str(column))) in index_of and name in OURS:
+            name = normalize_name(str(column))
+            if name in index_of and name in OURS:
                 raise ValueError(f"two columns are named {quote(name)}; remove one")
             index_of[name] = index
-        taken = {ours: found for ours in self.theirs if (found := self.field(ours, index_of))}
-        kept = {name: index for name, index in index_of.items() if name not in taken.values()}
-        return kept | {ours: index_of[name] for ours, name in taken.items()}
+
+        renamed = {}
+        for ours in self.theirs:
+            theirs = self.field(ours, index_of)
+            if theirs:
+                renamed[ours] = index_of[theirs]
+        kept = {name: index for name, index in index_of.items() if index not in renamed.values()}
+        return kept | renamed

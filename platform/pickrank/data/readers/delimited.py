@@ -1,9 +1,12 @@
-"""CSV and TSV, as spreadsheets save them."""
+"""CSV and TSV files are read as spreadsheets save them.
+
+Such a file may have a title above its header, any common delimiter, and decimal commas.
+"""
 
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,19 +18,22 @@ from pickrank.errors import InputError, quote
 from pickrank.settings import Limits
 
 _TITLE_LINES = 30
+# In "1,234" or "1.234", the mark may be a decimal mark or a thousands separator.
+_AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS_SEPARATOR = re.compile(r"[.,](?=\d{3}(?!\d))")
 
+# Each line comes with its number in the file.
 Lines = Iterator[tuple[int, str]]
 
 
 def delimited_rows(
     lines: Lines, file: str, rename: Renamer, problems: Problems, limits: Limits
 ) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each row's place, and its cells under the names that the header gives them."""
     csv.field_size_limit(limits.body_bytes)
     header_line, header, delimiter = _header(lines, file, rename)
-    ours = rename.names(tuple(header), f"{file} line {header_line}")
-    numbers = _Numbers(delimiter)
-    readers = {index: numbers.read for name, index in ours.items() if name in NUMBERS}
-    readers |= {index: _vector for name, index in ours.items() if name in VECTORS}
+    index_of = rename.names(tuple(header), f"{file} line {header_line}")
+    parsers = _cell_parsers(index_of, delimiter)
     width = len(header)
 
     reader = csv.reader(
@@ -37,7 +43,7 @@ def delimited_rows(
         place = f"{file} line {header_line + reader.line_num + 1}"
         cells: list[Any] = []
         try:
-            cells = [cell.strip().replace("\r\n", "\n") or None for cell in next(reader)]
+            cells = [_cleaned(cell) for cell in next(reader)]
             if not any(cells) or cells[:width] == header:  # Joined files repeat their header.
                 continue
             if len(cells) < width or any(cells[width:]):
@@ -45,12 +51,13 @@ def delimited_rows(
                     f"has {len(cells)} cells, and the header has {width}; fill the row, or put "
                     f"quotes around a cell that holds {quote(delimiter)}"
                 )
-            for index, read in readers.items():
-                cells[index] = cells[index] and read(cells[index])
+            for index, parse in parsers.items():
+                if cells[index] is not None:
+                    cells[index] = parse(cells[index])
         except StopIteration:
             return
         except (UnicodeDecodeError, InputError):
-            raise
+            raise  # These concern the whole file, so they must not count as one broken row.
         except csv.Error as error:
             raise InputError(f"{place}: is not CSV ({error}); look for a stray quote") from None
         except ValueError as error:
@@ -60,8 +67,13 @@ def delimited_rows(
 
 
 def _header(lines: Lines, file: str, rename: Renamer) -> tuple[int, list[str], str]:
-    """The first line that names a column of ours among several. What is above it is a title."""
-    widest: tuple[list[str], str] = [], file
+    """Finds the header, and returns its line number, its names and its delimiter.
+
+    The header is the first line that has several columns, of which one is ours. Any lines above it
+    are a title. If there is no header, the error quotes the widest line as the likeliest one.
+    """
+    widest_names: list[str] = []
+    widest_place = file
     for number, line in itertools.islice(lines, _TITLE_LINES):
         with suppress(csv.Error):
             delimiter = csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
@@ -72,28 +84,56 @@ def _header(lines: Lines, file: str, rename: Renamer) -> tuple[int, list[str], s
             place = f"{file} line {number}"
             if len(names) > 1 and OURS.intersection(rename.names(tuple(names), place)):
                 return number, names, delimiter
-            widest = max(widest, (names, place), key=lambda found: len(found[0]))
-    raise unknown_format(*widest)
+            if len(names) > len(widest_names):
+                widest_names, widest_place = names, place
+    raise unknown_format(widest_names, widest_place)
 
 
-class _Numbers:
-    """Reads decimal commas, and refuses a number whose one mark could also group thousands."""
+def _cleaned(cell: str) -> str | None:
+    """Trims a cell and normalizes its line breaks. A blank cell becomes None."""
+    return cell.strip().replace("\r\n", "\n") or None
+
+
+def _cell_parsers(index_of: dict[str, int], delimiter: str) -> dict[int, Callable[[str], Any]]:
+    """Maps the index of each column of numbers or vectors to the function that reads its cells."""
+    numbers = _NumberNormalizer(delimiter)
+    parsers: dict[int, Callable[[str], Any]] = {}
+    for name, index in index_of.items():
+        if name in NUMBERS:
+            parsers[index] = numbers.normalize
+    for name, index in index_of.items():
+        if name in VECTORS:
+            parsers[index] = _vector
+    return parsers
+
+
+class _NumberNormalizer:
+    """This rewrites a file's numbers with a decimal point and without thousands separators.
+
+    A number such as "1,234" is ambiguous. It is read as a decimal if its mark is one that the file
+    uses for decimals, and is refused otherwise, because a wrong guess is off by a factor of 1,000.
+    """
 
     def __init__(self, delimiter: str) -> None:
-        # What the file has shown so far. Until then, semicolons allow either.
+        # Until a number shows the file's decimal mark, a file with semicolons may use either.
         self._decimal_marks = ",." if delimiter == ";" else "."
 
-    def read(self, cell: str) -> str:
+    def normalize(self, cell: str) -> str:
         cell = re.sub(r"\s", "", cell).replace("−", "-")
-        if not (marks := re.findall(r"[.,]", cell)):
+        marks = re.findall(r"[.,]", cell)
+        if not marks:
             return cell
         if len(marks) > 1 and marks[0] == marks[-1]:
-            return re.sub(r"[.,](?=\d{3}(?!\d))", "", cell)
-        if not re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell):
-            self._decimal_marks = marks[-1]
-        elif marks[0] not in self._decimal_marks:
+            # A decimal mark cannot occur twice, so these separate thousands, as in "1,234,567".
+            return _THOUSANDS_SEPARATOR.sub("", cell)
+
+        decimal_mark = marks[-1]
+        if not _AMBIGUOUS_NUMBER.fullmatch(cell):
+            self._decimal_marks = decimal_mark
+        elif decimal_mark not in self._decimal_marks:
             raise ValueError(f"{quote(cell)} could be a decimal or thousands; write it one way")
-        return cell.replace("." if marks[-1] == "," else ",", "").replace(",", ".")
+        thousands_separator = "." if decimal_mark == "," else ","
+        return cell.replace(thousands_separator, "").replace(",", ".")
 
 
 def _vector(cell: str) -> Any:

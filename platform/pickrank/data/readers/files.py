@@ -1,4 +1,7 @@
-"""Rows from files, folders, globs, object stores and DataFrames."""
+"""Rows are read from files, folders, globs, object stores and DataFrames.
+
+This module knows the file types (JSON, CSV, TSV and Parquet), but not what the columns mean.
+"""
 
 import io
 import itertools
@@ -15,7 +18,7 @@ from pydantic_core import from_json
 
 from pickrank.data.problems import Problems
 from pickrank.data.readers.column_names import Renamer
-from pickrank.data.readers.delimited import delimited_rows
+from pickrank.data.readers.delimited import Lines, delimited_rows
 from pickrank.data.readers.options import Data
 from pickrank.errors import InputError, first_line
 from pickrank.settings import Limits
@@ -25,14 +28,22 @@ from pickrank.system.storage import Location
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _JSON = ("jsonl", "ndjson", "json")
 _PARQUET = ("parquet", "pq")
-_IN_FOLDERS = (*_JSON, *_PARQUET, "csv", "tsv")
+_DELIMITED = ("csv", "tsv")
+_IN_FOLDERS = (*_JSON, *_PARQUET, *_DELIMITED)
 _UNREADABLE = ("zip", "xz", "7z", "tar", "xls", "xlsx", "ods")
 _ROWS_PER_BATCH = 512
+# Jobs leave markers such as _SUCCESS, and editors leave hidden files.
+_HIDDEN = re.compile(r"(^|/)[._]")
+# A glob is the folders before the first wildcard, and then a pattern.
+_GLOB = re.compile(r"(?P<folder>[^*?[]*/)?(?P<pattern>[^/]*[*?[].*)")
 
+# Each value comes with its place in the data, for messages.
 Placed = Iterator[tuple[str, Any]]
 
 
 class Row(NamedTuple):
+    """A row is one object of the user's data, or a record made from some, with its origin."""
+
     place: str  # such as "picks.jsonl line 7"
     cells: dict[str, Any]
     folder: Location  # where its images' paths start
@@ -40,17 +51,24 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class RowReader:
+    """A row reader yields the rows of any data source, with their columns under our names."""
+
     rename: Renamer
     problems: Problems
     limits: Limits
 
     def rows(self, data: Data, leaving_out: Collection[Data] = ()) -> Iterator[Row]:
-        """`leaving_out` is for files that lie in the same folder and play another part."""
+        """Yields the rows of `data`, file by file.
+
+        A folder or glob skips the files in `leaving_out`, since a table of clicks or a catalogue
+        may lie beside the data.
+        """
         if not isinstance(data, str | PathLike):
             yield from self._named(_in_memory(data), Location("."))
             return
-        others = {Location.of(o).absolute() for o in leaving_out if isinstance(o, str | PathLike)}
-        for file in find_files(Location.of(data), others):
+        paths = [other for other in leaving_out if isinstance(other, str | PathLike)]
+        left_out = {Location.of(path).absolute() for path in paths}
+        for file in find_files(Location.of(data), left_out):
             try:
                 yield from self._named(self._values(file), file.parent)
             except UnicodeDecodeError:
@@ -64,8 +82,9 @@ class RowReader:
                 if not isinstance(value, Mapping):
                     raise InputError(f"{place}: is not an object, with `query` and `candidates`")
                 # Documents that were exported from OpenSearch come wrapped.
-                inner = value.get("_source")
-                cells = self.rename(inner if isinstance(inner, Mapping) else value, place)
+                source = value.get("_source")
+                document = source if isinstance(source, Mapping) else value
+                cells = self.rename(document, place)
             except InputError as error:
                 self.problems.broken(error, value)
             else:
@@ -77,35 +96,50 @@ class RowReader:
             raise InputError(f"{file}: pickrank reads no .{kind}; give JSON, CSV, TSV or Parquet")
         with file.open(compression) as stream:
             if kind in _PARQUET:
-                yield from _parquet(pa.BufferReader(stream.read()) if compression else stream, file)
-                return
-            text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig", newline="")
-            lines = self._lines(text, file)
-            first = next(((number, line) for number, line in lines if line.strip()), None)
-            if first is None:
-                return
-            opening = first[1].lstrip()[0]
-            if kind not in _JSON and (kind in _IN_FOLDERS or opening not in "[{"):
-                numbered = itertools.chain([first], lines)
-                yield from delimited_rows(
-                    numbered, str(file), self.rename, self.problems, self.limits
-                )
-            elif opening == "[" or first[1].strip() == "{":
-                yield from self._json_document(first[1] + text.read(self.limits.json_bytes), file)
+                # Parquet needs to seek, which a decompressing stream cannot do.
+                seekable = pa.BufferReader(stream.read()) if compression else stream
+                yield from _parquet(seekable, file)
             else:
-                yield from self._json_lines(itertools.chain([first], lines), file)
+                text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig", newline="")
+                yield from self._text_values(text, kind, file)
 
-    def _lines(self, text: TextIO, file: Location) -> Iterator[tuple[int, str]]:
+    def _text_values(self, text: TextIO, kind: str, file: Location) -> Placed:
+        """Reads CSV, TSV, a JSON document or JSON Lines, as the suffix and first line suggest."""
+        lines = self._lines(text, file)
+        first = next(((number, line) for number, line in lines if line.strip()), None)
+        if first is None:
+            return
+        lines = itertools.chain([first], lines)
+        _, first_text = first
+        opening = first_text.strip()
+
+        is_json = kind in _JSON or (kind not in _DELIMITED and opening[0] in "[{")
+        if not is_json:
+            yield from delimited_rows(lines, str(file), self.rename, self.problems, self.limits)
+        elif opening.startswith("[") or opening == "{":
+            document = first_text + text.read(self.limits.json_bytes)
+            yield from self._json_document(document, file)
+        else:
+            yield from self._json_lines(lines, file)
+
+    def _lines(self, text: TextIO, file: Location) -> Lines:
+        """Yields numbered lines, and refuses an overlong line before it can fill memory."""
         limit = self.limits.body_bytes
-        for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
+        for number in itertools.count(1):
+            line = text.readline(limit + 1)
+            if not line:
+                return
             # The first line may be a whole JSON array, which has a limit of its own.
-            if len(line) > limit and not (number == 1 and line.startswith("[")):
+            is_json_array = number == 1 and line.startswith("[")
+            if len(line) > limit and not is_json_array:
                 self.limits.check("body_bytes", len(line), f"or more bytes in {file} line {number}")
             yield number, line
 
-    def _json_lines(self, lines: Iterator[tuple[int, str]], file: Location) -> Placed:
+    def _json_lines(self, lines: Lines, file: Location) -> Placed:
         for number, line in lines:
-            if not (line := line.strip().removeprefix("\ufeff")):
+            # Joined files may have a byte order mark on any line.
+            line = line.strip().removeprefix("\ufeff")
+            if not line:
                 continue
             place = f"{file} line {number}"
             try:
@@ -123,54 +157,75 @@ class RowReader:
             document = from_json(text)
         except ValueError as error:
             raise InputError(f"{file}: is not JSON ({error})") from None
-        for number, value in enumerate(document if isinstance(document, list) else [document], 1):
+        values = document if isinstance(document, list) else [document]
+        for number, value in enumerate(values, 1):
             yield f"{file} record {number}", value
 
 
 def find_files(source: Location, leaving_out: Collection[Location] = ()) -> list[Location]:
+    """Lists the files that a path names, whether it is a folder, a single file or a glob."""
     if source.is_folder():
         folder = source
-        # Jobs leave markers such as _SUCCESS, and editors leave hidden files.
-        visible = [name for name in source.files() if not re.search(r"(^|/)[._]", name)]
-        names = [name for name in visible if _kind(name)[0] in _IN_FOLDERS]
-        if others := sorted(set(visible).difference(names)):
-            log.warning(f"{len(others):,} files in {source} are not read, such as {others[0]}")
+        names = _data_files_in(folder)
     elif source.exists():
         return [source]
-    elif glob := re.fullmatch(r"([^*?[]*/)?([^/]*[*?[].*)", source.uri):
-        folder = Location.of(glob[1] or ".")
-        names = [name for name in folder.files() if _matches(name, glob[2])]
+    elif glob := _GLOB.fullmatch(source.uri):
+        folder = Location.of(glob["folder"] or ".")
+        names = [name for name in folder.files() if _matches(name, glob["pattern"])]
     else:
         raise InputError(f"{source}: no such file or folder")
-    if not (files := [folder / n for n in names if (folder / n).absolute() not in leaving_out]):
+    files = [folder / name for name in names]
+    files = [file for file in files if file.absolute() not in leaving_out]
+    if not files:
         raise InputError(f"{source}: has no JSON, CSV, TSV or Parquet file")
     return files
 
 
+def _data_files_in(folder: Location) -> list[str]:
+    """Lists the names of a folder's data files, and warns if it has other visible files."""
+    visible = [name for name in folder.files() if not _HIDDEN.search(name)]
+    names = [name for name in visible if _kind(name)[0] in _IN_FOLDERS]
+    others = sorted(set(visible).difference(names))
+    if others:
+        log.warning(f"{len(others):,} files in {folder} are not read, such as {others[0]}")
+    return names
+
+
 def _matches(name: str, pattern: str) -> bool:
-    """Only ** crosses folders."""
+    """Says whether a file's name fits a glob pattern, in which only ** crosses folders."""
     if "**" in pattern:
         return fnmatchcase(name, pattern.replace("**/", "*"))
     return name.count("/") == pattern.count("/") and fnmatchcase(name, pattern)
 
 
 def _kind(name: str) -> tuple[str, str | None]:
-    """ "Picks.CSV.gz" → ("csv", "gzip")."""
+    """Returns a file's type and compression, such as ("csv", "gzip") for "Picks.CSV.gz"."""
     suffixes = name.lower().split(".")[1:]
-    compression = (
-        _COMPRESSIONS[suffixes.pop()] if suffixes and suffixes[-1] in _COMPRESSIONS else None
-    )
-    return suffixes[-1] if suffixes else "", compression
+    compression = None
+    if suffixes and suffixes[-1] in _COMPRESSIONS:
+        compression = _COMPRESSIONS[suffixes.pop()]
+    kind = suffixes[-1] if suffixes else ""
+    return kind, compression
 
 
 def _parquet(stream: pa.NativeFile, file: Location) -> Placed:
     batches = pq.ParquetFile(stream).iter_batches(_ROWS_PER_BATCH)
-    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+    rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+    for number, row in enumerate(rows, 1):
         yield f"{file} row {number}", row
 
 
 def _in_memory(data: Any) -> Placed:
-    if hasattr(data, "itertuples"):
-        cells = data.astype(object).where(data.notna(), None).itertuples(index=False, name=None)
-        data = (dict(zip(columns, row, strict=True)) for columns in [data.columns] for row in cells)
-    return ((f"record {number}", value) for number, value in enumerate(data, 1))
+    is_data_frame = hasattr(data, "itertuples")
+    values = _data_frame_rows(data) if is_data_frame else data
+    for number, value in enumerate(values, 1):
+        yield f"record {number}", value
+
+
+def _data_frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
+    """Yields a DataFrame's rows as dictionaries, with None for each missing value."""
+    columns = frame.columns
+    # Only a column of objects can hold None. A numeric one would turn it back into NaN.
+    with_nones = frame.astype(object).where(frame.notna(), None)
+    for row in with_nones.itertuples(index=False, name=None):
+        yield dict(zip(columns, row, strict=True))

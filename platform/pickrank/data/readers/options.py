@@ -1,4 +1,4 @@
-"""What a user may say about their data, where its columns do not settle it."""
+"""The reading options let a user say what the columns of their data leave open."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
@@ -7,11 +7,12 @@ from typing import Any, TypedDict
 # A file, folder, glob or URI; a pandas DataFrame; rows in memory; or a list of several of these.
 Data = str | PathLike[str] | Iterable[Any]
 
+# The actions in an event log that count as picks, unless the user names others.
 PICK_ACTIONS = ("click", "pick", "select", "add_to_cart", "cart", "purchase", "watch", "like")
 
 
 class Reading(TypedDict, total=False):
-    """Each is a flag of the same name. `docs/data.md` explains them."""
+    """These options say how to read data. Each has a flag, which `docs/data.md` explains."""
 
     format: str | None
     # Our name for a column → its name in the data.

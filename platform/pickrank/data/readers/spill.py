@@ -1,4 +1,4 @@
-"""Grouping by key through a temporary file, for logs whose rows come in any order."""
+"""Rows are grouped by key in a temporary file, since a log may be unsorted and outgrow memory."""
 
 import pickle
 import tempfile
@@ -9,13 +9,18 @@ from typing import Generic, TypeVar
 Value = TypeVar("Value")
 
 _LONGEST_RUN = 1024
+_BYTES_IN_MEMORY = 2**24
 
 
 class Groups(Generic[Value]):
-    """Memory holds only the keys, and an offset for each run of values that share one."""
+    """This is a mapping from keys to lists of values, which spills to disk once it is large.
+
+    Consecutive values with the same key form a run, which is written in one piece. Memory then
+    needs to hold only the keys and the offset of each run.
+    """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(2**24)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._offsets: dict[str, list[int]] = defaultdict(list)
         self._key = ""
         self._run: list[Value] = []
@@ -27,7 +32,7 @@ class Groups(Generic[Value]):
         self._run.append(value)
 
     def __iter__(self) -> Iterator[str]:
-        """The keys, in the order first seen. Nothing may be added after this."""
+        """Returns the keys in the order first seen. Nothing may be added after this call."""
         self._flush()
         return iter(self._offsets)
 

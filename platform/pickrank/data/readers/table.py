@@ -1,5 +1,6 @@
-"""Tables in which one row is one candidate."""
+"""The `table` format has one row for each candidate. Rows with the same query id form a list."""
 
+import math
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,44 +12,54 @@ from pickrank.schema.records import Number, as_id
 
 _PER_LIST = ("query", "query_image", "query_embedding", "group", "timestamp")
 _PER_CANDIDATE = ("label", "base_score", "propensity")
-_FLAG, _NUMBER = TypeAdapter(bool), TypeAdapter(Number)
+_FLAG = TypeAdapter(bool)
+_NUMBER = TypeAdapter(Number)
 
 
 def record_of_rows(query_id: str, rows: list[Row], problems: Problems) -> Row:
-    """One list's rows, in any order, as a record. It takes the place of the first."""
+    """Turns one list's rows, in any order, into a record that has the place of the top row."""
     rows = _without_repeats(rows, problems)
-    shared = {name: _shared(name, rows, query_id) for name in _PER_LIST if name in rows[0].cells}
+    shared = {}
+    for name in _PER_LIST:
+        if name in rows[0].cells:
+            shared[name] = _shared_value(name, rows, query_id)
     if any(_present(row.cells.get("position")) is not None for row in rows):
         rows = sorted(rows, key=_position)
     candidates = [_candidate(row, index) for index, row in enumerate(rows)]
+    chosen = [candidates[index]["id"] for index, row in enumerate(rows) if is_pick(row)]
     record = {
         "query_id": query_id,
-        "query": content(shared, "query"),
+        "query": _content(shared, "query"),
         "candidates": candidates,
-        "chosen": [c["id"] for c, row in zip(candidates, rows, strict=True) if is_pick(row)],
+        "chosen": chosen,
         "group": shared.get("group"),
         "timestamp": shared.get("timestamp"),
     }
     return Row(rows[0].place, record, rows[0].folder)
 
 
-def content(cells: dict[str, Any], column: str) -> dict[str, Any]:
-    """An object of the record format, from the columns X, X_image and X_embedding."""
+def _content(cells: dict[str, Any], column: str) -> dict[str, Any]:
+    """Builds a query or a candidate from `column`, `{column}_image` and `{column}_embedding`."""
     value = _present(cells.get(column))
     if not isinstance(value, dict):
         is_vector = isinstance(value, list) or getattr(value, "ndim", 0) > 0
         value = {"embedding" if is_vector else "text": value}
     for part in ("image", "embedding"):
-        if (given := cells.get(f"{column}_{part}")) is not None:
+        given = cells.get(f"{column}_{part}")
+        if given is not None:
             value = value | {part: given}
     return dict(value)
 
 
 def is_pick(row: Row, column: str = "chosen") -> bool:
-    if (value := _present(row.cells.get(column))) is None:
+    """Reads a yes-or-no column of a row. A blank cell means no."""
+    value = _present(row.cells.get(column))
+    if value is None:
         return False
+    # pandas writes 1 as "1.0" in a column that also has blanks.
+    flag = value.removesuffix(".0") if isinstance(value, str) else value
     try:
-        return _FLAG.validate_python(value.removesuffix(".0") if isinstance(value, str) else value)
+        return _FLAG.validate_python(flag)
     except ValidationError:
         raise InputError(
             f"{row.place}: {column}: {quote(value)} is not a yes or a no; write 1 or 0, true or "
@@ -57,60 +68,85 @@ def is_pick(row: Row, column: str = "chosen") -> bool:
 
 
 def _candidate(row: Row, index: int) -> dict[str, Any]:
-    candidate = content(row.cells, "candidate")
-    if (id_ := _present(row.cells.get("candidate_id"))) is not None:
+    candidate = _content(row.cells, "candidate")
+    id_ = _present(row.cells.get("candidate_id"))
+    if id_ is not None:
         candidate["id"] = as_id(id_, row.place, "candidate_id")
     elif all(value is None for value in candidate.values()):
         raise InputError(f"{row.place}: has no candidate; fill `candidate` or `candidate_id`")
     candidate.setdefault("id", str(index))
-    return candidate | {n: _present(row.cells[n]) for n in _PER_CANDIDATE if n in row.cells}
+    for name in _PER_CANDIDATE:
+        if name in row.cells:
+            candidate[name] = _present(row.cells[name])
+    return candidate
 
 
-def _shared(name: str, rows: list[Row], query_id: str) -> Any:
-    """A list's own value may stand in every row or in just one. Its time is its first row's."""
-    given = [row for row in rows if _present(row.cells.get(name)) is not None]
-    for row in given[1:] if name != "timestamp" else ():
-        if not _same(row.cells[name], given[0].cells[name]):
+def _shared_value(name: str, rows: list[Row], query_id: str) -> Any:
+    """Returns the value of a column that describes the whole list, such as its query.
+
+    The value may stand in every row or in just one, but rows must not disagree. Timestamps may
+    differ, since each row may be logged at its own time, and the first is taken.
+    """
+    filled = [row for row in rows if _present(row.cells.get(name)) is not None]
+    if not filled:
+        return None
+    first, *others = filled
+    if name == "timestamp":
+        return first.cells[name]
+    for row in others:
+        if not _same(row.cells[name], first.cells[name]):
             raise InputError(
                 f"{row.place}: query_id {quote(query_id)} has another {name} at "
-                f"{given[0].place}; give each list its own query_id"
+                f"{first.place}; give each list its own query_id"
             )
-    return given[0].cells[name] if given else None
+    return first.cells[name]
 
 
 def _without_repeats(rows: list[Row], problems: Problems) -> list[Row]:
-    """Only an id or a position tells a row that was logged twice from repeated content."""
-    first: dict[tuple[str, str], Row] = {}
+    """Drops the rows that were logged twice, and counts them."""
+    first_rows: dict[tuple[str, str], Row] = {}
     kept = []
     for row in rows:
-        key = row.cells.get("candidate_id"), row.cells.get("position")
-        earlier = first.setdefault((str(key[0]), str(key[1])), row)
-        # With its picks beside it and no position, a repeated id is the record format's error.
-        is_event = key[1] is not None or (
-            key[0] is not None and not {"chosen", "label"} & row.cells.keys()
-        )
-        if earlier is not row and is_event and _same(earlier.cells, row.cells):
+        key = str(row.cells.get("candidate_id")), str(row.cells.get("position"))
+        first = first_rows.setdefault(key, row)
+        if first is not row and _is_logged_event(row) and _same(first.cells, row.cells):
             problems.note("repeated_event", row.place)
         else:
             kept.append(row)
     return kept
 
 
+def _is_logged_event(row: Row) -> bool:
+    """Says whether a copy of this row would be the same event, and not a second candidate.
+
+    Only a position or an id can tell the two apart.
+    """
+    if row.cells.get("position") is not None:
+        return True
+    # In a table with picks or labels but no positions, a repeated id is reported as an error later.
+    has_feedback = "chosen" in row.cells or "label" in row.cells
+    return row.cells.get("candidate_id") is not None and not has_feedback
+
+
 def _position(row: Row) -> float:
+    value = row.cells.get("position")
     try:
-        return _NUMBER.validate_python(value := row.cells.get("position"))
+        return _NUMBER.validate_python(value)
     except ValidationError:
         raise InputError(f"{row.place}: position: {quote(value)} is not a number") from None
 
 
 def _present(value: Any) -> Any:
-    """pandas writes an empty cell of a numeric column as NaN."""
-    return None if isinstance(value, float) and value != value else value
+    """Turns NaN into None, because pandas writes an empty cell of a numeric column as NaN."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _same(first: Any, second: Any) -> bool:
+    """Compares two values as `==` would, but allows for arrays and treats NaN as blank."""
     if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+        if first.keys() != second.keys():
+            return False
+        return all(_same(first[name], second[name]) for name in first)
     if hasattr(first, "tolist") and hasattr(second, "tolist"):
         first, second = first.tolist(), second.tolist()
     return bool(_present(first) == _present(second))
