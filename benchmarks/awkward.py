@@ -1,5 +1,6 @@
 """Logs that mislead a learner: tastes that drift, queries that recur, and a day of corrections."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,16 @@ import numpy as np
 import logs
 from data_sets import EMBEDDER, DataSet, as_records, find_sets, new_folder
 from figures import Figures, parser
-from pickrank.data.dataset import Corpus
+from pickrank.data.dataset import Dataset
 from pickrank.data.lists import Lists
 from pickrank.data.readers.options import Data
 from pickrank.data.readers.reader import EncodedRecords, Reader
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality
+from pickrank.evaluation.ranking_quality import ndcg_of
 from pickrank.evaluation.summary import Evaluation
-from pickrank.model.bundle import Bundle
-from pickrank.model.scoring import Scorer
+from pickrank.model.model import Model
 from pickrank.recipe import make_recipe
-from pickrank.training.pipeline import Plan
+from pickrank.training.pipeline import plan_training, train_model
 from pickrank.training.stages import InProcessRunner
 
 DAYS, LISTS_A_DAY, TEST_LISTS = 8, 1_500, 3_000
@@ -25,18 +25,17 @@ SEARCHES, SEEDS = 4_000, range(3)
 FIRST_LISTS, CORRECTIONS, CONFIDENT = 5_000, 560, 0.9
 
 
-def read(data: Data) -> Corpus:
-    return Reader().corpus(data, new_folder())
+def read(data: Data) -> Dataset:
+    return Reader().dataset(data, new_folder())
 
 
-def fit(data: Data, parent: Bundle | None = None, **keys: Any) -> Bundle:
-    plan = Plan.of("bench", read(data), make_recipe(keys), parent, EMBEDDER, new_folder())
-    return plan.run(InProcessRunner())
+def fit(data: Data, parent: Model | None = None, **keys: Any) -> Model:
+    plan = plan_training("bench", read(data), make_recipe(keys), parent, EMBEDDER, new_folder())
+    return train_model(plan, InProcessRunner())
 
 
-def evaluated(bundle: Bundle, test: Data) -> Evaluation:
-    scorer = Scorer(bundle, EMBEDDER)
-    return Evaluation.of(scorer, map(scorer.prepare, read(test)))
+def evaluated(model: Model, test: Data) -> Evaluation:
+    return Evaluation.of(model, map(replace(model, embedder=EMBEDDER).embed, read(test)))
 
 
 def drift(figures: Figures) -> None:
@@ -45,10 +44,8 @@ def drift(figures: Figures) -> None:
     for day in range(1, DAYS):
         picks = logs.drifting_day(day, LISTS_A_DAY)
         continued, fresh = fit(picks, continued), fit(picks)
-        test = read(logs.drifting_day(day, TEST_LISTS, seed=1))
-        ours, theirs = (
-            RankingQuality.of(Scorer(each), test).model[NDCG].mean() for each in (continued, fresh)
-        )
+        (test,) = read(logs.drifting_day(day, TEST_LISTS, seed=1))
+        ours, theirs = ndcg_of(continued, test).mean(), ndcg_of(fresh, test).mean()
         gaps.append(ours - theirs)
     figures.add(f"drift: nDCG@10 on day {DAYS}, continued", ours)
     figures.add(f"drift: nDCG@10 on day {DAYS}, from scratch", theirs)
@@ -60,7 +57,7 @@ def recurring_queries(figures: Figures) -> None:
     test = logs.search_log(TEST_LISTS, seed=99)
     for split, most in (("auto", 0.07), ("query", None)):
         bundles = (fit(logs.search_log(SEARCHES, seed=seed), split=split) for seed in SEEDS)
-        metrics = [evaluated(bundle, test).summary()["model"] for bundle in bundles]
+        metrics = [evaluated(model, test).summary()["model"] for model in bundles]
         name = f"80 recurring queries, split={split}"
         figures.add(f"{name}: mean nDCG@10", np.mean([each[NDCG] for each in metrics]))
         figures.add(f"{name}: worst ECE", max(each["ece"] for each in metrics), at_most=most)
@@ -72,8 +69,8 @@ def corrections(figures: Figures, data: DataSet) -> None:
     def records(lists: Lists, name: str) -> EncodedRecords:
         return EncodedRecords(as_records(lists), lists.encoder, name)
 
-    def report(label: str, bundle: Bundle) -> None:
-        outcomes = evaluated(bundle, records(data.test, "test")).outcomes
+    def report(label: str, model: Model) -> None:
+        outcomes = evaluated(model, records(data.test, "test")).calibration
         name, is_confident = f"{data.name}: {label}", outcomes.confidence >= CONFIDENT
         figures.add(f"{name}: top-1", outcomes.correct.mean())
         figures.add(f"{name}: ECE", outcomes.ece)

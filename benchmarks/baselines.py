@@ -73,7 +73,7 @@ def lambdamart(train: Lists, validation: Lists) -> Trained:
 def logistic_regression(train: Lists, validation: Lists) -> Trained:
     """From the query's vector to the picked item, as a class."""
     models = (LogisticRegression(C=c, max_iter=500) for c in (1, 10, 100))
-    fit = partial(_classifier, train, lambda lists: lists.queries.vectors[lists.query_of])
+    fit = partial(_classifier, train, lambda lists: lists.queries.matrix()[lists.query_of])
     return best_of(map(fit, models), validation)
 
 
@@ -112,8 +112,8 @@ def _picks(lists: Lists) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
 
 def _products(lists: Lists) -> list[NDArray[np.float32]]:
     """(C, d) each: the query's vector, the candidate's, and their product."""
-    queries = lists.queries.vectors[lists.query_of[lists.list_of]]
-    items = lists.items.vectors[lists.item_of]
+    queries = lists.queries.matrix()[lists.query_of[lists.list_of]]
+    items = lists.items.matrix()[lists.item_of]
     return [queries, items, queries * items]
 
 

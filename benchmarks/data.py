@@ -10,10 +10,11 @@ import numpy as np
 from commands import cost_of
 from data_sets import EMBEDDER, DataSet, find_sets, new_folder
 from figures import Figures, best_seconds, parser
-from pickrank.data.embedding import Embedder, choose_encoder
+from pickrank.data.embedding import choose_encoder, embed_lists
 from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
+from pickrank.encoders.embedder import Embedder
 from pickrank.workflows.prepare import embed_on_pool
 
 SIZES = 100_000, 1_000_000
@@ -55,8 +56,8 @@ def growth(figures: Figures) -> None:
 
 
 def embedding(figures: Figures, data: DataSet) -> None:
-    corpus = data.corpus("test")
-    lists, pin = Lists.joined(list(corpus)), choose_encoder(corpus, None)
+    dataset = data.dataset("test")
+    lists, pin = Lists.joined(list(dataset)), choose_encoder(dataset, None)
     assert pin
     texts, model = list({*lists.queries.texts, *lists.items.texts}), EMBEDDER.models.load(pin)
 
@@ -66,7 +67,7 @@ def embedding(figures: Figures, data: DataSet) -> None:
     def read_and_embed() -> None:
         embedder = uncached()
         for shard in Reader().shards(data.file("test") or ""):
-            embedder.lists(shard, pin)
+            embed_lists(shard, pin, embedder)
 
     work = {"direct": lambda: model.encode(texts), "ours": read_and_embed}
     seconds = best_seconds(work, rounds=1)
@@ -74,7 +75,7 @@ def embedding(figures: Figures, data: DataSet) -> None:
     ratio = seconds["direct"] / seconds["ours"]
     figures.add(f"{data.name}: reading, embedding and caching, over that", ratio, 0.9)
     start = time.perf_counter()
-    embed_on_pool(corpus, pin, uncached(), workers=1, gpu=False)
+    embed_on_pool(dataset, pin, uncached(), workers=1, gpu=False)
     added = time.perf_counter() - start - seconds["direct"]
     figures.add(f"{data.name}: seconds that starting Ray and its actor adds", added)
 

@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow
 
 from pickrank.data.contents import Contents
-from pickrank.data.dataset import Corpus
-from pickrank.data.embedding import Embedder, choose_encoder
-from pickrank.data.lists import Lists
+from pickrank.data.dataset import Dataset
+from pickrank.data.embedding import choose_encoder, embed_lists
+from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
+from pickrank.encoders.embedder import Embedder
 from pickrank.recipe import make_recipe
 from pickrank.system.storage import Location
-from pickrank.training.pipeline import Plan
+from pickrank.training.pipeline import Plan, plan_training
 from traffic import in_base64
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -43,27 +44,27 @@ class DataSet:
     def file(self, stem: str) -> Path | None:
         return next(self.folder.glob(f"{stem}.jsonl*"), None)
 
-    def corpus(self, stem: str) -> Corpus:
-        return Reader().corpus(self.file(stem) or self.folder / f"{stem}.jsonl", new_folder())
+    def dataset(self, stem: str) -> Dataset:
+        return Reader().dataset(self.file(stem) or self.folder / f"{stem}.jsonl", new_folder())
 
-    def embedded(self, stem: str) -> Lists:
-        corpus = self.corpus(stem)
-        return EMBEDDER.lists(Lists.joined(list(corpus)), choose_encoder(corpus, None))
+    def embedded(self, stem: str) -> EmbeddedLists:
+        dataset = self.dataset(stem)
+        return embed_lists(Lists.joined(list(dataset)), choose_encoder(dataset, None), EMBEDDER)
 
     @cached_property
-    def test(self) -> Lists:
+    def test(self) -> EmbeddedLists:
         return self.embedded("test").with_choice()
 
     def plan(self, **keys: Any) -> Plan:
         recipe = make_recipe(keys)
-        return Plan.of(self.name, self.corpus("train"), recipe, None, EMBEDDER, new_folder())
+        return plan_training(self.name, self.dataset("train"), recipe, None, EMBEDDER, new_folder())
 
 
 def as_records(lists: Lists) -> list[dict[str, Any]]:
     """With their vectors, so that nothing has to encode the same texts again."""
 
     def items(side: Contents) -> list[dict[str, Any]]:
-        pairs = zip(side.texts, side.vectors, strict=True)
+        pairs = zip(side.texts, side.matrix(), strict=True)
         return [{"text": text, "embedding": in_base64(vector)} for text, vector in pairs]
 
     queries, candidates = items(lists.queries), items(lists.items)

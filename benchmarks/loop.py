@@ -15,16 +15,19 @@ import pickrank
 from data_sets import as_records, find_sets, new_folder
 from figures import Figures, parser
 from people import People
-from pickrank.data.contents import mix
+from pickrank.data.hashing import mix
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import EncodedRecords
+from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.off_policy import estimate
-from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality
-from pickrank.feedback.recorder import Impression, Recorder
+from pickrank.evaluation.ranking_quality import ndcg_of
+from pickrank.feedback.impression import Impression
+from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
-from pickrank.model.model import Responder
+from pickrank.model.answering import first_place_chances, make_reply
+from pickrank.model.model import Model
+from pickrank.ranker import load_model
 from pickrank.recipe import read_recipe
 from pickrank.schema.requests import RankOptions
 from pickrank.workflows.promote import promote
@@ -46,7 +49,7 @@ UNBIASED_PEOPLE = {"no bias": People(power=0)}
 
 
 def ndcg(model: str, test: Lists) -> float:
-    return float(RankingQuality.of(Responder.load(model).scorer, [test]).model[NDCG].mean())
+    return float(ndcg_of(load_model(model), test).mean())
 
 
 def train(name: str, labelled: Lists, *more: str, **options: Any) -> str:
@@ -58,13 +61,16 @@ def train(name: str, labelled: Lists, *more: str, **options: Any) -> str:
 
 def collect(name: str, traffic: Lists, people: People, random: np.random.Generator) -> None:
     """The champion ranks the lists, and the feedback store gets its impressions and the clicks."""
-    champion, store, picks = Responder.load(name), FeedbackStore(), {}
+    champion, store, picks = load_model(name), FeedbackStore(), {}
     with closing(Recorder(store)) as recorder:
         for row in np.arange(len(traffic))[:, None]:
-            (answer,) = champion.answer_each(shown := traffic[row], RankOptions(explore=EXPLORE))
-            recorder.record(Impression(shown, answer, traffic.encoder))
-            clicks = people.clicks(shown.labels[answer.order] > 0, random)
-            picks[answer.reply.request_id] = shown.ids[answer.order][clicks].tolist()
+            lists, options = champion.embed(traffic[row]), RankOptions(explore=EXPLORE)
+            ranking = champion.rank(champion.featurise(lists), options)
+            reply = make_reply(champion, lists, ranking, options)
+            impression = Impression.of(champion, lists, ranking, reply, EXPLORE)
+            recorder.record(impression)
+            clicks = people.clicks(impression.lists.labels > 0, random)
+            picks[reply.request_id] = impression.lists.ids[clicks].tolist()
     for request_id, chosen in picks.items():
         if chosen:
             store.add_picks(request_id, chosen)
@@ -79,17 +85,16 @@ def close_the_loop(name: str, lists: Lists, people: People, **keys: Any) -> floa
     for number, rows in enumerate(np.array_split(later, ROUNDS)):
         collect(name, people.later_picks(lists[rows]) if number else lists[rows], people, random)
         newest = train(name, lists[first], f"feedback:{name}", from_model=name, **daily)
-    return Responder.load(newest).bundle.manifest.position_bias.with_propensities
+    return load_model(newest).manifest.position_bias.with_propensities
 
 
-def off_policy(figures: Figures, logger: Responder, target: Responder, test: Lists) -> None:
+def off_policy(figures: Figures, logger: Model, target: Model, test: Lists) -> None:
     """The first model logs, with its real propensities, and the last one is estimated."""
-    chances, is_right = [], []
-    logged = logger.answer_each(test, RankOptions(explore=EXPLORE))
-    ours = target.answer_each(test, RankOptions(samples=0))
-    for start, theirs, answer in zip(test.starts, logged, ours, strict=True):
-        chances.append(theirs.propensities[theirs.order.index(answer.order[0])])
-        is_right.append(test.labels[start + answer.order[0]] > 0)
+    logged, ours = (model.rank(model.featurise(model.embed(test))) for model in (logger, target))
+    all_chances = np.empty(len(test.ids))
+    for best_first in map(logged.best_first, range(len(test))):
+        all_chances[best_first] = first_place_chances(logged.probabilities[best_first], EXPLORE)
+    chances, is_right = all_chances[ours.firsts], test.picked[ours.firsts]
     truth, random, held, widths = np.mean(is_right), np.random.default_rng(0), 0, []
     for _ in range(REPEATS):
         rows = random.integers(len(test), size=IMPRESSIONS)
@@ -122,12 +127,14 @@ def main(figures: Figures, lists: Lists, test: Lists, others: dict[str, People])
     share = (corrected - start) / (best - start)
     figures.add("simulated: the loop's share of the true picks' gain", share, 0.7)
     figures.add("simulated: corrected less not corrected", corrected - plain, 1e-9)
-    off_policy(figures, Responder.load("auto/1"), Responder.load("auto"), test)
+    off_policy(figures, load_model("auto/1"), load_model("auto"), test)
     for number, (label, people) in enumerate(others.items()):
         loop(f"other-{number}", label, people)
 
     with served(true_model, "--feedback") as recording, served(true_model) as forgetting:
-        with_it, without = rates([recording, forgetting], as_records(lists.sample(2000, 10**6)))
+        with_it, without = rates(
+            [recording, forgetting], as_records(sample_of(lists, SampleSize(2000, 10**6)))
+        )
     figures.add("recording's share of throughput", 1 - with_it / without, at_most=0.15)
 
 

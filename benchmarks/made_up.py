@@ -4,13 +4,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pickrank.data.contents import Contents, objects
-from pickrank.data.lists import Lists
-from pickrank.model.bundle import ROLES, Bundle, Manifest, Networks, Shapes
+from pickrank.data.columns import objects
+from pickrank.data.contents import Contents
+from pickrank.data.lists import EmbeddedLists
+from pickrank.model.manifest import Manifest
+from pickrank.model.model import Model
 from pickrank.nn.adapter import start_as_gaussian
+from pickrank.nn.networks import Networks, Shapes
+from pickrank.recipe import Recipe
+from pickrank.schema.records import ROLES
+from pickrank.schema.replies import UNSAVED, ModelIdentity
+from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.uncertainty.calibration import Shortlister
 from pickrank.uncertainty.novelty import MAX_EXAMPLES, NoveltyIndex
+from pickrank.uncertainty.shortlists import Shortlister
 
 
 def unit_vectors(count: int, dim: int, seed: int = 0) -> NDArray[np.float32]:
@@ -19,7 +26,9 @@ def unit_vectors(count: int, dim: int, seed: int = 0) -> NDArray[np.float32]:
     return vectors
 
 
-def random_lists(lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed: int = 0) -> Lists:
+def random_lists(
+    lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed: int = 0
+) -> EmbeddedLists:
     """One pick a list. Candidates are all new, or come from a catalogue of that many items."""
     rng = np.random.default_rng(seed)
     count, total = len(lengths), int(lengths.sum())
@@ -31,33 +40,23 @@ def random_lists(lengths: NDArray[np.int64], dim: int, catalogue: int = 0, seed:
     labels[starts + rng.integers(lengths)] = 1
 
     def contents(size: int, part: int) -> Contents:
-        return Contents(
-            np.full(size, None), np.full(size, None), unit_vectors(size, dim, 2 * seed + part)
-        )
+        vectors = unit_vectors(size, dim, 2 * seed + part)
+        return Contents.from_columns(embeddings=objects(map(bytes, vectors)))
 
-    return Lists(
+    return EmbeddedLists(
         queries=contents(count, 0),
         items=contents(catalogue or total, 1),
-        places=np.full(count, "", object),
-        query_ids=np.full(count, None),
-        groups=np.full(count, None),
-        timestamps=np.full(count, np.nan),
-        shown_shares=np.ones(count, np.float32),
         query_of=np.arange(count),
-        lengths=lengths,
         item_of=item_of,
-        ids=objects(map(str, range(catalogue or total)))[item_of],
-        labels=labels,
-        base_scores=np.full(total, np.nan),
-        propensities=np.full(total, np.nan),
-        pair_scores=np.full(total, np.nan),
+        lengths=lengths,
+        columns={"ids": objects(map(str, range(catalogue or total)))[item_of], "labels": labels},
     )
 
 
-def untrained_bundle(dim: int) -> Bundle:
+def untrained_model(dim: int) -> Model:
     """Of the default sizes, so that it costs what a trained one does."""
     shapes = Shapes(embedding_dim=dim, hidden_dim=256, adapter_hidden_dim=256, adapter_layers=3)
-    networks = Networks(shapes).requires_grad_(False).eval()
+    networks = Networks(shapes, signal_dim=len(SIGNALS)).requires_grad_(False).eval()
     torch.nn.init.normal_(networks.head.layers[-1].weight, std=0.1)
     for role in ROLES:
         start_as_gaussian(networks.adapter(role), (2 / dim) ** 0.5)
@@ -68,7 +67,9 @@ def untrained_bundle(dim: int) -> Bundle:
         shapes=shapes,
         encoder=None,
         base=BaseRanker(),
-        recipe={},
+        signals=tuple(SIGNALS),
+        recipe=Recipe(),
         data_fingerprint="",
     )
-    return Bundle(manifest, networks, novelty, Shortlister.of(np.linspace(0, 1, 100)))
+    identity = ModelIdentity(name=manifest.name, version=UNSAVED)
+    return Model(identity, manifest, networks, novelty, Shortlister.of(np.linspace(0, 1, 100)))

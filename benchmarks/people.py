@@ -1,6 +1,6 @@
 """Simulated people: what they look at, what they click, and how their tastes change."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,4 +34,4 @@ class People:
             # Unsigned numbers wrap around, so the pick's own hash comes last.
             successor = start + (keys[start : start + length] - keys[pick] - np.uint64(1)).argmin()
             labels[pick], labels[successor] = 0, 1
-        return replace(lists, labels=labels)
+        return lists.with_columns(labels=labels)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,14 +12,14 @@ import baselines
 from baselines import Scores, Trained
 from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets
 from figures import Figures, parser
-from pickrank.data.dataset import Facts
-from pickrank.data.lists import Lists
+from pickrank.data.dataset import DatasetInfo
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.data.splits import SPLITS
-from pickrank.data.tensors import ListTensors
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
-from pickrank.model.scoring import Scorer
+from pickrank.schema.requests import SCORES_ONLY
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.training.pipeline import Plan
+from pickrank.training.pipeline import Plan, train_model
 from pickrank.training.stages import InProcessRunner
 
 FLOORS = {"star-replies": 0.81}
@@ -29,12 +30,12 @@ TOLERANCE = 0.003
 
 
 def train_pickrank(plan: Plan) -> Trained:
-    scorer = Scorer(plan.run(InProcessRunner()), EMBEDDER)
-    return lambda lists: scorer.scores(scorer.tensors(scorer.prepare(lists))).numpy()
+    model = replace(train_model(plan, InProcessRunner()), embedder=EMBEDDER)
+    return lambda lists: model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
 
 
-def base_scores(base: BaseRanker, lists: Lists) -> Scores:
-    return ListTensors.of(base.scored(lists, EMBEDDER), base).base_logits.numpy()
+def base_scores(base: BaseRanker, lists: EmbeddedLists) -> Scores:
+    return base.compute(base.with_scores(lists, EMBEDDER), {}).float().numpy()
 
 
 def measure(figures: Figures, data: DataSet) -> None:
@@ -63,8 +64,8 @@ def measure(figures: Figures, data: DataSet) -> None:
     cosine = tested("cosine", partial(base_scores, BaseRanker()))
     compare("pickrank less cosine", ours - cosine, -TOLERANCE)
 
-    validation = Lists.joined(list(plan.split("validation")))
-    train = Lists.joined([part for s in SPLITS if s != "validation" for part in plan.split(s)])
+    validation = Lists.joined(list(plan.subsets["validation"]))
+    train = Lists.joined([part for s in SPLITS if s != "validation" for part in plan.subsets[s]])
     rivals = {"LambdaMART": baselines.lambdamart}
     if baselines.picks_recur(train, validation):
         rivals["logistic regression"] = baselines.logistic_regression
@@ -73,14 +74,14 @@ def measure(figures: Figures, data: DataSet) -> None:
         theirs = tested(name, trained(name, partial(fit, train, validation)))
         compare(f"pickrank less {name}", ours - theirs, 1e-9)
 
-    cross_encoder = partial(base_scores, BaseRanker.choose(CROSS_ENCODER, Facts()))
+    cross_encoder = partial(base_scores, BaseRanker.choose(CROSS_ENCODER, DatasetInfo()))
     if data.name in CROSS_ENCODER_AS_BASE:
         alone = tested("cross-encoder", cross_encoder)
         on_top = train_pickrank(data.plan(base=CROSS_ENCODER))
         gains = tested("pickrank on the cross-encoder", on_top) - alone
         compare("that less the cross-encoder", gains, -TOLERANCE)
     else:
-        sample = data.test.sample(CROSS_ENCODER_LISTS, 10**6)
+        sample = sample_of(data.test, SampleSize(CROSS_ENCODER_LISTS, 10**6))
         tested(f"cross-encoder, on {len(sample)} lists", cross_encoder, sample)
         tested(f"pickrank, on the same {len(sample)} lists", pickrank, sample)
 

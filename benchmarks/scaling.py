@@ -12,12 +12,12 @@ from figures import Figures, parser
 from made_up import random_lists
 from pickrank.cluster.connect import ray_session
 from pickrank.cluster.ray_train import RayRunner
-from pickrank.data.embedding import Embedder
 from pickrank.data.prepared import load_prepared, save_prepared
-from pickrank.model.bundle import Networks
+from pickrank.encoders.embedder import Embedder
+from pickrank.nn.networks import Networks
 from pickrank.recipe import Recipe
 from pickrank.system.storage import Location
-from pickrank.training.pipeline import Plan
+from pickrank.training.pipeline import plan_training
 from pickrank.training.stages import InProcessRunner, Job, Runner
 from pickrank.training.trainer import Epoch
 
@@ -39,8 +39,11 @@ def speed(figures: Figures) -> None:
         precision="fp32",
         keep_mib=2**14,
     )
-    plan = Plan.of("bench", load_prepared(prepared(8, 512)), recipe, None, Embedder(), new_folder())
-    job = Job(recipe, Networks(plan.manifest.shapes), lists := plan.survey.sizes["train"])
+    plan = plan_training(
+        "bench", load_prepared(prepared(8, 512)), recipe, None, Embedder(), new_folder()
+    )
+    networks = Networks(plan.manifest.shapes, plan.manifest.signal_dim)
+    job = Job(plan.manifest, networks, plan.subsets["train"], plan.subsets["validation"])
 
     def rate(runner: Runner) -> float:
         """Of the median epoch, with its validation and checkpoint."""
@@ -49,8 +52,10 @@ def speed(figures: Figures) -> None:
         def note(epoch: Epoch, _: bytes | None) -> None:
             ended[epoch.stage, epoch.number] = time.perf_counter()
 
-        runner(job, plan.data, note)
-        return lists / np.median(np.diff([ended["head", n] for n in range(WARM_UP, EPOCHS + 1)]))
+        runner(job, note)
+        return len(job.train) / np.median(
+            np.diff([ended["head", n] for n in range(WARM_UP, EPOCHS + 1)])
+        )
 
     torch.set_num_threads(1)
     figures.add("in process: lists a second", alone := rate(InProcessRunner()))

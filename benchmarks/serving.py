@@ -19,15 +19,20 @@ from pydantic_core import to_json
 from commands import memory
 from data_sets import CROSS_ENCODER, EMBEDDER, find_sets, new_folder
 from figures import Figures, best_seconds, parser
-from made_up import untrained_bundle
+from made_up import untrained_model
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.contents import Contents, objects
+from pickrank.data.columns import objects
+from pickrank.data.contents import Contents
+from pickrank.data.embedding import embed_contents
 from pickrank.data.lists import Lists
-from pickrank.encoders.pretrained import DEFAULT_ENCODER, EncoderPin, ModelPin, ScorePairs
-from pickrank.model.model import Responder
+from pickrank.encoders.pins import DEFAULT_ENCODER, EncoderPin, ModelPin
+from pickrank.encoders.pretrained import ScorePairs
+from pickrank.model.answering import answer, as_lists
+from pickrank.ranker import load_model
 from pickrank.registry.runs import Run
-from pickrank.schema.records import parse
+from pickrank.schema.parsing import parse
 from pickrank.schema.requests import RankRequest
+from pickrank.settings import Limits
 from pickrank.system.processes import check_port_is_free
 from pickrank.workflows.promote import promote
 from traffic import HOST, Server, in_base64, rates, served
@@ -46,12 +51,13 @@ class Requests:
         self.queries, self.items = (
             self._embedded(side, size) for side, size in [(lists.queries, 32), (lists.items, ITEMS)]
         )
+        self._query_vectors, self._item_vectors = self.queries.matrix(), self.items.matrix()
         self._numbers, self._random = count(), np.random.default_rng(0)
 
     def _embedded(self, side: Contents, size: int) -> Contents:
         texts = [f"{text} {n}" for n, text in zip(range(size), cycle(side.texts), strict=False)]
-        contents = Contents.of([(text, None, None) for text in texts], None)
-        return EMBEDDER.contents(contents, self.pin, "candidate")
+        contents = Contents.from_columns(texts=objects(texts))
+        return embed_contents(contents, self.pin, "candidate", EMBEDDER, dim=0)
 
     def one(self, kind: str, length: int, samples: int = 256) -> dict[str, Any]:
         number, rows = next(self._numbers), self._random.choice(ITEMS, length, replace=False)
@@ -61,10 +67,10 @@ class Requests:
             return {"query": query, "candidates": candidates, "samples": samples}
         write = np.ndarray.tolist if kind == "JSON vectors" else in_base64
         candidates = [
-            {"id": str(r)} if kind == "ids" else {"embedding": write(self.items.vectors[r])}
+            {"id": str(r)} if kind == "ids" else {"embedding": write(self._item_vectors[r])}
             for r in rows
         ]
-        query = {"embedding": write(self.queries.vectors[row])}
+        query = {"embedding": write(self._query_vectors[row])}
         return {"query": query, "candidates": candidates, "samples": samples}
 
     def bodies(self, kind: str, length: int, samples: int = 256) -> Iterator[bytes]:
@@ -73,22 +79,24 @@ class Requests:
 
 
 def register_two_versions(requests: Requests) -> None:
-    bundle = untrained_bundle(requests.items.dim)
-    bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"encoder": requests.pin}))
+    model = untrained_model(requests.items.dim)
+    model = replace(model, manifest=model.manifest.model_copy(update={"encoder": requests.pin}))
     catalogue = Catalogue(objects(map(str, range(ITEMS))), requests.items, requests.pin)
     for _ in range(2):
-        Run(NAME).register(bundle.with_catalogue(catalogue), None)
+        Run(NAME).register(model.with_catalogue(catalogue), None)
     promote(NAME, "1", force=True)
 
 
 def run_bare(port: int) -> None:
     torch.set_num_threads(1)
-    model, api = Responder.load(NAME), FastAPI()
-    api.get("/readyz")(lambda: {"model": {"version": model.version}})
+    model, limits, api = load_model(NAME), Limits(), FastAPI()
+    api.get("/readyz")(lambda: {"model": {"version": model.identity.version}})
 
     @api.post("/v1/rank")
     async def rank(request: RankRequest) -> Response:
-        return Response(model.rank(request).model_dump_json(), media_type="application/json")
+        return Response(
+            answer(model, request, limits).model_dump_json(), media_type="application/json"
+        )
 
     uvicorn.run(api, host=HOST, port=port, log_level="error")
 
@@ -138,11 +146,14 @@ def beside_the_cross_encoder(figures: Figures, server: Server, requests: Request
 
 def cost_of_uncertainty(figures: Figures, requests: Requests) -> None:
     torch.set_num_threads(1)
-    model, request = Responder.load(NAME), requests.one("ids", 50)
+    model, limits, request = load_model(NAME), Limits(), requests.one("ids", 50)
     sampled, plain = (parse(RankRequest, request | {"samples": n}) for n in (256, 0))
-    batch = model.scorer.tensors(model.prepare(plain)).take(torch.arange(1)).batch
-    work = {"sampled": lambda: model.rank(sampled), "plain": lambda: model.rank(plain)}
-    seconds = best_seconds(work | {"head": lambda: model.bundle.networks.head(batch)}, 500)
+    batch = model.featurise(model.embed(as_lists(model, plain, limits))).take(torch.arange(1))
+    work = {
+        "sampled": lambda: answer(model, sampled, limits),
+        "plain": lambda: answer(model, plain, limits),
+    }
+    seconds = best_seconds(work | {"head": lambda: model.networks.head(batch)}, 500)
     added = seconds["sampled"] - seconds["plain"]
     figures.add("50 ids: the head alone, ms", 1000 * seconds["head"])
     figures.add("50 ids: what uncertainty adds, ms", 1000 * added)
@@ -172,7 +183,7 @@ def memory_over_time(figures: Figures, server: Server, requests: Requests) -> No
 
 if __name__ == "__main__":
     arguments = parser(__doc__).parse_args()
-    requests = Requests(next(iter(find_sets(arguments.data)[-1].corpus("test"))))
+    requests = Requests(next(iter(find_sets(arguments.data)[-1].dataset("test"))))
     os.environ["PICKRANK_HOME"] = str(new_folder())
     register_two_versions(requests)
     with Figures(arguments.json) as figures:

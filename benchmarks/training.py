@@ -1,7 +1,6 @@
 """Lists a second through the real training step, on one thread, at d=512 and 256 lists a batch."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -12,82 +11,81 @@ from torch.nn import functional as F
 
 from data_sets import new_folder
 from figures import Figures, best_seconds, parser
-from made_up import random_lists
+from made_up import random_lists, untrained_model
 from pickrank import PolicyHead, ProbabilisticAdapter
-from pickrank.data.embedding import Embedder
 from pickrank.data.prepared import load_prepared, save_prepared
-from pickrank.data.tensors import ListTensors
+from pickrank.encoders.embedder import Embedder
 from pickrank.nn.adapter import start_as_gaussian
 from pickrank.nn.head import ResidualHead
-from pickrank.nn.padded_linear import onednn_linear, prefers_onednn
-from pickrank.recipe import Recipe
-from pickrank.signals.base_ranker import BaseRanker
-from pickrank.training.loader import Block
-from pickrank.training.objectives.adapter_objective import AdapterObjective
+from pickrank.recipe import Recipe, make_recipe
+from pickrank.signals.featurise import featurise
+from pickrank.training.loader import DataLoader
+from pickrank.training.objectives.adapter_objective import AdapterObjective, PickedPairs
 from pickrank.training.objectives.head_objective import HeadObjective
-from pickrank.training.optimizer import Stepper
-from pickrank.training.pipeline import Plan
+from pickrank.training.objectives.objective import Objective
+from pickrank.training.optimizer import FlatAdamW
+from pickrank.training.pipeline import plan_training
 from pickrank.training.precision import autocast, has_bf16
-from pickrank.training.process_group import Group
-from pickrank.training.trainer import Objective, Schedule, train_epoch
+from pickrank.training.process_group import ProcessGroup
+from pickrank.training.trainer import Trainer
 
 DIM, HIDDEN, BATCH = 512, 256, 256
-SCHEDULE = Schedule(1, 1, BATCH, 1e-3, 0.05, 0.99, 0)
 Work = Callable[[], object]
+
+
+def recipe_in(precision: str) -> Recipe:
+    return make_recipe({"precision": precision, "batch_size": BATCH})
 
 
 class Bench:
     def __init__(self, lengths: np.ndarray, device: torch.device, catalogue: int = 0) -> None:
         self.device = device
-        lists = random_lists(lengths, DIM, catalogue)
-        tensors = ListTensors.of(lists, BaseRanker())
-        self.block = Block(
-            0, len(lists), torch.arange(len(lists)), tensors, torch.zeros(len(lists))
-        )
+        self.lists = random_lists(lengths, DIM, catalogue)
         self.rows = torch.arange(BATCH)
+        self.manifest = untrained_model(DIM).manifest
+        self.batch = featurise(self.lists, self.manifest.base, self.manifest.signals).take(
+            self.rows
+        )
 
-    def head(self, precision: str) -> Objective[ResidualHead]:
-        head = ResidualHead(DIM, HIDDEN)
+    def head(self, precision: str) -> HeadObjective:
+        head = ResidualHead(DIM, HIDDEN, self.manifest.signal_dim)
         torch.nn.init.normal_(head.layers[-1].weight, std=0.01)
-        return HeadObjective(head, Recipe.model_validate({"precision": precision}), self.device)
+        manifest = self.manifest.model_copy(update={"recipe": recipe_in(precision)})
+        return HeadObjective(head, manifest, BATCH, self.device)
 
-    def adapter(self, precision: str) -> Objective[ProbabilisticAdapter]:
+    def adapter(self, precision: str) -> AdapterObjective:
         adapter = ProbabilisticAdapter(DIM, HIDDEN, dropout=0, parametrisation="std")
         start_as_gaussian(adapter, (2 / DIM) ** 0.5)
-        recipe = Recipe.model_validate({"precision": precision})
-        return AdapterObjective(adapter.to(self.device), "query", recipe, self.device)
-
-    def stepper(self, objective: Objective) -> Stepper:
-        return Stepper(objective.model, Group(self.device), 1e-3, 0.05, 0.99)
+        return AdapterObjective(
+            adapter.to(self.device), "query", recipe_in(precision), BATCH, self.device
+        )
 
     def step(self, objective: Objective) -> Work:
-        stepper, steps = self.stepper(objective), count(1)
-        return lambda: stepper.step(objective.passes(self.block, self.rows, next(steps))).item()
+        group, steps = ProcessGroup(self.device), count(1)
+        optimizer = FlatAdamW(objective.network, objective.learning_rate, Recipe(), group)
+        examples = objective.prepare(self.lists, self.rows)
+        return lambda: optimizer.step(objective.losses(examples, self.rows, next(steps))).item()
 
     def plain_head(self, precision: str) -> Work:
         """`PolicyHead`'s layers on one row a candidate, and a softmax over each padded list."""
         mlp = PolicyHead(DIM, HIDDEN).rank_mlp.to(self.device)
-        lists = self.block.lists
-        batch = lists.take(self.rows).batch.to(self.device)
-        is_real = (torch.arange(int(lists.lengths.max())) < lists.lengths[:, None]).to(self.device)
-        labels = (
-            torch.zeros_like(is_real).float().masked_scatter(is_real, lists.labels.to(self.device))
-        )
+        batch, lengths = self.batch.to(self.device), self.batch.lengths
+        is_real = (torch.arange(int(lengths.max())) < lengths[:, None]).to(self.device)
+        labels = torch.zeros_like(is_real).float()
+        labels[is_real] = torch.from_numpy(self.lists.labels).to(self.device)
 
         def loss() -> Tensor:
-            items = batch.items if batch.item_of is None else batch.items[batch.item_of]
-            features = torch.stack([batch.sims, batch.base_probs], 1)
-            scores = mlp(torch.cat([batch.queries[batch.list_of], items, features], 1))[:, 0]
+            inputs = [batch.queries[batch.list_of], batch.per_candidate(batch.items), batch.signals]
+            scores = mlp(torch.cat(inputs, 1))[:, 0]
             logits = torch.full_like(labels, -1e9).masked_scatter(is_real, scores.float())
             return F.cross_entropy(0.1 * logits, labels)
 
         return self._plain_step(mlp, loss, precision)
 
     def plain_adapter(self, precision: str) -> Work:
-        adapter, lists = self.adapter("fp32").model, self.block.lists
-        query_rows, item_rows = lists.picked_pairs(self.rows).T
-        queries = lists.queries[query_rows].to(self.device)
-        items = lists.items[item_rows].to(self.device)
+        adapter = self.adapter("fp32").network
+        pairs = PickedPairs.of(self.lists).vectors(slice(None), "query")
+        queries, items = (vectors.to(self.device) for vectors in pairs)
         return self._plain_step(adapter, lambda: adapter(queries).nll(items).mean(), precision)
 
     def _plain_step(
@@ -107,23 +105,20 @@ class Bench:
 
     def head_flops(self) -> float:
         """Forward and backward. The inputs are frozen, so the first layer has one product less."""
-        batch = self.block.lists.take(self.rows).batch
+        batch = self.batch
         first_layer = 2 * (len(batch) + len(batch.items)) * DIM * HIDDEN
-        return 2.0 * (first_layer + 3 * len(batch.sims) * HIDDEN * HIDDEN)
+        return 2.0 * (first_layer + 3 * len(batch.list_of) * HIDDEN * HIDDEN)
 
     def limits(self, flops: float) -> dict[str, Work]:
-        """As much arithmetic, all in large matrix products, on each kernel that there is."""
+        """As much arithmetic, all in large matrix products."""
         left, right = torch.randn(2, 1024, 1024, device=self.device)
         rows = int(flops / (2 * 1024**2))
         parts = [left[: len(part)] for part in torch.arange(rows).split(1024)]
-        kernels = {"torch.mm": F.linear}
-        if self.device.type == "cpu" and prefers_onednn():
-            kernels["oneDNN"] = onednn_linear
 
-        def multiply(kernel: Callable[[Tensor, Tensor], Tensor]) -> object:
-            return torch.stack([kernel(part, right)[0].sum() for part in parts]).sum().item()
+        def multiply() -> object:
+            return torch.stack([F.linear(part, right)[0].sum() for part in parts]).sum().item()
 
-        return {f"{name} limit": partial(multiply, kernel) for name, kernel in kernels.items()}
+        return {"torch.mm limit": multiply}
 
 
 def compare(figures: Figures, name: str, work: dict[str, Work], limit: float | None = None) -> None:
@@ -174,17 +169,17 @@ def whole_epochs(figures: Figures, bench: Bench) -> None:
     """On two shards of prepared data."""
     folder = new_folder()
     save_prepared((random_lists(np.full(6_000, 10), DIM, seed=n) for n in range(2)), folder)
-    recipe = Recipe(precision="fp32")
-    plan = Plan.of("bench", load_prepared(folder), recipe, None, Embedder(), new_folder())
-    steps = plan.survey.sizes["train"] // BATCH
+    plan = plan_training("bench", load_prepared(folder), Recipe(), None, Embedder(), new_folder())
+    steps = plan.sizes["train"] // BATCH
 
-    def epoch(keep_bytes: int) -> Work:
-        objective = HeadObjective(ResidualHead(DIM, HIDDEN), recipe, bench.device)
-        feeds = replace(plan.data, keep_bytes=keep_bytes).feeds()
-        return partial(train_epoch, objective, bench.stepper(objective), feeds, SCHEDULE, 1)
+    def epoch(keep_mib: int) -> Work:
+        objective, group = bench.head("fp32"), ProcessGroup(bench.device)
+        recipe = Recipe(keep_mib=keep_mib)
+        loader = DataLoader(plan.subsets["train"], objective.prepare, recipe, group)
+        return partial(Trainer(objective, loader, loader, recipe, group).train_epoch, 1)
 
     step = bench.step(bench.head("fp32"))
-    work = {"kept in memory": epoch(2**40), "read from Parquet in the same thread": epoch(0)}
+    work = {"kept in memory": epoch(2**20), "read from Parquet in the same thread": epoch(0)}
     seconds = best_seconds(work | {"bare": lambda: [step() for _ in range(steps)]}, rounds=3)
     for name in work:
         figures.add(

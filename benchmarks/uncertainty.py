@@ -14,18 +14,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from data_sets import DataSet, find_sets
 from figures import Figures, best_seconds, parser
-from made_up import random_lists, untrained_bundle
-from pickrank.data.lists import Lists
-from pickrank.evaluation.calibration_quality import Tally, auroc, expected_calibration_error
-from pickrank.model.bundle import ROLES, Bundle
-from pickrank.model.model import Responder
-from pickrank.model.scoring import Scorer
+from made_up import random_lists, untrained_model
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.reservoir import SampleSize, sample_of
+from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
+from pickrank.evaluation.summary import Evaluation
+from pickrank.model.model import Model
+from pickrank.schema.records import ROLES
 from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
 from pickrank.settings import Limits
 from pickrank.training.calibrate import sampler_distance
-from pickrank.training.pipeline import Plan
+from pickrank.training.objectives.adapter_objective import PickedPairs
+from pickrank.training.pipeline import Plan, train_model
 from pickrank.training.stages import InProcessRunner
-from pickrank.uncertainty.sampling import deviations
 
 SPLITS = range(3)
 DIM, CANDIDATES = 512, 50
@@ -45,16 +46,14 @@ class Precomputed(ClassifierMixin, BaseEstimator):
         return probabilities.argmax(axis=1)
 
 
-def mapie_size(scorer: Scorer, calibration: Lists, test: Lists) -> float:
+def mapie_size(model: Model, calibration: EmbeddedLists, test: EmbeddedLists) -> float:
     """The mean size of MAPIE's smallest kind of set (LAC). Like ours, it keeps the first result."""
     width = max(calibration.lengths.max(), test.lengths.max())
 
-    def table(lists: Lists) -> tuple[np.ndarray, np.ndarray]:
-        rows, ranks = np.zeros((len(lists), width)), np.zeros(len(lists), int)
-        for row, (ranked, picked) in enumerate(scorer.judge_each(lists)):
-            rows[row, : len(picked)] = ranked.served_probabilities(DEFAULT_SAMPLES)
-            ranks[row] = picked.argmax()
-        return rows, ranks
+    def table(lists: EmbeddedLists) -> tuple[np.ndarray, np.ndarray]:
+        ranking, rows = model.rank(model.featurise(lists)), np.zeros((len(lists), width))
+        rows[lists.list_of, lists.positions] = ranking.probabilities[ranking.order]
+        return rows, ranking.pick_ranks(lists.picked)
 
     rows, ranks = table(calibration)
     mapie = SplitConformalClassifier(Precomputed().fit(rows), DEFAULT_COVERAGE, "lac")
@@ -68,49 +67,47 @@ def perfect_ece(confidence: np.ndarray) -> float:
     return float(np.mean([expected_calibration_error(confidence, row) for row in outcomes]))
 
 
-def range_coverage(scorer: Scorer, test: Lists) -> dict[str, float]:
+def range_coverage(model: Model, test: EmbeddedLists) -> dict[str, float]:
     """How often a 90% range holds a coordinate of the picked partner's vector.
 
     The adapter's own range is fitted for that. Serving samples another, narrower distribution,
     which is centred on the input itself.
     """
-    lists = scorer.tensors(test)
-    pairs = lists.picked_pairs(torch.arange(len(lists))[:500])
-    sides = lists.queries[pairs[:, 0]], lists.items[pairs[:, 1]]
-    shares = {}
-    for role, own, partner in zip(ROLES, sides, sides[::-1], strict=True):
-        fitted, served = scorer.bundle.networks.adapter(role)(own), scorer.noise(own, role)
+    pairs, shares = PickedPairs.of(test[np.arange(len(test))[:500]]), {}
+    for role in ROLES:
+        own, partner = pairs.vectors(slice(None), role)
+        fitted, served = model.networks.adapter(role)(own), model.noise(own, role)
         for name, (mu, alpha, beta) in {role: fitted, f"served {role}": served}.items():
             shares[name] = float((abs(gennorm.cdf(partner, beta, mu, alpha) - 0.5) < 0.45).mean())
     return shares
 
 
-def novelty_auroc(bundle: Bundle, familiar: Lists, strange: Lists) -> float | None:
+def novelty_auroc(model: Model, familiar: EmbeddedLists, strange: EmbeddedLists) -> float | None:
     queries = [
-        torch.from_numpy(each.queries.vectors[each.query_of]) for each in (familiar, strange)
+        torch.from_numpy(each.queries.matrix()[each.query_of]) for each in (familiar, strange)
     ]
-    novelty = bundle.novelty["query"](torch.cat(queries)).numpy()
+    novelty = model.novelty["query"](torch.cat(queries)).numpy()
     return auroc(novelty, np.repeat([0.0, 1.0], [len(familiar), len(strange)]))
 
 
-def one_split(plan: Plan, test: Lists, strangers: dict[str, Lists]) -> dict[str, float | None]:
-    scorer = Scorer(bundle := plan.run(InProcessRunner()))
-    (tally := Tally(scorer)).add(test)
-    outcomes, plain = tally.outcomes()
-    model, softmax = outcomes.metrics(), plain.metrics()
-    calibration = bundle.manifest.calibration
-    some = list(scorer.rank_each(scorer.tensors(test.sample(12, 300))))
+def one_split(
+    plan: Plan, test: EmbeddedLists, strangers: dict[str, Lists]
+) -> dict[str, float | None]:
+    model = train_model(plan, InProcessRunner())
+    evaluation = Evaluation.of(model, [test])
+    outcomes, softmax = evaluation.calibration, evaluation.softmax_calibration.metrics()
+    some = model.featurise(sample_of(test, SampleSize(12, 300)))
     return (
-        model
+        dict(outcomes.metrics())
         | {f"softmax {name}": value for name, value in softmax.items()}
-        | {f"{role} ranges": share for role, share in range_coverage(scorer, test).items()}
-        | {f"novelty {n}": novelty_auroc(bundle, test, lists) for n, lists in strangers.items()}
+        | {f"{role} ranges": share for role, share in range_coverage(model, test).items()}
+        | {f"novelty {n}": novelty_auroc(model, test, lists) for n, lists in strangers.items()}
         | {
             "top1": outcomes.correct.mean(),
             "perfect ece": perfect_ece(outcomes.confidence),
-            "mapie": mapie_size(scorer, plan.survey.samples["conformal"], test),
-            "noise scale": calibration.noise_scale,
-            "distance": sampler_distance(some, calibration, 512),
+            "mapie": mapie_size(model, plan.samples["conformal"], test),
+            "noise scale": model.calibration.noise_scale,
+            "distance": sampler_distance(model, some, 512),
         }
     )
 
@@ -150,13 +147,18 @@ def truthfulness(figures: Figures, data: DataSet, others: list[DataSet]) -> None
 
 def speed(figures: Figures) -> None:
     torch.set_num_threads(1)
-    scorer = Scorer(untrained_bundle(DIM))
-    (ranked,) = scorer.rank_each(scorer.tensors(random_lists(np.array([CANDIDATES]), DIM)))
-    noisy = ranked.noisy(0.25)
+    model = untrained_model(DIM)
+    batch = model.featurise(random_lists(np.array([CANDIDATES]), DIM)).take(torch.arange(1))
+    stds = (
+        model.networks.query_adapter.std(batch.queries),
+        model.networks.candidate_adapter.std(batch.items),
+    )
     seconds = best_seconds(
         {
-            "exact": lambda: deviations(noisy, "exact", DEFAULT_SAMPLES, 0),
-            "fast": lambda: [deviations(noisy, "fast", DEFAULT_SAMPLES, 0) for _ in range(20)],
+            "exact": lambda: model.sampler.exact(batch, DEFAULT_SAMPLES, 0),
+            "fast": lambda: [
+                model.sampler.fast(batch, *stds, DEFAULT_SAMPLES, 0) for _ in range(20)
+            ],
         }
     )
     figures.add("exact sampler, 50 candidates, ms", 1000 * seconds["exact"])
@@ -165,11 +167,12 @@ def speed(figures: Figures) -> None:
 
 
 def extra_gibibytes(candidates: int, samples: int, exact: bool) -> float:
-    model, lists = Responder(untrained_bundle(DIM)), random_lists(np.array([candidates]), DIM)
+    model = untrained_model(DIM)
+    batch = model.featurise(random_lists(np.array([candidates]), DIM))
     options = RankOptions(samples=samples, exact=exact)
-    next(model.answer_each(lists, options.model_copy(update={"samples": 1})))
+    model.rank(batch, options.model_copy(update={"samples": 1}))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    next(model.answer_each(lists, options))
+    model.rank(batch, options)
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
 
 

@@ -34,14 +34,13 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def bundle():
+def model():
     return synthetic.fit(synthetic.records(3000))
 
 
 @pytest.fixture(scope="session")
-def bundle_folder(bundle, tmp_path_factory):
-    bundle.save(folder := tmp_path_factory.mktemp("model") / "bundle")
-    return folder
+def bundle_folder(model, tmp_path_factory):
+    return synthetic.saved(model, tmp_path_factory.mktemp("model") / "bundle")
 
 
 @pytest.fixture(scope="session")
@@ -58,8 +57,7 @@ def support(pytestconfig):
 @pytest.fixture(scope="session")
 def text_folder(support, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "text"
-    synthetic.fit(support, epochs=0, adapter_epochs=0).save(folder)
-    return folder
+    return synthetic.saved(synthetic.fit(support, epochs=0, adapter_epochs=0), folder)
 
 
 @pytest.fixture(scope="session")
@@ -83,11 +81,11 @@ def mlflow_client(empty_database, home):
 
 @pytest.fixture
 def register(mlflow_client):
-    """Makes a version of "shop" from a bundle, with the test lists that the gate will use."""
+    """Makes a version of "shop" from a model, with the test lists that the gate will use."""
     from pickrank.registry.runs import Run
 
-    def new_version(bundle, test_records=None):
-        return Run("shop").register(bundle, test_records and synthetic.read_lists(test_records))
+    def new_version(model, test_records=None):
+        return Run("shop").register(model, test_records and synthetic.read_lists(test_records))
 
     return new_version
 

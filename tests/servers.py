@@ -15,7 +15,8 @@ import psutil
 import uvicorn
 from fastapi.testclient import TestClient
 
-from pickrank.data.embedding import Embedder
+from pickrank.encoders.embedder import Embedder
+from pickrank.settings import Limits
 from pickrank.system.processes import check_port_is_free
 
 
@@ -47,7 +48,7 @@ def api(model, feedback=False, challenger_share=0):
     from pickrank.serving.service import Service
 
     with closing(Coordinator(str(model), challenger_share > 0)) as coordinator:
-        models = LiveModels(coordinator, Embedder(), challenger_share)
+        models = LiveModels(coordinator, Embedder(), Limits.from_environment(), challenger_share)
         with closing(Service(models, Recorder(FeedbackStore()) if feedback else None)) as service:
             yield build_api(service)
 

@@ -5,17 +5,18 @@ import json
 import numpy as np
 import torch
 
-from pickrank.data.embedding import Embedder
-from pickrank.data.lists import Lists
+from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
-from pickrank.data.tensors import ListTensors
+from pickrank.encoders.embedder import Embedder
 from pickrank.evaluation.summary import Evaluation
-from pickrank.model.scoring import Scorer
+from pickrank.model.bundle import bundle_files, digest, save_bundle
 from pickrank.recipe import make_recipe
 from pickrank.settings import home
+from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
+from pickrank.signals.featurise import featurise
 from pickrank.system.storage import Location
-from pickrank.training.pipeline import Plan
+from pickrank.training.pipeline import plan_training, train_model
 from pickrank.training.stages import InProcessRunner
 
 DIM = 12
@@ -77,27 +78,42 @@ def labelled(*label_lists, seed=0):
 
 
 def read_lists(data, **reading):
-    return Lists.joined(list(Reader(reading).corpus(data, Location.of(home() / "read"))))
+    return Lists.joined(list(Reader(reading).dataset(data, Location.of(home() / "read"))))
 
 
-def measure(bundle, some_records):
-    scorer = Scorer(bundle)
-    return Evaluation.of(scorer, [scorer.prepare(read_lists(some_records))]).summary()
+def embedded(some_records):
+    return EmbeddedLists.of(read_lists(some_records))
 
 
-def tensors(some_records):
-    return ListTensors.of(read_lists(some_records), BaseRanker())
+def batch(some_records):
+    """What a head on the cosine sees of the records."""
+    return featurise(embedded(some_records), BaseRanker(), SIGNALS)
+
+
+def measure(model, some_records):
+    return Evaluation.of(model, [model.embed(read_lists(some_records))]).summary()
 
 
 def plan(some_records, parent=None, catalogue=None, embedder=None, **keys):
     spill = Location.of(home() / "spill")
-    corpus = Reader({"catalogue": catalogue}).corpus(some_records, spill / "read")
+    dataset = Reader({"catalogue": catalogue}).dataset(some_records, spill / "read")
     recipe = make_recipe(SMALL | keys)
-    return Plan.of("test", corpus, recipe, parent, embedder or Embedder(), spill / "ready")
+    return plan_training("test", dataset, recipe, parent, embedder or Embedder(), spill / "ready")
 
 
 def fit(some_records, parent=None, report=lambda epoch: None, **keys):
-    return plan(some_records, parent, **keys).run(InProcessRunner(), lambda epoch, _: report(epoch))
+    ready = plan(some_records, parent, **keys)
+    return train_model(ready, InProcessRunner(), lambda epoch, _: report(epoch))
+
+
+def saved(model, folder):
+    save_bundle(model, folder)
+    return folder
+
+
+def digest_of(model):
+    """Models with the same one are the same, bit for bit."""
+    return digest(bundle_files(model))
 
 
 def write_jsonl(path, some_records):

@@ -5,8 +5,9 @@ import pytest
 import safetensors.torch
 import torch
 
+import synthetic
 from pickrank import InputError, Ranker
-from pickrank.model.bundle import Bundle
+from pickrank.model.bundle import load_bundle, save_bundle
 
 
 @pytest.fixture
@@ -14,9 +15,9 @@ def folder(bundle_folder, tmp_path):
     return shutil.copytree(bundle_folder, tmp_path / "copy")
 
 
-def test_a_bundle_comes_back_whole(bundle, folder):
+def test_a_bundle_comes_back_whole(model, folder):
     assert sorted(path.name for path in folder.iterdir()) == ["bundle.json", "weights.safetensors"]
-    assert Bundle.load(folder).digest == bundle.digest
+    assert synthetic.digest_of(load_bundle(folder)) == synthetic.digest_of(model)
 
 
 def test_a_newer_format_is_refused(folder):
@@ -49,8 +50,8 @@ def test_a_file_cut_short_is_refused(folder, name):
         Ranker.load(folder)
 
 
-def test_saving_overwrites_nothing(bundle, tmp_path):
+def test_saving_overwrites_nothing(model, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="already exists"):
-        bundle.save(tmp_path)
+        save_bundle(model, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -60,7 +60,13 @@ def test_the_command_line_the_pyfunc_and_python_give_the_same_replies(
         json.loads(line) for line in cli("rank", "shop", files / "test.jsonl").out.splitlines()
     ]
     assert [reply["query_id"] for reply in replies] == [record["query_id"] for record in records]
-    expected = [reply["results"] for reply in replies]
+    ranker = pickrank.Ranker.load("shop")
+    expected = [ranker.rank(r["query"], r["candidates"]).model_dump()["results"] for r in records]
+    # The command ranks its lists together, which changes the rounding.
+    for reply, results in zip(replies, expected, strict=True):
+        for found, alone in zip(reply["results"], results, strict=True):
+            for name, value in alone.items():
+                assert found[name] == pytest.approx(value, rel=1e-4, abs=1e-5)
 
     for name in ("shop", "shop@champion", "shop/1", "models:/shop/1", tmp_path / "bundle"):
         reply = pickrank.Ranker.load(name).rank(records[0]["query"], records[0]["candidates"])

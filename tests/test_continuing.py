@@ -7,31 +7,29 @@ import pytest
 import logs
 import synthetic
 from pickrank import Ranker
-from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality
-from pickrank.model.model import Responder
-from pickrank.model.scoring import Scorer
+from pickrank.evaluation.ranking_quality import ndcg_of
+from pickrank.evaluation.summary import Evaluation
 from pickrank.training.calibrate import calibrate
 
 QUICK = {"adapter_epochs": 0, "batch_size": 64}
 
 
-def ndcg(bundle, day):
+def ndcg(model, day):
     test = synthetic.read_lists(logs.drifting_day(day, 1500, seed=1))
-    return RankingQuality.of(Scorer(bundle), [test]).model[NDCG].mean()
+    return ndcg_of(model, test).mean()
 
 
-def inflated(bundle, factor):
+def inflated(model, factor):
     """As if `factor` days of the same tastes had been added up."""
-    networks = bundle.with_head(bundle.networks.head.scaled(factor)).networks
-    calibration = bundle.manifest.calibration
+    networks = model.with_head(model.networks.head.scaled(factor)).networks
+    calibration = model.manifest.calibration
     hotter = {
         key: factor * getattr(calibration, key) for key in ("temperature", "softmax_temperature")
     }
-    manifest = bundle.manifest.model_copy(
+    manifest = model.manifest.model_copy(
         update={"calibration": calibration.model_copy(update=hotter)}
     )
-    return replace(bundle, networks=networks, manifest=manifest)
+    return replace(model, networks=networks, manifest=manifest)
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +44,11 @@ def fresh_on_day_five():
 
 @pytest.mark.slow
 def test_days_of_continued_training_keep_up_with_a_fresh_model(first_day, fresh_on_day_five):
-    bundle = first_day
+    model = first_day
     for day in (1, 3, 5):
-        bundle = synthetic.fit(logs.drifting_day(day, 1200), bundle, **QUICK)
+        model = synthetic.fit(logs.drifting_day(day, 1200), model, **QUICK)
     assert ndcg(first_day, 5) < fresh_on_day_five - 0.05
-    assert ndcg(bundle, 5) > fresh_on_day_five - 0.01
+    assert ndcg(model, 5) > fresh_on_day_five - 0.01
 
 
 def test_an_inflated_parent_recovers_in_one_run(first_day, fresh_on_day_five):
@@ -63,38 +61,37 @@ def test_a_run_that_gains_nothing_keeps_its_parents_scores(first_day):
     synthetic.assert_same_networks(child.networks.head, first_day.networks.head)
 
 
-def hard_cases(bundle, count):
+def hard_cases(model, count):
     """Corrections are no sample of the traffic. The model got two in three of these wrong."""
-    records, scorer = synthetic.records(4 * count, seed=4), Scorer(bundle)
-    top1 = RankingQuality.of(scorer, [synthetic.read_lists(records)]).model["top1"]
+    records = synthetic.records(4 * count, seed=4)
+    top1 = Evaluation.of(model, [synthetic.embedded(records)]).quality.model["top1"]
     wrong, right = ([r for r, t in zip(records, top1, strict=True) if t == each] for each in (0, 1))
     return wrong[: 2 * count // 3] + right[: count // 3]
 
 
-def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(bundle):
-    child = synthetic.fit(hard_cases(bundle, 200), bundle, epochs=0)
-    assert child.manifest.calibration == bundle.manifest.calibration
+def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(model):
+    child = synthetic.fit(hard_cases(model, 200), model, epochs=0)
+    assert child.manifest.calibration == model.manifest.calibration
     for record in synthetic.records(5, seed=1):
         replies = [
-            Ranker(Responder(each)).rank(record["query"], record["candidates"])
-            for each in (child, bundle)
+            Ranker(each).rank(record["query"], record["candidates"]) for each in (child, model)
         ]
         # The confidence also reads the distance from training queries, which are now more.
         confidences = [reply.uncertainty.confidence for reply in replies]
         assert confidences[0] == pytest.approx(confidences[1], abs=0.03)
         assert replies[0].uncertainty.shortlist == replies[1].uncertainty.shortlist
-    assert len(child.novelty["query"].held_out) == len(bundle.novelty["query"].held_out)
+    assert len(child.novelty["query"].held_out) == len(model.novelty["query"].held_out)
 
 
-def test_a_changed_head_borrows_what_its_few_lists_cannot_show(bundle, caplog):
+def test_a_changed_head_borrows_what_its_few_lists_cannot_show(model, caplog):
     """The child's scores are three times its parent's, so the temperature must be too."""
-    few = synthetic.read_lists(hard_cases(bundle, 60))
-    child = replace(bundle, networks=bundle.with_head(bundle.networks.head.scaled(3)).networks)
-    alone, helped = (calibrate(child, few, few, parent=each) for each in (None, bundle))
-    right = 3 * bundle.manifest.calibration.softmax_temperature
+    few = synthetic.embedded(hard_cases(model, 60))
+    child = replace(model, networks=model.with_head(model.networks.head.scaled(3)).networks)
+    alone, helped = (calibrate(child, few, few, parent=each) for each in (None, model))
+    right = 3 * model.manifest.calibration.softmax_temperature
     assert alone.manifest.calibration.softmax_temperature > 1.8 * right
     assert helped.manifest.calibration.softmax_temperature == pytest.approx(right, rel=0.3)
-    assert len(helped.shortlister.conformity) == len(bundle.shortlister.conformity)
+    assert len(helped.shortlister.conformity) == len(model.shortlister.conformity)
     assert "If they are typical traffic" in caplog.text
 
 

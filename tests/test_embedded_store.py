@@ -43,9 +43,9 @@ def dump_of(database):
 
 
 def test_a_renamed_project_keeps_its_models_and_its_unfinished_runs(
-    register, bundle, home, tmp_path, work_in
+    register, model, home, tmp_path, work_in
 ):
-    register(bundle, RECORDS)
+    register(model, RECORDS)
     (home.parent / "parent").mkdir()
     inside, outside = Run("shop"), Run("shop")
     inside.log_params({"storage": home / "storage", "from": home.parent / "parent"})
@@ -66,9 +66,9 @@ def test_a_renamed_project_keeps_its_models_and_its_unfinished_runs(
 
 
 def test_a_copy_neither_writes_into_the_original_nor_needs_it(
-    register, bundle, home, tmp_path, work_in, mlflow_client
+    register, model, home, tmp_path, work_in, mlflow_client
 ):
-    register(bundle)
+    register(model)
     unfinished = Run("shop")
     mlflow_client.list_artifacts(unfinished.id)  # This process now remembers the run's folder.
     work_in(copy := shutil.copytree(home.parent, tmp_path / "copy"))
@@ -76,8 +76,8 @@ def test_a_copy_neither_writes_into_the_original_nor_needs_it(
     shutil.rmtree(copy / ".pickrank/artifacts")
     before = contents_of(home)
 
-    Run("shop", unfinished.id).register(bundle, None)
-    Run("shop").register(bundle, None)
+    Run("shop", unfinished.id).register(model, None)
+    Run("shop").register(model, None)
     assert contents_of(home) == before
     shutil.rmtree(home.parent)
     assert [Ranker.load(f"shop/{version}").version for version in "123"] == ["1", "2", "3"]
@@ -133,7 +133,7 @@ def half_make(database):
     shutil.move(database.with_name("cut-short.db"), database)
 
 
-def test_a_store_whose_making_was_cut_short_is_made_again(home, bundle, cli):
+def test_a_store_whose_making_was_cut_short_is_made_again(home, model, cli):
     with ctrl_c_while_migrating():
         tracking.connect()
     with pytest.raises(PickrankError, match="disk"), no_file_beyond(100_000):
@@ -142,7 +142,7 @@ def test_a_store_whose_making_was_cut_short_is_made_again(home, bundle, cli):
 
     half_make(home / "mlflow.db")
     assert json.loads(cli("models", "--json").out) == {"versions": []}
-    assert Run("shop").register(bundle, None) == "1"
+    assert Run("shop").register(model, None) == "1"
 
 
 def test_a_broken_store_that_may_hold_data_is_never_replaced(home):

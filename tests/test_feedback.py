@@ -18,6 +18,7 @@ from pickrank import InputError, Ranker
 from pickrank.evaluation.off_policy import estimate
 from pickrank.feedback.export import feedback_records
 from pickrank.feedback.store import FeedbackStore, contents
+from pickrank.model.bundle import save_bundle
 from servers import api_client, eventually, postgres_programs, postgres_server
 
 RECORD = synthetic.records(1, seed=5, lengths=(4, 5))[0]
@@ -70,7 +71,7 @@ def test_a_pick_reaches_another_replica_at_once_and_counts_once(client, bundle_f
     (record,) = feedback_records("test")
     assert (record["chosen"], record["group"]) == ([shown[1]], "a\0'; --")
     assert [candidate["id"] for candidate in record["candidates"]] == shown
-    served = synthetic.read_lists([REQUEST]).queries.vectors[0]
+    served = synthetic.read_lists([REQUEST]).queries.matrix()[0]
     np.testing.assert_array_equal(record["query"]["embedding"], served)
 
 
@@ -212,7 +213,7 @@ def test_another_models_pick_rate_is_estimated_from_the_traffic_that_explored(
     bundle_folder, ranker, tmp_path, cli
 ):
     """The log is of a poor model that returns one result, and explored only later."""
-    synthetic.fit(synthetic.records(300), epochs=0).save(tmp_path / "poor")
+    save_bundle(synthetic.fit(synthetic.records(300), epochs=0), tmp_path / "poor")
     traffic = synthetic.records(1500, seed=8, lengths=(3, 4))
     with api_client(tmp_path / "poor", feedback=True) as client:
         replies = [rank(client, **r, top_n=1, explore=int(n >= 100)) for n, r in enumerate(traffic)]

@@ -8,13 +8,13 @@ import synthetic
 from pickrank import PolicyState
 from pickrank.nn.head import BASE_GAIN_RATE, ResidualHead
 from pickrank.nn.losses import PreferenceLoss
-from pickrank.nn.padded_linear import dense
+from pickrank.nn.padded_linear import padded_linear
 from pickrank.nn.pairs import make_pairs
 
 
 @pytest.fixture
 def head():
-    head = ResidualHead(synthetic.DIM, 16)
+    head = ResidualHead(synthetic.DIM, 16, signal_dim=2)
     for parameter in head.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     head.base_gain.data.fill_(0.5 / BASE_GAIN_RATE)
@@ -31,8 +31,7 @@ def head():
     ],
 )
 def test_the_batched_head_equals_the_policy_head_list_by_list(head, records, shares_items):
-    lists = synthetic.tensors(records)
-    batch = lists.take(torch.arange(len(lists))).batch
+    batch = synthetic.batch(records).take(torch.arange(len(records)))
     assert (batch.item_of is not None) == shares_items
 
     expected = []
@@ -48,8 +47,8 @@ def test_the_batched_head_equals_the_policy_head_list_by_list(head, records, sha
 
 
 def test_the_gradients_by_hand_are_autograds(head):
-    batch = synthetic.tensors(synthetic.labelled([1, 0, 0, 0])).take(torch.arange(1)).batch
-    inputs = {"queries": batch.queries.repeat(4, 1), "items": batch.items, "sims": batch.sims}
+    batch = synthetic.batch(synthetic.labelled([1, 0, 0, 0])).take(torch.arange(1))
+    inputs = {"queries": batch.queries.repeat(4, 1), "items": batch.items, "signals": batch.signals}
     inputs = {name: tensor.clone().requires_grad_() for name, tensor in inputs.items()}
     total = head(replace(batch, list_of=torch.arange(4), **inputs)).sum()
     expected = torch.autograd.grad(total, list(inputs.values()))
@@ -58,19 +57,20 @@ def test_the_gradients_by_hand_are_autograds(head):
 
 
 def test_a_new_head_is_exactly_the_base():
-    batch = synthetic.tensors(synthetic.records(5)).take(torch.arange(5)).batch
-    assert torch.equal(ResidualHead(synthetic.DIM, 16)(batch), batch.base_logits)
+    batch = synthetic.batch(synthetic.records(5))
+    assert torch.equal(ResidualHead(synthetic.DIM, 16, signal_dim=2)(batch), batch.base_logits)
 
 
 @pytest.mark.parametrize("loss", ["listwise", "softmax", "sigmoid", "hinge", "ipo"])
 def test_a_short_list_is_not_changed_by_a_long_neighbour(head, loss):
-    lists = synthetic.tensors(synthetic.labelled([0, 1], [1] + [0] * 49))
+    short, long = [0, 1], [1] + [0] * 49
+    both, labels = synthetic.batch(synthetic.labelled(short, long)), torch.tensor(short + long)
 
     def first_list(rows):
-        part = lists.take(torch.tensor(rows))
-        scores = head(part.batch)
-        pairs = make_pairs(lists.labels[part.members], part.batch.list_of, len(rows), "unpicked")
-        term = PreferenceLoss(loss, 0.1).terms(scores, part.batch.base_logits, pairs)[0]
+        batch = both.take(torch.tensor(rows))
+        scores = head(batch)
+        pairs = make_pairs(labels[: len(scores)], batch.list_of, len(rows), "unpicked")
+        term = PreferenceLoss(loss, 0.1).terms(scores, batch.base_logits, pairs)[0]
         return scores[:2], term, torch.autograd.grad(term, list(head.parameters())[:-1])
 
     torch.testing.assert_close(first_list([0]), first_list([0, 1]), atol=1e-4, rtol=1e-4)
@@ -78,11 +78,11 @@ def test_a_short_list_is_not_changed_by_a_long_neighbour(head, loss):
 
 @pytest.mark.parametrize("rows", [3, 64, 201])
 @pytest.mark.parametrize(("in_bf16", "tolerance"), [(False, 1e-5), (True, 0.02)])
-def test_the_dense_layer_and_its_gradients_agree_with_numpy(rows, in_bf16, tolerance):
+def test_the_padded_layer_and_its_gradients_agree_with_numpy(rows, in_bf16, tolerance):
     tensors = [torch.randn(shape, requires_grad=True) for shape in [(rows, 9), (5, 9), (5,)]]
     upstream = torch.randn(rows, 5)
     with torch.autocast("cpu", torch.bfloat16, in_bf16):
-        outputs = dense(*tensors).float()
+        outputs = padded_linear(*tensors).float()
     found = [outputs.detach(), *torch.autograd.grad(outputs, tensors, upstream)]
     inputs, weight, bias, up = (each.detach().numpy() for each in [*tensors, upstream])
     expected = [inputs @ weight.T + bias, up @ weight, up.T @ inputs, up.sum(axis=0)]

@@ -84,7 +84,7 @@ def test_pairs_follow_their_rule(label_lists, rule):
 
 
 def test_statistics_follow_trls_definitions():
-    batch = synthetic.tensors(synthetic.labelled([1, 0, 0])).take(torch.tensor([0])).batch
+    batch = synthetic.batch(synthetic.labelled([1, 0, 0]))
     scores, reference = torch.tensor([2.0, 2.0, -1.0]), torch.zeros(3)
     found = preference_statistics(scores, reference, batch, pairs_of([1, 0, 0]), beta=0.5)
     policy, frozen = Categorical(logits=scores), Categorical(logits=reference)

@@ -18,9 +18,10 @@ import psutil
 import pytest
 
 import synthetic
-from pickrank.data.embedding import Embedder
+from pickrank.data.embedding import embed_lists
+from pickrank.encoders.embedder import Embedder
 from pickrank.feedback.export import feedback_records
-from pickrank.model.bundle import Bundle
+from pickrank.model.bundle import load_bundle
 from programs import started
 from servers import eventually
 
@@ -54,7 +55,7 @@ def test_two_ray_workers_end_with_the_weights_of_one_process(tmp_path):
         assert program.descendants() == []
     assert json.loads(program.out)["version"] == "1"
     assert not re.search(r"WARN|INFO|Warning|raylet|pid=", program.err)
-    trained = Bundle.load(tmp_path / "bundle")
+    trained = load_bundle(tmp_path / "bundle")
     assert all(trained.manifest.best_epochs.values())
     synthetic.assert_same_networks(trained.networks, synthetic.fit(records, **keys).networks)
 
@@ -66,8 +67,8 @@ def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support
         assert program.descendants() == []
     assert [line.split()[0] for line in program.err.splitlines()] == ["Starting", "Encoded"]
     pooled = synthetic.read_lists(tmp_path / "prepared")
-    alone = Embedder().lists(synthetic.read_lists(support), pooled.encoder)
-    np.testing.assert_allclose(pooled.queries.vectors, alone.queries.vectors, atol=1e-5)
+    alone = embed_lists(synthetic.read_lists(support), pooled.encoder, Embedder())
+    np.testing.assert_allclose(pooled.queries.matrix(), alone.queries.matrix(), atol=1e-5)
 
 
 HOST_PROGRAM = """

@@ -5,12 +5,14 @@ import logging
 
 import numpy as np
 import pytest
+import torch
 
 import logs
 import synthetic
 from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.position_bias import PositionBias
 from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
+from pickrank.training.objectives.head_objective import LabelledBatch
 
 
 @pytest.fixture
@@ -79,9 +81,10 @@ def test_the_bias_of_feedback_leaves_labelled_lists_alone():
         logs.drifting_day(0, 100) + logs.explored_log(1200, 1), position_bias="auto"
     )
     assert plan.manifest.position_bias.others == 0
-    (block,) = plan.data.feeds().train.blocks()
+    lists = plan.samples["train"]
+    examples = LabelledBatch.of(plan.manifest, lists, torch.arange(len(lists)))
     # Only the labelled lists have 8 candidates.
-    assert (block.biases == 0).tolist() == (block.lists.lengths == 8).tolist()
+    assert (examples.biases == 0).tolist() == (examples.batch.lengths == 8).tolist()
 
 
 def test_a_weight_counts_as_that_many_copies():

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,9 @@ import pickrank
 import synthetic
 from pickrank import Ranker
 from pickrank.data.keys import ListKeys
-from pickrank.evaluation.gate import Contender, judge, unseen_by
-from pickrank.model.model import Responder
-from pickrank.model.scoring import Scorer
+from pickrank.evaluation.gate import judge
+from pickrank.evaluation.unseen_lists import unseen_by
+from pickrank.schema.replies import ModelIdentity
 from servers import api_client, eventually, mlflow_server
 from synthetic import read_lists
 
@@ -28,6 +29,10 @@ def untrained():
     return synthetic.fit(synthetic.records(300), epochs=0)
 
 
+def registered_at(seconds, trained):
+    return replace(trained, identity=ModelIdentity(name="shop", version="1", created=seconds))
+
+
 def keys_of(records):
     return ListKeys.of([read_lists(records)])
 
@@ -36,52 +41,52 @@ def served(client):
     return client.post("/v1/rank", json=REQUEST).json()["model"]["version"]
 
 
-def test_the_gate_refuses_a_loss_few_lists_and_a_break(bundle, untrained):
-    good, poor, lists = Scorer(bundle), Scorer(untrained), read_lists(FRESH)
+def test_the_gate_refuses_a_loss_few_lists_and_a_break(model, untrained):
+    good, poor, lists = (model), (untrained), read_lists(FRESH)
     passed = judge(good, poor, lists)
-    assert passed.passed
-    assert 0 < passed.interval[0] < passed.gain < passed.interval[1]
-    assert set(passed.metrics) == {"candidate", "champion", "base", "shown"}
-    assert {"ece", "coverage"} < set(passed.metrics["champion"])
-    assert not judge(poor, good, lists).passed
-    assert (judge(poor, None, lists).passed, judge(poor, None, lists).gain) == (True, 0)
-    assert "needs 50 lists" in judge(good, poor, read_lists(FRESH[:49])).reason
-    with_items = bundle.with_catalogue(
-        synthetic.plan(FRESH, catalogue=synthetic.catalogue()).corpus.catalogue
+    assert passed["passed"]
+    assert 0 < passed["interval"][0] < passed["gain"] < passed["interval"][1]
+    assert set(passed["metrics"]) == {"candidate", "champion", "base", "shown"}
+    assert {"ece", "coverage"} < set(passed["metrics"]["champion"])
+    assert not judge(poor, good, lists)["passed"]
+    assert (judge(poor, None, lists)["passed"], judge(poor, None, lists)["gain"]) == (True, 0)
+    assert "needs 50 lists" in judge(good, poor, read_lists(FRESH[:49]))["reason"]
+    with_items = model.with_catalogue(
+        synthetic.plan(FRESH, catalogue=synthetic.catalogue()).catalogue
     )
-    assert "it has no catalogue" in judge(good, Scorer(with_items), lists).reason
+    assert "it has no catalogue" in judge(good, (with_items), lists)["reason"]
 
 
 def test_a_model_split_by_time_is_judged_only_on_newer_lists():
     records = [record | {"timestamp": 1e9 + n} for n, record in enumerate(FRESH[:100])]
-    model = Contender(Scorer(synthetic.fit(records, split="time", epochs=0)), created=2e9)
+    model = registered_at(2e9, synthetic.fit(records, split="time", epochs=0))
     assert unseen_by(model, keys_of(records), False).tolist() == [False] * 90 + [True] * 10
 
 
 def test_a_training_list_dated_far_ahead_does_not_rule_out_later_ones():
     records = [record | {"timestamp": 1e9 + n} for n, record in enumerate(FRESH[:100])]
     parent = synthetic.fit([r | {"timestamp": 4e9} for r in FRESH[100:]], epochs=0)
-    model = Contender(Scorer(synthetic.fit(records, parent, split="time", epochs=0)), 1e9 + 100)
+    model = registered_at(1e9 + 100, synthetic.fit(records, parent, split="time", epochs=0))
     later = [FRESH[0] | {"timestamp": moment} for moment in (1e9, 1e9 + 101, 4e9)]
     assert unseen_by(model, keys_of(later), False).tolist() == [False, True, False]
 
 
 def test_the_gate_leaves_out_training_lists_and_stores_its_verdict(
-    register, bundle, cli, tmp_path, mlflow_client
+    register, model, cli, tmp_path, mlflow_client
 ):
-    register(bundle)
+    register(model)
     own = synthetic.write_jsonl(tmp_path / "own.jsonl", synthetic.records(3000))
     result = json.loads(cli("promote", "shop", 1, "--data", own, "--json").out)
     assert result["promoted"]
-    assert result["lists"] == synthetic.plan(synthetic.records(3000)).survey.sizes["test"]
+    assert result["lists"] == synthetic.plan(synthetic.records(3000)).sizes["test"]
     stored = json.loads(mlflow_client.get_model_version("shop", "1").tags["pickrank.gate"])
     assert stored["interval"] == result["interval"]
 
 
-def test_the_gate_knows_a_log_that_has_grown(register, bundle, cli, tmp_path):
+def test_the_gate_knows_a_log_that_has_grown(register, model, cli, tmp_path):
     records = synthetic.records(3000)
-    held_out = synthetic.plan(records).survey.samples["test"].query_ids.tolist()
-    register(bundle, [record for record in records if record["query_id"] in held_out])
+    held_out = synthetic.plan(records).samples["test"].query_ids.tolist()
+    register(model, [record for record in records if record["query_id"] in held_out])
     grown = synthetic.write_jsonl(tmp_path / "grown.jsonl", records + FRESH[:1])
     assert json.loads(cli("promote", "shop", 1, "--data", grown, "--json").out)["lists"] - len(
         held_out
@@ -90,43 +95,43 @@ def test_the_gate_knows_a_log_that_has_grown(register, bundle, cli, tmp_path):
 
 def test_a_new_search_log_is_not_taken_for_the_models_own(register, cli, tmp_path):
     old, new = (logs.search_log(600, queries=10, seed=seed, shuffle=2) for seed in (0, 1))
-    held_out = synthetic.plan(old).survey.rows["test"][0]
+    held_out = synthetic.plan(old).subsets["test"].rows[0]
     register(synthetic.fit(old, epochs=0, adapter_epochs=0), [old[row] for row in held_out])
     finished = cli("promote", "shop", 1, "--data", synthetic.write_jsonl(tmp_path / "new", new))
     assert "The gate, on 600 held-out lists" in finished.out
     assert "They count as new traffic" in finished.err
 
 
-def test_the_gate_and_evaluate_give_one_ece(register, bundle, cli, tmp_path):
-    register(bundle)
+def test_the_gate_and_evaluate_give_one_ece(register, model, cli, tmp_path):
+    register(model)
     fresh = synthetic.write_jsonl(tmp_path / "fresh.jsonl", synthetic.records(600, seed=3))
     gate = json.loads(cli("promote", "shop", 1, "--data", fresh, "--json").out)
     assert gate["metrics"]["candidate"] == pickrank.evaluate("shop", fresh)["model"]
 
 
-def test_one_group_still_gives_an_interval(bundle, untrained):
+def test_one_group_still_gives_an_interval(model, untrained):
     lists = read_lists([record | {"group": "one"} for record in FRESH])
-    low, high = judge(Scorer(bundle), Scorer(untrained), lists).interval
+    low, high = judge((model), (untrained), lists)["interval"]
     assert high - low > 0.03
 
 
-def test_a_guests_lists_count_singly_in_the_interval(bundle, untrained):
+def test_a_guests_lists_count_singly_in_the_interval(model, untrained):
     guests, users = FRESH[:60], [r | {"group": n} for n, r in enumerate(FRESH[60:])]
     blank, named = (
-        judge(Scorer(bundle), Scorer(untrained), read_lists([r | keys for r in guests] + users))
+        judge((model), (untrained), read_lists([r | keys for r in guests] + users))
         for keys in ({}, {"group": "guest"})
     )
-    assert named.interval == blank.interval
+    assert named["interval"] == blank["interval"]
 
 
 def test_a_model_that_is_deleted_and_made_again_is_not_served_from_the_cache(
-    register, bundle, untrained, mlflow_client
+    register, model, untrained, mlflow_client
 ):
-    for each in (bundle, untrained):
+    for each in (model, untrained):
         register(each)
         with api_client("shop/1") as client:
             results = client.post("/v1/rank", json=REQUEST).json()["results"]
-        assert results == Ranker(Responder(each)).rank(**REQUEST).model_dump()["results"]
+        assert results == Ranker(each).rank(**REQUEST).model_dump()["results"]
         mlflow_client.delete_registered_model("shop")
 
 
@@ -158,8 +163,8 @@ def test_a_challenger_ends_when_it_wins_or_is_withdrawn(register, untrained, cli
     assert aliases() == {"champion": "2"}
 
 
-def test_register_gives_a_version_todays_items(register, bundle, cli, tmp_path):
-    register(bundle)
+def test_register_gives_a_version_todays_items(register, model, cli, tmp_path):
+    register(model)
     items = synthetic.write_jsonl(tmp_path / "items.jsonl", synthetic.catalogue())
     assert cli("register", "shop/1", "--catalogue", items).status == 0
     by_id = Ranker.load("shop/2").rank(REQUEST["query"], synthetic.by_id(FRESH)[0]["candidates"])
@@ -167,9 +172,9 @@ def test_register_gives_a_version_todays_items(register, bundle, cli, tmp_path):
 
 
 def test_the_server_follows_the_alias_past_a_broken_version(
-    register, bundle, untrained, mlflow_client
+    register, model, untrained, mlflow_client
 ):
-    for each in (bundle, untrained, bundle):
+    for each in (model, untrained, model):
         register(each)
     source = mlflow_client.get_model_version("shop", "3").source.removeprefix("file://")
     Path(source, "data/bundle/weights.safetensors").write_bytes(b"cut short")
@@ -185,9 +190,9 @@ def test_the_server_follows_the_alias_past_a_broken_version(
         assert client.get("/readyz").json()["problems"] == []
 
 
-def test_a_challenger_takes_its_share_by_group(register, bundle, mlflow_client, cli):
+def test_a_challenger_takes_its_share_by_group(register, model, mlflow_client, cli):
     for alias in ("champion", "challenger"):
-        version = register(bundle)
+        version = register(model)
         mlflow_client.set_registered_model_alias("shop", alias, version)
     with api_client("shop", feedback=True, challenger_share=0.25) as client:
         first, second = (

@@ -23,18 +23,16 @@ def distributions_imported(graph, modules, providers):
     return {canonicalize_name(providers[name][0]) for name in foreign}
 
 
-def test_the_pyfunc_requires_all_that_ranking_uses(bundle, tmp_path, pytestconfig):
+def test_the_pyfunc_requires_all_that_ranking_uses(model, tmp_path, pytestconfig):
     graph = grimp.build_graph("pickrank", include_external_packages=True, cache_dir=None)
-    # A pyfunc is given its bundle, so it never looks a name up.
-    graph.remove_import(importer="pickrank.model.model", imported="pickrank.registry.versions")
     providers = packages_distributions() | {"mlflow": ["mlflow"], "pydantic_core": ["pydantic"]}
-    ranking = {"pickrank.registry.pyfunc"} | graph.find_upstream_modules("pickrank.model.model")
+    ranking = {"pickrank.registry.pyfunc"} | graph.find_upstream_modules("pickrank.registry.pyfunc")
     project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
     declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
     # What pickrank declares and never imports, a library loads for it. Only feedback needs psycopg.
     indirect = declared - distributions_imported(graph, graph.modules, providers) - {"psycopg"}
 
-    save_pyfunc(bundle, tmp_path / "model")
+    save_pyfunc(model, tmp_path / "model")
     lines = (tmp_path / "model/requirements.txt").read_text().splitlines()
     required = {canonicalize_name(Requirement(line).name) for line in lines}
     assert (distributions_imported(graph, ranking, providers) | indirect) - required == set()

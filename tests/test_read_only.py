@@ -23,7 +23,7 @@ import pickrank
 from pickrank.encoders.cache import DiskCache
 from pickrank.feedback.store import FeedbackStore
 from pickrank.settings import home
-from pickrank.workflows.list_versions import models
+from pickrank.workflows.list_versions import list_versions
 
 assert not os.access(home(), os.W_OK)
 caches = DiskCache.at_home(), DiskCache(home() / "missing.sqlite")
@@ -31,7 +31,7 @@ for cache in caches:
     cache.put({b"new": b"2"})
 print(json.dumps({
     "cached": [sorted(map(bytes.decode, cache.get([b"old", b"new"]).values())) for cache in caches],
-    "impressions": models("shop")["versions"][0]["live"]["impressions"],
+    "impressions": list_versions("shop")["versions"][0]["live"]["impressions"],
     "version": pickrank.Ranker.load("shop/1").version,
     "feedback": pickrank.evaluate("shop/1", "feedback:shop")["lists"],
     "file": pickrank.evaluate("shop/1", sys.argv[1], skip_bad=True)["lists"],
@@ -49,9 +49,9 @@ def serve_and_pick(client, records):
 
 @pytest.mark.skipif(bool(AS_A_USER) and not shutil.which("setpriv"), reason="root needs setpriv")
 def test_a_read_only_home_can_be_read_even_after_a_move(
-    register, bundle, home, tmp_path, monkeypatch
+    register, model, home, tmp_path, monkeypatch
 ):
-    register(bundle)
+    register(model)
     DiskCache.at_home().put({b"old": b"1"})
     data = synthetic.write_jsonl(tmp_path / "picks.jsonl", [*synthetic.records(7), {"query": 1}])
     with api_client("shop/1", feedback=True) as client:

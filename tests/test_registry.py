@@ -13,12 +13,12 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_run_that_mlflow_gc_removed_costs_only_its_own_version(
-    register, bundle, cli, mlflow_client, monkeypatch, capsys
+    register, model, cli, mlflow_client, monkeypatch, capsys
 ):
     from mlflow.cli import gc
 
     for _ in range(2):
-        register(bundle, synthetic.records(60, seed=3))
+        register(model, synthetic.records(60, seed=3))
     mlflow_client.set_registered_model_alias("shop", "champion", "1")
     mlflow_client.delete_run(mlflow_client.get_model_version("shop", "1").run_id)
     with monkeypatch.context() as patch:
@@ -34,13 +34,13 @@ def test_a_run_that_mlflow_gc_removed_costs_only_its_own_version(
     assert Ranker.load("shop").version == "2"
 
 
-def test_a_deleted_experiment_stays_deleted_and_frees_its_models_name(bundle, mlflow_client):
+def test_a_deleted_experiment_stays_deleted_and_frees_its_models_name(model, mlflow_client):
     deleted = []
     for _ in range(2):
         deleted.append(Run("shop").id)
         mlflow_client.delete_experiment(mlflow_client.get_run(deleted[-1]).info.experiment_id)
 
-    assert Run("shop", Run("shop").id).register(bundle, None) == "1"
+    assert Run("shop", Run("shop").id).register(model, None) == "1"
     assert {mlflow_client.get_run(run).info.lifecycle_stage for run in deleted} == {"deleted"}
     with pytest.raises(InputError, match="was deleted"):
         Run("shop", deleted[0])
@@ -48,7 +48,7 @@ def test_a_deleted_experiment_stays_deleted_and_frees_its_models_name(bundle, ml
         Run("sho", Run("shop").id)
 
 
-def test_a_runs_name_says_what_it_is(bundle, bundle_folder, cli, mlflow_client):
+def test_a_runs_name_says_what_it_is(model, bundle_folder, cli, mlflow_client):
     def name_of(run_id):
         return mlflow_client.get_run(run_id).info.run_name
 
@@ -59,5 +59,5 @@ def test_a_runs_name_says_what_it_is(bundle, bundle_folder, cli, mlflow_client):
     assert name_of(run.id) == "shop: train on picks.jsonl"
     mlflow_client.update_run(renamed.id, name="my best try")
     for run_id in (run.id, renamed.id):
-        Run("shop", run_id).register(bundle, None)
+        Run("shop", run_id).register(model, None)
     assert (name_of(run.id), name_of(renamed.id)) == ("shop/2: train on picks.jsonl", "my best try")

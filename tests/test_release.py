@@ -18,7 +18,7 @@ import synthetic
 from pickrank import Ranker
 from pickrank.data.keys import ListKeys
 from pickrank.data.splits import TRAIN
-from pickrank.model.bundle import Bundle
+from pickrank.model.bundle import load_bundle, save_bundle
 from servers import api_client
 
 RELEASES = Path(__file__).parent / "release"
@@ -70,13 +70,13 @@ def test_a_bundle_that_is_saved_again_loses_nothing(expected):
 
 
 def test_a_continued_model_holds_out_nothing_that_the_release_trained_on(expected):
-    parent, picks = Bundle.load("bundle"), synthetic.read_lists("prepared")
+    parent, picks = load_bundle("bundle"), synthetic.read_lists("prepared")
     trained_on = parent.manifest.splitter(ListKeys.of([picks])) == TRAIN
     shapes = parent.manifest.shapes.model_dump(exclude={"embedding_dim"})
     untrained = {"epochs": 0, "adapter_epochs": 0, **shapes}
-    synthetic.fit("other.jsonl", parent, catalogue="items.jsonl", **untrained).save("child")
-    grandchild = synthetic.plan("prepared", Bundle.load("child"), split_seed=5, **untrained)
-    (rows,) = grandchild.survey.rows["train"]
+    save_bundle(synthetic.fit("other.jsonl", parent, catalogue="items.jsonl", **untrained), "child")
+    grandchild = synthetic.plan("prepared", load_bundle("child"), split_seed=5, **untrained)
+    (rows,) = grandchild.subsets["train"].rows
     assert set(trained_on.nonzero()[0]) < set(rows)
 
 

@@ -9,7 +9,9 @@ import pytest
 
 import synthetic
 from pickrank import PickrankError
+from pickrank.model.bundle import save_bundle
 from pickrank.serving.coordinator import Coordinator
+from pickrank.training.pipeline import train_model
 from pickrank.training.stages import InProcessRunner
 from servers import api_client, api_server
 
@@ -171,7 +173,7 @@ def test_ids_from_the_catalogue_mix_with_new_items(tmp_path):
         item | {"id": renamed.get(item["id"], item["id"])} for item in synthetic.catalogue()
     ]
     plan = synthetic.plan(synthetic.records(300), catalogue=catalogue, epochs=2)
-    plan.run(InProcessRunner()).save(tmp_path / "bundle")
+    save_bundle(train_model(plan, InProcessRunner()), tmp_path / "bundle")
     new = {"id": "new", "embedding": RECORD["query"]["embedding"][::-1]}
     with api_client(tmp_path / "bundle") as client:
         by_id, spelled_out, unknown = (

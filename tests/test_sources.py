@@ -9,8 +9,7 @@ import pytest
 import synthetic
 from pickrank import InputError
 from pickrank.data.readers.reader import EncodedRecords, Reader
-from pickrank.encoders.pretrained import EncoderPin
-from pickrank.model.scoring import Scorer
+from pickrank.encoders.pins import EncoderPin
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import recalibrate
 from synthetic import read_lists, write_jsonl
@@ -25,8 +24,8 @@ def test_files_prepared_data_and_records_are_one_data_set(cli, bundle_folder, tm
     cli("prepare", first, "--catalogue", items, "--out", tmp_path / "prepared", "--in-process")
     # The ids of the second file are in the prepared catalogue.
     sources = [tmp_path / "prepared", second, pd.DataFrame(RECORDS[20:25]), RECORDS[25:]]
-    corpus = Reader().corpus(sources, Location.of(tmp_path / "spill"))
-    (lists,) = corpus  # One shard, so that training mixes them.
+    dataset = Reader().dataset(sources, Location.of(tmp_path / "spill"))
+    (lists,) = dataset  # One shard, so that training mixes them.
     assert lists.hashes().tolist() == read_lists(RECORDS).hashes().tolist()
 
     for command in (["check"], ["evaluate", bundle_folder]):
@@ -40,19 +39,21 @@ def test_a_models_newer_items_outlast_those_of_its_prepared_data(cli, tmp_path):
     cli("prepare", first, "--catalogue", items, "--out", tmp_path / "prepared", "--in-process")
     newer = Reader({"catalogue": [{"id": id_, "embedding": [1] * 12} for id_ in ("i0", "new")]})
     sources = [tmp_path / "prepared", RECORDS]
-    found = Reader(catalogue=newer.catalogue).corpus(sources, Location.of(tmp_path / "s")).catalogue
+    found = (
+        Reader(catalogue=newer.catalogue).dataset(sources, Location.of(tmp_path / "s")).catalogue
+    )
     assert len(found) == len(synthetic.ITEMS) + 1
-    assert found.contents.entry(found.row_of["i0"]) == newer.catalogue.contents.entry(0)
+    assert found.contents.row(found.row_of["i0"]) == newer.catalogue.contents.row(0)
 
 
-def test_recalibrating_takes_no_other_encoders_vectors(bundle, tmp_path):
+def test_recalibrating_takes_no_other_encoders_vectors(model, tmp_path):
     def pin(name):
         return EncoderPin(name=name, revision="0", query_prompt="", candidate_prompt="")
 
-    ours = replace(bundle, manifest=bundle.manifest.model_copy(update={"encoder": pin("ours")}))
+    ours = replace(model, manifest=model.manifest.model_copy(update={"encoder": pin("ours")}))
     sources = [EncodedRecords(RECORDS, pin(name), name) for name in ("ours", "theirs")]
     with pytest.raises(InputError, match="its vector belongs with theirs"):
-        recalibrate(Scorer(ours), Reader().corpus(sources, Location.of(tmp_path / "spill")))
+        recalibrate((ours), Reader().dataset(sources, Location.of(tmp_path / "spill")))
 
 
 def test_flags_describe_the_files_and_not_the_feedback(tmp_path):

@@ -101,9 +101,9 @@ def test_check_and_training_name_a_split_that_stays_empty(cli, tmp_path, caplog)
 
 @pytest.mark.slow
 def test_a_search_log_is_learned_and_calibrated(caplog):
-    bundle = synthetic.fit(logs.search_log(3000), adapter_epochs=1, batch_size=64)
+    model = synthetic.fit(logs.search_log(3000), adapter_epochs=1, batch_size=64)
     assert "held-out lists repeat a training list" in caplog.text
-    summary = synthetic.measure(bundle, logs.search_log(1200, seed=1) + logs.drifting_day(0, 50))
+    summary = synthetic.measure(model, logs.search_log(1200, seed=1) + logs.drifting_day(0, 50))
     seen, unseen = summary["queries"]["seen"], summary["queries"]["unseen"]
     assert (seen["lists"], unseen["lists"]) == (1200, 50)
     assert seen["model"]["ece"] <= 0.07
@@ -117,11 +117,11 @@ def test_a_child_holds_out_no_list_that_an_ancestor_trained_on(keys):
         for day in range(3)
     )
     untrained = {"epochs": 0, "adapter_epochs": 0}
-    trained_on = set(synthetic.plan(old).survey.samples["train"].query_ids)
+    trained_on = set(synthetic.plan(old).samples["train"].query_ids)
     parent = synthetic.fit(between, synthetic.fit(old, **untrained), **untrained)
     # A click that comes late does not make it another list.
     old = [r | {"chosen": [c["id"] for c in r["candidates"][:2]]} for r in old]
-    samples = synthetic.plan(old + new[:60], parent, **keys).survey.samples
+    samples = synthetic.plan(old + new[:60], parent, **keys).samples
     held_out = np.concatenate([samples[split].query_ids for split in SPLITS[1:]])
     assert len(held_out) > 5
     assert trained_on.isdisjoint(held_out)
@@ -151,13 +151,13 @@ def test_a_changed_search_log_gives_no_training_list_back(dated, changed):
         records = [r | {"timestamp": f"2026-03-0{1 + n % 3}"} for n, r in enumerate(records)]
 
     def trained_on(plan):
-        rows = (records[int(id_)] for id_ in plan.survey.samples["train"].query_ids)
+        rows = (records[int(id_)] for id_ in plan.samples["train"].query_ids)
         return Counter((*r["query"], *r["chosen"], r.get("timestamp")) for r in rows)
 
     parent = synthetic.fit(records, epochs=0, adapter_epochs=0)
     child = synthetic.plan(changed(records), parent)
     lost = trained_on(synthetic.plan(records)) - trained_on(child)
-    assert child.survey.sizes["test"] > 70
+    assert child.sizes["test"] > 70
     assert not lost
 
 

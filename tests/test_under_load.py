@@ -53,10 +53,10 @@ def statuses(replies):
     return Counter(reply.status_code for reply in replies)
 
 
-def test_a_server_under_load(tmp_path, register, bundle, mlflow_client):
+def test_a_server_under_load(tmp_path, register, model, mlflow_client):
     from pickrank.workflows.promote import promote, rollback
 
-    for each in (bundle, synthetic.fit(synthetic.records(300), epochs=0)):
+    for each in (model, synthetic.fit(synthetic.records(300), epochs=0)):
         register(each)
     promote("shop", "1", force=True)
     expected = {v: Ranker.load(f"shop/{v}").rank(**REQUEST).model_dump()["results"] for v in "12"}

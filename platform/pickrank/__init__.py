@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pickrank.errors import InputError, PickrankError, TrainingError
+from pickrank.settings import VERSION
 
 if TYPE_CHECKING:
     from pickrank.nn.adapter import ProbabilisticAdapter
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from pickrank.workflows.evaluate import evaluate
     from pickrank.workflows.train import train
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "DPOTrainer",
     "InputError",

@@ -1,6 +1,7 @@
-"""A model as Python programs see it."""
+"""`Ranker`: a model as Python programs see it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
@@ -8,64 +9,80 @@ import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 
-from pickrank.data.embedding import Embedder
 from pickrank.data.readers.options import Data
 from pickrank.data.readers.reader import Reader
-from pickrank.encoders.pretrained import Role
 from pickrank.errors import InputError
-from pickrank.model.bundle import Bundle
-from pickrank.model.model import Responder
+from pickrank.model.answering import answer, as_lists
+from pickrank.model.bundle import bundle_files, digest, is_bundle_folder, load_bundle, save_bundle
+from pickrank.model.model import Model
+from pickrank.model.single_inputs import input_coherence, input_uncertainty
 from pickrank.nn.online import OnlineLearner
-from pickrank.schema.records import Record, parse
+from pickrank.registry.names import ModelReference
+from pickrank.schema.parsing import Context, Schema, parse
+from pickrank.schema.records import Record, Role
+from pickrank.schema.replies import CoherenceReply, ModelIdentity, RankReply, UncertaintyReply
 from pickrank.schema.requests import (
     DEFAULT_COVERAGE,
     DEFAULT_SAMPLES,
-    CoherenceReply,
     CoherenceRequest,
-    RankReply,
     RankRequest,
-    UncertaintyReply,
     UncertaintyRequest,
 )
+from pickrank.settings import Limits
 from pickrank.system.storage import Location, scratch_folder
 from pickrank.training.calibrate import recalibrate
 
 # A text, a vector, an image or its Path, or an object of the record format.
 ItemLike = str | Mapping[str, Any] | ArrayLike | PIL.Image.Image | PathLike[str]
-Ids = str | int | Sequence[str | int]
-
-# A Python caller may name images by path. A request may not.
-_HERE = Location(".")
+Items = Sequence[ItemLike] | ArrayLike
 
 
 class Ranker:
-    """Ranks candidates for a query, and says how sure it is. Get one from `Ranker.load`."""
+    """Ranks candidates for a query, and says how sure it is. Get one from `Ranker.load`.
 
-    def __init__(self, responder: Responder) -> None:
-        self._responder = responder
+    A query or a candidate is a text, a vector, a Pillow image or its `Path`, or a dict as in the
+    record format, such as `{"id": "k1"}` for an item of the catalogue. A call with wrong input
+    raises `InputError`.
+
+    Example:
+        >>> from pickrank import Ranker
+        >>> ranker = Ranker.load("support/1")
+        >>> reply = ranker.rank("I forgot my password", ["Track an order", "Reset your password"])
+        >>> [result.index for result in reply.results]
+        [1, 0]
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._limits = Limits.from_environment()
         self._learner: OnlineLearner | None = None
 
     @classmethod
     def load(cls, model: str | PathLike[str]) -> Self:
-        """A bundle folder, NAME (its champion), NAME@alias, NAME/VERSION or a models:/ URI."""
-        return cls(Responder.load(model))
+        """Loads a model. An alias is resolved once, so the ranker does not follow it.
+
+        Args:
+            model: A bundle folder, NAME (its champion), NAME@alias, NAME/VERSION or a models:/ URI.
+        """
+        return cls(load_model(model))
 
     @property
     def name(self) -> str:
-        return self._responder.name
+        """The model's name."""
+        return self._model.identity.name
 
     @property
     def version(self) -> str:
-        """Its number in the registry, or else a hash of its bundle."""
-        return self._responder.version
+        """The model's number in the registry, or else a hash of its bundle."""
+        return self._model.identity.version
 
     def __str__(self) -> str:
-        return str(self._responder)
+        return str(self._model)
 
     def rank(
         self,
         query: ItemLike,
-        candidates: Sequence[ItemLike] | ArrayLike,
+        candidates: Items,
         *,
         top_n: int | None = None,
         samples: int = DEFAULT_SAMPLES,
@@ -74,82 +91,193 @@ class Ranker:
         exact: bool = False,
         explore: float = 0.0,
     ) -> RankReply:
-        """The same as `POST /v1/rank`."""
-        request = {"query": query, "candidates": candidates, "top_n": top_n, "samples": samples}
-        request |= {"coverage": coverage, "seed": seed, "exact": exact, "explore": explore}
-        return self._responder.rank(parse(RankRequest, request, folder=_HERE))
+        """Orders the candidates, as `POST /v1/rank` does.
+
+        Args:
+            query: What the candidates are ranked for.
+            candidates: One or more. One with no id goes by its position, from 0.
+            top_n: How many results to return. By default, all.
+            samples: The number of Monte-Carlo samples. With 0, there are only scores.
+            coverage: How often the shortlist should hold the pick.
+            seed: Selects the Monte-Carlo draws.
+            exact: Whether to run the head on every sample, which is slow.
+            explore: The chance that the first result is drawn by probability, and is not the best.
+
+        Returns:
+            A reply whose `results` are best first, and whose `uncertainty` has the confidence, the
+            shortlist and the novelty. Its `model_dump()` is the route's JSON.
+
+        Example:
+            >>> reply = ranker.rank("Where is my parcel?", ["Track an order", "Close my account"])
+            >>> round(sum(result.probability for result in reply.results), 6)
+            1.0
+            >>> reply.uncertainty.confidence == reply.results[0].probability
+            True
+        """
+        request = self._parse(
+            RankRequest,
+            query=query,
+            candidates=candidates,
+            top_n=top_n,
+            samples=samples,
+            coverage=coverage,
+            seed=seed,
+            exact=exact,
+            explore=explore,
+        )
+        return answer(self._model, request, self._limits)
 
     def uncertainty(
         self,
-        inputs: Sequence[ItemLike] | ArrayLike,
+        inputs: Items,
         *,
         role: Role = "query",
         return_samples: bool = False,
         samples: int = DEFAULT_SAMPLES,
         seed: int = 0,
     ) -> UncertaintyReply:
-        """The same as `POST /v1/uncertainty`."""
-        request = {"inputs": inputs, "role": role, "samples": samples, "seed": seed}
-        return self._responder.uncertainty(
-            parse(UncertaintyRequest, request | {"return_samples": return_samples}, folder=_HERE)
+        """Says how unsure the model is of each input, as `POST /v1/uncertainty` does.
+
+        Args:
+            inputs: One or more queries or candidates.
+            role: Which of those two they are.
+            return_samples: Whether to return each input's sampled unit vectors.
+            samples: How many of those.
+            seed: Selects the draws.
+
+        Returns:
+            A reply whose `results` have each input's `std`, and its `novelty` from 0 to 1.
+
+        Example:
+            >>> reply = ranker.uncertainty(["I forgot my password", "Mitochondria make ATP"])
+            >>> familiar, strange = reply.results
+            >>> familiar.novelty < strange.novelty
+            True
+        """
+        request = self._parse(
+            UncertaintyRequest,
+            inputs=inputs,
+            role=role,
+            return_samples=return_samples,
+            samples=samples,
+            seed=seed,
         )
+        return input_uncertainty(self._model, request, self._limits)
 
     def coherence(
         self,
-        inputs: Sequence[ItemLike] | ArrayLike,
+        inputs: Items,
         *,
         role: Role = "query",
         samples: int = DEFAULT_SAMPLES,
         seed: int = 0,
     ) -> CoherenceReply:
-        """The same as `POST /v1/coherence`."""
-        request = {"inputs": inputs, "role": role, "samples": samples, "seed": seed}
-        return self._responder.coherence(parse(CoherenceRequest, request, folder=_HERE))
+        """Says how alike a few inputs are, as `POST /v1/coherence` does.
+
+        Args:
+            inputs: From 2 to 8 queries or candidates.
+            role: Which of those two they are.
+            samples: The number of Monte-Carlo samples.
+            seed: Selects the draws.
+
+        Returns:
+            A reply whose `volume` is near 0 for inputs that mean the same, and near 1 for
+            unrelated ones.
+
+        Example:
+            >>> alike = ranker.coherence(["Reset my password", "I forgot my password"])
+            >>> apart = ranker.coherence(["Reset my password", "Where is my parcel?"])
+            >>> alike.volume.mean < apart.volume.mean
+            True
+        """
+        request = self._parse(
+            CoherenceRequest, inputs=inputs, role=role, samples=samples, seed=seed
+        )
+        return input_coherence(self._model, request, self._limits)
 
     def learn(
-        self, query: ItemLike, candidates: Sequence[ItemLike] | ArrayLike, chosen: Ids
+        self, query: ItemLike, candidates: Items, chosen: str | int | Sequence[str | int]
     ) -> dict[str, float]:
-        """Takes one DPO step towards a pick. `chosen` holds ids, or positions where there are none.
+        """Takes one DPO step towards a pick. Probabilities are then stale until `recalibrate`.
 
-        Returns `DPOTrainer.update`'s report. Probabilities are stale until `recalibrate`.
+        Args:
+            query: The query that was shown.
+            candidates: The candidates that were shown.
+            chosen: The ids of the picks, or their positions if the candidates have no ids.
+
+        Returns:
+            The report of `DPOTrainer.update`.
+
+        Example:
+            >>> learner = Ranker.load("support/1")
+            >>> learner.learn("It broke", ["Track an order", "Return it"], chosen=1)["pairs"]
+            1
+            >>> learner.version
+            'unsaved'
         """
-        record = {"query": query, "candidates": candidates, "chosen": chosen}
-        model, bundle = self._responder, self._responder.bundle
-        tensors = model.scorer.tensors(model.prepare(parse(Record, record, folder=_HERE)))
-        self._learner = self._learner or OnlineLearner(bundle.networks.head, _online_beta(bundle))
-        report = self._learner.learn(tensors.take(torch.arange(1)).batch, tensors.labels)
+        model = self._model
+        record = self._parse(Record, query=query, candidates=candidates, chosen=chosen)
+        lists = model.embed(as_lists(model, record, self._limits))
+        self._learner = self._learner or OnlineLearner(model.networks.head, _online_beta(model))
+        report = self._learner.learn(model.featurise(lists), torch.from_numpy(lists.labels))
         if report["pairs"]:
-            learned = bundle.with_head(self._learner.snapshot())
-            self._responder = model.with_networks_of(learned, "unsaved")
+            self._model = model.with_head(self._learner.snapshot())
         return report
 
     def recalibrate(self, data: Data) -> None:
-        """Fits probabilities and shortlists again, on lists that the model has not learned from."""
-        scorer = self._responder.scorer
-        reader = Reader(dim=scorer.dim, catalogue=scorer.bundle.catalogue)
+        """Fits the probabilities and the shortlists again.
+
+        Args:
+            data: Lists with picks that the model has not learned from, in any form that
+                `pickrank.train` takes apart from `feedback:NAME`. A few hundred are enough.
+
+        Example:
+            >>> learner = Ranker.load("support/1")
+            >>> learner.recalibrate("examples/support.jsonl")
+            >>> learner.save("recalibrated")
+            >>> Ranker.load("recalibrated").version == learner.version
+            True
+        """
+        reader = Reader(dim=self._model.dim, catalogue=self._model.catalogue, limits=self._limits)
         with scratch_folder() as spill:
-            bundle = recalibrate(scorer, reader.corpus(data, spill))
-        self._responder = self._responder.with_networks_of(bundle, bundle.digest)
+            model = recalibrate(self._model, reader.dataset(data, spill))
+        identity = ModelIdentity(name=self.name, version=digest(bundle_files(model)))
+        self._model = replace(model, identity=identity)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Writes a bundle, which `Ranker.load` and `pickrank register` take."""
-        if self._responder.bundle.manifest.calibration.is_stale:
+        """Writes the model as a bundle, which `Ranker.load` and `pickrank register` take.
+
+        Args:
+            folder: A folder that is new or empty, or such an s3:// URI.
+        """
+        if self._model.calibration.is_stale:
             raise InputError("the weights have changed since calibration; call recalibrate first")
-        self._responder.bundle.save(folder)
+        save_bundle(self._model, folder)
+
+    def _parse(self, schema: type[Schema], **values: Any) -> Schema:
+        # Unlike a request over HTTP, a Python caller may name images by their paths.
+        return parse(schema, values, context=Context(self._limits, Location(".")))
 
 
-def _online_beta(bundle: Bundle) -> float:
-    """One over the temperature, so that a pick counts the same whatever the scores' scale.
+def load_model(model: Ranker | str | PathLike[str]) -> Model:
+    """Returns the model of a ranker, of a bundle folder, or of a name in the registry."""
+    if isinstance(model, Ranker):
+        return model._model
+    if is_bundle_folder(model):
+        return load_bundle(model)
+    # Imported here, because only a name needs MLflow, which is slow to import.
+    from pickrank.registry.versions import Registry
+
+    reference = ModelReference.parse(str(model))
+    registry = Registry()
+    return registry.model(registry.resolve(reference))
+
+
+def _online_beta(model: Model) -> float:
+    """Returns one over the temperature, so that a pick counts the same whatever the scores' scale.
 
     A head that is still the base has no scale of its own yet, and takes its recipe's.
     """
-    if bundle.networks.head.is_base:
-        return float(bundle.manifest.recipe["beta"])
-    return 1 / bundle.manifest.calibration.softmax_temperature
-
-
-def responder_of(model: Ranker | str | PathLike[str], embedder: Embedder) -> Responder:
-    """For a function that takes a model either loaded or by name."""
-    if isinstance(model, Ranker):
-        return Responder(model._responder.bundle, model.name, model.version, embedder)
-    return Responder.load(model, embedder)
+    if model.networks.head.is_base:
+        return model.manifest.recipe.beta
+    return 1 / model.calibration.softmax_temperature

@@ -13,7 +13,7 @@ from pickrank.data.splits import SplitBy
 from pickrank.errors import InputError, first_line, quote, suggest
 from pickrank.nn.losses import LossName
 from pickrank.nn.pairs import PairRule
-from pickrank.schema.records import describe
+from pickrank.schema.parsing import describe
 
 PROMPT_KEYS = ("query_prompt", "candidate_prompt")
 
@@ -22,7 +22,10 @@ Positive = Annotated[float, Field(gt=0, le=1e30)]
 
 
 class Recipe(BaseModel):
-    """`docs/training.md` explains each key."""
+    """Every choice that training makes. `docs/training.md` explains each key.
+
+    A model stores its recipe. A key that was added since it was trained reads as its default.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -64,7 +67,7 @@ class Recipe(BaseModel):
         return self
 
     def batch_size_for(self, lists: int) -> int:
-        """Lists in a global batch: enough steps for small data, and fast ones for large."""
+        """Returns the lists in a global batch: enough steps for small data, fast ones for large."""
         return self.batch_size or min(max(lists // 100, 32), 1024)
 
     def patience_for(self, lists: int) -> int:
@@ -75,7 +78,7 @@ RecipeSource = str | PathLike[str] | Mapping[str, Any] | None
 
 
 def read_recipe(source: RecipeSource) -> dict[str, Any]:
-    """The keys that a YAML file or a mapping sets."""
+    """Returns the keys that a YAML file or a mapping sets, which `make_recipe` then checks."""
     if source is None or isinstance(source, Mapping):
         return dict(source or {})
     try:
@@ -93,6 +96,7 @@ def read_recipe(source: RecipeSource) -> dict[str, Any]:
 
 
 def make_recipe(keys: Mapping[str, Any]) -> Recipe:
+    """Checks a user's keys, or raises an InputError that suggests the right key or value."""
     try:
         return Recipe.model_validate(keys)
     except ValidationError as error:

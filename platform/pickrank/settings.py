@@ -10,6 +10,10 @@ from typing import Self
 
 from pickrank.errors import InputError
 
+VERSION = "0.1.0"
+# The package's own folder, which is shipped to Ray's nodes and stored with MLflow's models.
+PACKAGE_FOLDER = Path(__file__).parent
+
 # After this long, an impression with no pick counts as one that got none.
 ATTRIBUTION_SECONDS = 1800.0
 DEFAULT_HOME = ".pickrank"

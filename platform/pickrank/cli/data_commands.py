@@ -18,12 +18,16 @@ from pickrank.system.progress import log
 
 @flags.reads_data
 def check(
-    data: flags.Data, reading: Reading, encoder: flags.Encoder = None, as_json: flags.AsJson = False
+    data: flags.DataArguments,
+    reading: Reading,
+    encoder: flags.Encoder = None,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Say what is in the data, and what is wrong with it."""
     from pickrank.workflows.check import check as check_data
 
-    printing.show(result := check_data(data, reading, encoder), printing.audit, as_json)
+    result = check_data(data, reading, encoder)
+    printing.show(result, printing.audit, as_json)
     if result["broken_records"] and not reading["skip_bad"]:
         raise InputError(
             f"{result['broken_records']:,} records are broken; fix them, or --skip-bad"
@@ -35,7 +39,7 @@ def check(
 
 @flags.reads_data
 def prepare(
-    data: flags.Data,
+    data: flags.DataArguments,
     reading: Reading,
     out: Annotated[str, Option(metavar="DIR", help="A new folder, or an s3:// URI.")],
     encoder: flags.Encoder = None,
@@ -54,7 +58,7 @@ def prepare(
 
 @flags.reads_data
 def train(
-    data: flags.Data,
+    data: flags.DataArguments,
     reading: Reading,
     name: Annotated[str, Option(help="The model that gets a new version.")],
     workers: flags.Workers = 1,
@@ -95,14 +99,14 @@ def train(
         **reading,
     )
     printing.show(result, printing.trained, as_json)
-    if promote:
+    if result["gate"]:
         exit_if_refused(result["gate"])
 
 
 @flags.reads_data
 def evaluate(
-    model: flags.Model,
-    data: flags.Data,
+    model: flags.ModelArgument,
+    data: flags.DataArguments,
     reading: Reading,
     report: Annotated[str | None, Option(metavar="F.html", help="Also write a page.")] = None,
     position_bias: Annotated[
@@ -134,8 +138,8 @@ def evaluate(
 
 @flags.reads_data
 def rank(
-    model: flags.Model,
-    data: flags.Data,
+    model: flags.ModelArgument,
+    data: flags.DataArguments,
     reading: Reading,
     out: Annotated[str | None, Option(help="Write to this file, not standard output.")] = None,
     top_n: Annotated[int | None, Option(help="Results for each list. Default: all.")] = None,
@@ -149,7 +153,7 @@ def rank(
     gpu: flags.Gpu = False,
 ) -> None:
     """Write one rank reply for each list, as JSON Lines in input order."""
-    from pickrank.schema.records import parse
+    from pickrank.schema.parsing import parse
     from pickrank.schema.requests import RankOptions
     from pickrank.system.storage import Location, writing_text
     from pickrank.workflows.rank import rank_lines

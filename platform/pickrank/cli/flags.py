@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from pickrank.errors import InputError, quote
 
-Data = Annotated[
+DataArguments = Annotated[
     list[str],
     Argument(
         metavar="DATA...",
@@ -17,7 +17,7 @@ Data = Annotated[
         "Several are one data set.",
     ),
 ]
-Model = Annotated[
+ModelArgument = Annotated[
     str,
     Argument(
         metavar="MODEL",

@@ -1,17 +1,18 @@
 """The commands that work on the registry."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from pickrank.cli import flags, printing
 from pickrank.data.readers.options import Reading
 from pickrank.errors import GateRefusedError
+from pickrank.schema.results import PromoteResult
 
 
 @flags.reads_data
 def register(
-    model: flags.Model,
+    model: flags.ModelArgument,
     reading: Reading,
     name: Annotated[str | None, Option(help="Default: the model's own.")] = None,
     as_json: flags.AsJson = False,
@@ -24,9 +25,9 @@ def register(
 
 def models(name: flags.AnyName = None, as_json: flags.AsJson = False) -> None:
     """List versions with their aliases, test metrics and live pick rates."""
-    from pickrank.workflows.list_versions import models as describe
+    from pickrank.workflows.list_versions import list_versions
 
-    printing.show(describe(name), printing.versions, as_json)
+    printing.show(list_versions(name), printing.versions, as_json)
 
 
 @flags.reads_data
@@ -61,7 +62,7 @@ def rollback(
     printing.show(roll_back(name, alias), printing.rollback, as_json)
 
 
-def exit_if_refused(gate: dict[str, Any]) -> None:
+def exit_if_refused(gate: PromoteResult) -> None:
     if not gate["promoted"]:
         name, version = gate["name"], gate["version"]
         alias = "" if gate["alias"] == "champion" else f" --alias {gate['alias']}"

@@ -2,23 +2,42 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
-Result = Mapping[str, Any]
+from pickrank.schema.results import (
+    CheckResult,
+    DemoResult,
+    EvaluateResult,
+    FeedbackOnlyResult,
+    LiveRate,
+    ModelsResult,
+    OffPolicyEstimate,
+    PrepareResult,
+    PromoteResult,
+    PruneResult,
+    RegisterResult,
+    RollbackResult,
+    Summary,
+    TrainResult,
+    Verdict,
+)
+
+AnyResult = TypeVar("AnyResult")
 
 _RANKING = ("ndcg@10", "mrr", "top1")
 _SHOWN = "order shown"
 _SHADES = " ░▒▓█"
 
 
-def show(result: Result, describe: Callable[[Result], None], as_json: bool) -> None:
+def show(result: AnyResult, describe: Callable[[AnyResult], None], as_json: bool) -> None:
+    """Prints a result as JSON, or else with `describe`, which is one of the functions below."""
     if as_json:
         print(json.dumps(result))
     else:
         describe(result)
 
 
-def trained(result: Result) -> None:
+def trained(result: TrainResult) -> None:
     from pickrank.evaluation.gate import MIN_LISTS
 
     registered(result)
@@ -37,16 +56,16 @@ def trained(result: Result) -> None:
         promotion(gate)
 
 
-def evaluation(result: Result) -> None:
+def evaluation(result: EvaluateResult | FeedbackOnlyResult) -> None:
     if result["lists"]:
-        _ranking_and_uncertainty(result)
+        _ranking_and_uncertainty(cast(EvaluateResult, result))
     else:
         print("No impression has both a pick and a result passed over, so there are no metrics.")
     if "off_policy" in result:
         _off_policy(result["off_policy"])
 
 
-def _ranking_and_uncertainty(result: Result) -> None:
+def _ranking_and_uncertainty(result: EvaluateResult) -> None:
     skipped = (
         f" ({result['skipped']:,} more have no pick, or only picks)" if result["skipped"] else ""
     )
@@ -67,7 +86,7 @@ def _ranking_and_uncertainty(result: Result) -> None:
     )
 
 
-def _off_policy(estimate: Result) -> None:
+def _off_policy(estimate: OffPolicyEstimate) -> None:
     if estimate["declined"]:
         print(f"\nNo estimate of the first result's pick rate: {estimate['declined']}.")
         return
@@ -80,7 +99,7 @@ def _off_policy(estimate: Result) -> None:
         print(f"{estimate['left_out']:,} more are left out, as they did not explore.")
 
 
-def promotion(result: Result) -> None:
+def promotion(result: PromoteResult) -> None:
     if result["metrics"]:
         print(f"The gate, on {result['lists']:,} held-out lists{_weighting(result)}:")
         rankers = {
@@ -93,7 +112,7 @@ def promotion(result: Result) -> None:
         print(f"\n{_promoted(result)}")
 
 
-def rollback(result: Result) -> None:
+def rollback(result: RollbackResult) -> None:
     name, left = result["name"], result["previous_version"]
     if result["version"]:
         print(f"{name}/{result['version']} is {result['alias']} again, in place of {name}/{left}.")
@@ -101,22 +120,22 @@ def rollback(result: Result) -> None:
         print(f"{name}/{left} is no longer {result['alias']}.")
 
 
-def registered(result: Result) -> None:
+def registered(result: RegisterResult) -> None:
     print(f"Registered {result['name']}/{result['version']} (MLflow run {result['run_id']}).")
 
 
-def prepared(result: Result) -> None:
+def prepared(result: PrepareResult) -> None:
     source = f", from {result['encoder']}" if result["encoder"] else ""
     print(
         f"{result['out']} holds {result['lists']:,} lists, in vectors of {result['dim']}{source}."
     )
 
 
-def pruned(result: Result) -> None:
+def pruned(result: PruneResult) -> None:
     print(f"Removed {result['removed']:,} impressions.")
 
 
-def audit(result: Result) -> None:
+def audit(result: CheckResult) -> None:
     from pickrank.data.splits import describe_splits
 
     length = result["list_length"]
@@ -139,7 +158,7 @@ def audit(result: Result) -> None:
         print(f"\nThe broken records are in {result['skipped_file']}.")
 
 
-def versions(result: Result) -> None:
+def versions(result: ModelsResult) -> None:
     if not result["versions"]:
         print("No models yet. Train one with `pickrank train DATA --name NAME`.")
         return
@@ -171,7 +190,7 @@ def versions(result: Result) -> None:
     )
 
 
-def demo(result: Result) -> None:
+def demo(result: DemoResult) -> None:
     trained(result)
     print(f"\nAn image that the model never saw, a handwritten {result['written']}:\n")
     for start in range(0, 64, 8):
@@ -192,12 +211,12 @@ def demo(result: Result) -> None:
     )
 
 
-def _promoted(gate: Result) -> str:
-    how = "" if gate["passed"] else " by force, although"
-    return f"{gate['name']}/{gate['version']} is now {gate['alias']}{how or ':'} {gate['reason']}."
+def _promoted(gate: PromoteResult) -> str:
+    how = ":" if gate["passed"] else " by force, although"
+    return f"{gate['name']}/{gate['version']} is now {gate['alias']}{how} {gate['reason']}."
 
 
-def _quality(summary: Result) -> None:
+def _quality(summary: Summary) -> None:
     base = f"base ({summary['base_ranker']})"
     _ranking_table({"model": summary["model"], base: summary["base"], _SHOWN: summary["shown"]})
     if (queries := summary["queries"]) and queries["seen"]["lists"]:
@@ -211,23 +230,26 @@ def _quality(summary: Result) -> None:
                 part["model"]["ece"],
             ]
             for name, part in queries.items()
-            if part["lists"]
+            if part["model"] and part["base"]
         ]
         _table(["queries", "lists", _RANKING[0], f"base {_RANKING[0]}", "ece"], rows)
 
 
-def _weighting(result: Result) -> str:
+def _weighting(result: Summary | Verdict) -> str:
     if not result["weighted"]:
         return ""
     return f", weighted for a position bias of {result['position_bias']:g}"
 
 
-def _ranking_table(rankers: Mapping[str, Result], columns: Sequence[str] = _RANKING) -> None:
+def _ranking_table(
+    rankers: Mapping[str, Mapping[str, object]], columns: Sequence[str] = _RANKING
+) -> None:
     _table(["", *columns], [[name, *map(row.get, columns)] for name, row in rankers.items()])
 
 
-def _with_interval(rate: Result) -> str:
-    return "{:.3f} ({:.3f} to {:.3f})".format(rate["pick_rate"], *rate["interval"])
+def _with_interval(rate: LiveRate | OffPolicyEstimate) -> str:
+    ends = " to ".join(map(_cell, rate["interval"] or []))
+    return f"{_cell(rate['pick_rate'])} ({ends})"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -243,5 +265,5 @@ def _cell(value: Any) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def _rounded(entry: Result) -> dict[str, Any]:
+def _rounded(entry: Mapping[str, Any]) -> dict[str, Any]:
     return {key: round(v, 3) if isinstance(v, float) else v for key, v in entry.items()}

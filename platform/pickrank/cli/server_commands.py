@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from pickrank.cli import flags, printing
+from pickrank.schema.results import PruneResult
 from pickrank.system.progress import log
 
 
@@ -18,7 +19,7 @@ def demo(as_json: flags.AsJson = False) -> None:
 
 
 def serve(
-    model: flags.Model,
+    model: flags.ModelArgument,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = 8000,
     min_replicas: Annotated[int, Option(min=1, help="The fewest ranker replicas.")] = 1,
@@ -62,7 +63,7 @@ def prune(
     from pickrank.feedback.store import FeedbackStore
 
     removed = FeedbackStore().prune(time.time() - days * 86_400, name)
-    printing.show({"removed": removed}, printing.pruned, as_json)
+    printing.show(PruneResult(removed=removed), printing.pruned, as_json)
 
 
 def ui(host: flags.Host = "127.0.0.1", port: flags.Port = 5000) -> None:

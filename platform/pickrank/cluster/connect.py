@@ -15,9 +15,8 @@ import psutil
 import ray
 from ray._private import ray_constants, services
 
-import pickrank
 from pickrank.errors import PickrankError, first_line
-from pickrank.settings import home, log_file
+from pickrank.settings import PACKAGE_FOLDER, home, log_file
 from pickrank.system.processes import (
     deferring_interrupts,
     ending_processes,
@@ -81,7 +80,7 @@ def runtime_env() -> dict[str, Any]:
         for name, value in os.environ.items()
         if name.startswith(_PASSED_ON) and name not in ("PICKRANK_HOME", "AWS_PROFILE")
     }
-    package = str(Path(pickrank.__file__).parent)
+    package = str(PACKAGE_FOLDER)
     return {"py_modules": [package], "excludes": ["__pycache__"], "env_vars": settings}
 
 

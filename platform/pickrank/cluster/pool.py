@@ -15,8 +15,8 @@ from pickrank.cluster.capacity import check_capacity, cpus_per_worker
 from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.errors import PickrankError, first_line
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+Work = TypeVar("Work")
+Output = TypeVar("Output")
 
 # This much waits in the object store at a time. Each window starts the actors anew.
 WINDOW_BYTES = 2**32
@@ -26,8 +26,8 @@ warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated", module=__na
 
 
 def map_on_pool(
-    start: Callable[[str], Callable[[Task], Result]], tasks: Iterable[Task], workers: int, gpu: bool
-) -> Iterator[Result]:
+    start: Callable[[str], Callable[[Work], Output]], tasks: Iterable[Work], workers: int, gpu: bool
+) -> Iterator[Output]:
     """Runs the tasks on a pool of `workers` actors, and yields the results in order.
 
     Each actor calls `start` once with its device, "cpu" or "cuda", and gives its tasks to the

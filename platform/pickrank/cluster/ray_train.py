@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -23,9 +23,8 @@ from pickrank.cluster.pool import applied, packed, results_of
 from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.system.progress import log
 from pickrank.system.storage import UnreachableError
-from pickrank.training.loader import Block, Share, TrainingData
-from pickrank.training.process_group import Group
-from pickrank.training.stages import Job, Outcome, Report, run_stages
+from pickrank.training.process_group import ProcessGroup
+from pickrank.training.stages import Job, Report, TrainedNetworks, run_stages
 from pickrank.training.trainer import Epoch
 
 MAX_FAILURES = 10
@@ -42,17 +41,12 @@ class RayRunner:
     gpu: bool
     threads: int | None = None
 
-    def __call__(self, job: Job, data: TrainingData, report: Report) -> Outcome:
+    def __call__(self, job: Job, report: Report) -> TrainedNetworks:
         with ray_session(), _relayed(report) as mailbox, tempfile.TemporaryDirectory() as scratch:
             threads = self.threads or cpus_per_worker(self.workers)
             trainer = _Trainer(
                 _work,  # type: ignore[arg-type]
-                train_loop_config={
-                    "job": job,
-                    "data": data,
-                    "mailbox": mailbox,
-                    "threads": threads,
-                },
+                train_loop_config={"job": job, "mailbox": mailbox, "threads": threads},
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=self.workers,
                     use_gpu=self.gpu,
@@ -67,7 +61,7 @@ class RayRunner:
             )
             log.info(f"Starting {self.workers} Ray Train worker{'s' * (self.workers > 1)}")
             try:
-                outcome: Outcome = trainer.fit().return_value  # type: ignore[attr-defined]
+                trained: TrainedNetworks = trainer.fit().return_value  # type: ignore[attr-defined]
             except ray.train.TrainingFailedError as error:
                 if failure := ray.get(mailbox.failure.remote()):
                     raise failure from error
@@ -77,7 +71,7 @@ class RayRunner:
                 ) from error
             if failure := ray.get(mailbox.failure.remote()):
                 raise failure
-            return outcome
+            return trained
 
 
 class _Trainer(ray.train.torch.TorchTrainer):
@@ -85,20 +79,20 @@ class _Trainer(ray.train.torch.TorchTrainer):
         """Ray's handler exits the process without a word. Ctrl-C should unwind like any error."""
 
 
-def _work(config: dict[str, Any]) -> Outcome | None:
+def _work(config: dict[str, Any]) -> TrainedNetworks | None:
+    """Runs on each worker, at the start and again after each failure."""
     mailbox, job = config["mailbox"], config["job"]
     if ray.get(mailbox.failure.remote()):
         return None  # Another try would end the same way.
     torch.set_num_threads(config["threads"])
-    group = Group.of_this_process(ray.train.torch.get_device())
+    group = ProcessGroup.of_this_process(ray.train.torch.get_device())
     job = replace(job, checkpoint=ray.get(mailbox.checkpoint.remote()) or job.checkpoint)
-    feeds = config["data"].feeds(group.rank, group.size, _load_through_ray_data)
 
     def report(epoch: Epoch, checkpoint: bytes | None) -> None:
         ray.get(mailbox.post.remote(tuple(epoch), checkpoint))
 
     try:
-        return run_stages(job, feeds, group, report)
+        return run_stages(job, group, report, _load_through_ray_data)
     except UnreachableError:
         raise  # Ray Train restarts the workers.
     except PickrankError as error:
@@ -106,10 +100,10 @@ def _work(config: dict[str, Any]) -> Outcome | None:
         raise
 
 
-def _load_through_ray_data(shares: Sequence[Share]) -> Iterator[Block]:
-    """Other processes read the next block while this one trains."""
+def _load_through_ray_data(loads: Sequence[Callable[[], Any]]) -> Iterator[Any]:
+    """Runs the loads in another process, which reads the next while this one trains."""
     # The workers may hold every CPU, so nothing here may wait for one, as `from_arrow_refs` does.
-    dataset = ray.data.from_blocks([packed(share) for share in shares]).map_batches(
+    dataset = ray.data.from_blocks([packed(load) for load in loads]).map_batches(
         partial(applied, _load_and_stay),
         batch_size=None,
         batch_format="pyarrow",
@@ -122,20 +116,20 @@ def _load_through_ray_data(shares: Sequence[Share]) -> Iterator[Block]:
     return results_of(dataset)
 
 
-def _load_and_stay(share: Share) -> Block:
+def _load_and_stay(load: Callable[[], Any]) -> Any:
     _own_an_object()
-    return share.load()
+    return load()
 
 
 @cache
 def _own_an_object() -> Any:
-    """Ray ends an idle process unless it owns one, and the next would have to import torch."""
+    """Keeps this process alive. Ray ends an idle one that owns nothing, and torch loads slowly."""
     return ray.put(None)
 
 
 @contextmanager
 def _relayed(report: Report) -> Iterator[Any]:
-    """A mailbox whose epochs reach `report` in this process, while `fit` blocks the main thread."""
+    """Gives a mailbox whose epochs reach `report` here, while `fit` blocks the main thread."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
     is_over = threading.Event()

@@ -13,13 +13,11 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from pickrank.data.lists import Lists, Sample
+from pickrank.data.lists import Lists
 from pickrank.data.position_bias import MAX_BIAS, PositionBias
-from pickrank.nn.pairs import is_picked
+from pickrank.data.reservoir import Reservoir, SampleSize
 from pickrank.system.progress import log
 
 BiasSetting = float | Literal["auto"]
@@ -27,7 +25,7 @@ BiasSetting = float | Literal["auto"]
 Likelihood = Callable[[float], float]
 
 # An estimate uses at most this many lists, and about this many candidates.
-_SAMPLE = 30_000, 300_000
+_SAMPLE = SampleSize(30_000, 300_000)
 # A rarer query's few picks would be fitted too well, which inflates the estimate.
 _MIN_LISTS_OF_QUERY = 30
 _FITTING_ROUNDS = 40
@@ -45,7 +43,7 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
     """
     if setting != "auto":
         return PositionBias.everywhere(setting)
-    served, others = Sample(*_SAMPLE), Sample(*_SAMPLE)
+    served, others = Reservoir[Lists](_SAMPLE), Reservoir[Lists](_SAMPLE)
     for lists in shards:
         served.add(lists, np.flatnonzero(lists.offers_choice & lists.has_propensities))
         others.add(lists, np.flatnonzero(lists.offers_choice & ~lists.has_propensities))
@@ -123,7 +121,7 @@ def _of_exploration(lists: Lists) -> Likelihood:
     by_rank = np.lexsort((-lists.propensities, list_of))
     chances = lists.propensities[by_rank]
     shown_at = lists.positions[by_rank] + 1
-    picked = _picked(lists)[by_rank]
+    picked = lists.picked[by_rank]
     rank = lists.positions + 1
 
     # `above` and `below` are the chances that the drawn candidate ranked above or below this one.
@@ -166,7 +164,7 @@ def _of_recurring_queries(lists: Lists) -> Likelihood:
     if not len(lists):
         return lambda bias: 0.0
     list_of = lists.list_of
-    picked = _picked(lists)
+    picked = lists.picked
     # Each distinct pair of a query and a candidate gets a number, and has one appeal.
     pairs = lists.query_of[list_of] * len(lists.items) + lists.item_of
     _, pair_of = np.unique(pairs, return_inverse=True)
@@ -186,8 +184,3 @@ def _of_recurring_queries(lists: Lists) -> Likelihood:
         return float(np.log(odds[picked]).sum() - picks_of_list @ np.log(totals))
 
     return likelihood
-
-
-def _picked(lists: Lists) -> NDArray[np.bool_]:
-    labels, list_of = torch.from_numpy(lists.labels), torch.from_numpy(lists.list_of)
-    return is_picked(labels, list_of, len(lists)).numpy()

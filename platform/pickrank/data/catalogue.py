@@ -1,18 +1,19 @@
-"""The items that logs and requests may name by id alone."""
+"""The catalogue: the items that logs and requests may name by id alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from pickrank.data.contents import Contents, Objects, objects
-from pickrank.encoders.pretrained import EncoderPin
+from pickrank.data.columns import Objects, objects
+from pickrank.data.contents import Content, Contents
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """ids: (V,) distinct strings, one for each row of `contents`."""
+    """V items by their ids. `ids` is (V,), with a distinct string for each row of `contents`."""
 
     ids: Objects
     contents: Contents
@@ -21,12 +22,13 @@ class Catalogue:
 
     @classmethod
     def joined(cls, parts: Sequence["Catalogue"]) -> Self:
-        """Where an id is in several, the last one's item counts."""
+        """Joins catalogues. Where an id is in several, the last one's item counts."""
         if len({(part.encoder, part.contents.dim) for part in parts}) > 1:
             raise InputError("the data's catalogues come from different encoders; give --catalogue")
-        items = {id_: p.contents.entry(row) for p in parts for id_, row in p.row_of.items()}
-        contents = Contents.of(list(items.values()), parts[0].contents.dim)
-        return cls(objects(items), contents, parts[0].encoder)
+        items: dict[str, Content] = {}
+        for part in parts:
+            items.update(zip(part.ids, part.contents, strict=True))
+        return cls(objects(items), Contents.of(list(items.values())), parts[0].encoder)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -34,3 +36,7 @@ class Catalogue:
     @cached_property
     def row_of(self) -> dict[str, int]:
         return {id_: row for row, id_ in enumerate(self.ids)}
+
+    @cached_property
+    def row_of_embedding(self) -> dict[bytes, int]:
+        return {embedding: row for row, embedding in enumerate(self.contents.embeddings)}

@@ -1,103 +1,119 @@
-"""Distinct queries or candidates, as columns."""
+"""What queries and candidates are made of: a text, an image or a vector."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pickrank.data.columns import (
+    MEDIA,
+    TEXT,
+    VECTOR,
+    Column,
+    Indices,
+    Objects,
+    declared_on,
+    is_none,
+    objects,
+)
+from pickrank.data.hashing import Hashes, stable_hashes
+from pickrank.encoders.embedder import as_matrix
 from pickrank.schema.images import Image
+from pickrank.schema.records import Item
 
-Indices = NDArray[np.int64]
-Objects = NDArray[np.object_]
-Hashes = NDArray[np.uint64]
-# Text, image, and the bytes of a unit vector.
-Content = tuple[str | None, Image | None, bytes | None]
+# One row of `Contents`, as a tuple. Equal rows are equal tuples, which is how repeats are found.
+Content = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Contents:
-    """texts, images: (V,), None where absent. vectors: (V, d) unit rows, zeros until embedded."""
+    """A table of V distinct queries or items. Every column is (V,), with None where absent."""
 
-    texts: Objects
-    images: Objects
-    vectors: NDArray[np.float32]
+    texts = Column("content", TEXT, "text")
+    images = Column("content", MEDIA, "image")
+    # Unit vectors: those that the user gave, and later those from the encoder too.
+    embeddings = Column("content", VECTOR, "embedding")
+
+    columns: Mapping[str, Objects]
 
     @classmethod
-    def of(cls, entries: Sequence[Content], dim: int | None) -> Self:
-        blank = bytes(4 * (dim or 0))
-        packed = bytearray().join(vector or blank for _, _, vector in entries)
-        return cls(
-            objects(text for text, _, _ in entries),
-            objects(image for _, image, _ in entries),
-            np.frombuffer(packed, "<f4").reshape(len(entries), dim or 0),
-        )
+    def of(cls, rows: Sequence[Content]) -> Self:
+        columns = {}
+        for index, column in enumerate(CONTENT_COLUMNS):
+            columns[column.name] = objects(row[index] for row in rows)
+        return cls(columns)
+
+    @classmethod
+    def from_columns(cls, **given: Objects) -> Self:
+        """Makes a table of some columns, in which the others are absent."""
+        count = len(next(iter(given.values())))
+        return cls({c.name: given.get(c.name, c.defaults(count)) for c in CONTENT_COLUMNS})
 
     @classmethod
     def merged(cls, parts: Sequence["Contents"]) -> tuple[Self, list[Indices]]:
-        """Each distinct content once, and where each part's rows now stand."""
-        distinct: dict[Content, int] = {}
-        rows = [
-            np.array([distinct.setdefault(p.entry(r), len(distinct)) for r in range(len(p))], int)
-            for p in parts
-        ]
-        return cls.of(list(distinct), max(part.dim for part in parts)), rows
+        """Returns each distinct content of the parts once, and where each part's rows now stand."""
+        row_of: dict[Content, int] = {}
+        new_rows = []
+        for part in parts:
+            rows = [row_of.setdefault(content, len(row_of)) for content in part]
+            new_rows.append(np.array(rows, np.int64))
+        return cls.of(list(row_of)), new_rows
 
     def __len__(self) -> int:
         return len(self.texts)
 
-    def __getitem__(self, rows: Indices) -> "Contents":
-        return Contents(self.texts[rows], self.images[rows], self.vectors[rows])
+    def __iter__(self) -> Iterator[Content]:
+        return zip(*self.columns.values(), strict=True)
 
-    def entry(self, row: int) -> Content:
-        vector = self.vectors[row].tobytes()
-        return self.texts[row], self.images[row], vector if vector.strip(b"\0") else None
+    def __getitem__(self, rows: Indices) -> "Contents":
+        return Contents({name: values[rows] for name, values in self.columns.items()})
+
+    def row(self, row: int) -> Content:
+        return tuple(values[row] for values in self.columns.values())
+
+    def with_embeddings(self, embeddings: Objects) -> "Contents":
+        return Contents({**self.columns, "embeddings": embeddings})
 
     @property
     def dim(self) -> int:
-        return int(self.vectors.shape[1])
+        """The length of the vectors, or 0 if there are none."""
+        return len(next(filter(None, self.embeddings), b"")) // 4
 
     @property
-    def embedded(self) -> NDArray[np.bool_]:
-        return np.asarray(self.vectors.any(axis=1))
-
-    @property
-    def unembedded(self) -> Indices:
-        return np.flatnonzero(~self.embedded)
+    def has_embedding(self) -> NDArray[np.bool_]:
+        return ~is_none(self.embeddings)
 
     @property
     def inputs(self) -> Objects:
         """(V,) what an encoder reads: the image, else the text, else None."""
         return np.where(is_none(self.images), self.texts, self.images)
 
+    @property
+    def inline_bytes(self) -> int:
+        """Roughly the memory that the texts and the images take."""
+        return sum(map(inline_bytes, self.texts, self.images))
+
+    def matrix(self) -> NDArray[np.float32]:
+        """Returns the vectors as a new (V, d) array. Every row must have one."""
+        return as_matrix(self.embeddings, len(self))
+
     def keys(self) -> Hashes:
-        """(V,) hashes of the input, else of the vector, that are the same in every run."""
-        return stable_hashes(
-            vector.tobytes() if value is None else getattr(value, "digest", value).encode()
-            for value, vector in zip(self.inputs, self.vectors, strict=True)
-        )
+        """Returns (V,) hashes of the input, else of the vector. Embedding does not change them."""
+        named = []
+        for value, embedding in zip(self.inputs, self.embeddings, strict=True):
+            if isinstance(value, Image):
+                value = value.digest
+            named.append(embedding if value is None else value.encode())
+        return stable_hashes(named)
 
 
-def stable_hashes(values: Iterable[bytes]) -> Hashes:
-    digests = b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in values)
-    return np.frombuffer(digests, "<u8")
+CONTENT_COLUMNS = declared_on(Contents)
+# Takes the row of a record's query or candidate.
+content_of: Callable[[Item], Content] = attrgetter(*(str(c.field) for c in CONTENT_COLUMNS))
 
 
-def mix(*columns: NDArray[Any]) -> Hashes:
-    """One hash for each row of some columns of 8-byte numbers, with splitmix64's constants."""
-    mixed = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        mixed = (mixed ^ column.view(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-            mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed
-
-
-def objects(values: Iterable[Any]) -> Objects:
-    return np.fromiter(values, dtype=object)
-
-
-def is_none(values: Objects) -> NDArray[np.bool_]:
-    return np.fromiter((value is None for value in values), bool, len(values))
+def inline_bytes(text: str | None, image: Image | None) -> int:
+    return len(text or "") + (len(image.source or "") if image else 0)

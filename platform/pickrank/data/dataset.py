@@ -1,23 +1,24 @@
-"""Data of any size: shards that are loaded one at a time, and what is known of the whole."""
+"""A data set of any size: shards that are loaded one at a time, and what is known of the whole."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.contents import Hashes, is_none
-from pickrank.data.lists import Lists
-from pickrank.encoders.pretrained import EncoderPin
+from pickrank.data.columns import Indices, is_none
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 
-# Loads a shard. It can be pickled, and so called on another machine.
+# Loads one shard's lists. It can be pickled, and so called on another machine.
 Shard = Callable[[], Lists]
 
 
-class Facts(BaseModel):
+class DatasetInfo(BaseModel):
+    """What is known of a data set without loading it."""
+
     model_config = ConfigDict(frozen=True)
 
     lists: int = 0
@@ -28,7 +29,8 @@ class Facts(BaseModel):
     is_embedded: bool = True
     encoder: EncoderPin | None = None
 
-    def including(self, lists: Lists) -> "Facts":
+    def including(self, lists: Lists) -> "DatasetInfo":
+        """Returns what is known once another shard is added."""
         if self.dim and lists.dim and self.dim != lists.dim:
             raise InputError(
                 f"{lists.places[0]}: from here on vectors have {lists.dim} numbers, not "
@@ -37,28 +39,60 @@ class Facts(BaseModel):
         sides = lists.queries, lists.items
         # Vectors from two encoders cannot be used together, so some must be made again.
         is_mixed = len({self.encoder, lists.encoder} - {None}) > 1
-        is_embedded = not is_mixed and all(side.embedded.all() for side in sides)
-        return Facts(
+        is_embedded = not is_mixed and all(side.has_embedding.all() for side in sides)
+        has_images = not all(is_none(side.images).all() for side in sides)
+        return DatasetInfo(
             lists=self.lists + len(lists),
             candidates=self.candidates + len(lists.ids),
             without_base_score=self.without_base_score + int(np.isnan(lists.base_scores).sum()),
             dim=self.dim or lists.dim,
-            has_images=self.has_images or not all(is_none(side.images).all() for side in sides),
+            has_images=self.has_images or has_images,
             is_embedded=self.is_embedded and is_embedded,
             encoder=self.encoder or lists.encoder,
         )
 
 
 @dataclass(frozen=True)
-class Corpus:
+class Dataset:
+    """All the lists of a job. Iterating over it loads each shard in turn."""
+
     shards: Sequence[Shard]
-    facts: Facts
+    info: DatasetInfo
     catalogue: Catalogue | None = None
 
     def __iter__(self) -> Iterator[Lists]:
         return (load() for load in self.shards)
 
+    def with_choice(self) -> Iterator[Lists]:
+        """Gives the lists that prefer some candidate to another, and raises if none does."""
+        first_place, is_found = "", False
+        for lists in self:
+            first_place = first_place or lists.places[0]
+            if len(kept := lists.with_choice()):
+                is_found = True
+                yield kept
+        if not is_found:
+            raise InputError(
+                f"none of the {self.info.lists:,} lists, from {first_place} on, prefers one "
+                "candidate to another; name the picks in `chosen` or --clicks, or give each "
+                "candidate a `label`"
+            )
 
-def fingerprint(list_hashes: Iterable[Hashes]) -> str:
-    """Of a set of lists, whatever their order or format."""
-    return hashlib.sha256(np.sort(np.concatenate(list(list_hashes))).tobytes()).hexdigest()
+
+@dataclass(frozen=True)
+class Subset:
+    """The lists of one split. Iterating over it loads them a shard at a time."""
+
+    # Shards whose lists are embedded, and the rows of each that are in this split.
+    shards: Sequence[Shard]
+    rows: list[Indices]
+    # Roughly the memory that a list takes in training.
+    bytes_per_list: float
+
+    def __len__(self) -> int:
+        return sum(map(len, self.rows))
+
+    def __iter__(self) -> Iterator[EmbeddedLists]:
+        for load, rows in zip(self.shards, self.rows, strict=True):
+            if len(rows):
+                yield EmbeddedLists.of(load()[rows])

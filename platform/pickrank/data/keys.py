@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.contents import Hashes, Indices, mix, stable_hashes
+from pickrank.data.columns import Indices
+from pickrank.data.hashing import Hashes, mix, stable_hashes
 from pickrank.data.lists import Lists
 
 NO_GROUP = 0

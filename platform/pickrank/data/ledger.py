@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from pickrank.data.contents import Hashes, Indices
+from pickrank.data.columns import Indices
+from pickrank.data.hashing import Hashes
 from pickrank.data.keys import OUTCOME_BITS, ListKeys, copy_numbers, is_among
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 

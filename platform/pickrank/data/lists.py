@@ -1,69 +1,118 @@
-"""The one in-memory form of many lists: columns, with each distinct content held once."""
+"""`Lists`: the one form in memory of what was logged or requested."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
 from functools import cached_property
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from pickrank.data.contents import Contents, Hashes, Indices, Objects, mix, stable_hashes
-from pickrank.encoders.pretrained import EncoderPin
+from pickrank.data.columns import FLOAT32, FLOAT64, TEXT, Column, Indices, declared_on, is_none
+from pickrank.data.contents import Contents
+from pickrank.data.hashing import Hashes, mix, stable_hashes
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
+from pickrank.nn.batch import MICRO_BATCH_CANDIDATES
 from pickrank.nn.packed import spans
-from pickrank.schema.records import at
+from pickrank.schema.parsing import at
+from pickrank.schema.records import ShownList
 
-_PER_LIST = ("places", "query_ids", "groups", "timestamps", "shown_shares", "lengths")
-_PER_CANDIDATE = ("ids", "labels", "base_scores", "propensities", "pair_scores")
+
+class Outcome(IntEnum):
+    """What came of showing a list."""
+
+    # Some candidate was preferred to another, so the list teaches something.
+    PICKED = 0
+    NO_PICK = 1
+    # Every candidate was picked, or all got the same grade.
+    TIE = 2
+    # It is a request, which nobody has seen yet.
+    NOT_KNOWN = 3
+
+
+def _seconds(record: ShownList) -> float | None:
+    return record.timestamp.timestamp() if record.timestamp else None
+
+
+def _shared_ids(record: ShownList) -> Iterable[str]:
+    """Gives a record's ids as shared strings, since a log repeats each one many times."""
+    return map(sys.intern, record.ids)
 
 
 @dataclass(frozen=True)
 class Lists:
-    """L lists of C candidates in all, packed end to end in the order shown.
+    """L lists with C candidates in all, packed end to end in the order shown.
 
-    A number that is not given is NaN.
+    Each distinct query and item is held once, and the lists point to it. A column of the level
+    "list" is (L,), and one of the level "candidate" is (C,). Some contents may have no vector yet,
+    so whatever computes with vectors takes `EmbeddedLists`.
     """
+
+    # Which file and line each list came from, for messages.
+    places = Column("list", TEXT, default="")
+    query_ids = Column("list", TEXT, "query_id")
+    groups = Column("list", TEXT, "group", is_logged=True)
+    # In seconds since 1970.
+    timestamps = Column("list", FLOAT64, "timestamp", read=_seconds)
+    # The shown candidates' share of the base's probability. It is below 1 if `top_n` cut others.
+    shown_shares = Column("list", FLOAT32, "shown_share", default=1, is_logged=True)
+
+    ids = Column("candidate", TEXT, "id", read=_shared_ids, is_logged=True)
+    labels = Column("candidate", FLOAT32, "label", read=lambda record: record.labels)
+    base_scores = Column("candidate", FLOAT64, "base_score", is_logged=True)
+    # The chance that the logging ranker showed the candidate first.
+    propensities = Column("candidate", FLOAT64, "propensity", is_logged=True)
+    # A cross-encoder's logits, where that is the base ranker.
+    pair_scores = Column("candidate", FLOAT64)
 
     queries: Contents
     items: Contents
-    # (L,)
-    places: Objects  # where each came from, for messages
-    query_ids: Objects
-    groups: Objects
-    timestamps: NDArray[np.float64]  # seconds since 1970
-    # Of the base's probability. It is 1 unless the request had more candidates than were shown.
-    shown_shares: NDArray[np.float32]
+    # (L,) each list's row in `queries`, and (C,) each candidate's row in `items`.
     query_of: Indices
-    lengths: Indices
-    # (C,)
     item_of: Indices
-    ids: Objects
-    labels: NDArray[np.float32]
-    base_scores: NDArray[np.float64]
-    propensities: NDArray[np.float64]  # the chance that the logging ranker showed it first
-    pair_scores: NDArray[np.float64]  # a cross-encoder's, where that is the base
+    # (L,) each list's number of candidates.
+    lengths: Indices
+    # The values of the columns above, by name. One that is left out gets its default.
+    columns: Mapping[str, NDArray[Any]]
     # The model that turned the texts and images into vectors, once one has.
     encoder: EncoderPin | None = None
 
+    def __post_init__(self) -> None:
+        count = {"list": len(self.lengths), "candidate": len(self.item_of)}
+        left_out = (column for column in LIST_COLUMNS if column.name not in self.columns)
+        defaults = {column.name: column.defaults(count[column.level]) for column in left_out}
+        object.__setattr__(self, "columns", {**self.columns, **defaults})
+
     @classmethod
-    def joined(cls, parts: Sequence["Lists"]) -> "Lists":
+    def of(cls, lists: "Lists", **changes: Any) -> Self:
+        """Returns the same lists as this class, with some fields changed."""
+        same = {field.name: getattr(lists, field.name) for field in fields(lists)}
+        return cls(**same | changes)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Lists"]) -> Self:
         if len(parts) == 1:
-            return parts[0]
+            return cls.of(parts[0])
         queries, query_rows = Contents.merged([part.queries for part in parts])
         items, item_rows = Contents.merged([part.items for part in parts])
+        query_of = [rows[part.query_of] for rows, part in zip(query_rows, parts, strict=True)]
+        item_of = [rows[part.item_of] for rows, part in zip(item_rows, parts, strict=True)]
+        columns = {}
+        for column in LIST_COLUMNS:
+            columns[column.name] = np.concatenate([part.columns[column.name] for part in parts])
         return cls(
             queries=queries,
             items=items,
-            query_of=np.concatenate(
-                [r[p.query_of] for r, p in zip(query_rows, parts, strict=True)]
-            ),
-            item_of=np.concatenate([r[p.item_of] for r, p in zip(item_rows, parts, strict=True)]),
+            query_of=np.concatenate(query_of),
+            item_of=np.concatenate(item_of),
+            lengths=np.concatenate([part.lengths for part in parts]),
+            columns=columns,
             encoder=next((part.encoder for part in parts if part.encoder), None),
-            **{
-                name: np.concatenate([getattr(part, name) for part in parts])
-                for name in (*_PER_LIST, *_PER_CANDIDATE)
-            },
         )
 
     def __len__(self) -> int:
@@ -71,14 +120,17 @@ class Lists:
 
     @property
     def dim(self) -> int:
-        return self.queries.dim
+        """The length of the vectors, or 0 if there are none."""
+        return self.queries.dim or self.items.dim
 
     @cached_property
     def starts(self) -> Indices:
+        """(L,) where each list's candidates begin."""
         return np.cumsum(self.lengths) - self.lengths
 
     @cached_property
     def list_of(self) -> Indices:
+        """(C,) each candidate's list."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
@@ -86,66 +138,76 @@ class Lists:
         """(C,) where each candidate was shown, from 0."""
         return np.arange(len(self.list_of)) - self.starts[self.list_of]
 
+    @cached_property
+    def outcomes(self) -> Indices:
+        """(L,) each list's `Outcome`."""
+        lowest = np.minimum.reduceat(self.labels, self.starts)
+        highest = np.maximum.reduceat(self.labels, self.starts)
+        return np.select(
+            [highest > lowest, highest == 0, highest > 0],
+            [Outcome.PICKED, Outcome.NO_PICK, Outcome.TIE],
+            Outcome.NOT_KNOWN,
+        )
+
     @property
     def offers_choice(self) -> NDArray[np.bool_]:
         """(L,) whether the list prefers some candidate to another, and so teaches something."""
-        differs = self.labels != self.labels[self.starts][self.list_of]
-        return np.bincount(self.list_of[differs], minlength=len(self)) > 0
+        return np.asarray(self.outcomes == Outcome.PICKED)
+
+    @property
+    def picked(self) -> NDArray[np.bool_]:
+        """(C,) whether a candidate was picked. With grades, that is having its list's best."""
+        highest = np.maximum.reduceat(self.labels, self.starts)
+        return np.asarray((self.labels > 0) & (self.labels == highest[self.list_of]))
 
     @property
     def has_propensities(self) -> NDArray[np.bool_]:
         """(L,) whether the ranker that showed the list logged its chances."""
         return ~np.isnan(self.propensities[self.starts])
 
-    def members(self, rows: Indices) -> Indices:
-        """Where those lists' candidates stand among all candidates."""
-        return spans(torch.tensor(self.starts[rows]), torch.tensor(self.lengths[rows]))[0].numpy()
+    def __getitem__(self, rows: Indices) -> Self:
+        """Returns those lists, with only the contents that they use."""
+        members, _ = spans(torch.tensor(self.starts[rows]), torch.tensor(self.lengths[rows]))
+        return self._selected(rows, members.numpy())
 
-    def __getitem__(self, rows: Indices) -> "Lists":
-        """Those lists, with only the contents that they use."""
-        members = self.members(rows)
-        queries, query_of = np.unique(self.query_of[rows], return_inverse=True)
-        items, item_of = np.unique(self.item_of[members], return_inverse=True)
-        return replace(
-            self,
-            queries=self.queries[queries],
-            items=self.items[items],
-            query_of=query_of,
-            item_of=item_of,
-            **{name: getattr(self, name)[rows] for name in _PER_LIST},
-            **{name: getattr(self, name)[members] for name in _PER_CANDIDATE},
-        )
-
-    def where(self, keep: NDArray[np.bool_]) -> "Lists":
+    def where(self, keep: NDArray[np.bool_]) -> Self:
         return self if keep.all() else self[np.flatnonzero(keep)]
 
-    def with_choice(self) -> "Lists":
+    def with_choice(self) -> Self:
         return self.where(self.offers_choice)
 
-    def sample(self, lists: int, candidates: int) -> "Lists":
-        """A fixed random choice of at most that many lists, and about that many candidates."""
-        sample = Sample(lists, candidates)
-        sample.add(self, np.arange(len(self)))
-        return sample.lists
+    def reordered(self, order: Indices) -> Self:
+        """Returns the lists with their candidates in that (C,) order, each within its own list."""
+        return self._selected(np.arange(len(self)), order)
 
-    def refuse(self, queries: NDArray[np.bool_], candidates: NDArray[np.bool_], why: str) -> None:
-        """Raises an InputError for the first marked query, (L,), or else candidate, (C,)."""
-        if queries.any():
-            raise InputError(at(self.places[queries.argmax()], f"query: {why}"))
-        if candidates.any():
-            row = self.list_of[first := candidates.argmax()]
-            raise InputError(at(self.places[row], f"candidates[{first - self.starts[row]}]: {why}"))
+    def with_columns(self, **values: NDArray[Any]) -> Self:
+        return replace(self, columns={**self.columns, **values})
+
+    def require(self, column: Column[Any], why: str) -> None:
+        """Raises an InputError for the first list, query or candidate that lacks the column."""
+        if column.level == "content":
+            self.refuse_contents(lambda side: is_none(side.columns[column.name]), why)
+            return
+        is_missing = column.kind.is_missing(self.columns[column.name])
+        if column.level == "candidate":
+            self._refuse_candidate(is_missing, why)
+        elif is_missing.any():
+            raise InputError(at(self.places[is_missing.argmax()], why))
 
     def refuse_contents(self, mark: Callable[[Contents], NDArray[np.bool_]], why: str) -> None:
-        self.refuse(mark(self.queries)[self.query_of], mark(self.items)[self.item_of], why)
+        """Raises an InputError for the first query that `mark` marks, or else candidate."""
+        is_marked = mark(self.queries)[self.query_of]
+        if is_marked.any():
+            raise InputError(at(self.places[is_marked.argmax()], f"query: {why}"))
+        self._refuse_candidate(mark(self.items)[self.item_of], why)
 
     def content_hashes(self) -> Hashes:
-        """(L,) of the query, and the candidates and their labels in any order."""
+        """Returns (L,) hashes of the query, and of the candidates and their labels in any order."""
         candidates = mix(self.items.keys()[self.item_of], self.labels.astype(np.float64))
         return mix(self.queries.keys()[self.query_of], np.add.reduceat(candidates, self.starts))
 
     def hashes(self) -> Hashes:
-        """(L,) of all that training sees of each list, whatever the file's format."""
+        """Returns (L,) hashes of all that training sees of each list, whatever its format was."""
         scores = np.nan_to_num(self.base_scores, nan=np.inf)
         shown = mix(self.items.keys()[self.item_of], self.positions, scores)
         return mix(
@@ -155,27 +217,51 @@ class Lists:
             np.nan_to_num(self.timestamps, nan=np.inf),
         )
 
+    def _selected(self, rows: Indices, members: Indices) -> Self:
+        used_queries, query_of = np.unique(self.query_of[rows], return_inverse=True)
+        used_items, item_of = np.unique(self.item_of[members], return_inverse=True)
+        kept = {"list": rows, "candidate": members}
+        return replace(
+            self,
+            queries=self.queries[used_queries],
+            items=self.items[used_items],
+            query_of=query_of,
+            item_of=item_of,
+            lengths=self.lengths[rows],
+            columns={c.name: self.columns[c.name][kept[c.level]] for c in LIST_COLUMNS},
+        )
 
-class Sample:
-    """A uniform sample of bounded size, from lists that arrive a shard at a time."""
+    def _refuse_candidate(self, is_marked: NDArray[np.bool_], why: str) -> None:
+        if is_marked.any():
+            first = is_marked.argmax()
+            place = self.places[self.list_of[first]]
+            raise InputError(at(place, f"candidates[{self.positions[first]}]: {why}"))
 
-    def __init__(self, lists: int, candidates: int) -> None:
-        self._most_lists, self._most_candidates = lists, candidates
-        self._random = np.random.default_rng(0)
-        self._held: list[Lists] = []
-        # Each list draws a ticket, and the lowest tickets stay.
-        self._tickets = np.empty(0)
 
-    @property
-    def lists(self) -> Lists:
-        return self._held[0]
+LIST_COLUMNS = declared_on(Lists)
+AnyLists = TypeVar("AnyLists", bound=Lists)
 
-    def add(self, lists: Lists, rows: Indices) -> None:
-        tickets = np.append(self._tickets, self._random.random(len(rows)))
-        lengths = np.concatenate([*(held.lengths for held in self._held), lists.lengths[rows]])
-        order = tickets.argsort()[: self._most_lists]
-        stay = np.sort(order[lengths[order].cumsum() - lengths[order] < self._most_candidates])
-        old = len(self._tickets)
-        parts = [held[stay[stay < old]] for held in self._held]
-        joined = Lists.joined([*parts, lists[rows[stay[stay >= old] - old]]])
-        self._held, self._tickets = [joined], tickets[stay]
+
+class EmbeddedLists(Lists):
+    """Lists in which every query and every item has a vector."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.queries.has_embedding.all() and self.items.has_embedding.all()):
+            raise ValueError("these lists have not been embedded")
+
+    @cached_property
+    def cosines(self) -> Tensor:
+        """(C,) the cosine between each candidate's vector and its query's."""
+        queries = torch.from_numpy(self.queries.matrix())
+        items = torch.from_numpy(self.items.matrix())
+        query_of = torch.from_numpy(self.query_of[self.list_of])
+        item_of = torch.from_numpy(self.item_of)
+        cosines = torch.empty(len(item_of))
+        # A few at a time, since (C, d) at once could take gigabytes.
+        for start in range(0, len(cosines), MICRO_BATCH_CANDIDATES):
+            some = slice(start, start + MICRO_BATCH_CANDIDATES)
+            products = queries.index_select(0, query_of[some])
+            products.mul_(items.index_select(0, item_of[some]))
+            cosines[some] = products.sum(dim=1)
+        return cosines

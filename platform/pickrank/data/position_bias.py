@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from pickrank.data.lists import Lists
+from pickrank.data.lists import AnyLists, Lists
 from pickrank.nn.pairs import position_weights
 
 MAX_BIAS = 4
@@ -51,7 +51,7 @@ class PositionBias(BaseModel):
         biases = torch.from_numpy(self.of_each(lists))
         return position_weights(labels, list_of, biases).numpy()
 
-    def resampled(self, lists: Lists) -> Lists:
+    def resampled(self, lists: AnyLists) -> AnyLists:
         """Draws as many lists again, each in proportion to its weight.
 
         Picks far down a list are then as common as if every position had been looked at.

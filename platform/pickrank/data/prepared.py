@@ -1,48 +1,32 @@
-"""Lists on disk: a manifest, and shards of three Parquet tables that each stand alone."""
+"""Prepared data: lists on disk, as a manifest and some shards that each stand alone.
+
+A shard is three Parquet tables: its lists, its distinct queries, and its distinct items.
+"""
 
 import json
 import platform
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.contents import Contents, objects
-from pickrank.data.dataset import Corpus, Facts, Shard
-from pickrank.data.lists import Lists
-from pickrank.encoders.pretrained import EncoderPin
+from pickrank.data.columns import TEXT, objects, to_numpy
+from pickrank.data.contents import CONTENT_COLUMNS, Contents
+from pickrank.data.dataset import Dataset, DatasetInfo, Shard
+from pickrank.data.lists import LIST_COLUMNS, Lists
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, first_line
-from pickrank.schema.images import Image
-from pickrank.schema.records import parse
+from pickrank.schema.parsing import parse
 from pickrank.system.storage import Location, UnreachableError, read_manifest, writing_folder
 
 FORMAT_VERSION = 2
 MANIFEST = "prepared.json"
 _CATALOGUE = "catalogue.parquet"
-
-_TEXT = pa.large_string()
-_PER_LIST = {
-    "query_ids": _TEXT,
-    "groups": _TEXT,
-    "timestamps": pa.float64(),
-    "shown_shares": pa.float32(),
-    "query_of": pa.int64(),
-}
-_PER_CANDIDATE = {
-    "item_of": pa.int64(),
-    "ids": _TEXT,
-    "labels": pa.float32(),
-    "base_scores": pa.float64(),
-    "propensities": pa.float64(),
-    "pair_scores": pa.float64(),
-}
 
 
 def is_prepared(folder: Location) -> bool:
@@ -54,47 +38,53 @@ def save_prepared(
     folder: Location,
     catalogue: Catalogue | None = None,
     encoder: EncoderPin | None = None,
-) -> Facts:
-    facts, sizes = Facts(encoder=encoder), []
+) -> DatasetInfo:
+    """Writes the shards as a new folder, whole or not at all."""
+    info, sizes = DatasetInfo(encoder=encoder), []
     with writing_folder(folder) as scratch:
         for number, lists in enumerate(shards):
-            facts = facts.including(lists)
+            info = info.including(lists)
             sizes.append(len(lists))
             _save_shard(lists, scratch, number, with_places=False)
         if catalogue:
-            table = _contents_table(catalogue.contents)
-            _write(table.append_column("id", pa.array(catalogue.ids, _TEXT)), scratch / _CATALOGUE)
-        manifest = {"format_version": FORMAT_VERSION, "shards": sizes, "catalogue": bool(catalogue)}
-        manifest["facts"] = facts.model_dump()
+            items = _contents_to_arrow(catalogue.contents) | TEXT.to_arrow("id", catalogue.ids)
+            _write(items, scratch / _CATALOGUE)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "shards": sizes,
+            "catalogue": bool(catalogue),
+            "facts": info.model_dump(),
+        }
         (scratch / MANIFEST).write_bytes(json.dumps(manifest, indent=2).encode())
-    return facts
+    return info
 
 
-def load_prepared(folder: Location) -> Corpus:
+def load_prepared(folder: Location) -> Dataset:
+    """Reads the manifest and the catalogue. Each shard is read when it is asked for."""
     path = folder / MANIFEST
     manifest = read_manifest(str(path), path.read_bytes, FORMAT_VERSION)
     with _reading(folder):
-        facts = parse(Facts, manifest["facts"], str(path))
-        firsts = np.cumsum([1, *manifest["shards"]])[:-1].tolist()
+        info = parse(DatasetInfo, manifest["facts"], str(path))
+        first_numbers = np.cumsum([1, *manifest["shards"]])[:-1].tolist()
         catalogue = None
         if manifest["catalogue"]:
             table = _read(folder / _CATALOGUE)
-            catalogue = Catalogue(_to_numpy(table["id"]), _contents(table), facts.encoder)
+            catalogue = Catalogue(to_numpy(table["id"]), _contents_from_arrow(table), info.encoder)
     shards = [
-        partial(_load_shard, folder.absolute(), number, facts.encoder, first)
-        for number, first in enumerate(firsts)
+        partial(_load_shard, folder.absolute(), number, info.encoder, first)
+        for number, first in enumerate(first_numbers)
     ]
-    return Corpus(shards, facts, catalogue)
+    return Dataset(shards, info, catalogue)
 
 
 def load_whole(folder: Location) -> Lists | None:
-    """For a sample of bounded size. None if there is no prepared data."""
+    """Loads every shard at once, so it is for small data. Returns None if there is none."""
     return Lists.joined(list(load_prepared(folder))) if is_prepared(folder) else None
 
 
-def gather(shards: Iterable[Lists], spill: Location, catalogue: Catalogue | None) -> Corpus:
+def gather(shards: Iterable[Lists], spill: Location, catalogue: Catalogue | None) -> Dataset:
     """Holds the shards for the length of a job: one in memory, or more of them in `spill`."""
-    facts = Facts()
+    info = DatasetInfo()
     held: list[Shard] = []
 
     def spilled(lists: Lists, number: int) -> Shard:
@@ -102,86 +92,75 @@ def gather(shards: Iterable[Lists], spill: Location, catalogue: Catalogue | None
         return partial(_load_shard, spill.absolute(), number, lists.encoder, 0)
 
     for number, lists in enumerate(shards):
-        facts = facts.including(lists)
+        info = info.including(lists)
         if number == 1:
             held = [spilled(held[0](), 0)]
-        held.append(spilled(lists, number) if number else partial(_same, lists))
-    return Corpus(held, facts, catalogue)
-
-
-def _same(lists: Lists) -> Lists:
-    return lists
+        held.append(spilled(lists, number) if number else partial(Lists.of, lists))
+    return Dataset(held, info, catalogue)
 
 
 def _save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -> None:
-    """Places say which file and line a list came from, so they are not part of prepared data."""
+    """Writes one shard. Places name the user's files, so only a job's own spill keeps them."""
+    per_list = {"query_of": pa.array(lists.query_of)}
+    per_candidate = {"item_of": pa.array(lists.item_of)}
+    for column in LIST_COLUMNS:
+        if with_places or column is not Lists.places:
+            arrays = column.kind.to_arrow(column.name, lists.columns[column.name])
+            (per_list if column.level == "list" else per_candidate).update(arrays)
+    # The table has a row for each list, so the candidates' values are nested within it.
     offsets = np.append(0, lists.lengths.cumsum())
-    columns = {name: pa.array(getattr(lists, name), kind) for name, kind in _PER_LIST.items()}
-    for name, kind in _PER_CANDIDATE.items():
-        columns[name] = pa.LargeListArray.from_arrays(offsets, pa.array(getattr(lists, name), kind))
-    if with_places:
-        columns["places"] = pa.array(lists.places, _TEXT)
-    _write(pa.table(columns), _file(folder, "lists", number))
-    _write(_contents_table(lists.queries), _file(folder, "queries", number))
-    _write(_contents_table(lists.items), _file(folder, "items", number))
+    for name, values in per_candidate.items():
+        per_list[name] = pa.LargeListArray.from_arrays(offsets, values)
+    _write(per_list, _file(folder, "lists", number))
+    _write(_contents_to_arrow(lists.queries), _file(folder, "queries", number))
+    _write(_contents_to_arrow(lists.items), _file(folder, "items", number))
 
 
 def _load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
+    """Reads one shard. `first` is the number that messages give its first list."""
     with _reading(folder):
-        table = _read(_file(folder, "lists", number))
-        if "shown_shares" not in table.column_names:  # Format 1 had none.
-            table = table.append_column("shown_shares", pa.array(np.ones(len(table), np.float32)))
-        columns = {name: _to_numpy(table[name]) for name in _PER_LIST}
-        columns |= {name: _to_numpy(pc.list_flatten(table[name])) for name in _PER_CANDIDATE}
-        if "places" in table.column_names:
-            places = _to_numpy(table["places"])
-        else:
-            places = objects(f"{folder} list {first + row}" for row in range(len(table)))
+        per_list = _read(_file(folder, "lists", number))
+        nested = [field.name for field in per_list.schema if pa.types.is_large_list(field.type)]
+        per_candidate = pa.table({name: pc.list_flatten(per_list[name]) for name in nested})
+        columns = {"places": objects(f"{folder} list {first + n}" for n in range(len(per_list)))}
+        for column in LIST_COLUMNS:
+            table = per_list if column.level == "list" else per_candidate
+            if (values := column.kind.from_arrow(column.name, table)) is not None:
+                columns[column.name] = values
         return Lists(
-            queries=_contents(_read(_file(folder, "queries", number))),
-            items=_contents(_read(_file(folder, "items", number))),
-            places=places,
-            lengths=_to_numpy(pc.list_value_length(table["item_of"])),
+            queries=_contents_from_arrow(_read(_file(folder, "queries", number))),
+            items=_contents_from_arrow(_read(_file(folder, "items", number))),
+            query_of=to_numpy(per_list["query_of"]),
+            item_of=to_numpy(per_candidate["item_of"]),
+            lengths=to_numpy(pc.list_value_length(per_list["item_of"])),
+            columns=columns,
             encoder=encoder,
-            **columns,
         )
 
 
-def _contents_table(contents: Contents) -> pa.Table:
-    def sources(kind: type) -> list[Any]:
-        return [i.source if i and isinstance(i.source, kind) else None for i in contents.images]
-
-    return pa.table(
-        {
-            "text": pa.array(contents.texts, _TEXT),
-            "image_sha256": pa.array([image and image.digest for image in contents.images], _TEXT),
-            "image_path": pa.array(sources(str), _TEXT),
-            "image_bytes": pa.array(sources(bytes), pa.large_binary()),
-            # Little-endian float32. Parquet reads bytes several times faster than lists of numbers.
-            "embedding": pa.array(map(bytes, contents.vectors), pa.large_binary()),
-        }
-    )
+def _contents_to_arrow(contents: Contents) -> dict[str, pa.Array]:
+    arrays: dict[str, pa.Array] = {}
+    for column in CONTENT_COLUMNS:
+        arrays |= column.kind.to_arrow(str(column.field), contents.columns[column.name])
+    return arrays
 
 
-def _contents(table: pa.Table) -> Contents:
-    names = ("image_sha256", "image_path", "image_bytes")
-    images = zip(*(_to_numpy(table[name]) for name in names), strict=True)
-    packed = bytearray().join(_to_numpy(table["embedding"]))
-    return Contents(
-        _to_numpy(table["text"]),
-        objects(digest and Image(digest, path or content) for digest, path, content in images),
-        np.frombuffer(packed, "<f4").reshape(len(table), len(packed) // 4 // max(len(table), 1)),
-    )
+def _contents_from_arrow(table: pa.Table) -> Contents:
+    columns = {}
+    for column in CONTENT_COLUMNS:
+        if (values := column.kind.from_arrow(str(column.field), table)) is not None:
+            columns[column.name] = values
+    return Contents.from_columns(**columns)
 
 
 def _file(folder: Location, part: str, number: int) -> Location:
     return folder / f"{part}-{number:05}.parquet"
 
 
-def _write(table: pa.Table, path: Location) -> None:
-    compression = dict.fromkeys(table.column_names, "snappy") | {"embedding": "none"}
+def _write(arrays: dict[str, pa.Array], path: Location) -> None:
+    compression = dict.fromkeys(arrays, "snappy") | {"embedding": "none"}
     with path.create() as file:
-        pq.write_table(table, file, use_dictionary=False, compression=compression)
+        pq.write_table(pa.table(arrays), file, use_dictionary=False, compression=compression)
 
 
 def _read(path: Location) -> pa.Table:
@@ -189,13 +168,9 @@ def _read(path: Location) -> pa.Table:
         return pq.ParquetFile(file).read(use_threads=False)
 
 
-def _to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
-    writable: NDArray[Any] = np.require(column.to_numpy(), requirements="W")
-    return writable
-
-
 @contextmanager
 def _reading(folder: Location) -> Iterator[None]:
+    """Tells a folder that is missing or out of reach from one that is damaged."""
     try:
         yield
     except (OSError, KeyError, pa.ArrowException) as error:

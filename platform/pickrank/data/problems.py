@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pickrank.errors import InputError
+from pickrank.schema.results import ProblemRow
 from pickrank.settings import log_file
 from pickrank.system.progress import log
 
@@ -67,7 +68,7 @@ class Problems:
             with self.skipped_file.open("a", encoding="utf-8") as file:
                 print(json.dumps({"reason": str(error), "record": record}, default=str), file=file)
 
-    def as_rows(self) -> list[dict[str, Any]]:
+    def as_rows(self) -> list[ProblemRow]:
         """Returns a row for each kind of problem that was found, in the order of `MEANINGS`."""
         return [
             {

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from pickrank.data.contents import Hashes, mix, stable_hashes
+from pickrank.data.hashing import Hashes, mix, stable_hashes
 from pickrank.data.keys import NO_GROUP, ListKeys, is_among, occurrences
 from pickrank.data.lists import Lists
 from pickrank.errors import InputError

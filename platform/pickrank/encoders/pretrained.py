@@ -1,128 +1,25 @@
-"""The frozen pretrained models: encoders and cross-encoders, pinned to a revision."""
+"""Running a pretrained model: encoding texts and images, and scoring pairs of texts."""
 
-import hashlib
-import json
-import re
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
 
-from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.encoders.pins import DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
+from pickrank.errors import InputError
 from pickrank.schema.images import Image
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_IMAGE_ENCODER = "google/siglip-base-patch16-224"
 # Models read a few hundred tokens. Cutting first keeps the tokenizer's work bounded.
 MAX_CHARACTERS = 20_000
 _IMAGES_PER_PASS = 16
-_SETTINGS = "config_sentence_transformers.json"
 
-Role = Literal["query", "candidate"]
+# (n, k): a row of a model's output for each input.
 Rows = NDArray[np.float32]
-
-
-class ModelPin(BaseModel):
-    """A hub model at one commit, or a folder with a hash of its files."""
-
-    model_config = ConfigDict(frozen=True)
-
-    name: str
-    revision: str
-
-    @classmethod
-    def resolve(cls, name: str) -> Self:
-        if Path(name).is_dir():
-            return cls(name=str(Path(name).resolve()), revision=_folder_hash(Path(name)))
-        from huggingface_hub import resolve_revision
-        from huggingface_hub.utils import logging
-
-        logging.set_verbosity_error()
-        # sentence-transformers lets its own models go without their owner.
-        name = name if "/" in name else f"sentence-transformers/{name}"
-        try:
-            return cls(name=name, revision=resolve_revision(name).resolved)
-        except Exception as error:
-            raise InputError(
-                f"cannot find the model {name!r} ({first_line(error)}); "
-                "give a Hugging Face model name or a folder"
-            ) from error
-
-    @property
-    def is_folder(self) -> bool:
-        return Path(self.name).is_absolute()
-
-    def load(self, constructor: Callable[..., Any], device: str) -> Any:
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
-        if self.is_folder and _folder_hash(Path(self.name)) != self.revision:
-            raise PickrankError(
-                f"{self.name} is missing or has changed; restore it, or train again"
-            )
-        try:
-            revision = None if self.is_folder else self.revision
-            return constructor(self.name, revision=revision, device=device)
-        except (OSError, ValueError) as error:
-            raise PickrankError(f"cannot load {self.name!r}: {first_line(error)}") from error
-
-
-class EncoderPin(ModelPin):
-    """With what the model wants in front of a text in each role."""
-
-    query_prompt: str = ""
-    candidate_prompt: str = ""
-
-    @classmethod
-    def resolve(cls, name: str) -> Self:
-        pin = super().resolve(name)
-        settings = pin._settings()
-        prompts = {key: value for key, value in settings.get("prompts", {}).items() if value}
-        # The e5 models were trained with these, but only their model cards say so.
-        if not prompts and re.search(r"\be5-(small|base|large)(?!-instruct)", Path(name).name):
-            prompts = {"query": "query: ", "passage": "passage: "}
-
-        def first(*keys: str) -> str:
-            return next(
-                filter(None, map(prompts.get, [*keys, settings.get("default_prompt_name")])), ""
-            )
-
-        found = {"query_prompt": first("query")}
-        return pin.model_copy(
-            update=found | {"candidate_prompt": first("document", "passage", "corpus")}
-        )
-
-    def prompt(self, role: Role) -> str:
-        return self.query_prompt if role == "query" else self.candidate_prompt
-
-    def _settings(self) -> dict[str, Any]:
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
-
-        with suppress(EntryNotFoundError, FileNotFoundError):
-            path = Path(self.name, _SETTINGS)
-            if not self.is_folder:
-                path = Path(hf_hub_download(self.name, _SETTINGS, revision=self.revision))
-            return dict(json.loads(path.read_bytes()))
-        return {}
-
-
-def _folder_hash(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
 
 
 class Pretrained:
@@ -137,7 +34,7 @@ class Pretrained:
         self._lock = threading.Lock()
 
     def run(self, task: "Task", inputs: Sequence[Any]) -> Rows:
-        """One row for each input."""
+        """Returns one row for each input."""
         with self._lock:
             return task.apply(self.load(task.pin), inputs)
 
@@ -150,7 +47,7 @@ def _load(pin: ModelPin, device: str) -> Any:
 
 @dataclass(frozen=True)
 class Encode:
-    """Texts and images → (n, d) unit vectors."""
+    """The task of turning texts and images into (n, d) unit vectors."""
 
     pin: EncoderPin
     prompt: str
@@ -181,13 +78,13 @@ class Encode:
 
 
 def _as_text(model: Any, texts: Iterable[str]) -> list[Any]:
-    """A model that also reads images would open a bare string that looks like a path or a URL."""
+    """Marks texts as such, or a model that reads images would open one that looks like a path."""
     return list(texts) if model.modalities == ["text"] else [{"text": text} for text in texts]
 
 
 @dataclass(frozen=True)
 class ScorePairs:
-    """(query, candidate) texts → (n, 1) logits."""
+    """The task of giving (query, candidate) pairs of texts a cross-encoder's (n, 1) logits."""
 
     pin: ModelPin
 
@@ -204,7 +101,7 @@ class ScorePairs:
 
 @dataclass(frozen=True)
 class Excess:
-    """Texts → (n, 1), the characters that must go from the start for the rest to be read."""
+    """The task of counting, (n, 1), the characters to cut from a text's start so that it fits."""
 
     pin: EncoderPin
     prompt: str

@@ -1,22 +1,23 @@
 """What is in some data, and what is wrong with it: `pickrank check`."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from pickrank.data.contents import mix
+from pickrank.data.hashing import mix
 from pickrank.data.keys import ListKeys, is_among
-from pickrank.data.lists import Lists, Sample
+from pickrank.data.lists import Lists, Outcome
 from pickrank.data.problems import EXAMPLES, Problems
+from pickrank.data.reservoir import Reservoir, SampleSize
 from pickrank.data.splits import SPLITS, Splitter, empty_splits, in_huge_group, repeats_training
+from pickrank.schema.results import DataCounts
 
 _POSITIONS = 10
-_BASE_SAMPLE = 1_000, 5_000
+_BASE_SAMPLE = SampleSize(1_000, 5_000)
 
 
 class Audit:
-    """Takes the data a shard at a time, and keeps a few hashes of each list."""
+    """Counts lists and finds their problems. It takes a shard at a time, and keeps only hashes."""
 
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
@@ -28,22 +29,21 @@ class Audit:
         self._keys: list[ListKeys] = []
         self._split_sizes = dict.fromkeys(SPLITS, 0)
         self.usable = 0
-        self.sample = Sample(*_BASE_SAMPLE)
+        self.sample = Reservoir[Lists](_BASE_SAMPLE)
 
     def add(self, lists: Lists) -> None:
         self._lengths.update(lists.lengths.tolist())
         picks = lists.positions[lists.labels > 0].clip(max=_POSITIONS)
         self._picks += np.bincount(picks, minlength=_POSITIONS + 1)
-        has_choice = lists.offers_choice
-        has_pick = lists.labels[lists.starts] > 0
-        self._note("no_pick", lists.places[~has_choice & ~has_pick])
-        self._note("no_choice", lists.places[~has_choice & has_pick])
-        self.sample.add(lists, np.flatnonzero(has_choice))
+        self._note("no_pick", lists.places[lists.outcomes == Outcome.NO_PICK])
+        self._note("no_choice", lists.places[lists.outcomes == Outcome.TIE])
+        self.sample.add(lists, np.flatnonzero(lists.offers_choice))
         if len(usable := lists.with_choice()):
             self._remember(usable)
             self.usable += len(usable)
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> DataCounts:
+        """Notes the problems that lie between lists, and returns the counts."""
         if self.usable:
             self._compare_lists()
         lengths, counts = np.array(sorted(self._lengths.items()) or [(0, 0)]).T
@@ -62,7 +62,8 @@ class Audit:
     def _remember(self, lists: Lists) -> None:
         self._keys.append(ListKeys.of([lists]))
         # Each list's best candidate against the lower ones. All pairs would be quadratic.
-        best = np.lexsort((-lists.labels, lists.list_of))[lists.starts][lists.list_of]
+        by_label = np.lexsort((-lists.labels, lists.list_of))
+        best = by_label[lists.starts][lists.list_of]
         items = lists.items.keys()[lists.item_of]
         losers = np.flatnonzero((lists.labels < lists.labels[best]) & (items != items[best]))
         queries = lists.queries.keys()[lists.query_of][lists.list_of[losers]]
@@ -80,7 +81,8 @@ class Audit:
             np.concatenate(self._columns.pop(name)) for name in list(self._columns)
         )
         self._note("contradictory_pair", places[pair_rows[is_among(opposites, pairs)]])
-        splits = Splitter()(keys := ListKeys.joined(self._keys))
+        keys = ListKeys.joined(self._keys)
+        splits = Splitter()(keys)
         sizes = np.bincount(splits, minlength=len(SPLITS)).tolist()
         self._split_sizes = dict(zip(SPLITS, sizes, strict=True))
         self._note("huge_group", places[in_huge_group(keys)])
@@ -88,4 +90,5 @@ class Audit:
         self._note("list_on_both_sides", places[repeats_training(keys, splits)])
 
     def _note(self, kind: str, places: np.ndarray) -> None:
-        self._problems.note_many(kind, len(places), list(dict.fromkeys(places[:1000]))[:EXAMPLES])
+        distinct = list(dict.fromkeys(places[:1000]))
+        self._problems.note_many(kind, len(places), distinct[:EXAMPLES])

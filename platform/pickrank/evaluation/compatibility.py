@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from pickrank.data.contents import is_none
+from pickrank.data.columns import is_none
+from pickrank.data.contents import Contents
 from pickrank.data.lists import Lists
-from pickrank.encoders.pretrained import Role
-from pickrank.model.bundle import ROLES, Bundle
+from pickrank.model.model import Model
+from pickrank.schema.records import ROLES, Role
 
 _SAME_VECTOR_COSINE = 0.9999
 
 
 @dataclass
 class Compatibility:
+    """What would change for a champion's clients if another version took its place."""
+
     # What would make every request of some kind fail, and what would affect only some.
     breaks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -23,8 +26,8 @@ class Compatibility:
     space_is_unknown: bool = False
 
 
-def compatibility(candidate: Bundle, champion: Bundle, its_lists: Lists | None) -> Compatibility:
-    """`its_lists` are the champion's own test lists, which show what its clients send."""
+def compatibility(candidate: Model, champion: Model, its_lists: Lists | None) -> Compatibility:
+    """Compares two models. `its_lists` are the champion's test lists, as its clients send them."""
     new, old, found = candidate.manifest, champion.manifest, Compatibility()
     if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
         found.breaks.append(f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}")
@@ -44,10 +47,12 @@ def compatibility(candidate: Bundle, champion: Bundle, its_lists: Lists | None) 
             found.warnings.append(
                 f"its encoder, which ready vectors must match, is now {new.encoder.name}"
             )
-    if new.base.kind != old.base.kind and new.base.kind != "cosine":
-        needs_scores = new.base.kind == "base_score"
-        change = f"every candidate now needs {'`base_score`' if needs_scores else '`text`'}"
-        (found.breaks if needs_scores else found.warnings).append(change)
+    for column in new.needs:
+        if column not in old.needs:
+            who = "request" if column.level == "list" else "candidate"
+            # The clients of most models send texts anyway, so only some of them would fail.
+            changes = found.warnings if column is Contents.texts else found.breaks
+            changes.append(f"every {who} now needs `{column.field}`")
     if champion.catalogue and not candidate.catalogue:
         found.breaks.append("it has no catalogue")
     elif champion.catalogue and candidate.catalogue:  # noqa: SIM102
@@ -56,12 +61,12 @@ def compatibility(candidate: Bundle, champion: Bundle, its_lists: Lists | None) 
     return found
 
 
-def _share_a_vector(first: Bundle, second: Bundle) -> bool:
-    """Two encoders never give the same vector, so one that both trained on shows a single space."""
+def _share_a_vector(first: Model, second: Model) -> bool:
+    """Whether both trained on some vector. Two encoders never give the same one."""
 
-    def own(bundle: Bundle, role: Role) -> Tensor:
-        """A continued model also holds its parent's vectors, which show nothing."""
-        return bundle.novelty[role].examples[: bundle.manifest.own_examples.get(role)]
+    def own(model: Model, role: Role) -> Tensor:
+        # A continued model also holds its parent's vectors, which show nothing.
+        return model.novelty[role].examples[: model.manifest.own_examples.get(role)]
 
     cosines = (own(first, role) @ own(second, role).T for role in ROLES)
     return any(bool((each > _SAME_VECTOR_COSINE).any()) for each in cosines)

@@ -1,20 +1,22 @@
 """A model's ranking metrics beside its base's and those of the order shown, list by list."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.contents import Hashes
-from pickrank.data.keys import ListKeys, is_among
+from pickrank.data.columns import Indices
+from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.splits import Splitter
-from pickrank.errors import InputError
-from pickrank.evaluation.ranking_metrics import PerList, ranking_metrics
-from pickrank.model.scoring import Scorer
+from pickrank.evaluation.ranking_metrics import NDCG, PerList, ranking_metrics
+from pickrank.model.model import Model
+from pickrank.model.ranking import Ranking
+from pickrank.schema.requests import SCORES_ONLY
 
 _RESAMPLES = 2_000
 # More groups than this are pooled at random. That keeps them independent, and the work bounded.
@@ -26,34 +28,40 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class RankingQuality:
-    """Every column is (L,)."""
+    """The metrics of three orders of the same L lists. Each metric is (L,)."""
 
     model: dict[str, PerList]
     base: dict[str, PerList]
     shown: dict[str, PerList]
+    # How many lists each stands for. It is 1 unless position bias is corrected for.
     weights: PerList
-    # What the default split keeps together: a user's lists, but not those of `guest`.
-    groups: Hashes
-    # Whether the model trained on the list's query. None if its bundle does not say.
-    query_is_seen: NDArray[np.bool_] | None
+    keys: ListKeys
 
     @classmethod
-    def of(cls, scorer: Scorer, prepared: Iterable[Lists], bias: PositionBias = NO_BIAS) -> Self:
-        shards, weights, keys = [], [], []
-        for lists in prepared:
-            tensors = scorer.tensors(lists)
-            orders = scorer.scores(tensors).numpy(), tensors.base_logits.numpy(), -lists.positions
-            shards.append([ranking_metrics(each, lists.labels, lists.list_of) for each in orders])
-            weights.append(bias.weights(lists))
-            keys.append(ListKeys.of([lists]))
-        model, base, shown = (
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            for parts in zip(*shards, strict=True)
+    def of(cls, lists: Lists, ranking: Ranking, bias: PositionBias = NO_BIAS) -> Self:
+        def measured(scores: NDArray[np.number]) -> dict[str, PerList]:
+            return ranking_metrics(scores, lists.labels, lists.list_of)
+
+        return cls(
+            model=measured(ranking.scores),
+            base=measured(ranking.base_logits),
+            shown=measured(-lists.positions),
+            weights=bias.weights(lists),
+            keys=ListKeys.of([lists]),
         )
-        all_keys, trained_on = ListKeys.joined(keys), scorer.bundle.ledger.queries
-        is_seen = is_among(all_keys.queries, trained_on) if len(trained_on) else None
-        groups = Splitter().units(all_keys)
-        return cls(model, base, shown, np.concatenate(weights), groups, is_seen)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        def join(metrics: list[dict[str, PerList]]) -> dict[str, PerList]:
+            return {name: np.concatenate([each[name] for each in metrics]) for name in metrics[0]}
+
+        return cls(
+            model=join([part.model for part in parts]),
+            base=join([part.base for part in parts]),
+            shown=join([part.shown for part in parts]),
+            weights=np.concatenate([part.weights for part in parts]),
+            keys=ListKeys.joined(part.keys for part in parts),
+        )
 
     def means(
         self, metrics: dict[str, PerList], rows: NDArray[np.bool_] | slice = _ALL
@@ -64,29 +72,23 @@ class RankingQuality:
         }
 
     def interval(self, values: PerList) -> list[float]:
-        """A 95% bootstrap interval for the mean. A group's lists are resampled together."""
-        group_of = np.unique(self.groups, return_inverse=True)[1]
-        group_of = group_of if group_of.max() + 1 >= _MIN_GROUPS else np.arange(len(values))
-        group_of %= _MAX_GROUPS
-        totals, weights = (
-            np.bincount(group_of, values * self.weights),
-            np.bincount(group_of, self.weights),
-        )
+        """Returns a 95% bootstrap interval for the mean. A group's lists are resampled together."""
+        totals = np.bincount(self._group_of, values * self.weights)
+        weights = np.bincount(self._group_of, self.weights)
         drawn = np.random.default_rng(0).integers(len(totals), size=(_RESAMPLES, len(totals)))
         means = totals[drawn].sum(axis=1) / weights[drawn].sum(axis=1)
         return [float(end) for end in np.quantile(means, [0.025, 0.975])]
 
+    @cached_property
+    def _group_of(self) -> Indices:
+        """(L,) what the default split keeps together: a user's lists, but not those of `guest`."""
+        groups, group_of = np.unique(Splitter().units(self.keys), return_inverse=True)
+        if len(groups) < _MIN_GROUPS:
+            group_of = np.arange(len(self.weights))
+        return group_of % _MAX_GROUPS
 
-def with_choice(shards: Iterable[Lists]) -> Iterator[Lists]:
-    """The lists that prefer some candidate to another. The others cannot tell rankers apart."""
-    count, first, found = 0, "", False
-    for lists in shards:
-        count, first = count + len(lists), first or lists.places[0]
-        if len(kept := lists.with_choice()):
-            found = True
-            yield kept
-    if not found:
-        raise InputError(
-            f"none of the {count:,} lists, from {first} on, prefers one candidate to another; "
-            "name the picks in `chosen` or --clicks, or give each candidate a `label`"
-        )
+
+def ndcg_of(model: Model, lists: Lists) -> PerList:
+    """Returns the model's (L,) nDCG@10 on lists that offer a choice, and samples nothing."""
+    scores = model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
+    return ranking_metrics(scores, lists.labels, lists.list_of)[NDCG]

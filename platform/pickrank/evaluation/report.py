@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,30 +10,25 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from pickrank.evaluation.calibration_quality import ECE_BINS, Outcomes
+from pickrank.evaluation.calibration_quality import ECE_BINS, CalibrationQuality
 from pickrank.evaluation.summary import Evaluation
 
 _MODEL, _OTHER = "#1f5fbf", "#8a8f98"
 
 
 def render_report(title: str, evaluation: Evaluation) -> str:
-    quality, outcomes = evaluation.quality, evaluation.outcomes
-    ranking = {
-        name: [
-            (quality.means({name: values})[name], *quality.interval(values))
-            for values in (
-                model,
-                quality.base[name],
-                model - quality.base[name],
-                quality.shown[name],
-            )
-        ]
-        for name, model in quality.model.items()
-    }
+    """Returns the page's HTML, with its charts inside it."""
+    quality, calibration = evaluation.quality, evaluation.calibration
+    # Each metric has a mean and an interval for the model, the base, the gain and the order shown.
+    ranking = defaultdict(list)
+    for name, model in quality.model.items():
+        base = quality.base[name]
+        for values in (model, base, model - base, quality.shown[name]):
+            ranking[name].append((quality.means({name: values})[name], *quality.interval(values)))
     charts = {
-        "Reliability: accuracy against confidence": _chart(_reliability, outcomes),
-        "Accuracy against the share answered, surest first": _chart(_automation, outcomes),
-        "Sizes of the 90% shortlist": _chart(_shortlists, outcomes),
+        "Reliability: accuracy against confidence": _chart(_reliability, calibration),
+        "Accuracy against the share answered, surest first": _chart(_automation, calibration),
+        "Sizes of the 90% shortlist": _chart(_shortlists, calibration),
     }
     templates = Environment(loader=PackageLoader("pickrank.evaluation", "."), autoescape=True)
     return templates.get_template("report.html").render(
@@ -44,17 +40,20 @@ def render_report(title: str, evaluation: Evaluation) -> str:
     )
 
 
-def _chart(draw: Callable[[Any, Outcomes], None], outcomes: Outcomes) -> str:
+def _chart(draw: Callable[[Any, CalibrationQuality], None], calibration: CalibrationQuality) -> str:
+    """Returns a chart as an SVG in a data URL."""
     figure = Figure((3.9, 3.2), layout="constrained")
-    draw(axes := figure.subplots(), outcomes)
+    axes = figure.subplots()
+    draw(axes, calibration)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(packed := io.BytesIO(), format="svg", metadata={"Date": None})
+    packed = io.BytesIO()
+    figure.savefig(packed, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(packed.getvalue()).decode()}"
 
 
-def _reliability(axes: Any, outcomes: Outcomes) -> None:
-    bins = np.array_split(outcomes.confidence.argsort(), ECE_BINS)
-    parts = [outcomes.where(rows) for rows in bins if len(rows)]
+def _reliability(axes: Any, calibration: CalibrationQuality) -> None:
+    bins = np.array_split(calibration.confidence.argsort(), ECE_BINS)
+    parts = [calibration.where(rows) for rows in bins if len(rows)]
     points = [(part.mean(part.confidence), part.mean(part.correct)) for part in parts]
     axes.plot([0, 1], [0, 1], "--", color=_OTHER, label="perfect")
     axes.plot(*zip(*points, strict=True), "o-", color=_MODEL, label="model")
@@ -62,8 +61,8 @@ def _reliability(axes: Any, outcomes: Outcomes) -> None:
     axes.legend(frameon=False)
 
 
-def _automation(axes: Any, outcomes: Outcomes) -> None:
-    surest_first = outcomes.where((-outcomes.confidence).argsort())
+def _automation(axes: Any, calibration: CalibrationQuality) -> None:
+    surest_first = calibration.where((-calibration.confidence).argsort())
     answered = surest_first.weight.cumsum()
     right = (surest_first.weight * surest_first.correct).cumsum()
     rows = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(right)).astype(int)) - 1
@@ -71,9 +70,9 @@ def _automation(axes: Any, outcomes: Outcomes) -> None:
     axes.set(xlabel="share answered automatically", ylabel="accuracy", xlim=(0, 1))
 
 
-def _shortlists(axes: Any, outcomes: Outcomes) -> None:
-    sizes, size_of = np.unique(outcomes.shortlist_size, return_inverse=True)
-    counts = np.bincount(size_of, outcomes.weight)
+def _shortlists(axes: Any, calibration: CalibrationQuality) -> None:
+    sizes, size_of = np.unique(calibration.shortlist_size, return_inverse=True)
+    counts = np.bincount(size_of, calibration.weight)
     axes.bar(sizes, counts / counts.sum(), color=_MODEL)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     axes.set(xlabel="candidates on the shortlist", ylabel="share of lists")

@@ -2,68 +2,117 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.lists import Lists
+from pickrank.data.keys import is_among
+from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
-from pickrank.evaluation.calibration_quality import Mistake, Outcomes, Tally
+from pickrank.evaluation.calibration_quality import CalibrationQuality
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.ranking_quality import RankingQuality
-from pickrank.model.scoring import Scorer
+from pickrank.model.model import Model
+from pickrank.model.ranking import Ranking
+from pickrank.schema.results import Metrics, QuerySlice, Summary
+
+_MISTAKES = 10
+
+
+class Mistake(NamedTuple):
+    """A list whose first result was not picked, by its texts or else its ids."""
+
+    confidence: float
+    query: str
+    first: str
+    picked: str
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    base_name: str
-    quality: RankingQuality
-    outcomes: Outcomes
-    softmax_outcomes: Outcomes
-    mistakes: list[Mistake]
+    """A model's measurements on some lists. Training, the gate and `evaluate` all use it."""
+
+    model: Model
     bias: PositionBias
+    quality: RankingQuality
+    calibration: CalibrationQuality
+    # The same for a plain softmax of the model's scores.
+    softmax_calibration: CalibrationQuality
+    # The most confident ones.
+    mistakes: list[Mistake]
 
     @classmethod
-    def of(cls, scorer: Scorer, prepared: Iterable[Lists], bias: PositionBias = NO_BIAS) -> Self:
-        """Training, the gate and `evaluate` all measure here, each on every list that it has."""
-        tally = Tally(scorer, bias)
+    def of(
+        cls, model: Model, shards: Iterable[EmbeddedLists], bias: PositionBias = NO_BIAS
+    ) -> Self:
+        """Ranks lists that offer a choice, as a request with the default options would."""
+        qualities, served, plain = [], [], []
+        mistakes: list[Mistake] = []
+        for lists in shards:
+            ranking = model.rank(model.featurise(lists))
+            quality = RankingQuality.of(lists, ranking, bias)
+            qualities.append(quality)
+            served.append(CalibrationQuality.of(ranking, lists.picked, quality.weights))
+            softmax = model.plain_softmax(ranking)
+            plain.append(CalibrationQuality.of(softmax, lists.picked, quality.weights))
+            mistakes = sorted({*mistakes, *_mistakes(lists, ranking)}, reverse=True)[:_MISTAKES]
+        return cls(
+            model=model,
+            bias=bias,
+            quality=RankingQuality.joined(qualities),
+            calibration=CalibrationQuality.joined(served),
+            softmax_calibration=CalibrationQuality.joined(plain),
+            mistakes=mistakes,
+        )
 
-        def tallied() -> Iterator[Lists]:
-            for lists in prepared:
-                tally.add(lists)
-                yield lists
+    @property
+    def metrics(self) -> Metrics:
+        """The model's own metrics, of its order and of its probabilities."""
+        return {**self.quality.means(self.quality.model), **self.calibration.metrics()}
 
-        quality = RankingQuality.of(scorer, tallied(), bias)
-        base_name = scorer.bundle.manifest.base.name
-        return cls(base_name, quality, *tally.outcomes(), tally.mistakes, bias)
-
-    def summary(self) -> dict[str, Any]:
-        quality, is_seen = self.quality, self.quality.query_is_seen
+    def summary(self) -> Summary:
+        quality = self.quality
         gains = quality.model[NDCG] - quality.base[NDCG]
         by_query = None
-        if is_seen is not None:
+        if len(trained_on := self.model.ledger.queries):
+            is_seen = is_among(quality.keys.queries, trained_on)
             by_query = {"seen": self._slice(is_seen), "unseen": self._slice(~is_seen)}
-        return {
-            "lists": len(gains),
-            "weighted": self.bias.largest > 0,
-            "position_bias": self.bias.largest,
-            "model": quality.means(quality.model) | self.outcomes.metrics(),
-            "base": quality.means(quality.base),
-            "base_ranker": self.base_name,
-            "shown": quality.means(quality.shown),
-            "gain": quality.means({NDCG: gains}) | {"interval": quality.interval(gains)},
-            "queries": by_query,
-            "softmax": self.softmax_outcomes.metrics(),
-            "automation": self.outcomes.automation(),
-        }
+        return Summary(
+            lists=len(gains),
+            weighted=self.bias.largest > 0,
+            position_bias=self.bias.largest,
+            model=self.metrics,
+            base=quality.means(quality.base),
+            base_ranker=self.model.manifest.base.source,
+            shown=quality.means(quality.shown),
+            gain={
+                "ndcg@10": quality.means({NDCG: gains})[NDCG],
+                "interval": quality.interval(gains),
+            },
+            queries=by_query,
+            softmax=self.softmax_calibration.metrics(),
+            automation=self.calibration.automation(),
+        )
 
-    def _slice(self, rows: NDArray[np.bool_]) -> dict[str, Any]:
+    def _slice(self, rows: NDArray[np.bool_]) -> QuerySlice:
         if not rows.any():
-            return {"lists": 0, "model": None, "base": None}
+            return QuerySlice(lists=0, model=None, base=None)
         quality = self.quality
-        return {
-            "lists": int(rows.sum()),
-            "model": quality.means(quality.model, rows) | self.outcomes.where(rows).metrics(),
-            "base": quality.means(quality.base, rows),
-        }
+        return QuerySlice(
+            lists=int(rows.sum()),
+            model={**quality.means(quality.model, rows), **self.calibration.where(rows).metrics()},
+            base=quality.means(quality.base, rows),
+        )
+
+
+def _mistakes(lists: Lists, ranking: Ranking) -> Iterator[Mistake]:
+    def name(candidate: int) -> str:
+        return str(lists.items.texts[lists.item_of[candidate]] or lists.ids[candidate])
+
+    pick_ranks, confidence = ranking.pick_ranks(lists.picked), ranking.confidence
+    for row in np.flatnonzero(pick_ranks).tolist():
+        query = lists.queries.texts[lists.query_of[row]] or lists.query_ids[row] or "(no text)"
+        best_first = ranking.best_first(row)
+        first, pick = best_first[0], best_first[pick_ranks[row]]
+        yield Mistake(float(confidence[row]), query, name(first), name(pick))

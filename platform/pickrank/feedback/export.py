@@ -1,18 +1,19 @@
-"""The feedback store as records, with the embeddings that serving computed."""
+"""Reading the feedback store back as records, with the embeddings that serving computed."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sql
 
 from pickrank.data.readers.reader import EncodedRecords
-from pickrank.encoders.pretrained import EncoderPin
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
+from pickrank.feedback.impression import DESCRIBED_COLUMNS, LOGGED_COLUMNS
 from pickrank.feedback.store import FeedbackStore, contents, impressions, picks, where_in
-from pickrank.schema.images import Image
 from pickrank.system.progress import log
 
 _PAGE = 500
@@ -21,7 +22,7 @@ _PAGE = 500
 def feedback_records(
     model: str, until: float | None = None, unshown: bool = False
 ) -> EncodedRecords:
-    """Each impression as a record, oldest first. With `unshown`, with every candidate requested."""
+    """Returns a model's impressions, oldest first. `unshown` adds the candidates past `top_n`."""
     store = FeedbackStore()
     newest = None
     if store.exists():
@@ -48,7 +49,9 @@ def _records(
         with store.transaction() as connection:
             page = connection.execute(query.where(sql.tuple_(*order) > after).limit(_PAGE)).all()
             requests = [json.loads(row.request) for row in page]
-            keys = {key for request in requests for key in (request["query"], *request["items"])}
+            keys = set()
+            for request in requests:
+                keys.update([request["query"], *request["items"]])
             stored = {row.key: row for row in where_in(connection, contents.c.key, list(keys))}
             picked = defaultdict(list)
             for pick in where_in(connection, picks.c.request_id, [row.request_id for row in page]):
@@ -60,26 +63,22 @@ def _records(
             is_current = request["encoder"] == encoder
             count = len(request["ids"]) if unshown else request["shown"]
             cut += count < len(request["ids"])
-            used = (stored[key] for key in (request["query"], *request["items"][:count]))
-            if not is_current and any(json.loads(each.description)[0] is None for each in used):
+            used = [stored[key] for key in (request["query"], *request["items"][:count])]
+            query_item, *candidates = items = [_item(content, is_current) for content in used]
+            if not is_current and any(item["text"] is None for item in items):
                 foreign += 1
                 continue
-            scores = request["base_scores"] or [None] * count
-            yield {
+            record = {
                 "query_id": row.request_id,
-                "group": request["group"],
                 "timestamp": row.shown_at,
-                # A store of format 1 did not record it.
-                "shown_share": 1.0 if unshown else request.get("shown_share", 1.0),
-                "query": _item(stored[request["query"]], is_current),
-                "candidates": [
-                    _item(stored[request["items"][at]], is_current)
-                    | {"id": request["ids"][at], "base_score": scores[at]}
-                    | {"propensity": request["propensities"][at]}
-                    for at in range(count)
-                ],
+                "query": query_item,
+                "candidates": candidates,
                 "chosen": [request["ids"][at] for at in picked[row.request_id]],
             }
+            _add_logged_columns(record, request)
+            if unshown:
+                record["shown_share"] = 1.0
+            yield record
     if foreign:
         log.warning(
             f"{foreign:,} impressions are left out: they have only an old encoder's vectors"
@@ -90,8 +89,20 @@ def _records(
         )
 
 
+def _add_logged_columns(record: dict[str, Any], request: dict[str, Any]) -> None:
+    """Copies an impression's columns into its record. A column that it lacks gets its default."""
+    for column in LOGGED_COLUMNS:
+        field = str(column.field)
+        if column.level == "list":
+            record[field] = request.get(field, column.default)
+        else:
+            values = request.get(column.name) or repeat(column.default)
+            for candidate, value in zip(record["candidates"], values, strict=False):
+                candidate[field] = value
+
+
 def _item(content: sql.Row[Any], is_current: bool) -> dict[str, Any]:
-    """The vector of an encoder that has since been replaced is left out, to be made anew."""
-    text, digest = json.loads(content.description)
-    vector = np.frombuffer(content.vector, "<f4") if is_current else None
-    return {"text": text, "image": digest and Image(digest), "embedding": vector}
+    """Returns a stored content as an item. A replaced encoder's vector is left out."""
+    described = zip(DESCRIBED_COLUMNS, json.loads(content.description), strict=False)
+    item = {str(column.field): column.kind.from_json(value) for column, value in described}
+    return item | {"embedding": np.frombuffer(content.vector, "<f4") if is_current else None}

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import StoreDownError, UnknownRequestError
-from pickrank.schema.requests import time_of
+from pickrank.schema.replies import time_of
 
 # How long another replica may take to write an impression.
 _WRITE_BEHIND_SECONDS = 3

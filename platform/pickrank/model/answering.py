@@ -1,70 +1,98 @@
-"""From one ranked list to its reply."""
+"""From a request to its reply. Python, the command line, HTTP and MLflow all answer here."""
 
 import random
-from typing import NamedTuple
 
-import torch
+import numpy as np
 
-from pickrank.model.scoring import RankedList
-from pickrank.schema.requests import (
-    ModelIdentity,
-    RankOptions,
-    RankReply,
-    Uncertainty,
-    new_request_id,
-)
+from pickrank.data.builder import ListsBuilder
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.errors import InputError
+from pickrank.model.model import Model
+from pickrank.model.ranking import Ranking
+from pickrank.schema.records import ShownList
+from pickrank.schema.replies import RankReply, Uncertainty, new_request_id
+from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
+from pickrank.settings import Limits
+from pickrank.uncertainty.probabilities import Probabilities
 
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
 
-class Answer(NamedTuple):
-    reply: RankReply
-    # For every candidate in the reply's order, also past `top_n`: its position in the request, and
-    # the chance that it had of coming first.
-    order: list[int]
-    propensities: list[float]
-    # The share of the base's probability that the results within `top_n` have.
-    shown_share: float
+def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
+    """Ranks one request."""
+    lists = model.embed(as_lists(model, request, limits))
+    ranking = rank_within_limits(model, lists, request, limits)
+    return make_reply(model, lists, ranking, request)
 
 
-@torch.inference_mode()
-def answer(
-    ranked: RankedList, ids: list[str], options: RankOptions, model: ModelIdentity
-) -> Answer:
-    """`ids` are best first."""
-    request_id, bundle = new_request_id(), ranked.bundle
-    columns = {"index": ranked.order.tolist(), "id": ids, "score": ranked.scores.tolist()}
-    shown, uncertainty = list(range(len(ids))), None
-    propensities = [1.0] + [0.0] * (len(ids) - 1)
+def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
+    """Returns a request as one list, with its ids looked up in the model's catalogue."""
+    builder = ListsBuilder(limits, model.dim, model.catalogue)
+    builder.add(shown)
+    return builder.build()
+
+
+def rank_within_limits(
+    model: Model, lists: EmbeddedLists, options: RankOptions, limits: Limits
+) -> Ranking:
+    """Ranks lists with options that a user chose."""
+    check_options(model, options, limits, int(lists.lengths.max()))
+    return model.rank(model.featurise(lists), options)
+
+
+def check_options(model: Model, options: RankOptions, limits: Limits, longest_list: int) -> None:
+    """Refuses options that cost too much. The defaults pass, even if the model samples exactly."""
+    limits.check("samples", options.samples, "samples")
+    if options.explore and not options.samples:
+        raise InputError("explore draws by probability, so `samples` must be above 0")
+    is_exact = model.calibration.sampler == "exact"
+    if options.exact or (is_exact and options.samples > DEFAULT_SAMPLES):
+        draws = longest_list * options.samples
+        limits.check("exact_draws", draws, "exact draws (candidates × samples)")
+
+
+def make_reply(
+    model: Model, lists: Lists, ranking: Ranking, options: RankOptions, row: int = 0
+) -> RankReply:
+    """Returns the reply for one of the ranked lists."""
+    request_id, best_first = new_request_id(), ranking.best_first(row)
+    shown = best_first.tolist()
+    if options.explore:
+        chances = first_place_chances(ranking.probabilities[best_first], options.explore)
+        (drawn,) = random.Random(request_id).choices(range(len(shown)), chances.tolist())
+        shown.insert(0, shown.pop(drawn))
+    shown = shown[: options.top_n]
+
+    fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
+    fields["score"] = ranking.scores[shown]
+    uncertainty = None
     if options.samples:
-        calibration = bundle.manifest.calibration
-        sampler = "exact" if options.exact else calibration.sampler
-        sampled = ranked.sample(calibration.noise_scale, sampler, options.samples, options.seed)
-        probabilities = ranked.probabilities(sampled)
-        intervals = sampled.rank_intervals(calibration.temperature, options.seed)
-        columns["probability"] = probabilities.tolist()
-        columns["score_std"] = sampled.deviations.square().mean(dim=0).sqrt().tolist()
-        columns["rank_interval"] = intervals.tolist()
-        if rate := options.explore:
-            propensities = (rate * probabilities).tolist()
-            propensities[0] = min(propensities[0] + 1 - rate, 1.0)
-            shown.insert(0, shown.pop(random.Random(request_id).choices(shown, propensities)[0]))
-        size, note = bundle.shortlister.size(probabilities, options.coverage)
+        fields["probability"] = ranking.probabilities[shown]
+        fields["score_std"] = ranking.score_stds[shown]
+        fields["rank_interval"] = ranking.rank_intervals[shown]
+        shortlist = best_first[: ranking.shortlist_sizes[row]]
         uncertainty = Uncertainty(
-            confidence=probabilities[shown[0]],
-            shortlist=ids[:size],
+            confidence=ranking.probabilities[shown[0]],
+            shortlist=lists.ids[shortlist].tolist(),
             coverage=options.coverage,
-            query_std=calibration.noise_scale * ranked.query_std,
-            novelty=ranked.novelty,
+            query_std=ranking.query_stds[row],
+            novelty=ranking.novelty[row],
             samples=options.samples,
-            note=_STALE if calibration.is_stale else note,
+            note=_STALE if model.calibration.is_stale else model.shortlister.note(options.coverage),
         )
-    rows = list(zip(*columns.values(), strict=True))
-    results = [dict(zip(columns, rows[row], strict=True)) for row in shown[: options.top_n]]
-    reply = RankReply.model_validate(
-        {"request_id": request_id, "model": model, "results": results, "uncertainty": uncertainty}
-    )
-    is_cut = len(results) < len(shown)
-    shown_share = float(ranked.base_probs[shown[: len(results)]].sum()) if is_cut else 1.0
-    order = [columns["index"][row] for row in shown]
-    return Answer(reply, order, [propensities[row] for row in shown], shown_share)
+    # As dicts, since pydantic builds many results faster in one call than one by one.
+    rows = zip(*(values.tolist() for values in fields.values()), strict=True)
+    results = [dict(zip(fields, values, strict=True)) for values in rows]
+    reply = {"request_id": request_id, "model": model.identity, "results": results}
+    return RankReply.model_validate(reply | {"uncertainty": uncertainty})
+
+
+def first_place_chances(probabilities: Probabilities, explore: float) -> Probabilities:
+    """Returns each candidate's propensity, which is its chance of being shown first.
+
+    Both are (N,), best first. With the chance `explore`, the first result is drawn by probability.
+    Otherwise it is the best one.
+    """
+    chances = explore * probabilities if explore else np.zeros(len(probabilities))
+    chances[0] = min(chances[0] + 1 - explore, 1.0)
+    return chances

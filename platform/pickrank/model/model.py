@@ -1,163 +1,223 @@
-"""One version of a model: checked request in, reply out. `Ranker`, the CLI and servers call it."""
+"""`Model`: a trained model, and the one path from lists to scores and probabilities."""
 
-from collections.abc import Iterator, Sequence
-from copy import copy
-from os import PathLike
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pickrank.data.builder import DimCheck, ListsBuilder
-from pickrank.data.contents import Contents
-from pickrank.data.embedding import NO_ENCODER, Embedder
-from pickrank.data.lists import Lists
-from pickrank.encoders.pretrained import Role
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.embedding import embed_lists
+from pickrank.data.ledger import Ledger
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.encoders.embedder import Embedder
 from pickrank.errors import InputError
-from pickrank.model.answering import Answer, answer
-from pickrank.model.bundle import Bundle, is_bundle_folder
-from pickrank.model.scoring import Scorer, content_keys
+from pickrank.model.distinct import DistinctScores, equal_sized, score_distinct
+from pickrank.model.manifest import Manifest
+from pickrank.model.ranking import Ranking
+from pickrank.nn.batch import Batch
 from pickrank.nn.gennorm import GenNorm
-from pickrank.schema.records import Item, ShownList, parse
-from pickrank.schema.requests import (
-    DEFAULT_SAMPLES,
-    CoherenceReply,
-    CoherenceRequest,
-    InputUncertainty,
-    ModelIdentity,
-    RankOptions,
-    RankReply,
-    RankRequest,
-    UncertaintyReply,
-    UncertaintyRequest,
-    Volume,
-)
-from pickrank.settings import Limits
-from pickrank.uncertainty.calibration import INTERVAL
-from pickrank.uncertainty.sampling import unit_samples
-from pickrank.uncertainty.volume import gramian_volume
-
-_SAMPLES_PER_PASS = 256
+from pickrank.nn.head import ResidualHead
+from pickrank.nn.networks import Networks
+from pickrank.nn.packed import list_log_softmax
+from pickrank.schema.records import Role
+from pickrank.schema.replies import UNSAVED, ModelIdentity
+from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_OPTIONS, RankOptions
+from pickrank.signals.featurise import featurise
+from pickrank.uncertainty.calibration import Calibration
+from pickrank.uncertainty.confidence import confidence_features
+from pickrank.uncertainty.novelty import NoveltyIndex
+from pickrank.uncertainty.probabilities import SampledScores
+from pickrank.uncertainty.sampling import Sampler, centred_noise
+from pickrank.uncertainty.shortlists import UNCALIBRATED, Shortlister
 
 
-class Responder:
-    """It never changes, so a reply's numbers belong to the version that the reply names."""
+@dataclass(frozen=True)
+class Model:
+    """A trained model, ready to rank.
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        name: str | None = None,
-        version: str | None = None,
-        embedder: Embedder | None = None,
-    ) -> None:
-        self.scorer = Scorer(bundle, embedder)
-        self.name = name or bundle.manifest.name
-        self.version = version or bundle.digest
-        self._limits = Limits.from_environment()
+    Ranking takes three steps. Only the first may wait for a pretrained model, or refuse its input:
 
-    @classmethod
-    def load(cls, model: str | PathLike[str], embedder: Embedder | None = None) -> Self:
-        if is_bundle_folder(model):
-            return cls(Bundle.load(model), embedder=embedder)
-        # The one upward call: only a registry name needs MLflow.
-        from pickrank.registry.versions import load_registered
+        lists = model.embed(lists)
+        batch = model.featurise(lists)
+        ranking = model.rank(batch, options)
 
-        return cls(*load_registered(str(model)), embedder)
+    It is immutable, so a reply's numbers always belong to the version that the reply names.
+    """
+
+    identity: ModelIdentity
+    manifest: Manifest
+    networks: Networks
+    novelty: Mapping[Role, NoveltyIndex]
+    shortlister: Shortlister = UNCALIBRATED
+    # For the plain softmax that `evaluate` puts beside the model.
+    softmax_shortlister: Shortlister = UNCALIBRATED
+    catalogue: Catalogue | None = None
+    # (V, d) the candidate adapter's spread for each of the catalogue's items.
+    catalogue_std: Tensor | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    # Runs the pretrained models that the manifest names. It is the only part that is not stored.
+    embedder: Embedder = field(default_factory=Embedder)
 
     def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
+        return str(self.identity)
 
     @property
-    def bundle(self) -> Bundle:
-        return self.scorer.bundle
+    def dim(self) -> int:
+        return self.manifest.shapes.embedding_dim
 
     @property
-    def identity(self) -> ModelIdentity:
-        return ModelIdentity(name=self.name, version=self.version)
+    def calibration(self) -> Calibration:
+        return self.manifest.calibration
 
-    def with_networks_of(self, bundle: Bundle, version: str) -> Self:
-        changed = copy(self)
-        changed.scorer, changed.version = self.scorer.with_networks_of(bundle), version
-        return changed
+    def embed(self, lists: Lists) -> EmbeddedLists:
+        """Checks that the lists suit this model, and adds its vectors and its base's scores."""
+        embedded = embed_lists(lists, self.manifest.encoder, self.embedder)
+        if len(embedded) and embedded.dim != self.dim:
+            raise InputError(
+                f"{embedded.places[0]}: its vectors have {embedded.dim} numbers, but the model "
+                f"takes {self.dim}; use the encoder that it was trained with"
+            )
+        for signal in self.manifest.signals:
+            signal.check(embedded)
+        return self.manifest.base.with_scores(embedded, self.embedder)
 
-    def prepare(self, shown: ShownList) -> Lists:
-        builder = ListsBuilder(self._limits, self.scorer.dim, self.bundle.catalogue)
-        builder.add(shown)
-        return self.scorer.prepare(builder.build())
+    def featurise(self, lists: EmbeddedLists) -> Batch:
+        """Computes this model's signals."""
+        return featurise(lists, self.manifest.base, self.manifest.signals)
 
-    def rank(self, request: RankRequest) -> RankReply:
-        return next(self.answer_each(self.prepare(request), request)).reply
+    @torch.inference_mode()
+    def rank(self, batch: Batch, options: RankOptions = DEFAULT_OPTIONS) -> Ranking:
+        """Scores any number of lists, and says how sure it is of each.
 
-    def answer_each(self, prepared: Lists, options: RankOptions) -> Iterator[Answer]:
-        self.check(options, int(prepared.lengths.max()))
-        ranked_lists = self.scorer.rank_each(self.scorer.tensors(prepared))
-        for start, ranked in zip(prepared.starts, ranked_lists, strict=True):
-            ids = prepared.ids[start + ranked.order].tolist()
-            yield answer(ranked, ids, options, self.identity)
+        Replies, calibration, the gate and `evaluate` all take their numbers from here. The result
+        depends on nothing but the arguments, and another list in the batch changes a list's
+        numbers only by rounding.
+        """
+        if not len(batch):
+            return Ranking.of_scores(batch, torch.empty(0))
+        distinct = score_distinct(self.networks.head, batch)
+        ranking = Ranking.of_scores(batch, distinct.scores[distinct.index_of])
+        if not options.samples:
+            return ranking
+        for sampled in self._sample(batch, distinct, options):
+            self._fill_in(ranking, batch, sampled, options.seed)
+        sizes = self.shortlister.sizes(ranking.probabilities, ranking.list_of, options.coverage)
+        return replace(ranking, shortlist_sizes=sizes)
 
-    def check(self, options: RankOptions, longest_list: int = 1) -> None:
-        """With the model's own sampler, the default count of samples is always allowed."""
-        self._limits.check("samples", options.samples, "samples")
-        if options.explore and not options.samples:
-            raise InputError("explore draws by probability, so `samples` must be above 0")
-        is_exact = self.bundle.manifest.calibration.sampler == "exact"
-        if options.exact or (is_exact and options.samples > DEFAULT_SAMPLES):
-            draws = longest_list * options.samples
-            self._limits.check("exact_draws", draws, "exact draws (candidates × samples)")
+    @torch.inference_mode()
+    def sample(self, batch: Batch, options: RankOptions = DEFAULT_OPTIONS) -> list[SampledScores]:
+        """Returns the samples that `rank` averages over, for the fit of a temperature."""
+        return list(self._sample(batch, score_distinct(self.networks.head, batch), options))
 
-    def uncertainty(self, request: UncertaintyRequest) -> UncertaintyReply:
-        self._limits.check("candidates", len(request.inputs), "inputs")
-        self._limits.check("samples", request.samples, "samples")
-        if request.return_samples:
-            values = len(request.inputs) * request.samples * self.scorer.dim
-            self._limits.check("returned_values", values, "numbers (inputs × samples × length)")
-        vectors = self._vectors(request.inputs, request.role)
-        noise = self.scorer.noise(vectors, request.role)
-        novelty = self.bundle.novelty[request.role](vectors).tolist()
-        results = []
-        for index, std in enumerate(_rms_std(noise)):
-            results.append(result := InputUncertainty(index=index, std=std, novelty=novelty[index]))
-            if request.return_samples:
-                # A generator of its own, so that an input's samples do not depend on the others.
-                generator = torch.Generator().manual_seed(request.seed)
-                own = GenNorm(*(parameter[index] for parameter in noise))
-                result.samples = unit_samples(own, request.samples, generator).tolist()
-        return UncertaintyReply(model=self.identity, results=results)
+    def plain_softmax(self, ranking: Ranking, coverage: float = DEFAULT_COVERAGE) -> Ranking:
+        """Returns the ranking with probabilities and shortlists from a softmax of its scores alone.
 
-    def coherence(self, request: CoherenceRequest) -> CoherenceReply:
-        self._limits.check("samples", request.samples, "samples")
-        vectors = self._vectors(request.inputs, request.role)
-        noise = self.scorer.noise(vectors[content_keys(vectors).argsort()], request.role)
-        generator = torch.Generator().manual_seed(request.seed)
-        counts = [len(part) for part in torch.arange(request.samples).split(_SAMPLES_PER_PASS)]
-        volumes = torch.cat([gramian_volume(unit_samples(noise, n, generator)) for n in counts])
-        volume = Volume(
-            mean=float(volumes.mean()),
-            std=float(volumes.std(correction=0)),
-            interval=np.quantile(volumes, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2]).tolist(),
+        `evaluate` puts that beside the model, to show what the sampling adds.
+        """
+        logits = torch.from_numpy(ranking.scores).double() / self.calibration.softmax_temperature
+        logs = list_log_softmax(logits, torch.from_numpy(ranking.list_of), len(ranking))
+        probabilities = logs.exp().numpy()
+        sizes = self.softmax_shortlister.sizes(probabilities, ranking.list_of, coverage)
+        return replace(ranking, probabilities=probabilities, shortlist_sizes=sizes)
+
+    def noise(self, vectors: Tensor, role: Role) -> GenNorm:
+        """Returns the distribution of samples around (B, d) vectors, before they are normalised."""
+        return centred_noise(self.networks.adapter(role), vectors, self.calibration.noise_scale)
+
+    def with_calibration(self, **changes: Any) -> Self:
+        """Returns a copy in which those fields of the calibration differ."""
+        calibration = self.calibration.model_copy(update=changes)
+        return replace(self, manifest=self.manifest.model_copy(update={"calibration": calibration}))
+
+    def with_head(self, head: ResidualHead) -> Self:
+        """Returns an unsaved copy with another head, for which the calibration is stale."""
+        networks = deepcopy(self.networks)
+        networks.head = head
+        identity = ModelIdentity(name=self.identity.name, version=UNSAVED)
+        return replace(self, identity=identity, networks=networks).with_calibration(is_stale=True)
+
+    def with_catalogue(self, embedded: Catalogue | None) -> Self:
+        """Returns a copy with other items, whose spreads are computed here and not per request."""
+        if not embedded:
+            return replace(self, catalogue=None, catalogue_std=None)
+        parts = torch.from_numpy(embedded.contents.matrix()).split(4096)
+        std = torch.cat([self.networks.candidate_adapter.std(part) for part in parts])
+        return replace(self, catalogue=embedded, catalogue_std=std)
+
+    def _sample(
+        self, batch: Batch, distinct: DistinctScores, options: RankOptions
+    ) -> Iterator[SampledScores]:
+        """Gives Monte-Carlo samples around the scores, for some lists of one length at a time."""
+        for rows in equal_sized(batch, distinct.batch):
+            # Best first, which lets the samplers spend their best Sobol dimensions on the best.
+            lists = distinct.batch.take(rows)
+            query_std = self.networks.query_adapter.std(lists.queries)
+            if options.exact or self.calibration.sampler == "exact":
+                drawn = self.sampler.exact(lists, options.samples, options.seed)
+            else:
+                item_std = self._item_std(lists.items)
+                drawn = self.sampler.fast(lists, query_std, item_std, options.samples, options.seed)
+            # The noise gives a spread, and moves no score.
+            deviations = drawn - drawn.mean(dim=1, keepdim=True)
+
+            # Each candidate, best first, takes the samples of the distinct one that it equals.
+            members = batch.members(rows).view(len(rows), -1)
+            indices, best_first = distinct.index_of[members].sort(dim=1, stable=True)
+            if indices.shape[1] > deviations.shape[2]:
+                columns = indices - indices[:, :1]
+                deviations = deviations.take_along_dim(columns[:, None], dim=2)
+            yield SampledScores(
+                members=members.gather(1, best_first),
+                scores=distinct.scores[indices],
+                deviations=deviations,
+                query_stds=query_std.square().mean(dim=1).sqrt(),
+            )
+
+    def _fill_in(self, ranking: Ranking, batch: Batch, sampled: SampledScores, seed: int) -> None:
+        """Writes the sampled lists' probabilities and uncertainty into the ranking."""
+        calibration, novelty = self.calibration, self.novelty["query"]
+        members, firsts = sampled.members.numpy(), sampled.members[:, 0]
+        rows = ranking.list_of[members[:, 0]]
+        queries = batch.queries[rows]
+        distances = novelty.distance(queries)
+
+        probabilities = sampled.probabilities(calibration.temperature)
+        if (has_leader := sampled.has_leader).any():
+            top_cosines = (queries * batch.items[batch.item_rows(firsts)]).sum(dim=1)
+            features = confidence_features(sampled, distances, top_cosines)[has_leader]
+            ranking.confidence_features[rows[has_leader]] = features
+            if correction := calibration.confidence:
+                probabilities[has_leader] = correction.correct(probabilities[has_leader], features)
+
+        ranking.probabilities[members] = probabilities
+        ranking.score_stds[members] = sampled.score_stds.numpy()
+        ranking.rank_intervals[members] = sampled.rank_intervals(calibration.temperature, seed)
+        ranking.query_stds[rows] = calibration.noise_scale * sampled.query_stds.double().numpy()
+        ranking.novelty[rows] = novelty.share_nearer(distances).numpy()
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """The two samplers, for this model's networks, signals and noise scale."""
+        slopes = []
+        for signal in self.manifest.signals:
+            slopes += [signal.cosine_slope] * signal.width
+        base_slope = self.manifest.base.cosine_slope
+        return Sampler(
+            self.networks, self.calibration.noise_scale, base_slope, torch.tensor(slopes)
         )
-        return CoherenceReply(model=self.identity, volume=volume, samples=request.samples)
 
-    def _vectors(self, inputs: Sequence[Item], role: Role) -> Tensor:
-        dim, encoder = self.scorer.dim, self.bundle.manifest.encoder
-        given = {f"inputs[{n}]": item.embedding for n, item in enumerate(inputs) if item.embedding}
-        DimCheck(dim).accept(given, "")
-        contents = Contents.of([item.content for item in inputs], dim)
-        if encoder:
-            contents = self.scorer.embedder.contents(contents, encoder, role)
-        elif len(rows := contents.unembedded):
-            raise InputError(f"inputs[{rows[0]}]: {NO_ENCODER}")
-        return torch.from_numpy(contents.vectors)
-
-    def warm_up(self) -> None:
-        """Loads the pretrained models and runs every step once, ahead of the first request."""
-        item: dict[str, Any] = {"text": "ready", "base_score": 0}
-        if not self.bundle.manifest.encoder:
-            item["embedding"] = np.ones(self.scorer.dim)
-        samples = min(DEFAULT_SAMPLES, self._limits.samples)
-        self.rank(parse(RankRequest, {"query": item, "candidates": [item], "samples": samples}))
-
-
-def _rms_std(noise: GenNorm) -> list[float]:
-    return noise.std.square().mean(dim=1).sqrt().tolist()
+    def _item_std(self, items: Tensor) -> Tensor:
+        """Returns the adapter's spread for (U, d) items. Those of the catalogue have it ready."""
+        adapter = self.networks.candidate_adapter
+        if not self.catalogue or self.catalogue_std is None:
+            return adapter.std(items)
+        row_of = self.catalogue.row_of_embedding
+        rows = [row_of.get(vector.tobytes(), -1) for vector in items.numpy()]
+        std = self.catalogue_std[rows]
+        if new := [index for index, row in enumerate(rows) if row < 0]:
+            std[new] = adapter.std(items[new])
+        return std

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pickrank.nn.packed import ListBatch
-from pickrank.nn.padded_linear import dense
+from pickrank.nn.batch import Batch
+from pickrank.nn.padded_linear import padded_linear
 from pickrank.nn.policy import PolicyHead
 
 # Adam moves each weight by about the learning rate a step, and w may need to reach 1 / beta.
@@ -27,7 +27,7 @@ class Standardiser(nn.Module):
         self.register_buffer("scale", torch.ones(()))
 
     def fit(self, vectors: Tensor) -> None:
-        """After this, (M, d) `vectors` have mean 0, and a mean variance of 1."""
+        """Sets the centre and scale that give (M, d) vectors mean 0 and a mean variance of 1."""
         self.centre.copy_(vectors.mean(dim=0))
         spread = (vectors - self.centre).square().mean().sqrt()
         # The floor is for vectors that are all the same.
@@ -38,15 +38,21 @@ class Standardiser(nn.Module):
 
 
 class ResidualHead(nn.Module):
-    """score = w · base logit + policy([standardised query and candidate, sim, base prob]).
+    """The network that scores candidates, as a correction to the base ranker.
+
+        score = w · base logit + policy([standardised query, standardised candidate, signals])
 
     w starts at 1 and the last layer at zero, so a new head is exactly the base ranker. DPO fits
     the difference from the reference, so without w the network would have to learn the base anew.
     """
 
-    def __init__(self, embedding_dim: int, hidden_dim: int) -> None:
+    def __init__(self, embedding_dim: int, hidden_dim: int, signal_dim: int) -> None:
         super().__init__()
         self.policy = PolicyHead(embedding_dim, hidden_dim)
+        # The first layer reads the query, the candidate and the signals, in that order.
+        self._input_widths = [embedding_dim, embedding_dim, signal_dim]
+        if self.layers[0].in_features != sum(self._input_widths):
+            self.policy.rank_mlp[0] = nn.Linear(sum(self._input_widths), hidden_dim)
         self.query_input = Standardiser(embedding_dim)
         self.item_input = Standardiser(embedding_dim)
         self.base_gain = nn.Parameter(torch.zeros(()))
@@ -63,53 +69,51 @@ class ResidualHead(nn.Module):
 
     @property
     def is_base(self) -> bool:
+        """Whether the head has learned nothing, so that its scores are the base's logits."""
         return not any(weights.any() for weights in (self.base_gain, *self.layers[-1].parameters()))
 
     @torch.no_grad()
     def scaled(self, factor: float) -> Self:
-        """A copy whose every score is `factor` times as large, and so gives the same order."""
+        """Returns a copy whose every score is `factor` times as large, in the same order."""
         head = deepcopy(self)
         head.base_gain.copy_((factor * self.base_weight - 1) / BASE_GAIN_RATE)
         for parameter in head.layers[-1].parameters():
             parameter.mul_(factor)
         return head
 
-    def forward(self, batch: ListBatch, query_mask: Tensor | None = None) -> Tensor:
+    def forward(self, batch: Batch, query_mask: Tensor | None = None) -> Tensor:
         """Returns (C,) scores. query_mask: (L, d) dropout factors for `batch.queries`."""
         last = self.layers[-1]
+        _, hidden = self._activations(batch, query_mask)
         # A shift of every score changes no loss, so Adam would step on this bias's rounding.
-        residual = F.linear(
-            self._activations(batch, query_mask)[1], last.weight, last.bias.detach()
-        )
+        residual = F.linear(hidden, last.weight, last.bias.detach())
         return batch.base_logits * self.base_weight + residual[:, 0]
 
-    def gradients(self, batch: ListBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """Of each candidate's residual: (C, d) by its query, (C, d) by itself, (C,) by its sim.
+    def gradients(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the gradient of each candidate's residual by each of its three inputs.
 
-        By hand, because autograd would need a copy of the query for each candidate.
+        They are (C, d) by its query, (C, d) by its own vector and (C, F) by its signals. They are
+        worked out by hand, because autograd would need a copy of the query for each candidate.
         """
         first, second, last = self.layers
         lower, upper = self._activations(batch)
-        by_hidden = (upper.sign_().mul_(last.weight) @ second.weight).mul_(lower.sign_())
-        dim = self.policy.embedding_dim
-        by_query, by_item, by_features = (by_hidden @ first.weight).split([dim, dim, 2], dim=1)
-        return by_query * self.query_input.scale, by_item * self.item_input.scale, by_features[:, 0]
+        # A ReLU's slope is the sign of its output.
+        by_second_layer = upper.sign_().mul_(last.weight)
+        by_first_layer = (by_second_layer @ second.weight).mul_(lower.sign_())
+        by_inputs = by_first_layer @ first.weight
+        by_query, by_item, by_signals = by_inputs.split(self._input_widths, dim=1)
+        return by_query * self.query_input.scale, by_item * self.item_input.scale, by_signals
 
-    def _activations(
-        self, batch: ListBatch, query_mask: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """(C, hidden) after each of the two ReLUs."""
+    def _activations(self, batch: Batch, query_mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Returns the (C, hidden) outputs of the two ReLUs."""
         queries, items = self.query_input(batch.queries), self.item_input(batch.items)
         if query_mask is not None:
             queries = queries.mul_(query_mask)
         first, second, _ = self.layers
-        dim = self.policy.embedding_dim
         # The first layer is split by its inputs, so that each query and item passes it once.
-        for_query, for_item, for_features = first.weight.split([dim, dim, 2], dim=1)
-        hidden = dense(items, for_item)
-        if batch.item_of is not None:
-            hidden = hidden.index_select(0, batch.item_of)
-        hidden.add_(dense(queries, for_query, first.bias).index_select(0, batch.list_of))
-        features = torch.stack([batch.sims, batch.base_probs], 1)
-        hidden.addmm_(features.to(hidden.dtype), for_features.T.to(hidden.dtype))
-        return hidden.relu_(), dense(hidden, second.weight, second.bias).relu_()
+        for_query, for_item, for_signals = first.weight.split(self._input_widths, dim=1)
+        lower = batch.per_candidate(padded_linear(items, for_item))
+        lower.add_(padded_linear(queries, for_query, first.bias).index_select(0, batch.list_of))
+        lower.addmm_(batch.signals.to(lower.dtype), for_signals.T.to(lower.dtype))
+        lower.relu_()
+        return lower, padded_linear(lower, second.weight, second.bias).relu_()

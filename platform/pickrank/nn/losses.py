@@ -12,7 +12,8 @@ from typing import Literal
 from torch import Tensor
 from torch.nn import functional as F
 
-from pickrank.nn.packed import ListBatch, list_log_softmax, list_max, list_sum
+from pickrank.nn.batch import Batch
+from pickrank.nn.packed import list_log_softmax, list_max, list_sum
 from pickrank.nn.pairs import Pairs
 
 LossName = Literal["listwise", "softmax", "sigmoid", "robust", "hinge", "ipo"]
@@ -97,7 +98,7 @@ def _listwise_terms(margins: Tensor, pairs: Pairs) -> Tensor:
 
 
 def preference_statistics(
-    scores: Tensor, reference: Tensor, batch: ListBatch, pairs: Pairs, beta: float
+    scores: Tensor, reference: Tensor, batch: Batch, pairs: Pairs, beta: float
 ) -> dict[str, Tensor]:
     """Computes the statistics that training logs, from (C,) policy and reference scores.
 

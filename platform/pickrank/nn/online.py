@@ -5,9 +5,9 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from pickrank.nn.batch import Batch
 from pickrank.nn.dpo import DPOTrainer, PreferenceSample
 from pickrank.nn.head import ResidualHead
-from pickrank.nn.packed import ListBatch
 from pickrank.nn.pairs import make_pairs
 
 LEARNING_RATE = 3e-4
@@ -25,8 +25,8 @@ class OnlineLearner:
         self._trainer = DPOTrainer(self._policy, nn.Identity(), optimizer, "cpu", beta, grad_clip=1)
 
     @torch.enable_grad()
-    def learn(self, one_list: ListBatch, labels: Tensor) -> dict[str, float]:
-        """labels: (N,)."""
+    def learn(self, one_list: Batch, labels: Tensor) -> dict[str, float]:
+        """Takes one step on a list and its (N,) labels, and returns the trainer's report."""
         pairs = make_pairs(labels, one_list.list_of, 1, "unpicked")
         reference = one_list.base_logits
         # A trainer only moves a state to its device and hands it to the head.
@@ -35,6 +35,6 @@ class OnlineLearner:
         return self._trainer.update()
 
     def snapshot(self) -> ResidualHead:
-        """A copy, which other threads can score with while learning goes on."""
+        """Returns a copy of the head, which other threads can use while learning goes on."""
         self._policy.zero_grad()
         return deepcopy(self._policy).requires_grad_(False)

@@ -11,11 +11,12 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
 
-import pickrank
-from pickrank.model.bundle import Bundle
-from pickrank.model.model import Responder
-from pickrank.schema.records import parse
+from pickrank.model.answering import answer
+from pickrank.model.bundle import load_bundle, save_bundle
+from pickrank.model.model import Model
+from pickrank.schema.parsing import Context, parse
 from pickrank.schema.requests import RankOptions, RankRequest
+from pickrank.settings import PACKAGE_FOLDER, Limits
 
 # Where a version's parts lie: the bundle within the model, and the others within the run.
 BUNDLE = "data/bundle"
@@ -32,6 +33,7 @@ _REQUIREMENTS = (
     "pyarrow",
     "pydantic",
     "python-dateutil",
+    "pyyaml",
     "rich",
     "safetensors",
     "scipy",
@@ -42,42 +44,47 @@ _REQUIREMENTS = (
 )
 
 
-def save_pyfunc(bundle: Bundle, folder: Path) -> None:
+def save_pyfunc(model: Model, folder: Path) -> None:
+    """Writes an MLflow model that holds the bundle and pickrank's own code."""
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example was not provided")
-        bundle.save(bundle_folder := Path(scratch) / Path(BUNDLE).name)
+        bundle_folder = Path(scratch) / Path(BUNDLE).name
+        save_bundle(model, bundle_folder)
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module=__name__,
             data_path=str(bundle_folder),
             # pickrank is on no package index, so the model carries its code.
-            code_paths=[str(Path(pickrank.__file__).parent)],
+            code_paths=[str(PACKAGE_FOLDER)],
             signature=_signature(),
             pip_requirements=[_pinned(name) for name in _REQUIREMENTS],
         )
 
 
-class _Model:
-    def __init__(self, responder: Responder) -> None:
-        self._responder = responder
+class _Pyfunc:
+    """What `mlflow.pyfunc.load_model` wraps."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._limits = Limits.from_environment()
 
     def predict(
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> list[dict[str, Any]]:
-        """One rank reply for each row of `query` and `candidates`."""
+        """Returns one rank reply for each row of `query` and `candidates`."""
         options = dict(params or {})
         # A parameter's default cannot be None, so 0 stands for "all".
         options["top_n"] = options.get("top_n") or None
         rows = zip(model_input["query"], model_input["candidates"], strict=True)
-        requests = [
-            parse(RankRequest, {"query": query, "candidates": shown, **options}, f"row {number}")
-            for number, (query, shown) in enumerate(rows, 1)
-        ]
-        return [self._responder.rank(request).model_dump() for request in requests]
+        requests = []
+        for number, (query, candidates) in enumerate(rows, 1):
+            request = {"query": query, "candidates": candidates, **options}
+            requests.append(parse(RankRequest, request, f"row {number}", Context(self._limits)))
+        return [answer(self._model, request, self._limits).model_dump() for request in requests]
 
 
-def _load_pyfunc(path: str) -> _Model:
-    return _Model(Responder.load(Path(path)))
+def _load_pyfunc(path: str) -> _Pyfunc:
+    return _Pyfunc(load_bundle(path))
 
 
 def _signature() -> ModelSignature:

@@ -16,7 +16,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import save_prepared
 from pickrank.errors import InputError, first_line, quote
-from pickrank.model.bundle import Bundle
+from pickrank.model.model import Model
 from pickrank.registry import tracking
 from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
 from pickrank.settings import artifact_root
@@ -33,7 +33,7 @@ Points = dict[tuple[str, int], tuple[float, int]]
 
 
 class Run:
-    """Metrics are sent in the background, and wait in memory while MLflow is down."""
+    """An MLflow run. Its metrics are sent in the background, and wait while MLflow is down."""
 
     def __init__(self, name: str, run_id: str | None = None, *, description: str = "") -> None:
         """Starts a run of the model `name`. With a `run_id`, that run goes on instead.
@@ -59,16 +59,16 @@ class Run:
             self._client.log_batch(self.id, params=entries)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """A point that the run already has is left out, so a resumed run may repeat its past."""
+        """Queues metrics. One that the run has is left out, so a resumed run may repeat some."""
         for name, value in metrics.items():
             if (point := (metric_key(name), step)) not in self._logged:
                 self._logged.add(point)
                 self.unsent[point] = value, int(time.time() * 1000)
 
-    def register(self, bundle: Bundle, test: Lists | None, report: str | None = None) -> str:
+    def register(self, model: Model, test: Lists | None, report: str | None = None) -> str:
         """Uploads the model and the lists that the gate may test it on. Returns its version."""
         with scratch_folder() as scratch:
-            save_pyfunc(bundle, Path(scratch.uri) / "model")
+            save_pyfunc(model, Path(scratch.uri) / "model")
             if test:
                 save_prepared([test], scratch / TEST_LISTS)
             if report:
@@ -83,14 +83,14 @@ class Run:
                     time.sleep(_RETRY_SECONDS)
 
     def version(self) -> str | None:
-        """The one that the run has registered, if it has."""
+        """Returns the version that the run has registered, if it has."""
         with tracking.mlflow_errors():
             found = self._client.search_model_versions(f"run_id = '{self.id}'")
         return str(found[0].version) if found else None
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """If the block fails, the run ends as FAILED with the cause, or as KILLED."""
+        """Sends metrics during the block. If that fails, the run ends as FAILED or as KILLED."""
         is_over = threading.Event()
         threading.Thread(target=self._send_until, args=[is_over], daemon=True).start()
         try:
@@ -109,7 +109,7 @@ class Run:
             is_over.set()
 
     def _register(self, folder: str) -> str:
-        """Safe to repeat: a run gets one version."""
+        """Uploads the folder and registers it. It is safe to repeat: a run gets one version."""
         self._send()
         with tracking.mlflow_errors():
             if not (version := self.version()):
@@ -158,7 +158,7 @@ class Run:
         return self._client.create_run(self._experiment(), run_name=title[:_TITLE_LENGTH])
 
     def _experiment(self) -> str:
-        """The id of "pickrank/NAME", or if that was deleted, of "pickrank/NAME (2)", and so on.
+        """Returns the id of "pickrank/NAME" or, if that was deleted, of "pickrank/NAME (2)".
 
         A deleted experiment keeps its name until `mlflow gc`, and restoring it restores its runs.
         """
@@ -188,7 +188,7 @@ class Run:
 
 
 def metric_key(name: str) -> str:
-    """MLflow allows no "@" in a key."""
+    """Returns a metric's name as MLflow takes it, which is with no "@"."""
     return name.replace("@", "_at_")
 
 

@@ -3,10 +3,9 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from mlflow.artifacts import download_artifacts, list_artifacts
 from mlflow.entities import Run
@@ -15,32 +14,27 @@ from mlflow.entities.model_registry import ModelVersion
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole
 from pickrank.errors import InputError, suggest
-from pickrank.model.bundle import Bundle
+from pickrank.model.bundle import read_bundle
+from pickrank.model.model import Model
 from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
 from pickrank.registry.names import ModelReference, check_name, is_name
 from pickrank.registry.pyfunc import BUNDLE, TEST_LISTS
 from pickrank.registry.runs import metric_name
+from pickrank.schema.replies import ModelIdentity
+from pickrank.schema.results import VersionRow
 from pickrank.system.storage import Location
 
 
-@dataclass(frozen=True)
-class Version:
-    name: str
-    version: str
-    run_id: str | None
-    created: float  # seconds since 1970
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
-
-
 class Registry:
+    """MLflow's model registry, in pickrank's terms."""
+
     def __init__(self) -> None:
         tracking.require_store()
         self._client = tracking.connect()
 
-    def find(self, reference: ModelReference) -> Version | None:
+    def find(self, reference: ModelReference) -> ModelIdentity | None:
+        """Returns the version that a number or an alias names, if there is one."""
         name, found = reference.name, None
         with tracking.mlflow_errors(), tracking.unless_it_is_missing():
             if reference.version == "latest":
@@ -49,14 +43,13 @@ class Registry:
                 found = self._client.get_model_version(name, reference.version)
             else:
                 found = self._client.get_model_version_by_alias(name, reference.alias)
-        return (
-            Version(name, str(found.version), found.run_id, found.creation_timestamp / 1000)
-            if found
-            else None
-        )
+        if not found:
+            return None
+        created = found.creation_timestamp / 1000
+        return ModelIdentity(name=name, version=str(found.version), created=created)
 
-    def resolve(self, reference: ModelReference) -> Version:
-        """Like `find`, but says what to do when there is no such version."""
+    def resolve(self, reference: ModelReference) -> ModelIdentity:
+        """Returns what `find` does, or raises an InputError that says what to do."""
         if found := self.find(reference):
             return found
         name = reference.name
@@ -73,23 +66,26 @@ class Registry:
             f"or name a version, as in {name}/{newest}"
         )
 
-    def bundle(self, version: Version) -> Bundle:
+    def model(self, version: ModelIdentity) -> Model:
+        """Downloads and loads a version."""
         with tracking.mlflow_errors():
             uri = self._client.get_model_version_download_uri(version.name, version.version)
         try:
             with _downloaded(tracking.located(f"{uri}/{BUNDLE}")) as folder:
-                return Bundle.read(lambda name: (folder / name).read_bytes(), str(version))
+                model = read_bundle(lambda name: (folder / name).read_bytes(), str(version))
         except tracking.RegistryError as error:
-            if version.run_id and not self._run(version.run_id):
+            run_id = self._run_id(version)
+            if run_id and not self._run(run_id):
                 raise InputError(
                     f"{version} is gone: `mlflow gc` removed its run, and its files with it; "
                     f"`pickrank models {version.name}` lists the other versions"
                 ) from error
             raise
+        return replace(model, identity=version)
 
-    def test_lists(self, version: Version) -> Lists | None:
-        """The lists that the version's run held out, if it stored any."""
-        if not (run := self._run(version.run_id)):
+    def test_lists(self, version: ModelIdentity) -> Lists | None:
+        """Returns the lists that the version's run held out, if it stored any."""
+        if not (run := self._run(self._run_id(version))):
             return None
         uri = tracking.located(f"{run.info.artifact_uri}/{TEST_LISTS}")
         with tracking.mlflow_errors():
@@ -104,19 +100,19 @@ class Registry:
                 raise self._unknown(name)
         return Aliases(self._client, name)
 
-    def tag(self, version: Version, key: str, value: str) -> None:
+    def tag(self, version: ModelIdentity, key: str, value: str) -> None:
         with tracking.mlflow_errors():
             self._client.set_model_version_tag(version.name, version.version, key, value)
 
-    def describe(self, name: str | None) -> list[dict[str, Any]]:
-        """Each version of one model or of all, newest first, with its aliases and test metrics."""
+    def describe(self, name: str | None) -> list[VersionRow]:
+        """Returns each version of one model or of all, newest first."""
         with tracking.mlflow_errors():
             names = self._names()
             if name is not None and name not in names:
                 raise self._unknown(name)
             return [row for each in ([name] if name else names) for row in self._describe(each)]
 
-    def _describe(self, name: str) -> Iterator[dict[str, Any]]:
+    def _describe(self, name: str) -> Iterator[VersionRow]:
         aliases = self._client.get_registered_model(name).aliases
         for found in self._versions(name):
             run = self._run(found.run_id)
@@ -132,14 +128,20 @@ class Registry:
                 "aliases": sorted(a for a, v in aliases.items() if str(v) == str(found.version)),
                 "created": created.isoformat(),
                 "run_id": found.run_id,
-                "test_lists": lists and int(lists),
+                "test_lists": int(lists) if lists else None,
                 "weighted": bias > 0,
                 "model": _under("test/model/", metrics),
                 "base": _under("test/base/", metrics),
+                "live": None,
             }
 
+    def _run_id(self, version: ModelIdentity) -> str | None:
+        with tracking.mlflow_errors():
+            found = self._client.get_model_version(version.name, version.version)
+        return str(found.run_id) if found.run_id else None
+
     def _run(self, run_id: str | None) -> Run | None:
-        """None if there is no such run. `mlflow gc` removes a run, and leaves its version."""
+        """Returns the run if it is still there. `mlflow gc` removes a run, but not its version."""
         with tracking.mlflow_errors(), tracking.unless_it_is_missing():
             return self._client.get_run(run_id) if run_id else None
         return None
@@ -165,19 +167,12 @@ class Registry:
         return InputError(f"no bundle folder or registered model is named {name!r}; {cure}")
 
 
-def describe_versions(name: str | None) -> list[dict[str, Any]]:
+def describe_versions(name: str | None) -> list[VersionRow]:
     return [] if name is None and tracking.is_empty() else Registry().describe(name)
 
 
-def load_registered(model: str) -> tuple[Bundle, str, str]:
-    """The bundle, its name and its version. An alias is resolved once, so the three agree."""
-    reference = ModelReference.parse(model)
-    registry = Registry()
-    version = registry.resolve(reference)
-    return registry.bundle(version), version.name, version.version
-
-
 def _under(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
+    """Returns the metrics whose keys start with the prefix, by their own names."""
     return {
         metric_name(key.removeprefix(prefix)): value
         for key, value in metrics.items()

@@ -14,6 +14,7 @@ import PIL.Image
 import PIL.ImageOps
 
 from pickrank.errors import InputError, first_line, quote
+from pickrank.schema.parsing import Context
 from pickrank.settings import Limits
 from pickrank.system.storage import Location
 
@@ -26,39 +27,42 @@ _LONGEST_SIDE = 1024
 
 @dataclass(frozen=True)
 class Image:
+    """An image that is known by its SHA-256, so that two copies of it are equal."""
+
     digest: str
     # Its path or its bytes. None where only its embedding was kept.
     source: str | bytes | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(cls, value: Any, folder: Location | None) -> "Image":
-        """A path is opened only if there is a `folder` for it, which a request never has."""
+    def of(cls, value: Any, context: Context) -> "Image":
+        """Checks a Pillow image, bytes, base64 or a path. A path needs the context's folder."""
+        folder, limits = context.folder, context.limits
         if isinstance(value, Image):
             return value
         if isinstance(value, PIL.Image.Image):
             value.convert("RGB").save(packed := io.BytesIO(), "PNG")
             value = packed.getvalue()
         if isinstance(value, bytes):
-            return cls._checked(value, value)
+            return cls._checked(value, value, limits)
         if not isinstance(value, str | PathLike):
             raise ValueError("must be a path or base64")
         text = str(value)
         if folder and len(text) < _LONGEST_PATH and not text.startswith("data:"):
             path = (folder / text).absolute()
             if (size := path.size()) is not None:
-                return _from_file(path, size, _changed_at(path))
+                return _from_file(path, size, _changed_at(path), limits)
         try:
             content = base64.b64decode(text.rpartition("base64,")[2], validate=True)
         except ValueError:
             if folder:
                 raise ValueError(f"there is no file {quote(text, 200)} in {folder}") from None
             raise ValueError("is not base64; the server opens no path or URL") from None
-        return cls._checked(content, content)
+        return cls._checked(content, content, limits)
 
     @classmethod
-    def _checked(cls, content: bytes, source: str | bytes) -> Self:
+    def _checked(cls, content: bytes, source: str | bytes, limits: Limits) -> Self:
         with _opened(content) as image:
-            Limits.from_environment().check("image_pixels", image.width * image.height, "pixels")
+            limits.check("image_pixels", image.width * image.height, "pixels")
         return cls(hashlib.sha256(content).hexdigest(), source)
 
     def decode(self) -> PIL.Image.Image:
@@ -77,10 +81,10 @@ class Image:
 
 
 @lru_cache(maxsize=2**16)
-def _from_file(path: Location, size: int, changed_at: int) -> Image:
-    """A log names the same files again and again."""
-    Limits.from_environment().check("body_bytes", size, "bytes of image")
-    return Image._checked(path.read_bytes(), path.uri)
+def _from_file(path: Location, size: int, changed_at: int, limits: Limits) -> Image:
+    """Reads an image once, as a log names the same files again and again."""
+    limits.check("body_bytes", size, "bytes of image")
+    return Image._checked(path.read_bytes(), path.uri, limits)
 
 
 def _changed_at(path: Location) -> int:
@@ -88,7 +92,7 @@ def _changed_at(path: Location) -> int:
 
 
 def _opened(content: bytes) -> PIL.Image.Image:
-    """Reads only the header."""
+    """Opens an image, which reads only its header."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)

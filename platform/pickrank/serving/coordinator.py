@@ -5,9 +5,10 @@ import time
 from typing import NamedTuple
 
 from pickrank.encoders.pretrained import Encode, ScorePairs, Task
-from pickrank.model.bundle import MANIFEST, Manifest
-from pickrank.serving.follower import MAIN, Directive, Follower, Release
-from pickrank.serving.prometheus import Metrics, Observation
+from pickrank.model.bundle import BundleFiles, manifest_of
+from pickrank.schema.replies import ModelIdentity
+from pickrank.serving.follower import MAIN, Follower, WantedVersions
+from pickrank.serving.prometheus import Observation, PrometheusMetrics
 
 POLL_SECONDS = 2
 # A replica that has been silent for this long is gone.
@@ -15,8 +16,10 @@ _SILENT_SECONDS = 5
 
 
 class ReplicaReport(NamedTuple):
+    """What a replica tells the coordinator every second. `held` and `problems` are by slot."""
+
     replica: str
-    held: dict[str, Release]
+    held: dict[str, ModelIdentity]
     problems: dict[str, str]
     observations: list[Observation]
     # How many observations the replica had before these. It sends them again if it gets no reply.
@@ -24,9 +27,11 @@ class ReplicaReport(NamedTuple):
 
 
 class Coordinator:
+    """Tells the replicas which versions to hold, and adds up what they observe."""
+
     def __init__(self, model: str, has_challenger: bool = False) -> None:
         self._follower = Follower(model, has_challenger)
-        self._metrics = Metrics()
+        self._metrics = PrometheusMetrics()
         self._reports: dict[str, tuple[float, ReplicaReport]] = {}
         # For each replica, how many of its observations have been counted.
         self._counted: dict[str, int] = {}
@@ -34,7 +39,8 @@ class Coordinator:
         self._is_closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def exchange(self, report: ReplicaReport) -> Directive:
+    def exchange(self, report: ReplicaReport) -> WantedVersions:
+        """Takes a replica's report, and returns what it should hold."""
         with self._lock:
             counted = max(self._counted.get(report.replica, 0), report.offset)
             new = report.observations[counted - report.offset :]
@@ -45,27 +51,31 @@ class Coordinator:
             self._reports = alive | {report.replica: (now, report._replace(observations=[]))}
         if MAIN in report.held:
             self._follower.confirm(report.held[MAIN])
-        return self._follower.directive()
+        return self._follower.wanted()
 
-    def files(self, release: Release) -> dict[str, bytes]:
-        return self._follower.files(release)
+    def files(self, version: ModelIdentity) -> BundleFiles:
+        return self._follower.files(version)
 
     def tasks(self) -> list[Task]:
-        """What the main version needs of pretrained models, for a new encoder to warm up with."""
-        directive = self._follower.directive()
-        files = self.files(directive.last_good or directive.wanted[MAIN])
-        manifest = Manifest.model_validate_json(files[MANIFEST])
-        encoder, base = manifest.encoder, manifest.base.cross_encoder
-        return [
-            task for task in (encoder and Encode(encoder, ""), base and ScorePairs(base)) if task
-        ]
+        """Returns what the main version needs of pretrained models, to warm an encoder up with."""
+        wanted = self._follower.wanted()
+        files = self.files(wanted.last_good or wanted.by_slot[MAIN])
+        manifest = manifest_of(files)
+        tasks: list[Task] = []
+        if manifest.encoder:
+            tasks.append(Encode(manifest.encoder, ""))
+        if manifest.base.cross_encoder:
+            tasks.append(ScorePairs(manifest.base.cross_encoder))
+        return tasks
 
     def metrics(self) -> bytes:
         with self._lock:
             reports = [report for _, report in self._reports.values()]
-            problems = {*self._follower.directive().problems.values()}
-            problems.update(problem for report in reports for problem in report.problems.values())
-            held = [(r.name, r.version) for report in reports for r in set(report.held.values())]
+            problems = {*self._follower.wanted().problems.values()}
+            held = []
+            for report in reports:
+                problems.update(report.problems.values())
+                held += [(each.name, each.version) for each in set(report.held.values())]
             return self._metrics.text(held, len(problems))
 
     def close(self) -> None:

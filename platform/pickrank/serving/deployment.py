@@ -15,8 +15,9 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 
-from pickrank.data.embedding import Embedder
-from pickrank.encoders.pretrained import ModelPin, Pretrained, Rows, ScorePairs, Task
+from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pins import ModelPin
+from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
@@ -24,6 +25,7 @@ from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.live import LiveModels
 from pickrank.serving.routes import build_api
 from pickrank.serving.service import Service
+from pickrank.settings import Limits
 from pickrank.system.progress import log
 
 SQLITE_ON_NODES = (
@@ -35,6 +37,8 @@ _COORDINATOR_SECONDS, _ENCODER_SECONDS = 60, 600
 
 
 class AppArguments(BaseModel):
+    """The `args` of the application in a Serve config."""
+
     model_config = ConfigDict(extra="forbid")
 
     model: str = Field(description="A bundle folder, NAME, NAME@alias or NAME/VERSION.")
@@ -51,6 +55,8 @@ class AppArguments(BaseModel):
 
 @serve.deployment(name="coordinator", max_ongoing_requests=64, ray_actor_options={"num_cpus": 0})
 class CoordinatorDeployment:
+    """The `Coordinator`, as a deployment of one replica."""
+
     def __init__(self, model: str, has_challenger: bool) -> None:
         _log_with_serve()
         self._coordinator = Coordinator(model, has_challenger)
@@ -64,6 +70,8 @@ class CoordinatorDeployment:
 
 @serve.deployment(name="encoder", max_ongoing_requests=2 * _BATCH)
 class EncoderDeployment:
+    """Runs the pretrained models, on the inputs of several requests at once."""
+
     async def __init__(self, coordinator: DeploymentHandle[Any], threads: int) -> None:  # type: ignore[misc]
         torch.set_num_threads(threads)
         self._models = Pretrained("cuda" if ray.get_gpu_ids() else "cpu")
@@ -72,9 +80,12 @@ class EncoderDeployment:
             await asyncio.to_thread(self._run_together, task, [inputs])
 
     async def load(self, pin: ModelPin) -> Exception | None:
-        """Beside the batches, so that a new version's model does not hold up the old one's."""
-        loaded = await asyncio.to_thread(_result_or_error, lambda: self._models.load(pin))
-        return PickrankError(first_line(loaded)) if isinstance(loaded, Exception) else None
+        """Loads a model beside the batches, so that a new version does not hold up the old one."""
+        try:
+            await asyncio.to_thread(self._models.load, pin)
+        except Exception as error:
+            return PickrankError(first_line(error))
+        return None
 
     @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
     async def run(self, jobs: list[tuple[Task, list[Any]]]) -> list[Rows | Exception]:
@@ -89,7 +100,7 @@ class EncoderDeployment:
         return [results[request] for request in range(len(tasks))]
 
     def _run_together(self, task: Task, requests: list[list[Any]]) -> list[Rows | Exception]:
-        """Errors are values, and belong to the request that caused them."""
+        """Returns each request's rows, or the error that this request alone causes."""
         try:
             rows = self._models.run(task, [value for inputs in requests for value in inputs])
         except Exception as error:
@@ -109,6 +120,8 @@ class EncoderDeployment:
 )
 @serve.ingress()
 class RankerDeployment:
+    """Takes the HTTP requests, and ranks them with a `Service`."""
+
     async def __init__(  # type: ignore[misc]
         self,
         arguments: AppArguments,
@@ -126,8 +139,9 @@ class RankerDeployment:
             recorder = Recorder(store)
         remote = cast(Coordinator, _RemoteCoordinator(coordinator))
         embedder = Embedder(models=_RemoteModels(encoder))
-        models = await asyncio.to_thread(LiveModels, remote, embedder, arguments.challenger_share)
-        self._service = Service(models, recorder, self._compute)
+        limits, share = Limits.from_environment(), arguments.challenger_share
+        models = await asyncio.to_thread(LiveModels, remote, embedder, limits, share)
+        self._service = Service(models, recorder)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_api(self._service)
@@ -136,14 +150,6 @@ class RankerDeployment:
         """Serve calls this once the replica has drained."""
         if service := getattr(self, "_service", None):
             await asyncio.to_thread(service.close)
-
-    async def _compute(self, work: Callable[[], Any]) -> Any:
-        return _unless_error(await self._compute_batch(work))
-
-    @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
-    async def _compute_batch(self, works: list[Callable[[], Any]]) -> list[Any]:
-        """One trip to a thread for all. Each list is scored alone, so no neighbour shows."""
-        return await asyncio.to_thread(lambda: [_result_or_error(work) for work in works])
 
 
 class _Blocking:
@@ -166,11 +172,15 @@ class _Blocking:
 
 
 class _RemoteCoordinator(_Blocking):
+    """Stands in for the `Coordinator` in a ranker's process."""
+
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return lambda *arguments: self._call("call", _COORDINATOR_SECONDS, method, *arguments)
 
 
 class _RemoteModels(_Blocking, Pretrained):
+    """Runs pretrained models on the encoder deployment."""
+
     _loaded: frozenset[ModelPin] = frozenset()
 
     def run(self, task: Task, inputs: Sequence[Any]) -> Rows:
@@ -179,13 +189,6 @@ class _RemoteModels(_Blocking, Pretrained):
             self._loaded |= {task.pin}
         rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, (task, inputs)))
         return rows
-
-
-def _result_or_error(work: Callable[[], Any]) -> Any:
-    try:
-        return work()
-    except Exception as error:
-        return error
 
 
 def _unless_error(value: Any) -> Any:
@@ -199,6 +202,8 @@ def _log_with_serve() -> None:
 
 
 def build_app(arguments: AppArguments) -> serve.Application:
+    """Returns the application. Serve configs import this function by name: do not move it."""
+
     def scaling(least: int, most: int, cpus: float, gpus: float = 0) -> dict[str, Any]:
         autoscaling = {
             "min_replicas": least,

@@ -1,11 +1,11 @@
-"""A request that a model can answer, for the page to open with."""
+"""Requests that a model can answer: one for the page to open with, and one to warm it up."""
 
 import base64
 from typing import Any
 
 from torch import Tensor
 
-from pickrank.model.bundle import Bundle
+from pickrank.model.model import Model
 
 _QUERY = "I can't get into my account"
 _CANDIDATES = (
@@ -16,21 +16,42 @@ _CANDIDATES = (
 )
 
 
-def example_request(bundle: Bundle) -> dict[str, Any]:
+def example_request(model: Model) -> dict[str, Any]:
+    """Returns the request that the page opens with."""
     query: dict[str, Any] = {"text": _QUERY}
     candidates: list[dict[str, Any]] = [{"text": text} for text in _CANDIDATES]
-    if not bundle.manifest.encoder:
+    if not model.manifest.encoder:
         # Blends of training vectors, so that none is given away as it is.
-        query = _blend(bundle.novelty["query"].examples[:2])
-        items = bundle.novelty["candidate"].examples[:8].split(2)
+        query = _blend(model.novelty["query"].examples[:2])
+        items = model.novelty["candidate"].examples[:8].split(2)
         candidates = [
             {"id": name} | _blend(pair) for name, pair in zip("abcd", items, strict=False)
         ]
-    if bundle.catalogue:
-        candidates = [{"id": id_} for id_ in bundle.catalogue.ids[:6]]
-    if bundle.manifest.base.kind == "base_score":
-        candidates = [candidate | {"base_score": 0} for candidate in candidates]
-    return {"query": query, "candidates": candidates}
+    if model.catalogue:
+        candidates = [{"id": id_} for id_ in model.catalogue.ids[:6]]
+    return _with_needs(model, query, candidates)
+
+
+def warm_up_request(model: Model) -> dict[str, Any]:
+    """Returns the smallest request that runs each of the model's pretrained models."""
+    item: dict[str, Any] = {"text": "ready"}
+    if not model.manifest.encoder:
+        item["embedding"] = [1] * model.dim
+    return _with_needs(model, item, [dict(item)])
+
+
+def _with_needs(
+    model: Model, query: dict[str, Any], candidates: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Returns a request, with a made-up value for each column that the model's signals need."""
+    request: dict[str, Any] = {"query": query, "candidates": candidates}
+    # An id alone takes its content from the catalogue.
+    contents = [item for item in (query, *candidates) if item.keys() != {"id"}]
+    holders = {"list": [request], "candidate": candidates, "content": contents}
+    for column in model.manifest.needs:
+        for holder in holders[column.level]:
+            holder.setdefault(str(column.field), column.kind.example)
+    return request
 
 
 def _blend(vectors: Tensor) -> dict[str, str]:

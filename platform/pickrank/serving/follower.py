@@ -8,11 +8,11 @@ import time
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pickrank.errors import InputError, PickrankError, first_line
-from pickrank.model.bundle import Bundle, is_bundle_folder
+from pickrank.model.bundle import BundleFiles, bundle_files, is_bundle_folder, load_bundle
 from pickrank.registry.names import CHALLENGER, ModelReference
+from pickrank.schema.replies import ModelIdentity
 from pickrank.settings import default_storage
 from pickrank.system.progress import log
 from pickrank.system.storage import Location
@@ -20,43 +20,40 @@ from pickrank.system.storage import Location
 MAIN = "main"
 # How long a version that failed is left alone.
 RETRY_SECONDS = 30
-
-
-class Release(NamedTuple):
-    name: str
-    version: str
-    # A model that was deleted and trained again repeats its version numbers.
-    created: float = 0
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
+_IDENTITY_FILE = "release.json"
 
 
 @dataclass(frozen=True)
-class Directive:
+class WantedVersions:
+    """What every replica should hold."""
+
     # For the main slot and the challenger's: what to serve.
-    wanted: dict[str, Release]
-    last_good: Release | None
+    by_slot: dict[str, ModelIdentity]
+    # The newest main version that a replica has loaded, for when the wanted one does not load.
+    last_good: ModelIdentity | None
+    # For each slot, why its alias is not being followed.
     problems: dict[str, str] = field(default_factory=dict)
 
 
 class Follower:
+    """Follows a model's aliases in the registry, and holds the files of their versions."""
+
     def __init__(self, model: str, has_challenger: bool = False) -> None:
         """Fails unless it can find a version, in the registry or else in its own storage."""
         self._lock = threading.Lock()
-        self._files: dict[Release, dict[str, bytes]] = {}
-        self._wanted: dict[str, Release] = {}
-        self._last_good: Release | None = None
+        self._files: dict[ModelIdentity, BundleFiles] = {}
+        self._wanted: dict[str, ModelIdentity] = {}
+        self._last_good: ModelIdentity | None = None
         self._problems: dict[str, str] = {}
-        self._failed_at: dict[Release, tuple[float, str]] = {}
+        self._failed_at: dict[ModelIdentity, tuple[float, str]] = {}
         self._references: dict[str, ModelReference] = {}
         self._kept: Location | None = None
         if is_bundle_folder(model):
             if has_challenger:
                 raise InputError("a challenger is an alias, so serve a registered model")
-            bundle = Bundle.load(model)
-            self._wanted[MAIN] = release = Release(bundle.manifest.name, bundle.digest)
-            self._files[release] = bundle.files()
+            loaded = load_bundle(model)
+            self._wanted[MAIN] = loaded.identity
+            self._files[loaded.identity] = bundle_files(loaded)
             return
 
         from pickrank.registry import tracking
@@ -76,6 +73,7 @@ class Follower:
         self.poll()
 
     def poll(self) -> None:
+        """Asks the registry where each alias is now."""
         for slot in self._references:
             try:
                 self._check(slot)
@@ -85,30 +83,31 @@ class Follower:
                     log.error(f"Serving goes on with the last good version: {problem}")
                 self._problems[slot] = problem
 
-    def directive(self) -> Directive:
+    def wanted(self) -> WantedVersions:
         with self._lock:
-            return Directive(dict(self._wanted), self._last_good, dict(self._problems))
+            return WantedVersions(dict(self._wanted), self._last_good, dict(self._problems))
 
-    def files(self, release: Release) -> dict[str, bytes]:
-        return self._files[release]
+    def files(self, version: ModelIdentity) -> BundleFiles:
+        return self._files[version]
 
-    def confirm(self, release: Release) -> None:
-        """A replica has loaded and warmed this version."""
+    def confirm(self, version: ModelIdentity) -> None:
+        """Notes that a replica has loaded this version, and keeps it for a start without MLflow."""
         with self._lock:
-            if release != self._wanted[MAIN] or release == self._last_good:
+            if version != self._wanted[MAIN] or version == self._last_good:
                 return
-            self._last_good, files = release, self._files[release]
+            self._last_good, files = version, self._files[version]
         if self._kept:
-            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-                for name, content in (
-                    files | {"release.json": json.dumps(release).encode()}
-                ).items():
+            packed = io.BytesIO()
+            with zipfile.ZipFile(packed, "w") as archive:
+                for name, content in files.items():
                     archive.writestr(name, content)
+                identity = [version.name, version.version, version.created]
+                archive.writestr(_IDENTITY_FILE, json.dumps(identity))
             try:
                 self._kept.write_bytes(packed.getvalue())
             except (OSError, PickrankError) as error:
                 log.warning(
-                    f"Cannot keep {release} for a start without MLflow: {first_line(error)}"
+                    f"Cannot keep {version} for a start without MLflow: {first_line(error)}"
                 )
 
     def _check(self, slot: str) -> None:
@@ -119,25 +118,26 @@ class Follower:
         if not version:
             self._wanted.pop(slot, None)
             return
-        release = Release(version.name, version.version, version.created)
-        when, why = self._failed_at.get(release, (-RETRY_SECONDS, ""))
+        when, why = self._failed_at.get(version, (-RETRY_SECONDS, ""))
         if time.monotonic() - when < RETRY_SECONDS:
             raise PickrankError(why)
         try:
-            files = self._files.get(release) or registry.bundle(version).files()
+            files = self._files.get(version) or bundle_files(registry.model(version))
         except InputError as error:
-            self._failed_at = {release: (time.monotonic(), str(error))}
+            self._failed_at = {version: (time.monotonic(), str(error))}
             raise
         with self._lock:
             # A replica may still be fetching the version that was wanted a moment ago.
             needed = {*self._wanted.values(), self._last_good}
-            self._files = {r: f for r, f in self._files.items() if r in needed} | {release: files}
-            self._wanted[slot] = release
+            self._files = {each: held for each, held in self._files.items() if each in needed}
+            self._files[version] = files
+            self._wanted[slot] = version
 
     def _read_kept(self) -> None:
         assert self._kept is not None
         with suppress(OSError, PickrankError, zipfile.BadZipFile, KeyError):
             with zipfile.ZipFile(io.BytesIO(self._kept.read_bytes())) as archive:
                 files = {name: archive.read(name) for name in archive.namelist()}
-            self._last_good = Release(*json.loads(files.pop("release.json")))
+            name, number, created = json.loads(files.pop(_IDENTITY_FILE))
+            self._last_good = ModelIdentity(name=name, version=number, created=created)
             self._files[self._last_good] = files

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pickrank.schema.requests import new_request_id
+from pickrank.schema.replies import new_request_id
 from pickrank.serving.live import LiveModels
 
 COHERE_ROUTE, TEI_ROUTE = "/v2/rerank", "/rerank"

@@ -7,15 +7,22 @@ import time
 import uuid
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 
-from pickrank.data.embedding import Embedder
+from pickrank.encoders.embedder import Embedder
 from pickrank.errors import PickrankError, first_line
-from pickrank.model.bundle import Bundle
-from pickrank.model.model import Responder
+from pickrank.model.answering import answer
+from pickrank.model.bundle import read_bundle
+from pickrank.model.model import Model
 from pickrank.registry.names import CHALLENGER
+from pickrank.schema.parsing import parse
+from pickrank.schema.replies import ModelIdentity
+from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
-from pickrank.serving.follower import MAIN, RETRY_SECONDS, Directive, Release
+from pickrank.serving.example import warm_up_request
+from pickrank.serving.follower import MAIN, RETRY_SECONDS, WantedVersions
 from pickrank.serving.prometheus import Observation
+from pickrank.settings import Limits
 from pickrank.system.progress import log
 
 SYNC_SECONDS = 1
@@ -23,16 +30,23 @@ _MAX_UNSENT = 100_000
 
 
 class LiveModels:
+    """The main version and the challenger, which a thread keeps as the coordinator wants them."""
+
     def __init__(
-        self, coordinator: Coordinator, embedder: Embedder, challenger_share: float = 0
+        self,
+        coordinator: Coordinator,
+        embedder: Embedder,
+        limits: Limits,
+        challenger_share: float = 0,
     ) -> None:
+        self.limits = limits
         self._coordinator = coordinator
         self._embedder = embedder
         self._challenger_share = challenger_share
         self._id = uuid.uuid4().hex
-        self._held: dict[str, tuple[Release, Responder]] = {}
+        self._held: dict[str, Model] = {}
         # For each slot: the version that did not load, when, and why.
-        self._failures: dict[str, tuple[Release, float, str]] = {}
+        self._failures: dict[str, tuple[ModelIdentity, float, str]] = {}
         self._observations: deque[Observation] = deque(maxlen=_MAX_UNSENT)
         # Those of a report that got no reply, and how many observations came before them.
         self._unconfirmed: list[Observation] = []
@@ -40,30 +54,30 @@ class LiveModels:
         self._reporting = threading.Lock()
         self._is_closed = threading.Event()
 
-        self._directive = self.report()
-        self._follow(self._directive)
+        self._wanted = self.report()
+        self._follow(self._wanted)
         if MAIN not in self._held:
-            if not self._directive.last_good:
+            if not self._wanted.last_good:
                 raise PickrankError(self._failures[MAIN][2])
-            self._held[MAIN] = self._load(self._directive.last_good)
+            self._held[MAIN] = self._load(self._wanted.last_good)
         self.report()
         threading.Thread(target=self._sync, daemon=True).start()
 
     @property
-    def main(self) -> Responder:
-        return self._held[MAIN][1]
+    def main(self) -> Model:
+        return self._held[MAIN]
 
     @property
-    def challenger(self) -> Responder | None:
-        return held[1] if (held := self._held.get(CHALLENGER)) else None
+    def challenger(self) -> Model | None:
+        return self._held.get(CHALLENGER)
 
     @property
     def problems(self) -> list[str]:
         own = [why for _, _, why in list(self._failures.values())]
-        return [*self._directive.problems.values(), *own]
+        return [*self._wanted.problems.values(), *own]
 
-    def for_group(self, group: str | None) -> Responder:
-        """A group always gets the same side, on every replica. A request without one is drawn."""
+    def for_group(self, group: str | None) -> Model:
+        """Chooses a request's version: the same one for a whole group, or else one at random."""
         if not (challenger := self.challenger):
             return self.main
         # A hash of its own: the splits' would send only training groups to the challenger.
@@ -74,18 +88,18 @@ class LiveModels:
     def observe(self, metric: str, labels: tuple[str, ...] = (), value: float = 1) -> None:
         self._observations.append(Observation(metric, labels, value))
 
-    def report(self) -> Directive:
+    def report(self) -> WantedVersions:
         """Tells the coordinator what happened here. If that fails, the next report repeats it."""
         with self._reporting:
             count = min(len(self._observations), _MAX_UNSENT - len(self._unconfirmed))
             observations = self._unconfirmed + [self._observations.popleft() for _ in range(count)]
             self._unconfirmed = observations
-            held = {slot: release for slot, (release, _) in self._held.copy().items()}
+            held = {slot: model.identity for slot, model in self._held.copy().items()}
             problems = {slot: why for slot, (_, _, why) in self._failures.copy().items()}
             report = ReplicaReport(self._id, held, problems, observations, self._offset)
-            directive = self._coordinator.exchange(report)
+            wanted = self._coordinator.exchange(report)
             self._unconfirmed, self._offset = [], self._offset + len(observations)
-            return directive
+            return wanted
 
     def metrics(self) -> bytes:
         self.report()
@@ -105,34 +119,40 @@ class LiveModels:
     def _sync(self) -> None:
         while not self._is_closed.wait(SYNC_SECONDS):
             try:
-                self._directive = self.report()
-                self._follow(self._directive)
+                self._wanted = self.report()
+                self._follow(self._wanted)
             except Exception as error:  # The coordinator is restarting. Serving goes on.
                 log.warning(f"Cannot reach the coordinator: {first_line(error)}")
 
-    def _follow(self, directive: Directive) -> None:
-        if CHALLENGER not in directive.wanted:
+    def _follow(self, wanted: WantedVersions) -> None:
+        if CHALLENGER not in wanted.by_slot:
             self._held.pop(CHALLENGER, None)
+        # A failure is forgotten once its version is no longer wanted.
         self._failures = {
-            s: f for s, f in self._failures.items() if f[0] == directive.wanted.get(s)
+            slot: failure
+            for slot, failure in self._failures.items()
+            if failure[0] == wanted.by_slot.get(slot)
         }
-        for slot, release in directive.wanted.items():
+        for slot, version in wanted.by_slot.items():
             failure = self._failures.get(slot)
             is_resting = failure and time.monotonic() - failure[1] < RETRY_SECONDS
-            if is_resting or release in self._held.get(slot, ()):
+            is_held = slot in self._held and self._held[slot].identity == version
+            if is_resting or is_held:
                 continue
             try:
-                self._held[slot] = self._load(release)
+                self._held[slot] = self._load(version)
             except Exception as error:  # Whatever went wrong, the old version goes on serving.
-                why = f"{release} did not load: {first_line(error)}"
-                self._failures[slot] = release, time.monotonic(), why
+                why = f"{version} did not load: {first_line(error)}"
+                self._failures[slot] = version, time.monotonic(), why
                 log.error(why)
             else:
                 self._failures.pop(slot, None)
-                log.info(f"Serving {release} as {slot}")
+                log.info(f"Serving {version} as {slot}")
 
-    def _load(self, release: Release) -> tuple[Release, Responder]:
-        bundle = Bundle.read(self._coordinator.files(release).__getitem__, str(release))
-        responder = Responder(bundle, release.name, release.version, self._embedder)
-        responder.warm_up()
-        return release, responder
+    def _load(self, version: ModelIdentity) -> Model:
+        """Loads a version and runs every step once, so that its first request is not slow."""
+        stored = read_bundle(self._coordinator.files(version).__getitem__, str(version))
+        model = replace(stored, identity=version, embedder=self._embedder)
+        request = warm_up_request(model) | {"samples": min(DEFAULT_SAMPLES, self.limits.samples)}
+        answer(model, parse(RankRequest, request), self.limits)
+        return model

@@ -16,7 +16,7 @@ class Observation(NamedTuple):
     value: float = 1
 
 
-class Metrics:
+class PrometheusMetrics:
     """The server's Prometheus metrics, summed over all replicas."""
 
     def __init__(self) -> None:

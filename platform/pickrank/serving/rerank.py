@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, BeforeValidator, Field
 
+from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
 from pickrank.errors import InputError
-from pickrank.model.model import Responder
-from pickrank.schema.records import parse, within_limit
+from pickrank.model.model import Model
+from pickrank.schema.fields import within_limit
+from pickrank.schema.parsing import Context, parse, within
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
 from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.service import Service
@@ -19,6 +21,8 @@ Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(within_limit
 
 
 class CohereRequest(BaseModel):
+    """A request in Cohere's format."""
+
     model: str = Field("", description="Ignored: a server has one model.")
     query: str
     documents: Texts
@@ -28,6 +32,8 @@ class CohereRequest(BaseModel):
 
 
 class TeiRequest(BaseModel):
+    """A request in text-embeddings-inference's format."""
+
     query: str
     texts: Texts
     raw_scores: bool = False
@@ -37,16 +43,21 @@ class TeiRequest(BaseModel):
 
 
 def rerank_routes(service: Service) -> APIRouter:
-    router = APIRouter()
+    router, limits = APIRouter(), service.limits
+
+    def as_ours(**values: Any) -> RankRequest:
+        return parse(RankRequest, values, context=Context(limits))
 
     @router.post(COHERE_ROUTE)
-    async def cohere_rerank(request: CohereRequest) -> dict[str, Any]:
+    async def cohere_rerank(
+        request: Annotated[CohereRequest, within(limits, CohereRequest)],
+    ) -> dict[str, Any]:
         """Cohere's format. `relevance_score` is `probability`, and `id` is the `request_id`."""
         if not request.documents:
             raise HTTPException(400, "documents is empty")
         documents = [_first_words(text, request.max_tokens_per_doc) for text in request.documents]
-        fields = {"query": request.query, "candidates": documents, "top_n": request.top_n}
-        reply = await service.rank(parse(RankRequest, fields))
+        ours = as_ours(query=request.query, candidates=documents, top_n=request.top_n)
+        reply = await service.rank(ours)
         results = [{"index": r.index, "relevance_score": r.probability} for r in reply.results]
         return {
             "id": reply.request_id,
@@ -55,19 +66,20 @@ def rerank_routes(service: Service) -> APIRouter:
         }
 
     @router.post(TEI_ROUTE)
-    async def tei_rerank(request: TeiRequest) -> list[dict[str, Any]]:
+    async def tei_rerank(
+        request: Annotated[TeiRequest, within(limits, TeiRequest)],
+    ) -> list[dict[str, Any]]:
         """text-embeddings-inference's format. `score` is `probability`, unless `raw_scores`."""
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
-        responder = service.models.for_group(None)
-        fields = {"query": request.query, "candidates": request.texts}
-        fields |= {"samples": 0 if request.raw_scores else DEFAULT_SAMPLES}  # type: ignore[dict-item]
-        ours = parse(RankRequest, fields)
+        model = service.models.for_group(None)
+        samples = 0 if request.raw_scores else DEFAULT_SAMPLES
+        ours = as_ours(query=request.query, candidates=request.texts, samples=samples)
         if request.truncate is False or request.truncation_direction.lower() == "left":
-            query, *texts = await service.waiting(_kept_ends, responder, request)
-            ours = parse(RankRequest, fields | {"query": query, "candidates": texts})
+            query, *texts = await service.waiting(_kept_ends, model, request)
+            ours = as_ours(query=query, candidates=texts, samples=samples)
         # This format has no place for the request_id that a pick needs.
-        reply = await service.rank(ours, responder, can_be_picked=False)
+        reply = await service.rank(ours, model, can_be_picked=False)
         return [
             {"index": r.index, "score": r.score if request.raw_scores else r.probability}
             | ({"text": request.texts[r.index]} if request.return_text else {})
@@ -84,16 +96,14 @@ def _first_words(text: str, count: int | None) -> str:
     return text[: beyond.start()].rstrip() if beyond else text
 
 
-def _kept_ends(responder: Responder, request: TeiRequest) -> list[str]:
-    """The query and the texts, cut from the left, or refused if they may not be cut."""
+def _kept_ends(model: Model, request: TeiRequest) -> list[str]:
+    """Returns the query and the texts as cut from the left, or raises if they may not be cut."""
     texts = [request.query, *request.texts]
-    if not (pin := responder.bundle.manifest.encoder):
+    if not (pin := model.manifest.encoder):
         return texts
-    embedder = responder.scorer.embedder
-    excess = [
-        *embedder.compute(Excess(pin, pin.query_prompt), texts[:1])[:, 0],
-        *embedder.compute(Excess(pin, pin.candidate_prompt), texts[1:])[:, 0],
-    ]
+    rows = model.embedder.compute(Excess(pin, pin.query_prompt), texts[:1])
+    rows += model.embedder.compute(Excess(pin, pin.candidate_prompt), texts[1:])
+    excess = as_matrix(rows, len(texts))[:, 0]
     for index, cut in enumerate(excess):
         if cut and request.truncate is False:
             name = f"texts[{index - 1}]" if index else "query"

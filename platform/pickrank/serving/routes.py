@@ -10,23 +10,18 @@ from pydantic import BaseModel, BeforeValidator
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-import pickrank
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import UnknownRequestError
-from pickrank.schema.records import Ids, Text, describe, within_limit
-from pickrank.schema.requests import (
-    CoherenceReply,
-    CoherenceRequest,
-    RankReply,
-    RankRequest,
-    UncertaintyReply,
-    UncertaintyRequest,
-)
+from pickrank.model.single_inputs import input_coherence, input_uncertainty
+from pickrank.schema.fields import Ids, Text, within_limit
+from pickrank.schema.parsing import describe, within
+from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
+from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
 from pickrank.serving.example import example_request
 from pickrank.serving.guard import COHERE_ROUTE, TEI_ROUTE, Guard, refusal, route_of
 from pickrank.serving.rerank import rerank_routes
 from pickrank.serving.service import Service
-from pickrank.settings import Limits
+from pickrank.settings import VERSION
 
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -37,38 +32,45 @@ _PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
 class Problem(BaseModel):
+    """Why a request was refused."""
+
     detail: str
 
 
 class Feedback(BaseModel):
+    """The ids that were picked from an earlier reply."""
+
     request_id: Text
     chosen: Annotated[Ids, BeforeValidator(within_limit)]
 
 
 def build_api(service: Service) -> FastAPI:
-    api = FastAPI(title="pickrank", version=pickrank.__version__, redoc_url=None)
-    models = service.models
+    api = FastAPI(title="pickrank", version=VERSION, redoc_url=None)
+    models, limits = service.models, service.limits
     refusals: dict[int | str, Any] = {422: {"model": Problem}}
 
     @api.post("/v1/rank", response_model=RankReply, responses=refusals)
-    async def rank(request: RankRequest) -> Response:
+    async def rank(request: Annotated[RankRequest, within(limits, RankRequest)]) -> Response:
         """Orders the candidates, and says how sure the order is."""
-        return Response(
-            (await service.rank(request)).model_dump_json(), media_type="application/json"
-        )
+        reply = await service.rank(request)
+        return Response(reply.model_dump_json(), media_type="application/json")
 
     @api.post("/v1/uncertainty", responses=refusals)
-    async def uncertainty(request: UncertaintyRequest) -> UncertaintyReply:
+    async def uncertainty(
+        request: Annotated[UncertaintyRequest, within(limits, UncertaintyRequest)],
+    ) -> UncertaintyReply:
         """Each input's spread and novelty, and its Monte-Carlo samples on request."""
-        return await service.waiting(models.main.uncertainty, request)
+        return await service.waiting(input_uncertainty, models.main, request, limits)
 
     @api.post("/v1/coherence", responses=refusals)
-    async def coherence(request: CoherenceRequest) -> CoherenceReply:
+    async def coherence(
+        request: Annotated[CoherenceRequest, within(limits, CoherenceRequest)],
+    ) -> CoherenceReply:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
-        return await service.waiting(models.main.coherence, request)
+        return await service.waiting(input_coherence, models.main, request, limits)
 
     @api.post("/v1/feedback", responses=refusals | dict.fromkeys((404, 503), refusals[422]))
-    async def feedback(request: Feedback) -> Feedback:
+    async def feedback(request: Annotated[Feedback, within(limits, Feedback)]) -> Feedback:
         """Records what was picked from a ranking. Safe to repeat."""
         await service.pick(request.request_id, request.chosen)
         return request
@@ -96,7 +98,7 @@ def build_api(service: Service) -> FastAPI:
 
     @api.get("/example", include_in_schema=False)
     async def example() -> dict[str, Any]:
-        return example_request(models.main.bundle)
+        return example_request(models.main)
 
     async def page(request: Request) -> Response:
         name, kind = _PAGE[route_of(request.scope)]
@@ -108,7 +110,7 @@ def build_api(service: Service) -> FastAPI:
     routes = {COHERE_ROUTE, TEI_ROUTE, *(getattr(route, "path", "") for route in api.routes)}
     api.include_router(rerank_routes(service))
 
-    body_bytes = Limits.from_environment().body_bytes
+    body_bytes = limits.body_bytes
     api.add_middleware(RequestBodyLimitMiddleware, max_body_size=body_bytes)
     api.add_middleware(Guard, models=models, routes=routes, body_bytes=body_bytes)
     for kind in (PickrankError, RequestValidationError, HTTPException):
@@ -124,12 +126,13 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return response
     if isinstance(error, RequestValidationError):
         return refusal(route, 422, _one_line(error))
-    status = 404 if isinstance(error, UnknownRequestError) else 422
-    return refusal(route, status if isinstance(error, InputError) else 503, str(error))
+    if isinstance(error, UnknownRequestError):
+        return refusal(route, 404, str(error))
+    return refusal(route, 422 if isinstance(error, InputError) else 503, str(error))
 
 
 def _one_line(error: RequestValidationError) -> str:
-    """FastAPI's own reply echoes the input, and fails on a NaN in it."""
+    """Returns the first fault. FastAPI's own reply echoes the input, and fails on a NaN in it."""
     problem = error.errors()[0]
     if problem["type"] == "json_invalid":
         return f"the body is not JSON: {problem['ctx']['error']}"

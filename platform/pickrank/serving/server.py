@@ -14,8 +14,8 @@ from pickrank.cluster.capacity import check_capacity, is_one_machine
 from pickrank.cluster.connect import is_embedded, ray_session
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore, StoreDownError
-from pickrank.model.bundle import MANIFEST, Manifest, is_bundle_folder
-from pickrank.schema.records import parse
+from pickrank.model.bundle import is_bundle_folder, manifest_of
+from pickrank.schema.parsing import parse
 from pickrank.serving.deployment import SQLITE_ON_NODES, AppArguments, build_app
 from pickrank.serving.follower import MAIN, Follower
 from pickrank.system.processes import check_port_is_free, http_url
@@ -39,8 +39,8 @@ def serving(model: str, host: str, port: int, **options: Any) -> Iterator[str]:
         raise InputError("--max-replicas is below --min-replicas")
     # Found here first, so that a wrong name is a quick error and not a failed deployment.
     follower = Follower(model, arguments.challenger_share > 0)
-    release = follower.directive().wanted[MAIN]
-    manifest = Manifest.model_validate_json(follower.files(release)[MANIFEST])
+    version = follower.wanted().by_slot[MAIN]
+    manifest = manifest_of(follower.files(version))
     del follower
     defaults: dict[str, Any] = {
         "min_encoders": int(bool(manifest.encoder or manifest.base.cross_encoder))
@@ -69,7 +69,7 @@ def serving(model: str, host: str, port: int, **options: Any) -> Iterator[str]:
         if arguments.cpus:
             replicas = arguments.min_replicas + arguments.min_encoders
             check_capacity(replicas, gpu=False, what="replica")
-        log.info(f"Starting Ray Serve with {release}")
+        log.info(f"Starting Ray Serve with {version}")
         serve.start(http_options={"host": host, "port": port})
         try:
             _run(arguments)

@@ -1,67 +1,75 @@
 """What a replica does for a request, apart from HTTP."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from pickrank.data.lists import Lists
+from pickrank.data.lists import EmbeddedLists
+from pickrank.feedback.impression import Impression
 from pickrank.feedback.picks import PickWriter
-from pickrank.feedback.recorder import Impression, Recorder
+from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import UnknownRequestError
-from pickrank.model.answering import Answer
-from pickrank.model.model import Responder
-from pickrank.schema.requests import RankReply, RankRequest
+from pickrank.model.answering import as_lists, make_reply, rank_within_limits
+from pickrank.model.model import Model
+from pickrank.schema.replies import RankReply
+from pickrank.schema.requests import RankRequest
 from pickrank.serving.live import LiveModels
 
 T = TypeVar("T")
-# Runs heavy work away from the event loop.
-Compute = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 
 class Service:
-    def __init__(
-        self,
-        models: LiveModels,
-        recorder: Recorder | None = None,
-        compute: Compute = asyncio.to_thread,
-    ) -> None:
+    """Ranks requests and takes picks, with all heavy work away from the event loop."""
+
+    def __init__(self, models: LiveModels, recorder: Recorder | None = None) -> None:
         self.models = models
+        self.limits = models.limits
         self.recorder = recorder
         self._picks = PickWriter(recorder) if recorder else None
-        self._compute = compute
+        # A replica has one CPU, so a second thread would only slow the first down.
+        self._ranking_thread = ThreadPoolExecutor(1)
         # These threads mostly wait for the encoder, so they must not hold up the ranking.
         self._waiters = ThreadPoolExecutor(32)
 
     async def waiting(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Runs work that may wait for another process."""
         return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
 
     async def rank(
-        self, request: RankRequest, responder: Responder | None = None, can_be_picked: bool = True
+        self, request: RankRequest, model: Model | None = None, can_be_picked: bool = True
     ) -> RankReply:
+        """Answers a request, and records it if feedback is on."""
         # Chosen once, so that a reply's numbers belong to the version that it names.
-        responder = responder or self.models.for_group(request.group)
-        manifest, items = responder.bundle.manifest, [request.query, *request.candidates]
-        encodes = manifest.base.cross_encoder or not all(i.embedding or i.is_bare for i in items)
-        encoded = await self.waiting(responder.prepare, request) if encodes else None
-
-        def work() -> tuple[Lists, Answer]:
-            prepared = encoded or responder.prepare(request)
-            return prepared, next(responder.answer_each(prepared, request))
-
-        prepared, answer = await self._compute(work)
-        reply: RankReply = answer.reply
-        model = reply.model.name, reply.model.version
-        self.models.observe("rankings", model)
-        if reply.uncertainty:
-            self.models.observe("confidence", model, reply.uncertainty.confidence)
-            self.models.observe("novelty", model, reply.uncertainty.novelty)
+        model = model or self.models.for_group(request.group)
         recorder = self.recorder if can_be_picked else None
-        if recorder and not recorder.record(Impression(prepared, answer, manifest.encoder)):
+
+        def embed() -> EmbeddedLists:
+            return model.embed(as_lists(model, request, self.limits))
+
+        encoded = await self.waiting(embed) if _needs_encoder(model, request) else None
+
+        def work() -> tuple[RankReply, Impression | None]:
+            lists = encoded or embed()
+            ranking = rank_within_limits(model, lists, request, self.limits)
+            reply = make_reply(model, lists, ranking, request)
+            if not recorder:
+                return reply, None
+            return reply, Impression.of(model, lists, ranking, reply, request.explore)
+
+        loop = asyncio.get_running_loop()
+        reply, impression = await loop.run_in_executor(self._ranking_thread, work)
+        labels = reply.model.name, reply.model.version
+        self.models.observe("rankings", labels)
+        if reply.uncertainty:
+            self.models.observe("confidence", labels, reply.uncertainty.confidence)
+            self.models.observe("novelty", labels, reply.uncertainty.novelty)
+        if recorder and impression and not recorder.record(impression):
             self.models.observe("impressions_lost")
         return reply
 
     async def pick(self, request_id: str, chosen: Sequence[str]) -> None:
+        """Stores the picks from an earlier reply. They are committed when it returns."""
         if not self._picks:
             raise UnknownRequestError(request_id, "feedback is off, so serve with --feedback")
         await self._picks.write(request_id, chosen)
@@ -69,7 +77,14 @@ class Service:
 
     def close(self) -> None:
         self._waiters.shutdown(wait=False)
+        self._ranking_thread.shutdown(wait=False)
         if self.recorder and self._picks:
             self._picks.close()
             self.models.observe("impressions_lost", value=self.recorder.close())
         self.models.close()
+
+
+def _needs_encoder(model: Model, request: RankRequest) -> bool:
+    if model.manifest.base.cross_encoder:
+        return True
+    return not all(item.embedding or item.is_bare for item in (request.query, *request.candidates))

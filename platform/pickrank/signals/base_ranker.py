@@ -1,21 +1,25 @@
 """The base ranker: the order that is already in place, which the head learns to correct."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from torch import Tensor
 
-from pickrank.data.dataset import Facts
-from pickrank.data.embedding import Embedder
-from pickrank.data.lists import Lists
-from pickrank.encoders.pretrained import ModelPin
+from pickrank.data.columns import Column
+from pickrank.data.contents import Contents
+from pickrank.data.dataset import DatasetInfo
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.encoders.embedder import Embedder, as_matrix
+from pickrank.encoders.pins import ModelPin
+from pickrank.encoders.pretrained import ScorePairs
 from pickrank.errors import InputError, suggest
 from pickrank.nn.packed import list_log_softmax, list_max
+from pickrank.signals.signal import Signal
 from pickrank.system.progress import log, warn_of_bound
 
 COSINE_SCALE = 1 / 0.05
@@ -23,21 +27,26 @@ COSINE_SCALE = 1 / 0.05
 _LINEAR_RANGE = 30.0
 
 
-class BaseRanker(BaseModel):
-    """Which scores are the base, and the factor that turns them into logits."""
+class BaseRanker(Signal):
+    """The first signal: which scores are the base, and the factor that turns them into logits.
 
-    model_config = ConfigDict(frozen=True)
+    Its logits are not an input of the head's MLP. The head adds to them, and DPO takes them as
+    its reference.
+    """
+
+    name: ClassVar[str] = "base"
 
     kind: Literal["cosine", "base_score", "cross_encoder"] = "cosine"
     cross_encoder: ModelPin | None = None
     scale: float = Field(COSINE_SCALE, gt=0, allow_inf_nan=False)
 
     @classmethod
-    def choose(cls, name: str, facts: Facts) -> Self:
+    def choose(cls, name: str, info: DatasetInfo) -> Self:
+        """Returns the base that a recipe names. "auto" is `base_score` if none lacks one."""
         if name == "auto":
-            missing = facts.without_base_score
+            missing = info.without_base_score
             name = "cosine" if missing else "base_score"
-            if 0 < missing < facts.candidates:
+            if 0 < missing < info.candidates:
                 log.warning(f"{missing:,} candidates have no base_score, so the base is cosine")
         if name in ("cosine", "base_score"):
             return cls(kind="cosine" if name == "cosine" else "base_score")
@@ -46,32 +55,46 @@ class BaseRanker(BaseModel):
             raise InputError(f"unknown base {name!r}; {cure} (or a cross-encoder, as owner/name)")
         return cls(kind="cross_encoder", cross_encoder=ModelPin.resolve(name))
 
+    def __str__(self) -> str:
+        return (
+            f"the base ranker {self.cross_encoder.name}"
+            if self.cross_encoder
+            else "the base ranker"
+        )
+
     @property
-    def name(self) -> str:
+    def source(self) -> str:
+        """Where the scores come from, as a recipe names it."""
         return self.cross_encoder.name if self.cross_encoder else self.kind
 
     @property
-    def cosine_weight(self) -> float:
-        """How much the logit moves with the similarity. Other bases cannot be resampled."""
+    def needs(self) -> tuple[Column[Any], ...]:
+        if self.kind == "cosine":
+            return ()
+        return (Contents.texts,) if self.cross_encoder else (Lists.base_scores,)
+
+    @property
+    def cosine_slope(self) -> float:
         return self.scale if self.kind == "cosine" else 0.0
 
-    def scored(self, lists: Lists, embedder: Embedder) -> Lists:
-        """The lists with this base's input."""
-        if self.cross_encoder:
-            return replace(lists, pair_scores=embedder.pair_scores(lists, self.cross_encoder))
-        if self.kind == "base_score":
-            why = "has no `base_score`, which is this model's base ranker; add it"
-            lists.refuse(np.zeros(len(lists), bool), np.isnan(lists.base_scores), why)
-        return lists
+    def with_scores(self, lists: EmbeddedLists, embedder: Embedder) -> EmbeddedLists:
+        """Checks that the lists have what it needs, and runs the cross-encoder if there is one."""
+        self.check(lists)
+        if not self.cross_encoder or not len(lists):
+            return lists
+        queries = lists.queries.texts[lists.query_of[lists.list_of]]
+        pairs = list(zip(queries, lists.items.texts[lists.item_of], strict=True))
+        logits = as_matrix(embedder.compute(ScorePairs(self.cross_encoder), pairs), len(pairs))
+        return lists.with_columns(pair_scores=logits[:, 0].astype(np.float64))
 
-    def logits(self, lists: Lists, sims: Tensor) -> Tensor:
-        """sims: (C,). Returns (C,) logits in the order of the base's scores."""
+    def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
+        """Returns (C,) logits that are in the same order as the base's scores."""
         if self.kind == "cosine":
-            return sims * self.scale
-        return _compress(self._half_gaps(lists), 2 * self.scale).float()
+            return lists.cosines * self.scale
+        return _compress(self._half_gaps(lists), 2 * self.scale)
 
-    def fitted(self, train: Lists) -> Self:
-        """With the scale under which the base gives the picks the highest likelihood.
+    def fit(self, train: EmbeddedLists) -> Self:
+        """Returns it with the scale under which the base gives the picks the highest likelihood.
 
         The scale stays above zero, so that even a poor base keeps its order.
         """
@@ -83,23 +106,25 @@ class BaseRanker(BaseModel):
         labels = torch.from_numpy(train.labels).double()
 
         def log_likelihood(scale: float) -> float:
-            return float(labels @ list_log_softmax(_compress(gaps, scale), list_of, len(train)))
+            logits = _compress(gaps, scale)
+            return float(labels @ list_log_softmax(logits, list_of, len(train)))
 
         typical_gap = max(float(gaps[gaps != 0].abs().median()), 1e-300)
         scales: NDArray[np.float64] = np.geomspace(0.1, 30, 41) / typical_gap
         best = max(scales, key=log_likelihood)
         if best == scales[0]:
-            warn_of_bound(f"the scale of {self.name}", "it says next to nothing about the picks")
+            warn_of_bound(f"the scale of {self.source}", "it says next to nothing about the picks")
         elif best == scales[-1]:
-            warn_of_bound(f"the scale of {self.name}", "it foretells the picks suspiciously well")
+            warn_of_bound(f"the scale of {self.source}", "it foretells the picks suspiciously well")
         return self.model_copy(update={"scale": float(best) / 2})
 
     def _half_gaps(self, lists: Lists) -> Tensor:
-        """(C,) half of each score's distance below its list's best: a whole one could overflow."""
+        """Returns (C,) half of each score's gap to its list's best. A whole one could overflow."""
         scores = lists.pair_scores if self.cross_encoder else lists.base_scores
         halves, list_of = torch.from_numpy(scores) / 2, torch.from_numpy(lists.list_of)
         return halves - list_max(halves, list_of, len(lists))[list_of]
 
 
 def _compress(gaps: Tensor, scale: float) -> Tensor:
+    """Scales gaps into logits, linearly near 0 and logarithmically far from it."""
     return _LINEAR_RANGE * (gaps * (scale / _LINEAR_RANGE)).clamp_min(-1e300).asinh()

@@ -1,211 +1,188 @@
 """Fitting the temperature, the noise scale, the confidence and the shortlist on held-out lists."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.stats import gennorm
 
-from pickrank.data.dataset import Corpus
+from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import for_encoder
-from pickrank.data.lists import Lists, Sample
-from pickrank.data.tensors import ListTensors
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.reservoir import Reservoir, SampleSize, sample_of
 from pickrank.errors import InputError
-from pickrank.model.bundle import ROLES, Bundle, Networks
-from pickrank.model.scoring import RankedList, Scorer
+from pickrank.model.model import Model
 from pickrank.nn.adapter import BETA_RANGE
-from pickrank.schema.requests import DEFAULT_SAMPLES
+from pickrank.nn.batch import Batch
+from pickrank.nn.networks import Networks
+from pickrank.schema.records import ROLES
+from pickrank.schema.requests import SCORES_ONLY, RankOptions
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.training.borrowing import lists_to_borrow, pooled_temperature, with_parents_shortlists
-from pickrank.uncertainty.calibration import (
-    INTERVAL,
-    LOG_TEMPERATURE_RANGE,
-    Calibration,
-    SampledScores,
-    Shortlister,
-    conformity,
-)
-from pickrank.uncertainty.confidence import ConfidenceModel, Signs
-from pickrank.uncertainty.sampling import SamplerName
+from pickrank.training.objectives.adapter_objective import PickedPairs
+from pickrank.uncertainty.calibration import LOG_TEMPERATURE_RANGE, Calibration, fit_temperature
+from pickrank.uncertainty.confidence import ConfidenceModel
+from pickrank.uncertainty.probabilities import INTERVAL, SampledScores
+from pickrank.uncertainty.shortlists import Shortlister
 
 NOISE_SCALES = (0.125, 0.25, 0.5, 1.0)
 # The most total variation by which the fast sampler may differ from the exact one.
 MAX_SAMPLER_DISTANCE = 0.03
 
-# The most lists and candidates that each fit takes. More would not make it truer.
-TEMPERATURE_SAMPLE = 1_000, 20_000
-CONFORMAL_SAMPLE = 5_000, 100_000
-_FEW_LISTS = 30
-_COMPARED_LISTS = 300
+# The most that each fit takes. More would not make it truer.
+TEMPERATURE_SAMPLE = SampleSize(1_000, 20_000)
+CONFORMAL_SAMPLE = SampleSize(5_000, 100_000)
+_PARENT_SAMPLE = SampleSize(300, 20_000)
+_SAMPLER_CHECK, _SAMPLER_CHECK_DRAWS = SampleSize(16, 300), 512
 _RANGE_PAIRS = 500
-_CHECK_LISTS, _CHECK_CANDIDATES, _CHECK_SAMPLES = 16, 300, 512
-
-Judged = tuple[RankedList, NDArray[np.bool_]]
-
-
-class _Fit(NamedTuple):
-    losses: NDArray[np.float64]
-    temperature: float
-    noise_scale: float
+_FEW_LISTS = 30
 
 
 def calibrate(
-    bundle: Bundle,
-    for_temperature: Lists,
-    for_shortlist: Lists,
-    spare: Lists | None = None,
-    validation: Lists | None = None,
-    parent: Bundle | None = None,
-) -> Bundle:
-    """All the lists are prepared, offer a choice, and were not trained on by the head.
+    model: Model,
+    for_temperature: EmbeddedLists,
+    for_shortlist: EmbeddedLists,
+    spare: EmbeddedLists | None = None,
+    validation: EmbeddedLists | None = None,
+    parent: Model | None = None,
+) -> Model:
+    """Returns the model as calibrated on lists that offer a choice, and that its head never saw.
 
     `spare` lists help with the temperature alone: the adapters and novelty may know them.
     `validation` lists, which chose the epoch, help with the confidence, and with the temperature
     only where the others are few. A `parent` that was calibrated on more lists makes up the rest.
     """
-    bias = bundle.manifest.position_bias
 
-    def judged(lists: Lists | None, size: tuple[int, int]) -> Iterator[Judged]:
-        if lists:
-            yield from Scorer(bundle).judge_each(bias.resampled(lists.sample(*size)))
+    def drawn(lists: EmbeddedLists | None, size: SampleSize) -> EmbeddedLists:
+        if not lists:
+            return for_temperature[np.arange(0)]
+        return model.manifest.position_bias.resampled(sample_of(lists, size))
 
-    held_out = list(judged(for_temperature, TEMPERATURE_SAMPLE))
-    room = max(TEMPERATURE_SAMPLE[0] - len(held_out), 1), TEMPERATURE_SAMPLE[1]
-    unseen, validated = [*held_out, *judged(spare, room)], list(judged(validation, room))
-    if fitting := unseen if len(unseen) >= _FEW_LISTS else unseen + validated:
-        calibration = _fit_calibration(fitting)
-        confidence = _fit_confidence(held_out + validated, calibration)
-        calibration = calibration.model_copy(update={"confidence": confidence})
-        if parent and (
-            borrowed := lists_to_borrow(len(unseen), len(parent.shortlister.conformity))
-        ):
-            lists = Lists.joined([each for each in (for_temperature, spare, validation) if each])
-            share = borrowed / (borrowed + len(unseen))
-            calibration = _pooled(calibration, bundle, parent, lists, share)
-        _check_temperature(calibration.temperature)
-        manifest = bundle.manifest.model_copy(update={"calibration": calibration})
-        bundle = replace(bundle, manifest=manifest)
+    held_out = drawn(for_temperature, TEMPERATURE_SAMPLE)
+    room = TEMPERATURE_SAMPLE._replace(lists=max(TEMPERATURE_SAMPLE.lists - len(held_out), 1))
+    unseen = EmbeddedLists.joined([held_out, drawn(spare, room)])
+    validated = drawn(validation, room)
+    fitting = unseen if len(unseen) >= _FEW_LISTS else EmbeddedLists.joined([unseen, validated])
+    if fitting:
+        model = _with_temperatures(model, fitting)
+        model = _with_confidence(model, EmbeddedLists.joined([held_out, validated]))
+        if parent and (borrowed := lists_to_borrow(len(unseen), len(parent.shortlister))):
+            lists = EmbeddedLists.joined(
+                [each for each in (for_temperature, spare, validation) if each]
+            )
+            model = _pooled(model, parent, lists, share=borrowed / (borrowed + len(unseen)))
+        _check_temperature(model.calibration.temperature)
     else:
         log.warning("No list was left for calibration, so probabilities are not calibrated")
 
-    served, plain = [], []
-    for ranked, picked in judged(for_shortlist, CONFORMAL_SAMPLE):
-        served.append(conformity(ranked.served_probabilities(DEFAULT_SAMPLES), picked))
-        plain.append(conformity(ranked.softmax_probabilities(), picked))
-    bundle = replace(
-        bundle, shortlister=Shortlister.of(served), softmax_shortlister=Shortlister.of(plain)
-    )
-    return with_parents_shortlists(bundle, parent) if parent else bundle
+    model = _with_shortlists(model, drawn(for_shortlist, CONFORMAL_SAMPLE))
+    return with_parents_shortlists(model, parent) if parent else model
 
 
-def recalibrate(scorer: Scorer, corpus: Corpus) -> Bundle:
-    """Half of the lists fit the temperature, and the other half the shortlist."""
-    sample, encoder = Sample(*CONFORMAL_SAMPLE), scorer.bundle.manifest.encoder
-    for lists in corpus:
-        sample.add(for_encoder(lists, encoder), np.flatnonzero(lists.offers_choice))
-    if len(sample.lists) < 2:
+def recalibrate(model: Model, dataset: Dataset) -> Model:
+    """Calibrates on new data. Half of it fits the temperature, and the other half the shortlist."""
+    reservoir = Reservoir[Lists](CONFORMAL_SAMPLE)
+    for lists in dataset:
+        usable = np.flatnonzero(lists.offers_choice)
+        reservoir.add(for_encoder(lists, model.manifest.encoder), usable)
+    if len(reservoir.lists) < 2:
         raise InputError("calibration needs lists with picks; a few hundred give a good one")
-    prepared = scorer.prepare(sample.lists)
-    halves = np.array_split(np.random.default_rng(0).permutation(len(prepared)), 2)
-    return calibrate(scorer.bundle, prepared[halves[0]], prepared[halves[1]])
+    embedded = model.embed(reservoir.lists)
+    first, second = np.array_split(np.random.default_rng(0).permutation(len(embedded)), 2)
+    return calibrate(model, embedded[first], embedded[second])
 
 
-def fit_adapter_ranges(networks: Networks, held_out: ListTensors) -> None:
+def fit_adapter_ranges(networks: Networks, held_out: EmbeddedLists) -> None:
     """Scales each adapter's spread, so that its 90% ranges hold 90% of held-out coordinates."""
-    pairs = held_out.picked_pairs(torch.arange(len(held_out)))[:_RANGE_PAIRS]
+    pairs = PickedPairs.of(held_out)
     if len(pairs) < 10:
         return
-    sides = held_out.queries[pairs[:, 0]], held_out.items[pairs[:, 1]]
-    shapes = np.linspace(*BETA_RANGE, 64)
-    for role, own, partner in zip(ROLES, sides, sides[::-1], strict=True):
+    # Half the width of a 90% range at alpha = 1, on a grid of shapes, since the quantile is slow.
+    betas = np.linspace(*BETA_RANGE, 64)
+    half_widths = gennorm.ppf((1 + INTERVAL) / 2, betas)
+    for role in ROLES:
+        own, partner = pairs.vectors(slice(_RANGE_PAIRS), role)
         mu, alpha, beta = (part.numpy() for part in networks.adapter(role)(own))
-        reach = alpha * np.interp(beta, shapes, gennorm.ppf((1 + INTERVAL) / 2, shapes))
+        reach = alpha * np.interp(beta, betas, half_widths)
         wanted = np.quantile(np.abs(partner.numpy() - mu) / reach, INTERVAL)
-        if (factor := wanted.clip(0.5, 2)) != wanted:
+        factor = wanted.clip(0.5, 2)
+        if factor != wanted:
             warn_of_bound(f"the {role} adapter's spread", "its ranges do not hold 90%")
         networks.adapter(role).alpha_head.bias.add_(math.log(factor))
 
 
-def fit_temperature(
-    lists: Sequence[SampledScores], picks: Sequence[NDArray[np.bool_]]
-) -> tuple[float, NDArray[np.float64]]:
-    """The temperature under which the picks are likeliest, and each list's loss at it."""
-    masks = [torch.from_numpy(picked) for picked in picks]
-    # Platt's correction: one imagined miss, shared among the lists. Without it, lists that were
-    # all ranked right would drive the temperature to zero and claim certainty.
-    doubt = 1 / (len(lists) + 2)
-
-    def losses(log_temperature: float) -> NDArray[np.float64]:
-        temperature = math.exp(log_temperature)
-        values = []
-        for sampled, mask in zip(lists, masks, strict=True):
-            logs = sampled.log_mean_softmax(temperature)
-            values.append(torch.stack([logs[mask].logsumexp(0), logs[~mask].logsumexp(0)]).float())
-        return (torch.stack(values) @ torch.tensor([doubt - 1, -doubt])).double().numpy()
-
-    best = minimize_scalar(
-        lambda x: losses(x).mean(), bounds=LOG_TEMPERATURE_RANGE, options={"xatol": 0.01}
-    )
-    return math.exp(best.x), losses(best.x)
+def sampler_distance(model: Model, batch: Batch, samples: int) -> float:
+    """Returns the mean total variation between the probabilities of the two samplers."""
+    uncorrected = model.with_calibration(sampler="fast", confidence=None)
+    fast = uncorrected.rank(batch, RankOptions(samples=samples))
+    exact = uncorrected.rank(batch, RankOptions(samples=samples, exact=True))
+    return float(np.abs(fast.probabilities - exact.probabilities).sum() / 2 / len(batch))
 
 
-def sampler_distance(lists: Sequence[RankedList], calibration: Calibration, samples: int) -> float:
-    """The mean total variation between the probabilities of the two samplers."""
+def _with_temperatures(model: Model, lists: EmbeddedLists) -> Model:
+    """Starts a new calibration, with the noise scale, the sampler and both temperatures."""
+    batch, picked = model.featurise(lists), lists.picked
 
-    def probabilities(ranked: RankedList, sampler: SamplerName) -> NDArray[np.float64]:
-        sampled = ranked.sample(calibration.noise_scale, sampler, samples)
-        return sampled.probabilities(calibration.temperature)
-
-    gaps = [np.abs(probabilities(r, "fast") - probabilities(r, "exact")).sum() / 2 for r in lists]
-    return float(np.mean(gaps))
-
-
-def _fit_calibration(judged: list[Judged]) -> Calibration:
-    lists, picks = [ranked for ranked, _ in judged], [picked for _, picked in judged]
-
-    def fit(noise_scale: float, sampler: SamplerName) -> _Fit:
-        sampled = [ranked.sample(noise_scale, sampler, DEFAULT_SAMPLES) for ranked in lists]
-        temperature, losses = fit_temperature(sampled, picks)
-        return _Fit(losses, temperature, noise_scale)
+    def fitted(start: Model, **changes: Any) -> tuple[Model, NDArray[np.float64]]:
+        trial = start.with_calibration(**changes)
+        temperature, losses = fit_temperature(trial.sample(batch), picked)
+        return trial.with_calibration(temperature=temperature), losses
 
     # The temperature can stand in for most of the noise, so the likelihood is nearly flat in the
     # scale. A larger one, which the fast sampler follows less well, must win by a standard error.
-    best = fit(NOISE_SCALES[0], "fast")
+    uncalibrated = model.with_calibration(**dict(Calibration()))
+    best, best_losses = fitted(uncalibrated, noise_scale=NOISE_SCALES[0])
     for noise_scale in NOISE_SCALES[1:]:
-        gains = best.losses - (larger := fit(noise_scale, "fast")).losses
+        larger, losses = fitted(uncalibrated, noise_scale=noise_scale)
+        gains = best_losses - losses
         if gains.mean() <= gains.std() / math.sqrt(len(gains)):
             break
-        best = larger
+        best, best_losses = larger, losses
 
-    calibration = Calibration(
-        temperature=best.temperature,
-        noise_scale=best.noise_scale,
-        softmax_temperature=fit_temperature([ranked.unsampled() for ranked in lists], picks)[0],
-    )
-    sizes = np.cumsum([len(ranked.order) for ranked in lists[:_CHECK_LISTS]])
-    checked = lists[: max(1, int((sizes <= _CHECK_CANDIDATES).sum()))]
-    distance = sampler_distance(checked, calibration, _CHECK_SAMPLES)
-    found: dict[str, object] = {"sampler_distance": distance}
+    noiseless = [part.without_noise() for part in best.sample(batch)]
+    softmax_temperature, _ = fit_temperature(noiseless, picked)
+
+    # The exact sampler is slow, so the two are compared on the first few lists.
+    fits = lists.lengths[: _SAMPLER_CHECK.lists].cumsum() <= _SAMPLER_CHECK.candidates
+    checked = batch.take(torch.arange(max(1, int(fits.sum()))))
+    distance = sampler_distance(best, checked, _SAMPLER_CHECK_DRAWS)
     if distance > MAX_SAMPLER_DISTANCE:
         log.warning(f"The fast sampler is {distance:.3f} from exact, so this model uses exact")
-        best = fit(best.noise_scale, "exact")
-        found |= {"sampler": "exact", "temperature": best.temperature}
-    return calibration.model_copy(update=found)
+        best, _ = fitted(best, sampler="exact")
+    return best.with_calibration(softmax_temperature=softmax_temperature, sampler_distance=distance)
 
 
-def _pooled(
-    own: Calibration, bundle: Bundle, parent: Bundle, lists: Lists, share: float
-) -> Calibration:
-    """`share` of the temperatures comes from the parent, which is compared on these lists."""
-    lists = lists.sample(_COMPARED_LISTS, TEMPERATURE_SAMPLE[1])
-    ours, theirs = (list(Scorer(each).judge_each(lists)) for each in (bundle, parent))
-    confidence = float(np.mean([r.served_probabilities(DEFAULT_SAMPLES)[0] for r, _ in theirs]))
-    our_top1, their_top1 = (np.mean([picked[0] for _, picked in each]) for each in (ours, theirs))
+def _with_confidence(model: Model, lists: EmbeddedLists) -> Model:
+    """Fits the correction of the first result's probability, which the model must not have yet."""
+    ranking = model.rank(model.featurise(lists))
+    has_leader = ~np.isnan(ranking.confidence_features[:, 0])
+    correct = lists.picked[ranking.firsts].astype(np.float64)
+    correction = ConfidenceModel.fit(
+        ranking.confidence_features[has_leader], ranking.confidence[has_leader], correct[has_leader]
+    )
+    return model.with_calibration(confidence=correction)
+
+
+def _with_shortlists(model: Model, lists: EmbeddedLists) -> Model:
+    served = model.rank(model.featurise(lists))
+    plain = model.plain_softmax(served)
+    return replace(
+        model,
+        shortlister=Shortlister.of(served.conformity(lists.picked)),
+        softmax_shortlister=Shortlister.of(plain.conformity(lists.picked)),
+    )
+
+
+def _pooled(model: Model, parent: Model, lists: EmbeddedLists, share: float) -> Model:
+    """Takes `share` of the temperatures from the parent, which is compared on these lists."""
+    lists = sample_of(lists, _PARENT_SAMPLE)
+    batch = model.featurise(lists)
+    ours, theirs = model.rank(batch, SCORES_ONLY), parent.rank(batch)
+    confidence = float(theirs.confidence.mean())
+    our_top1, their_top1 = lists.picked[ours.firsts].mean(), lists.picked[theirs.firsts].mean()
 
     # Three standard errors of the parent's accuracy, if its confidence were right.
     if confidence - their_top1 > 3 * math.sqrt(confidence * (1 - confidence) / len(lists)):
@@ -215,17 +192,18 @@ def _pooled(
             "borrowed from its calibration is too sure; then train without --from"
         )
 
-    def pooled(scores: list[SampledScores], temperature: float) -> float:
-        return pooled_temperature(scores, temperature, confidence, our_top1 - their_top1, share)
+    def pooled(sampled: list[SampledScores], temperature: float) -> float:
+        return pooled_temperature(sampled, temperature, confidence, our_top1 - their_top1, share)
 
-    sampled = [ranked.sample(own.noise_scale, own.sampler, DEFAULT_SAMPLES) for ranked, _ in ours]
-    found = {
-        "temperature": pooled(sampled, own.temperature),
-        "softmax_temperature": pooled([r.unsampled() for r, _ in ours], own.softmax_temperature),
+    own = model.calibration
+    sampled = model.sample(batch)
+    noiseless = [part.without_noise() for part in sampled]
+    return model.with_calibration(
+        temperature=pooled(sampled, own.temperature),
+        softmax_temperature=pooled(noiseless, own.softmax_temperature),
         # Fitted on the few lists alone, it would undo what the parent adds.
-        "confidence": None if share > 0.5 else own.confidence,
-    }
-    return own.model_copy(update=found)
+        confidence=None if share > 0.5 else own.confidence,
+    )
 
 
 def _check_temperature(temperature: float) -> None:
@@ -234,14 +212,3 @@ def _check_temperature(temperature: float) -> None:
         warn_of_bound("the temperature", "on held-out lists the scores are no better than chance")
     elif math.log(temperature) < lowest + 0.1:
         warn_of_bound("the temperature", "the scores are too close to give the right confidence")
-
-
-def _fit_confidence(judged: Sequence[Judged], calibration: Calibration) -> ConfidenceModel | None:
-    rows = []
-    for ranked, picked in judged:
-        if ranked.has_leader:
-            sampled = ranked.sample(calibration.noise_scale, calibration.sampler, DEFAULT_SAMPLES)
-            confidence = sampled.probabilities(calibration.temperature)[0]
-            rows.append((*ranked.signs(sampled), confidence, picked[0]))
-    table = np.array(rows, np.float64).reshape(-1, len(Signs._fields) + 2)
-    return ConfidenceModel.fit(table[:, :-2], table[:, -2], table[:, -1])

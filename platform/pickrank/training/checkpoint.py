@@ -8,7 +8,7 @@ import torch
 
 from pickrank.errors import InputError, first_line
 from pickrank.system.storage import check_format_version
-from pickrank.training.trainer import State
+from pickrank.training.objectives.objective import State
 
 FORMAT_VERSION = 2
 
@@ -19,7 +19,7 @@ def pack_checkpoint(saved: State) -> bytes:
 
 
 def read_checkpoint(packed: bytes | None) -> State:
-    """The epochs so far, the stages that have finished, and the state of the one that runs."""
+    """Returns the epochs so far, the finished stages, and the state of the one that runs."""
     if packed is None:
         return {"history": [], "finished": {}, "running": {}}
     try:

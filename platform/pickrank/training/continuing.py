@@ -5,21 +5,24 @@ from copy import deepcopy
 import numpy as np
 import torch
 
-from pickrank.data.tensors import ListTensors
+from pickrank.data.lists import EmbeddedLists
 from pickrank.errors import InputError
-from pickrank.model.bundle import Bundle, Manifest, Networks
+from pickrank.model.manifest import Manifest
+from pickrank.model.model import Model
 from pickrank.nn.losses import PreferenceLoss
+from pickrank.nn.networks import Networks
 from pickrank.nn.pairs import make_pairs
 from pickrank.recipe import PROMPT_KEYS, Recipe
+from pickrank.schema.requests import SCORES_ONLY
 
 # A model that is continued keeps these, because its weights were made for them.
 _FIXED = ("encoder", *PROMPT_KEYS, "base", "hidden_dim", "adapter_hidden_dim", "adapter_layers")
 _SHRINK_FACTORS = np.geomspace(1, 0.01, 21).tolist()
 
 
-def inherited_keys(parent: Bundle) -> dict[str, object]:
-    """The recipe keys that a continued run takes from its parent unless they are set."""
-    keys = {key: parent.manifest.recipe[key] for key in (*_FIXED, "split", "split_seed")}
+def inherited_keys(parent: Model) -> dict[str, object]:
+    """Returns the recipe keys that a continued run takes from its parent, unless set."""
+    keys = parent.manifest.recipe.model_dump(include={*_FIXED, "split", "split_seed"})
     # In a bundle of format 1, which lists nothing, "group" only stood for the default.
     if keys["split"] == "group" and not len(parent.ledger.identities):
         del keys["split"]
@@ -27,31 +30,33 @@ def inherited_keys(parent: Bundle) -> dict[str, object]:
 
 
 def check_fixed_keys(recipe: Recipe, parent: Manifest) -> None:
-    resolved = {"base": parent.base.name, "encoder": parent.encoder and parent.encoder.name}
+    """Refuses a recipe that changes what the parent's weights were made for."""
+    resolved = {"base": parent.base.source, "encoder": parent.encoder and parent.encoder.name}
     for key in _FIXED:
-        kept = resolved.get(key, parent.recipe[key])
-        if getattr(recipe, key) not in (kept, parent.recipe[key]):
+        as_written = getattr(parent.recipe, key)
+        kept = resolved.get(key, as_written)
+        if getattr(recipe, key) not in (kept, as_written):
             raise InputError(
                 f"recipe: a continued model keeps its {key}, {kept!r}; leave that out, or --from"
             )
 
 
-def warm_start(parent: Networks, train: ListTensors, recipe: Recipe) -> Networks:
-    """The parent's networks, with its scores shrunk by the factor that gives the least loss.
+def warm_start(parent: Model, train: EmbeddedLists, recipe: Recipe) -> Networks:
+    """Returns the parent's networks, with the scores shrunk by the factor of the least loss.
 
     The order stays the same. A parent that is too sure of itself, because tastes have moved or
     because it holds several models added up, would otherwise spend its epochs on unlearning that.
     """
-    if parent.head.is_base:
-        return parent
-    scores = torch.cat([parent.head(part.batch) for part in train.in_passes()])
-    list_of = torch.repeat_interleave(train.lengths)
-    pairs = make_pairs(train.labels, list_of, len(train), recipe.pairs)
+    if parent.networks.head.is_base:
+        return parent.networks
+    batch = parent.featurise(train)
+    scores = torch.from_numpy(parent.rank(batch, SCORES_ONLY).scores)
+    pairs = make_pairs(torch.from_numpy(train.labels), batch.list_of, len(batch), recipe.pairs)
     loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
 
     def total_loss(factor: float) -> float:
-        return float(loss.terms(factor * scores, train.base_logits, pairs).sum())
+        return float(loss.terms(factor * scores, batch.base_logits, pairs).sum())
 
-    networks = deepcopy(parent)
-    networks.head = parent.head.scaled(min(_SHRINK_FACTORS, key=total_loss))
+    networks = deepcopy(parent.networks)
+    networks.head = networks.head.scaled(min(_SHRINK_FACTORS, key=total_loss))
     return networks

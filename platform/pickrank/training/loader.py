@@ -1,133 +1,110 @@
-"""How lists reach the workers: a block at a time, with no list dropped and no worker waiting.
+"""How lists reach the workers, with no list dropped and no worker waiting.
 
-A block is as many shards as there are workers, each of which loads one. Where shards run out,
-several workers divide one. For each epoch, every worker computes the same shuffle of the whole
+Shards are taken a block at a time. A block has one shard for each worker; where shards run out,
+several workers divide one. In each epoch, every worker computes the same shuffle of the whole
 block, and takes from each global batch the lists that it holds. So all take the same number of
 steps, and data of one shard gives the same global batches to any number of workers.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pickrank.data.contents import Indices
-from pickrank.data.dataset import Shard
-from pickrank.data.position_bias import PositionBias
-from pickrank.data.tensors import ListTensors
-from pickrank.signals.base_ranker import BaseRanker
+from pickrank.data.columns import Indices
+from pickrank.data.dataset import Shard, Subset
+from pickrank.data.lists import EmbeddedLists
+from pickrank.recipe import Recipe
+from pickrank.training.process_group import ProcessGroup
+
+Examples = TypeVar("Examples")
+# Turns lists, and their (L,) numbers within their block, into what an objective trains on.
+Prepare = Callable[[EmbeddedLists, Tensor], Examples]
+# Calls each function and gives the results in order. It may do so in another process.
+RunLoads = Callable[[Sequence[Callable[[], Any]]], Iterable[Any]]
 
 
-@dataclass(frozen=True, eq=False)
-class Block:
-    """One worker's lists of a block of `size`.
-
-    positions: (L,) their places in the whole block. biases: (L,) their position biases.
-    """
-
-    index: int
-    size: int
-    positions: Tensor
-    lists: ListTensors
-    biases: Tensor
-
-    def batches(self, batch_size: int, seed: int, epoch: int) -> tuple[Tensor, ...]:
-        """This worker's rows of each global batch. They may be none."""
-        shuffle = np.random.default_rng([seed, epoch, self.index]).permutation(self.size)
-        slots, count = torch.from_numpy(shuffle)[self.positions], -(-self.size // batch_size)
-        sizes = torch.bincount(slots * count // self.size, minlength=count)
-        return slots.argsort().split_with_sizes(sizes.tolist())
+def load_here(loads: Sequence[Callable[[], Any]]) -> Iterable[Any]:
+    return (load() for load in loads)
 
 
 @dataclass(frozen=True)
-class Share:
-    """How to load one worker's part of a block."""
+class ShardSlice:
+    """The lists that one worker holds of a block: some rows of one shard."""
 
-    index: int
-    size: int
     shard: Shard
-    base: BaseRanker
-    bias: PositionBias
-    # The shard's lists in one split, this worker's part of them, and how many of the block's lists
-    # stand before them.
     rows: Indices
-    part: slice
-    offset: int
+    # (L,) the lists' numbers among all of the block's, which are the same on any worker.
+    numbers: Tensor
+    block: int
+    block_size: int
 
-    def load(self) -> Block:
-        lists = self.shard()[self.rows[self.part]]
-        positions = self.offset + torch.arange(len(self.rows))[self.part]
-        biases = torch.from_numpy(self.bias.of_each(lists))
-        return Block(self.index, self.size, positions, ListTensors.of(lists, self.base), biases)
+    def load(self, prepare: Prepare[Examples]) -> Examples:
+        return prepare(EmbeddedLists.of(self.shard()[self.rows]), self.numbers)
 
-
-Loader = Callable[[Sequence[Share]], Iterable[Block]]
-
-
-def load_here(shares: Sequence[Share]) -> Iterable[Block]:
-    return map(Share.load, shares)
-
-
-@dataclass
-class Feed:
-    """A worker's blocks of one split. They are loaded again for each pass, unless they are few."""
-
-    shares: list[Share]
-    load: Loader  # only for blocks that are not kept
-    seed: int
-    keeps: bool
-    _kept: list[Block] | None = None
-
-    def blocks(self, epoch: int = 0) -> Iterator[Block]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.shares)).tolist()
-        if not self.keeps:
-            return iter(self.load([self.shares[index] for index in order]))
-        # With no training to overlap, another process would only add its start-up.
-        kept = self._kept = self._kept or list(load_here(self.shares))
-        return (kept[index] for index in order)
+    def batches(self, batch_size: int, seed: int, epoch: int) -> Sequence[Tensor]:
+        """Returns this worker's rows of each global batch. Of some, it may have none."""
+        shuffle = np.random.default_rng([seed, epoch, self.block]).permutation(self.block_size)
+        places = torch.from_numpy(shuffle)[self.numbers]
+        # The shuffled block is cut into batches of equal size.
+        count = math.ceil(self.block_size / batch_size)
+        batch_of = places * count // self.block_size
+        sizes = torch.bincount(batch_of, minlength=count)
+        return places.argsort().split_with_sizes(sizes.tolist())
 
 
-class Feeds(NamedTuple):
-    train: Feed
-    validation: Feed
+class DataLoader(Generic[Examples]):
+    """One worker's part of a subset. It is loaded again in each epoch, unless it is small."""
+
+    def __init__(
+        self,
+        subset: Subset,
+        prepare: Prepare[Examples],
+        recipe: Recipe,
+        group: ProcessGroup,
+        run_loads: RunLoads = load_here,
+    ) -> None:
+        self._seed = recipe.seed
+        self._run_loads = run_loads
+        self._slices = list(_slices(subset, group, recipe.seed))
+        self._loads = [partial(each.load, prepare) for each in self._slices]
+        own_bytes = len(subset) * subset.bytes_per_list / group.size
+        self._is_small = len(self._slices) == 1 or own_bytes <= recipe.keep_mib * 2**20
+        self._kept: list[Examples] = []
+
+    def epoch(self, number: int = 0) -> Iterator[tuple[ShardSlice, Examples]]:
+        """Gives this worker's slice of each block, with its examples, in that epoch's order."""
+        order = np.random.default_rng([self._seed, number]).permutation(len(self._slices)).tolist()
+        if self._is_small:
+            # With no training to overlap, another process would only add its start-up.
+            self._kept = self._kept or list(load_here(self._loads))
+            loaded: Iterable[Examples] = [self._kept[index] for index in order]
+        else:
+            loaded = self._run_loads([self._loads[index] for index in order])
+        return zip([self._slices[index] for index in order], loaded, strict=True)
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    shards: Sequence[Shard]
-    # For each split, the rows of each shard that are in it.
-    rows: dict[str, list[Indices]]
-    bytes_per_list: float
-    base: BaseRanker
-    bias: PositionBias
-    seed: int
-    keep_bytes: int
-
-    def feeds(self, rank: int = 0, workers: int = 1, load: Loader = load_here) -> Feeds:
-        def feed(split: str) -> Feed:
-            shares = list(self._shares(split, rank, workers))
-            size = sum(map(len, self.rows[split])) * self.bytes_per_list / workers
-            return Feed(shares, load, self.seed, len(shares) == 1 or size <= self.keep_bytes)
-
-        return Feeds(*map(feed, Feeds._fields))
-
-    def _shares(self, split: str, rank: int, workers: int) -> Iterator[Share]:
-        counts = np.array([len(rows) for rows in self.rows[split]])
-        used = np.flatnonzero(counts) if counts.any() else np.array([0])
-        order = np.random.default_rng(self.seed).permutation(used)
-        for index, start in enumerate(range(0, len(order), workers)):
-            members = order[start : start + workers]
-            turn, member = divmod(rank, len(members))
-            yield Share(
-                index=index,
-                size=int(counts[members].sum()),
-                shard=self.shards[members[member]],
-                base=self.base,
-                bias=self.bias,
-                rows=self.rows[split][members[member]],
-                part=slice(turn, None, len(range(member, workers, len(members)))),
-                offset=int(counts[members[:member]].sum()),
-            )
+def _slices(subset: Subset, group: ProcessGroup, seed: int) -> Iterator[ShardSlice]:
+    """Gives this worker's slice of each block. An empty subset still has one, of no lists."""
+    counts = np.array([len(rows) for rows in subset.rows])
+    used = np.flatnonzero(counts) if counts.any() else np.array([0])
+    shuffled = np.random.default_rng(seed).permutation(used)
+    for block, start in enumerate(range(0, len(shuffled), group.size)):
+        shards = shuffled[start : start + group.size]
+        # Workers are dealt to the block's shards in turn. Those on one shard take every nth list.
+        turn, own = divmod(group.rank, len(shards))
+        sharers = len(range(own, group.size, len(shards)))
+        rows = subset.rows[shards[own]]
+        lists_before = int(counts[shards[:own]].sum())
+        yield ShardSlice(
+            shard=subset.shards[shards[own]],
+            rows=rows[turn::sharers],
+            numbers=lists_before + torch.arange(len(rows))[turn::sharers],
+            block=block,
+            block_size=int(counts[shards].sum()),
+        )

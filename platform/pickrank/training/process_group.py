@@ -9,7 +9,9 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Group:
+class ProcessGroup:
+    """This worker's device, and its rank among `size` workers."""
+
     device: torch.device
     rank: int = 0
     size: int = 1

@@ -5,18 +5,20 @@ from typing import Self
 
 import numpy as np
 
-from pickrank.data.dataset import Corpus
+from pickrank.data.dataset import Dataset
 from pickrank.data.keys import ListKeys
 from pickrank.data.ledger import Ledger
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter, empty_splits, repeats_training
 from pickrank.errors import InputError
-from pickrank.model.bundle import Bundle
+from pickrank.model.model import Model
 from pickrank.recipe import Recipe
 from pickrank.system.progress import log
 
 
 @dataclass(frozen=True)
 class Splitting:
+    """Which split each list of a run is in, and what the new model must remember of that."""
+
     splitter: Splitter
     # Of the lists that offer a choice, in order.
     splits: Splits
@@ -26,9 +28,10 @@ class Splitting:
     fitted_until: float | None
 
     @classmethod
-    def of(cls, corpus: Corpus, recipe: Recipe, parent: Bundle | None) -> Self:
-        splitter = Splitter.fit(recipe.split, recipe.split_seed, corpus)
-        keys, ledger = ListKeys.of(corpus), parent.ledger if parent else Ledger()
+    def of(cls, dataset: Dataset, recipe: Recipe, parent: Model | None) -> Self:
+        splitter = Splitter.fit(recipe.split, recipe.split_seed, dataset)
+        keys = ListKeys.of(dataset)
+        ledger = parent.ledger if parent else Ledger()
         own = splitter(keys)
         if not (own == TRAIN).any():
             raise InputError(
@@ -38,7 +41,9 @@ class Splitting:
         # No list moves to a later split than it had, so none that a parent trained on is held out.
         splits = np.minimum(own, ledger.splits_of(keys))
         _warn_of_weak_splits(keys, own, splits)
-        earlier = (parent and parent.manifest.fitted_until) or -np.inf
+        earlier = -np.inf
+        if parent and parent.manifest.fitted_until:
+            earlier = parent.manifest.fitted_until
         newest = np.fmax.reduce(keys.timestamps[splits != TEST], initial=earlier)
         fitted_until = float(newest) if np.isfinite(newest) else None
         return cls(splitter, splits, ledger.including(keys, splits), fitted_until)

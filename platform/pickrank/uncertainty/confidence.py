@@ -1,35 +1,53 @@
-"""A small correction to the first result's probability, from signs that the softmax cannot see."""
+"""A small correction to the first result's probability, from what the softmax cannot see."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 from scipy.optimize import minimize
 from scipy.special import expit, logit
+from torch import Tensor
 
-Column = NDArray[np.float64]
+from pickrank.uncertainty.probabilities import SampledScores
 
-# Gaussian priors, so that with few lists the correction stays near zero: on each standardised
-# sign's weight, and on the shift and the slope, which undo what one temperature cannot.
-_SIGN_PRIOR, _SHAPE_PRIOR = 0.1, 0.3
+Floats = NDArray[np.float64]
+
+# What the correction reads of each list. Bundles store their weights in this order.
+CONFIDENCE_FEATURES = (
+    "margin_over_spread",
+    "query_std",
+    "distance_from_training",
+    "top_score",
+    "top_cosine",
+)
+# The widths of Gaussian priors, so that with few lists the correction stays near zero: on each
+# standardised feature's weight, and on the shift and slope that undo what a temperature cannot.
+_FEATURE_PRIOR, _SHAPE_PRIOR = 0.1, 0.3
 _MIN_LISTS = 100
-# A sign far outside what calibration saw counts as only this many standard deviations.
-_REACH = 3.0
+# A feature far outside what calibration saw counts as only this many standard deviations.
+_MAX_DEVIATIONS = 3.0
 
 
-class Signs(NamedTuple):
-    """Of one list."""
+def confidence_features(sampled: SampledScores, distances: Tensor, top_cosines: Tensor) -> Floats:
+    """Returns the (L, 5) `CONFIDENCE_FEATURES` of lists with at least two candidates.
 
-    margin_over_spread: float
-    query_std: float
-    distance_from_training: float
-    top_score: float
-    top_similarity: float
+    distances: (L,) the queries' distances from the training queries.
+    top_cosines: (L,) the cosine between each query and its first result.
+    """
+    scores, deviations = sampled.scores, sampled.deviations
+    margins = scores[:, 0] - scores[:, 1]
+    margin_spreads = (deviations[:, :, 0] - deviations[:, :, 1]).square().mean(dim=1).sqrt()
+    margin_over_spread = (margins / (margin_spreads + 1e-6)).double().log1p()
+    features = [margin_over_spread, sampled.query_stds, distances, scores[:, 0], top_cosines]
+    return np.column_stack([feature.numpy() for feature in features])
 
 
 class ConfidenceModel(BaseModel):
-    """Adds weights · [standardised signs, 1, log-odds] to the log-odds of the first result."""
+    """A logistic regression on whether the first result is picked, with its log-odds as offset.
+
+    It adds weights · [standardised features, 1, log-odds] to the first result's log-odds.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -38,34 +56,41 @@ class ConfidenceModel(BaseModel):
     weights: list[float]
 
     @classmethod
-    def fit(cls, signs: Column, confidence: Column, correct: Column) -> Self | None:
-        """signs: (L, k). confidence, correct: (L,). None if the lists are too few."""
-        if len(signs) < _MIN_LISTS:
+    def fit(cls, features: Floats, confidence: Floats, correct: Floats) -> Self | None:
+        """Fits (L, k) features and (L,) confidences to (L,) outcomes. Too few lists give None."""
+        if len(features) < _MIN_LISTS:
             return None
-        centre = signs.mean(axis=0)
-        # The floor keeps a constant sign's rounding from being blown up into a signal.
-        spread = np.maximum(signs.std(axis=0), 1e-4 * np.abs(centre) + 1e-6)
-        inputs = _inputs((signs - centre) / spread, confidence)
+        centre = features.mean(axis=0)
+        # The floor keeps a constant feature's rounding from being blown up.
+        spread = np.maximum(features.std(axis=0), 1e-4 * np.abs(centre) + 1e-6)
+        inputs = _inputs((features - centre) / spread, confidence)
         offset = logit(confidence.clip(1e-9, 1 - 1e-9))
-        prior = np.array([_SIGN_PRIOR] * len(centre) + [_SHAPE_PRIOR] * 2)
+        prior = np.array([_FEATURE_PRIOR] * len(centre) + [_SHAPE_PRIOR] * 2)
 
-        def loss_and_gradient(weights: Column) -> tuple[float, Column]:
-            odds, pull = offset + inputs @ weights, weights / prior**2
-            loss = np.logaddexp(0, odds).sum() - odds @ correct + pull @ weights / 2
-            return loss, inputs.T @ (expit(odds) - correct) + pull
+        def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+            log_odds = offset + inputs @ weights
+            prior_gradient = weights / prior**2
+            log_loss = np.logaddexp(0, log_odds).sum() - log_odds @ correct
+            gradient = inputs.T @ (expit(log_odds) - correct)
+            return log_loss + prior_gradient @ weights / 2, gradient + prior_gradient
 
         weights = minimize(loss_and_gradient, np.zeros(len(prior)), jac=True).x
         return cls(centre=centre.tolist(), spread=spread.tolist(), weights=weights.tolist())
 
-    def correct(self, probabilities: Column, signs: Signs) -> Column:
-        """(N,) best first, N ≥ 2. The others keep their proportions, and none passes the first."""
-        (inputs,) = _inputs((np.array([signs]) - self.centre) / self.spread, probabilities[:1])
-        first = max(probabilities[0] * np.exp(inputs @ self.weights), probabilities[1])
-        corrected: Column = np.append(first, probabilities[1:]) / (first + probabilities[1:].sum())
-        return corrected
+    def correct(self, probabilities: Floats, features: Floats) -> Floats:
+        """Returns (L, N) probabilities, best first, with each first one corrected.
+
+        The others keep their proportions, and none of them passes the first.
+        """
+        inputs = _inputs((features - self.centre) / self.spread, probabilities[:, 0])
+        first = probabilities[:, 0] * np.exp(inputs @ self.weights)
+        corrected = np.column_stack([np.maximum(first, probabilities[:, 1]), probabilities[:, 1:]])
+        normalised: Floats = corrected / corrected.sum(axis=1, keepdims=True)
+        return normalised
 
 
-def _inputs(standardised: Column, confidence: Column) -> Column:
-    """(L, k) and (L,) → (L, k + 2)."""
-    odds = logit(confidence.clip(0.02, 0.998))
-    return np.column_stack([standardised.clip(-_REACH, _REACH), np.ones(len(odds)), odds])
+def _inputs(standardised: Floats, confidence: Floats) -> Floats:
+    """Returns the regression's (L, k + 2) inputs."""
+    log_odds = logit(confidence.clip(0.02, 0.998))
+    bounded = standardised.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    return np.column_stack([bounded, np.ones(len(log_odds)), log_odds])

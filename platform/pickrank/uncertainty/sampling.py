@@ -1,10 +1,10 @@
-"""Monte-Carlo scores for one list: noise on the embeddings, passed through the head.
+"""Monte-Carlo scores: noise on the embeddings, passed through the head.
 
 A sample of a vector is the frozen embedding plus its adapter's noise, normalised. All candidates
-share each sample of the query, so their scores are correlated.
+of a list share each sample of the query, so their scores are correlated.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -14,131 +14,150 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pickrank.nn.adapter import ProbabilisticAdapter
+from pickrank.nn.batch import Batch
 from pickrank.nn.gennorm import GenNorm
-from pickrank.nn.head import ResidualHead
-from pickrank.nn.packed import ListBatch
+from pickrank.nn.networks import Networks
 
 SamplerName = Literal["fast", "exact"]
 
-_EXACT_VALUES_PER_PASS = 2**20
+# The exact sampler draws at most about this many numbers at a time.
+_EXACT_VALUES = 2**20
 
 
 def centred_noise(adapter: ProbabilisticAdapter, vectors: Tensor, scale: float) -> GenNorm:
-    """The adapter's spread and shape, times `scale`, around the frozen (..., d) vectors."""
+    """Returns the adapter's spread and shape, times `scale`, around the frozen (..., d) vectors."""
     _, alpha, beta = adapter(vectors)
     return GenNorm(vectors, alpha * scale, beta)
 
 
 def unit_samples(noise: GenNorm, count: int, generator: torch.Generator) -> Tensor:
-    """Returns (count, ..., d)."""
+    """Returns (count, ..., d) samples of length 1."""
     return F.normalize(noise.draw(count, generator), dim=-1)
 
 
 @dataclass(frozen=True)
-class NoisyList:
-    """One list of N distinct candidates, with the noise of its (1, d) query and (N, d) items."""
+class Sampler:
+    """Draws scores for L lists that each have N distinct candidates.
 
-    head: ResidualHead
-    batch: ListBatch
-    adapters: tuple[ProbabilisticAdapter, ProbabilisticAdapter]
-    # The adapters' spreads of the query and the items, which the caller may have at hand.
-    stds: tuple[Tensor, Tensor]
-    noise_scale: float
-    # How much the base logit moves with the similarity: 0 unless the base is cosine.
-    cosine_weight: float
-
-    def rescore(self, queries: Tensor, items: Tensor) -> Tensor:
-        """Scores M copies of the list with other vectors. (M, d) and (M·N, d) → (M·N,)."""
-        copies = len(queries)
-        list_of = torch.arange(len(items)) // len(self.batch.sims)
-        sims = (items.view(copies, -1, items.shape[1]) * queries[:, None]).sum(-1).view(-1)
-        moved = self.cosine_weight * (sims - self.batch.sims.repeat(copies))
-        batch = replace(
-            self.batch,
-            queries=queries,
-            items=items,
-            list_of=list_of,
-            sims=sims,
-            base_logits=self.batch.base_logits.repeat(copies) + moved,
-            base_probs=self.batch.base_probs.repeat(copies),
-        )
-        scores: Tensor = self.head(batch)
-        return scores
-
-
-def deviations(noisy: NoisyList, sampler: SamplerName, count: int, seed: int) -> Tensor:
-    """(count, N) sampled scores less their mean: the noise gives a spread, and moves no score."""
-    scores = _SAMPLERS[sampler](noisy, count, seed)
-    return scores - scores.mean(dim=0)
-
-
-@torch.no_grad()
-def _exact(noisy: NoisyList, count: int, seed: int) -> Tensor:
-    """Draws every vector, normalises it and runs the head."""
-    generator = torch.Generator().manual_seed(seed)
-    per_pass = max(1, _EXACT_VALUES_PER_PASS // noisy.batch.items.numel())
-    query_noise = centred_noise(noisy.adapters[0], noisy.batch.queries, noisy.noise_scale)
-    item_noise = centred_noise(noisy.adapters[1], noisy.batch.items, noisy.noise_scale)
-    parts = []
-    for start in range(0, count, per_pass):
-        size = min(per_pass, count - start)
-        queries = unit_samples(query_noise, size, generator).flatten(0, 1)
-        items = unit_samples(item_noise, size, generator).flatten(0, 1)
-        parts.append(noisy.rescore(queries, items).view(size, -1))
-    return torch.cat(parts)
-
-
-@torch.no_grad()
-def _fast(noisy: NoisyList, count: int, seed: int) -> Tensor:
-    """Linearises the head at the samples' mean, and draws the N scores from their Gaussian.
-
-    A score sums hundreds of independent coordinates, so only their variances matter.
+    Every list gets the same random numbers, so its samples do not depend on the other lists.
     """
-    query = _Normalised.of(noisy.batch.queries, noisy.stds[0] * noisy.noise_scale)
-    item = _Normalised.of(noisy.batch.items, noisy.stds[1] * noisy.noise_scale)
-    sims = item.mean @ query.mean[0]
-    at_mean = replace(noisy.batch, queries=query.mean, items=item.mean, sims=sims)
-    by_query, by_item, by_sim = noisy.head.gradients(at_mean)
-    by_sim = (by_sim + noisy.cosine_weight * noisy.head.base_weight)[:, None]
-    shared = query.effect(by_query.addcmul_(by_sim, item.mean)).double()
-    own = item.effect(by_item.addcmul_(by_sim, query.mean)).square_()
-    # The similarity multiplies the two noises, which no gradient sees.
-    own = own.add_((item.std * query.std).mul_(by_sim).square_()).sum(dim=1)
-    covariance = shared @ shared.T
-    covariance.diagonal().add_(own).mul_(1 + 1e-9).add_(1e-30)
-    root: Tensor = torch.linalg.cholesky(covariance).float()
-    # The normal quantile. `ndtri` takes five times as long.
-    normal = uniform_points(count, len(root), seed).mul_(2).sub_(1).erfinv_().mul_(2**0.5)
-    return normal @ root.T
 
+    networks: Networks
+    noise_scale: float
+    # How much the base's logit, and each of the (F,) signals, rises with the cosine.
+    base_slope: float
+    signal_slopes: Tensor
 
-_SAMPLERS: dict[str, Callable[[NoisyList, int, int], Tensor]] = {"fast": _fast, "exact": _exact}
+    @torch.no_grad()
+    def exact(self, batch: Batch, count: int, seed: int) -> Tensor:
+        """Draws every vector, normalises it and runs the head. Returns (L, count, N) scores."""
+        lists = (batch.take(row) for row in torch.arange(len(batch)).split(1))
+        return torch.stack([self._exact_for_one(one, count, seed) for one in lists])
+
+    @torch.no_grad()
+    def fast(
+        self, batch: Batch, query_std: Tensor, item_std: Tensor, count: int, seed: int
+    ) -> Tensor:
+        """Linearises the head, and draws (L, count, N) changes of the scores from their Gaussian.
+
+        A score sums hundreds of independent coordinates, so only their variances matter. They come
+        from the adapters' spreads: (L, d) for `batch.queries`, and (U, d) for `batch.items`.
+        """
+        by_list = len(batch), -1, batch.queries.shape[1]
+        queries, items = batch.queries.view(by_list), batch.per_candidate(batch.items).view(by_list)
+        query = _Normalised.of(queries, query_std.view(by_list) * self.noise_scale)
+        item = _Normalised.of(items, batch.per_candidate(item_std).view(by_list) * self.noise_scale)
+
+        # The gradients are taken at the samples' mean, which is shorter than a unit vector.
+        cosine_changes = (item.mean * query.mean).sum(dim=-1) - (items * queries).sum(dim=-1)
+        at_mean = self._moved(batch, query.mean, item.mean, cosine_changes)
+        by_query, by_item, by_signals = self.networks.head.gradients(at_mean)
+        by_cosine = by_signals @ self.signal_slopes
+        by_cosine += self.base_slope * self.networks.head.base_weight
+        by_cosine = by_cosine.view(len(batch), -1, 1)
+
+        # (L, N, d) each. The query's noise is shared by its candidates, and an item's is its own.
+        shared = query.effect(by_query.view(by_list).addcmul_(by_cosine, item.mean)).double()
+        own = item.effect(by_item.view(by_list).addcmul_(by_cosine, query.mean))
+        # The cosine also multiplies the two noises, which no gradient sees.
+        product = (item.std * query.std).mul_(by_cosine)
+        own_variance = own.square_().add_(product.square_()).sum(dim=-1)
+
+        covariance = shared @ shared.mT
+        # A little more on the diagonal keeps it positive definite through rounding.
+        covariance.diagonal(dim1=1, dim2=2).add_(own_variance).mul_(1 + 1e-9).add_(1e-30)
+        root: Tensor = torch.linalg.cholesky(covariance).float()
+        return _normal_points(count, root.shape[1], seed) @ root.mT
+
+    def _exact_for_one(self, one_list: Batch, count: int, seed: int) -> Tensor:
+        """Returns (count, N) scores, by scoring `count` copies of the list with other vectors."""
+        query, items = one_list.queries, one_list.per_candidate(one_list.items)
+        query_noise = centred_noise(self.networks.query_adapter, query, self.noise_scale)
+        item_noise = centred_noise(self.networks.candidate_adapter, items, self.noise_scale)
+        cosines = (items * query).sum(dim=-1)
+        generator = torch.Generator().manual_seed(seed)
+        at_a_time = max(1, _EXACT_VALUES // items.numel())
+        scores = []
+        for start in range(0, count, at_a_time):
+            size = min(at_a_time, count - start)
+            drawn_queries = unit_samples(query_noise, size, generator)
+            drawn_items = unit_samples(item_noise, size, generator)
+            copies = replace(
+                one_list,
+                list_of=torch.arange(size).repeat_interleave(len(items)),
+                base_logits=one_list.base_logits.repeat(size),
+                signals=one_list.signals.repeat(size, 1),
+            )
+            cosine_changes = (drawn_items * drawn_queries).sum(dim=-1) - cosines
+            copies = self._moved(copies, drawn_queries, drawn_items, cosine_changes)
+            scores.append(self.networks.head(copies).view(size, -1))
+        return torch.cat(scores)
+
+    def _moved(self, batch: Batch, queries: Tensor, items: Tensor, cosine_changes: Tensor) -> Batch:
+        """Returns the lists with other vectors, (L, 1, d) and (L, N, d), and signals to match."""
+        changes = cosine_changes.flatten()
+        return replace(
+            batch,
+            queries=queries.flatten(0, 1),
+            items=items.flatten(0, 1),
+            item_of=None,
+            base_logits=batch.base_logits + self.base_slope * changes,
+            signals=batch.signals + changes.outer(self.signal_slopes),
+        )
 
 
 @dataclass(frozen=True)
 class _Normalised:
-    """The mean and per-coordinate spread of (x + noise) / ‖x + noise‖, for unit vectors x."""
+    """The mean and each coordinate's spread of (x + noise) / ‖x + noise‖, for unit vectors x."""
 
     mean: Tensor
     std: Tensor
 
     @classmethod
     def of(cls, vectors: Tensor, std: Tensor) -> "_Normalised":
-        shrink = (1 + std.square().sum(dim=1, keepdim=True)).rsqrt()
+        shrink = (1 + std.square().sum(dim=-1, keepdim=True)).rsqrt()
         return cls(vectors * shrink, std * shrink)
 
     def effect(self, gradient: Tensor) -> Tensor:
-        """(N, d): how far each score moves with one standard deviation of each coordinate."""
+        """Returns how far each score moves with one standard deviation of each coordinate."""
         # Normalising takes back part of any move along the vector itself.
-        along = (gradient * self.mean).sum(dim=1, keepdim=True)
+        along = (gradient * self.mean).sum(dim=-1, keepdim=True)
         return gradient.addcmul(along, self.mean, value=-1).mul_(self.std)
 
 
 def uniform_points(count: int, dim: int, seed: int) -> Tensor:
-    """(count, dim) Sobol points in (0, 1), shifted at random by the seed."""
+    """Returns (count, dim) Sobol points in (0, 1), shifted at random by the seed."""
     shift = torch.rand(dim, generator=torch.Generator().manual_seed(seed))
-    points = _sobol(count, 1 << (dim - 1).bit_length())[:, :dim]
+    # Rounded up to a power of two, so that lists of many lengths share a few cached sequences.
+    power_of_two = 1 << (dim - 1).bit_length()
+    points = _sobol(count, power_of_two)[:, :dim]
     return (points + shift).frac_().clamp_(1e-6, 1 - 1e-6)
+
+
+def _normal_points(count: int, dim: int, seed: int) -> Tensor:
+    """Returns the normal quantiles of `uniform_points`. `ndtri` would take five times as long."""
+    centred = uniform_points(count, dim, seed).mul_(2).sub_(1)
+    return centred.erfinv_().mul_(math.sqrt(2))
 
 
 @lru_cache(maxsize=8)

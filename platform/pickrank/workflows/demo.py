@@ -9,6 +9,7 @@ import os
 import urllib.request
 from typing import Any
 
+from pickrank.schema.results import DemoResult
 from pickrank.system.progress import log
 from pickrank.workflows.train import train
 
@@ -29,7 +30,7 @@ def digit_records() -> list[dict[str, Any]]:
     ]
 
 
-def run_demo() -> dict[str, Any]:
+def run_demo() -> DemoResult:
     """Trains, promotes, serves, and sends one request over HTTP."""
     from pickrank.cluster.connect import ray_session
     from pickrank.serving.server import serving
@@ -42,7 +43,7 @@ def run_demo() -> dict[str, Any]:
             body = {"query": unseen["query"], "candidates": unseen["candidates"], "top_n": 3}
             reply = _post(f"{url}/v1/rank", body)
     image, written = unseen["query"]["embedding"], unseen["chosen"][0]
-    return trained | {"image": image, "written": written, "reply": reply}
+    return {**trained, "image": image, "written": written, "reply": reply}
 
 
 def _post(url: str, body: dict[str, Any]) -> Any:
@@ -50,5 +51,6 @@ def _post(url: str, body: dict[str, Any]) -> Any:
     headers["Authorization"] = f"Bearer {os.environ.get('PICKRANK_API_KEY', '').strip()}"
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     # A proxy from the environment could not reach this machine's loopback.
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, None, 60) as r:
-        return json.load(r)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(request, timeout=60) as response:
+        return json.load(response)

@@ -2,19 +2,19 @@
 
 import time
 from os import PathLike
-from typing import Any, Unpack
+from typing import Unpack
 
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.evaluation.off_policy import top_slot_estimate
-from pickrank.evaluation.ranking_quality import with_choice
 from pickrank.evaluation.summary import Evaluation
-from pickrank.model.model import Responder
+from pickrank.model.model import Model
 from pickrank.ranker import Ranker
+from pickrank.schema.results import Evaluated, EvaluateResult, FeedbackOnlyResult, OffPolicyEstimate
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.storage import Location, scratch_folder, writing_text
-from pickrank.workflows.inputs import feedback_models, load_model, read_corpus
+from pickrank.workflows.inputs import feedback_models, model_for_files, read_dataset
 
 
 def evaluate(
@@ -25,37 +25,52 @@ def evaluate(
     position_bias: BiasSetting = 0.0,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
     **reading: Unpack[Reading],
-) -> dict[str, Any]:
-    """The model's metrics beside its base's: what `pickrank evaluate --json` prints.
+) -> EvaluateResult | FeedbackOnlyResult:
+    """Measures a model beside its base ranker and the order shown, as `pickrank evaluate` does.
 
-    `data` is a path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
+    Args:
+        model: A `Ranker`, or anything that `Ranker.load` takes.
+        data: A path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
+        report: Where to write an HTML page too.
+        position_bias: Weights the metrics for position k being seen at the rate k^−bias. It is
+            from 0 to 4, or "auto".
+        attribution_seconds: How old an impression of feedback must be to count in the pick rate.
+        **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
+
+    Returns:
+        The dict that `--json` prints. Its "model", "base" and "shown" hold the metrics.
+
+    Example:
+        >>> import pickrank
+        >>> result = pickrank.evaluate("support/1", "examples/support.jsonl")
+        >>> result["model"]["ndcg@10"] > result["shown"]["ndcg@10"]
+        True
     """
-    responder = load_model(model)
-    scorer, names = responder.scorer, feedback_models(data)
-    result: dict[str, Any] = {"name": responder.name, "version": responder.version}
+    loaded, names = model_for_files(model), feedback_models(data)
+    about = Evaluated(name=loaded.identity.name, version=loaded.identity.version, skipped=0)
     if names:
-        result["off_policy"] = _off_policy(responder, names, time.time() - attribution_seconds)
+        about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
     with scratch_folder() as spill:
-        corpus = read_corpus(data, reading, spill, responder)
+        dataset = read_dataset(data, reading, spill, loaded)
+        total = dataset.info.lists
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
-        if names and report is None and not any(lists.offers_choice.any() for lists in corpus):
-            return result | {"lists": 0, "skipped": corpus.facts.lists, "model": None, "base": None}
-        prepared = map(scorer.prepare, with_choice(corpus))
-        evaluation = Evaluation.of(scorer, prepared, resolve_bias(position_bias, corpus))
-    result |= evaluation.summary()
-    result["skipped"] = corpus.facts.lists - result["lists"]
+        if names and report is None and not any(lists.offers_choice.any() for lists in dataset):
+            return {**about, "skipped": total, "lists": 0, "model": None, "base": None}
+        bias = resolve_bias(position_bias, dataset)
+        evaluation = Evaluation.of(loaded, map(loaded.embed, dataset.with_choice()), bias)
     if report is not None:
         from pickrank.evaluation.report import render_report
 
         with writing_text(Location.of(report)) as file:
-            file.write(render_report(f"{responder} on {corpus.facts.lists:,} lists", evaluation))
+            file.write(render_report(f"{loaded} on {total:,} lists", evaluation))
+    summary = evaluation.summary()
+    result: EvaluateResult = {**about, **summary, "skipped": total - summary["lists"]}
     return result
 
 
-def _off_policy(responder: Responder, names: list[str], until: float) -> dict[str, Any]:
-    """A newer impression may still get its pick, so it cannot count as a zero."""
+def _off_policy(model: Model, names: list[str], until: float) -> OffPolicyEstimate:
+    """Estimates from impressions up to `until`. A newer one may still get its pick."""
     from pickrank.feedback.export import feedback_records
 
     records = [feedback_records(name, until, unshown=True) for name in names]
-    shards = Reader(dim=responder.scorer.dim).shards(records)
-    return top_slot_estimate(responder.scorer, map(responder.scorer.prepare, shards))
+    return top_slot_estimate(model, Reader(dim=model.dim).shards(records))

@@ -1,28 +1,30 @@
 """What a command is given: its data, wherever that lies, and its model."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pickrank.data.dataset import Corpus
-from pickrank.data.embedding import Embedder
+from pickrank.data.dataset import Dataset
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.data.readers.sources import sources_of
 from pickrank.encoders.cache import DiskCache
-from pickrank.model.model import Responder
-from pickrank.ranker import Ranker, responder_of
+from pickrank.encoders.embedder import Embedder
+from pickrank.model.model import Model
+from pickrank.ranker import Ranker, load_model
 from pickrank.system.storage import Location
 
 FEEDBACK = "feedback:"
 
 
 def feedback_models(data: Data) -> list[str]:
-    """Each NAME that the data has as `feedback:NAME`."""
+    """Returns each NAME that the data has as `feedback:NAME`."""
     return [name for name in map(_feedback_model, sources_of(data)) if name is not None]
 
 
 def opened(data: Data) -> Data:
+    """Returns the data with each `feedback:NAME` replaced by its records."""
     if not feedback_models(data):
         return data
     from pickrank.feedback.export import feedback_records
@@ -34,7 +36,7 @@ def opened(data: Data) -> Data:
 
 
 def origins(data: Data) -> list[str]:
-    """Where each DATA came from, for a run's record. A URI loses its password and its query."""
+    """Returns where each DATA came from, for a run's record. A URI loses its password and query."""
 
     def origin(source: Data) -> str:
         if not isinstance(source, str | PathLike):
@@ -54,18 +56,18 @@ def _feedback_model(source: Data) -> str | None:
     return str(source).removeprefix(FEEDBACK) if is_feedback else None
 
 
-def read_corpus(
-    data: Data, reading: Reading, spill: Location, model: Responder | None = None
-) -> Corpus:
-    """For a model, ids are looked up in its catalogue, and vectors must have its length."""
-    reader = Reader(reading, model.scorer.dim, model.bundle.catalogue) if model else Reader(reading)
-    return reader.corpus(opened(data), spill)
+def read_dataset(
+    data: Data, reading: Reading, spill: Location, model: Model | None = None
+) -> Dataset:
+    """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it."""
+    reader = Reader(reading, model.dim, model.catalogue) if model else Reader(reading)
+    return reader.dataset(opened(data), spill)
 
 
 def disk_embedder() -> Embedder:
     return Embedder(DiskCache.at_home())
 
 
-def load_model(model: Ranker | str | PathLike[str]) -> Responder:
-    """With the cache on disk, which pays over a whole file."""
-    return responder_of(model, disk_embedder())
+def model_for_files(model: Ranker | str | PathLike[str]) -> Model:
+    """Loads a model with the embedding cache on disk, which pays over a whole file."""
+    return replace(load_model(model), embedder=disk_embedder())

@@ -1,14 +1,14 @@
 """The registered versions, with how they do on live traffic."""
 
-from typing import Any
-
 from pickrank.evaluation.off_policy import wilson_interval
 from pickrank.feedback.store import FeedbackStore, StoreDownError
 from pickrank.registry.versions import describe_versions
+from pickrank.schema.results import ModelsResult
 from pickrank.system.progress import log
 
 
-def models(name: str | None) -> dict[str, Any]:
+def list_versions(name: str | None) -> ModelsResult:
+    """Returns the versions of one model or of all, which `pickrank models` prints."""
     versions, store = describe_versions(name), FeedbackStore()
     try:
         counts = store.pick_counts() if versions and store.exists() else {}
@@ -17,7 +17,6 @@ def models(name: str | None) -> dict[str, Any]:
         counts = {}
     for row in versions:
         shown, picked = counts.get((row["name"], row["version"]), (0, 0))
-        row["live"] = None
         if shown:
             rate = picked / shown
             row["live"] = {

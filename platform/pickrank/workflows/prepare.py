@@ -3,17 +3,19 @@
 import time
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
 
-from pickrank.data.dataset import Corpus
-from pickrank.data.embedding import Batch, Embedder, choose_encoder
+from pickrank.data.dataset import Dataset
+from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists, uncached_inputs
 from pickrank.data.prepared import save_prepared
 from pickrank.data.readers.options import Data, Reading
-from pickrank.encoders.pretrained import EncoderPin, Pretrained, Rows, Task
+from pickrank.encoders.embedder import Embedder, KeyedInputs
+from pickrank.encoders.pins import EncoderPin
+from pickrank.encoders.pretrained import Pretrained, Rows, Task
 from pickrank.errors import InputError
+from pickrank.schema.results import PrepareResult
 from pickrank.system.progress import log, with_bar
 from pickrank.system.storage import Location, check_free, scratch_folder
-from pickrank.workflows.inputs import disk_embedder, read_corpus
+from pickrank.workflows.inputs import disk_embedder, read_dataset
 
 _PROGRESS_SECONDS = 10
 
@@ -26,39 +28,54 @@ def prepare(
     workers: int = 1,
     gpu: bool = False,
     in_process: bool = False,
-) -> dict[str, Any]:
+) -> PrepareResult:
+    """Writes the data to `out` with its vectors, so that later commands need not encode it."""
     check_free(out)
     if in_process and (gpu or workers > 1):
         raise InputError("--workers and --gpu need Ray; leave out --in-process")
     embedder = disk_embedder()
     with scratch_folder() as spill:
-        corpus = read_corpus(data, reading, spill)
-        pin = choose_encoder(corpus, encoder)
+        dataset = read_dataset(data, reading, spill)
+        pin = choose_encoder(dataset, encoder)
         if pin and not in_process:
-            embed_on_pool(corpus, pin, embedder, workers, gpu)
-        catalogue = corpus.catalogue and embedder.catalogue(corpus.catalogue, pin)
-        shards = (embedder.lists(load(), pin) for load in with_bar(corpus.shards, "Writing"))
-        facts = save_prepared(shards, out, catalogue, pin)
-    counts = {"lists": facts.lists, "candidates": facts.candidates, "dim": facts.dim}
-    return {"out": str(out), "encoder": pin and pin.name} | counts
+            embed_on_pool(dataset, pin, embedder, workers, gpu)
+        catalogue = embed_catalogue(dataset.catalogue, pin, embedder) if dataset.catalogue else None
+        shards = (
+            embed_lists(load(), pin, embedder) for load in with_bar(dataset.shards, "Writing")
+        )
+        info = save_prepared(shards, out, catalogue, pin)
+    return PrepareResult(
+        out=str(out),
+        encoder=pin.name if pin else None,
+        lists=info.lists,
+        candidates=info.candidates,
+        dim=info.dim,
+    )
 
 
 def embed_on_pool(
-    corpus: Corpus, pin: EncoderPin, embedder: Embedder, workers: int, gpu: bool
+    dataset: Dataset, pin: EncoderPin, embedder: Embedder, workers: int, gpu: bool
 ) -> None:
-    """Fills the embedder's cache with all that the corpus needs."""
-    if (first := next(work := embedder.work_for(corpus, pin), None)) is None:
+    """Fills the embedder's cache with all that the dataset needs."""
+    work = uncached_inputs(dataset, pin, embedder)
+    if (first := next(work, None)) is None:
         return
     from pickrank.cluster.pool import map_on_pool
 
     done, shown_at = 0, 0.0
-    for batch, rows in map_on_pool(_start_encoder, chain([first], work), workers, gpu):
-        done += len(embedder.remember(batch, rows))
+    for keys, rows in map_on_pool(_start_encoder, chain([first], work), workers, gpu):
+        done += len(embedder.remember(keys, rows))
         if time.monotonic() - shown_at > _PROGRESS_SECONDS:
             log.info(f"Encoded {done:,} new inputs")
             shown_at = time.monotonic()
 
 
-def _start_encoder(device: str) -> Callable[[tuple[Task, Batch]], tuple[Batch, Rows]]:
+def _start_encoder(device: str) -> Callable[[tuple[Task, KeyedInputs]], tuple[list[bytes], Rows]]:
+    """Returns what each worker does with a batch: it gives back the keys, and their vectors."""
     models = Pretrained(device)
-    return lambda work: (dict.fromkeys(work[1]), models.run(work[0], list(work[1].values())))
+
+    def encode(work: tuple[Task, KeyedInputs]) -> tuple[list[bytes], Rows]:
+        task, inputs = work
+        return list(inputs), models.run(task, list(inputs.values()))
+
+    return encode

@@ -2,70 +2,79 @@
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import TypedDict
 
+from pickrank.data.embedding import embed_catalogue
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole, save_prepared
 from pickrank.data.readers.options import Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
-from pickrank.model.bundle import Bundle, is_bundle_folder
-from pickrank.registry.names import ModelReference, check_name
+from pickrank.model.bundle import is_bundle_folder, save_bundle
+from pickrank.model.model import Model
+from pickrank.registry.names import check_name
 from pickrank.registry.pyfunc import TEST_LISTS
 from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
+from pickrank.schema.results import RegisterResult
 from pickrank.system.storage import Location
-from pickrank.workflows.inputs import load_model
+from pickrank.workflows.inputs import model_for_files
 
 _UNFINISHED = "unfinished-run.json"
 
 
-def register(model: str, name: str | None, reading: Reading) -> dict[str, Any]:
-    responder = load_model(model)
-    check_name(name := name or responder.name)
-    bundle, scorer = responder.bundle, responder.scorer
-    unfinished: dict[str, Any] = {}
-    if is_bundle_folder(model):
-        folder = Location.of(model)
+class _Unfinished(TypedDict):
+    """What a run could not send to MLflow. Each metric is a key, a step and a value."""
+
+    run_id: str
+    metrics: list[tuple[str, int, float]]
+    report: str | None
+
+
+def register(source: str, name: str | None, reading: Reading) -> RegisterResult:
+    """Registers a bundle folder, or a copy of a version, with a new catalogue if one is given."""
+    model = model_for_files(source)
+    name = name or model.identity.name
+    check_name(name)
+    unfinished: _Unfinished | None = None
+    if is_bundle_folder(source):
+        folder = Location.of(source)
+        description = f"register {folder.absolute().name}"
         test = load_whole(folder / TEST_LISTS)
         if (folder / _UNFINISHED).exists():
             unfinished = json.loads((folder / _UNFINISHED).read_bytes())
     else:
-        registry = Registry()
-        test = registry.test_lists(
-            registry.resolve(ModelReference(responder.name, responder.version))
+        description = f"register {model}"
+        test = Registry().test_lists(model.identity)
+    if catalogue := Reader(reading, model.dim).catalogue:
+        model = model.with_catalogue(
+            embed_catalogue(catalogue, model.manifest.encoder, model.embedder)
         )
-    if catalogue := Reader(reading, scorer.dim).catalogue:
-        bundle = bundle.with_catalogue(
-            scorer.embedder.catalogue(catalogue, bundle.manifest.encoder)
-        )
+        description += " with a new catalogue"
 
-    source = Location.of(model).absolute().name if is_bundle_folder(model) else responder
-    description = f"register {source}" + (" with a new catalogue" if catalogue else "")
-    run = _run_for(name, description, {} if catalogue else unfinished)
+    run = _run_for(name, description, None if catalogue else unfinished)
     with run.running():
-        fingerprint = bundle.manifest.data_fingerprint
-        run.log_params(
-            bundle.manifest.recipe | {"data_fingerprint": fingerprint, "copy_of": responder}
-        )
-        version = run.register(bundle, test, unfinished.get("report"))
+        run.log_params(model.manifest.recipe.model_dump())
+        run.log_params({"data_fingerprint": model.manifest.data_fingerprint, "copy_of": model})
+        version = run.register(model, test, unfinished["report"] if unfinished else None)
     return {"name": name, "version": version, "run_id": run.id}
 
 
 def keep_for_later(
-    folder: Location, bundle: Bundle, test: Lists | None, report: str | None, run: Run
+    folder: Location, model: Model, test: Lists | None, report: str | None, run: Run
 ) -> None:
     """Saves all that `register` needs to finish a run that MLflow was not there for."""
     folder.remove_folder()
-    bundle.save(folder)
+    save_bundle(model, folder)
     if test:
         save_prepared([test], folder / TEST_LISTS)
-    metrics = [[key, step, value] for (key, step), (value, _) in run.unsent.copy().items()]
-    unfinished = {"run_id": run.id, "metrics": metrics, "report": report}
+    metrics = [(key, step, value) for (key, step), (value, _) in run.unsent.copy().items()]
+    unfinished = _Unfinished(run_id=run.id, metrics=metrics, report=report)
     (folder / _UNFINISHED).write_bytes(json.dumps(unfinished).encode())
 
 
-def _run_for(name: str, description: str, unfinished: dict[str, Any]) -> Run:
+def _run_for(name: str, description: str, unfinished: _Unfinished | None) -> Run:
+    """Returns the unfinished run with its metrics queued, or else a new one."""
     if unfinished:
         # Under another name, or on another server, it gets a run of its own.
         with suppress(InputError):

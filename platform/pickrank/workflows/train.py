@@ -3,7 +3,7 @@
 import json
 import shlex
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import PurePath
@@ -13,19 +13,19 @@ from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import describe_splits
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.evaluation.summary import Evaluation
-from pickrank.model.bundle import Bundle, is_bundle_folder
-from pickrank.model.model import Responder
-from pickrank.model.scoring import Scorer
+from pickrank.model.bundle import is_bundle_folder, save_bundle
+from pickrank.model.model import Model
 from pickrank.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.registry.names import check_name
+from pickrank.schema.results import TrainResult
 from pickrank.settings import default_storage
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
 from pickrank.training.continuing import inherited_keys
-from pickrank.training.pipeline import Plan, encoder_for
+from pickrank.training.pipeline import Plan, encoder_for, plan_training, train_model
 from pickrank.training.stages import InProcessRunner, Report, Runner
 from pickrank.training.trainer import Epoch
-from pickrank.workflows.inputs import disk_embedder, load_model, origins, read_corpus
+from pickrank.workflows.inputs import disk_embedder, model_for_files, origins, read_dataset
 from pickrank.workflows.prepare import embed_on_pool
 
 # MLflow and Ray are imported late, so that a fault in the data is reported without them.
@@ -52,12 +52,34 @@ def train(
     storage: str | PathLike[str] | None = None,
     resume: str | None = None,
     **reading: Unpack[Reading],
-) -> dict[str, Any]:
-    """Trains, calibrates and registers a version of `name`: what `pickrank train` does.
+) -> TrainResult:
+    """Trains, calibrates and registers a new version of a model, as `pickrank train` does.
 
-    `data` is a path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
-    `recipe` is a YAML file, or its keys as a mapping. Returns what `--json` prints. With
-    `promote`, "gate" says whether the version is champion.
+    Args:
+        data: A path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
+        name: The model that gets the version.
+        recipe: A YAML file, or its keys as a mapping.
+        encoder: A sentence-transformers name or folder, in place of the recipe's.
+        seed: Seeds the weights and the shuffling, in place of the recipe's.
+        from_model: A model to continue from, as `Ranker.load` takes it.
+        workers: The number of Ray workers.
+        gpu: Whether each worker gets a GPU.
+        in_process: Whether to train without Ray.
+        promote: Whether to make the version champion if it passes the gate.
+        out: A folder that gets the bundle too.
+        storage: A folder or an s3:// URI for checkpoints.
+        resume: The id of an MLflow run that was cut short.
+        **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
+
+    Returns:
+        The dict that `--json` prints: the "name", the "version", the "run_id" and the "test"
+        metrics. With `promote`, "gate" says whether the version is now champion.
+
+    Example:
+        >>> import pickrank
+        >>> trained = pickrank.train("examples/support.jsonl", "help-desk", in_process=True)
+        >>> trained["name"], trained["version"]
+        ('help-desk', '1')
     """
     check_name(name)
     if workers < 1 or (in_process and workers > 1):
@@ -65,25 +87,25 @@ def train(
     if out is not None:
         check_free(Location.of(out))
     keys = read_recipe(recipe)
-    keys |= {
-        key: value for key, value in [("encoder", encoder), ("seed", seed)] if value is not None
-    }
+    if encoder is not None:
+        keys["encoder"] = encoder
+    if seed is not None:
+        keys["seed"] = seed
     run = None
     if resume:
         run, keys, from_model, kept_in = _resumed(name, resume, keys)
         storage = storage or kept_in
-    parent = None if from_model is None else load_model(from_model)
-    start = parent.bundle if parent else None
-    chosen = make_recipe((inherited_keys(start) if start else {}) | keys)
+    parent = None if from_model is None else model_for_files(from_model)
+    chosen = make_recipe((inherited_keys(parent) if parent else {}) | keys)
     root, embedder = Location.of(storage or default_storage()).absolute(), disk_embedder()
 
     with ExitStack() as stack:
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
-        logged = read_corpus(data, reading, spill / "read", parent)
-        if gpu and not in_process and (pin := encoder_for(logged, chosen, start)):
+        logged = read_dataset(data, reading, spill / "read", parent)
+        if gpu and not in_process and (pin := encoder_for(logged, chosen, parent)):
             embed_on_pool(logged, pin, embedder, workers, gpu)
-        plan = Plan.of(name, logged, chosen, start, embedder, spill / "embedded")
+        plan = plan_training(name, logged, chosen, parent, embedder, spill / "embedded")
         _say_sizes(plan)
         if run and run.params["data_fingerprint"] != plan.manifest.data_fingerprint:
             raise InputError(f"run {run.id} was started on other data; train without --resume")
@@ -104,44 +126,50 @@ def train(
             log.warning(f"There is no checkpoint in {folder}, so training starts again")
         result = _train_and_register(plan, runner, run, folder, out)
 
-    if not promote:
-        return result | {"gate": None}
-    from pickrank.workflows.promote import promote as promote_version
+    if promote:
+        from pickrank.workflows.promote import promote as promote_version
 
-    return result | {"gate": promote_version(name, result["version"])}
+        result["gate"] = promote_version(name, result["version"])
+    return result
 
 
 def _train_and_register(
     plan: Plan, runner: Runner, run: "Run", folder: Location, out: str | PathLike[str] | None
-) -> dict[str, Any]:
+) -> TrainResult:
     from pickrank.evaluation.report import render_report
     from pickrank.registry.tracking import RegistryError
     from pickrank.workflows.register import keep_for_later
 
     checkpoint = folder / _CHECKPOINT
     saved = checkpoint.read_bytes() if checkpoint.exists() else None
-    bundle = plan.run(runner, _reporter(run, checkpoint), saved)
+    model = train_model(plan, runner, _reporter(run, checkpoint), saved)
     if out is not None:
-        bundle.save(out)
-    test, evaluation = plan.survey.samples["test"], _test(plan, bundle)
-    summary = evaluation and evaluation.summary()
-    run.log_metrics(_prefixed("calibration", bundle.manifest.calibration.model_dump()))
-    for ranker in ("model", "base", "shown", "softmax"):
-        run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker] if summary else {}))
-    report = render_report(f"{run.name} on its test lists", evaluation) if evaluation else None
+        save_bundle(model, out)
+    run.log_metrics(_prefixed("calibration", model.calibration.model_dump()))
+
+    test, summary, report = plan.samples["test"], None, None
+    if test:
+        evaluation = Evaluation.of(model, [test], plan.manifest.position_bias)
+        summary = evaluation.summary()
+        for ranker in ("model", "base", "shown", "softmax"):
+            run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker]))
+        report = render_report(f"{run.name} on its test lists", evaluation)
+
     try:
-        version = run.register(bundle, test, report)
+        version = run.register(model, test, report)
     except RegistryError as error:
-        keep_for_later(kept := folder / "bundle", bundle, test, report, run)
+        kept = folder / "bundle"
+        keep_for_later(kept, model, test, report, run)
         later = shlex.join(["pickrank", "register", str(kept), "--name", run.name])
         raise PickrankError(
             f"the model is kept; run `{later}` once MLflow is back ({error})"
         ) from error
     folder.remove_folder()
-    return {"name": run.name, "version": version, "run_id": run.id, "test": summary}
+    return {"name": run.name, "version": version, "run_id": run.id, "test": summary, "gate": None}
 
 
 def _reporter(run: "Run", checkpoint_file: Location) -> Report:
+    """Returns what logs each epoch, to MLflow and to the terminal, and saves its checkpoint."""
     seen: set[tuple[str, int]] = set()
 
     def report(epoch: Epoch, checkpoint: bytes | None) -> None:
@@ -165,7 +193,7 @@ def _reporter(run: "Run", checkpoint_file: Location) -> Report:
 def _resumed(
     name: str, run_id: str, keys: dict[str, Any]
 ) -> tuple["Run", dict[str, Any], str | None, str]:
-    """The run, with the recipe, the parent and the storage that it was started with."""
+    """Returns the run, with the recipe, the parent and the storage that it was started with."""
     from pickrank.registry.runs import Run
 
     run = Run(name, run_id)
@@ -173,7 +201,7 @@ def _resumed(
         raise InputError(f"run {run_id} has finished, as {name}/{version}; train without --resume")
     if "recipe" not in run.params:
         raise InputError(f"run {run_id} never started training; train without --resume")
-    started_with = json.loads(run.params["recipe"])
+    started_with = make_recipe(json.loads(run.params["recipe"])).model_dump()
     for key, value in make_recipe(started_with | keys).model_dump().items():
         if value != started_with[key]:
             raise InputError(
@@ -197,37 +225,33 @@ def _runner(workers: int, gpu: bool, in_process: bool) -> Iterator[Runner]:
 
 
 def _params(
-    plan: Plan, from_model: str | PathLike[str] | None, parent: Responder | None
-) -> dict[str, Any]:
-    manifest = plan.manifest
-    params = manifest.recipe | {f"lists/{split}": n for split, n in plan.survey.sizes.items()}
+    plan: Plan, from_model: str | PathLike[str] | None, parent: Model | None
+) -> dict[str, object]:
+    """Returns the run's MLflow parameters."""
+    manifest, recipe = plan.manifest, plan.manifest.recipe.model_dump()
+    params = recipe | {f"lists/{split}": n for split, n in plan.sizes.items()}
     if from_model is not None:
         is_folder = is_bundle_folder(from_model)
         params["from"] = Location.of(from_model).absolute() if is_folder else parent
     return params | {
-        "recipe": json.dumps(manifest.recipe),
+        "recipe": json.dumps(recipe),
         "lists/skipped": plan.skipped,
-        "lists/tested": len(plan.survey.samples["test"]),
+        "lists/tested": len(plan.samples["test"]),
         "position_bias/used": manifest.position_bias.largest,
         "data_fingerprint": manifest.data_fingerprint,
         "encoder": manifest.encoder and manifest.encoder.name,
-        "base": manifest.base.name,
+        "base": manifest.base.source,
     }
 
 
 def _say_sizes(plan: Plan) -> None:
-    sizes = plan.survey.sizes
+    sizes = plan.sizes
     log.info(
         f"{sum(sizes.values()) + plan.skipped:,} lists: {describe_splits(sizes)}, "
         f"{plan.skipped:,} skipped as they offer no choice"
     )
 
 
-def _test(plan: Plan, bundle: Bundle) -> Evaluation | None:
-    if not (sample := plan.survey.samples["test"]):
-        return None
-    return Evaluation.of(Scorer(bundle), [sample], plan.manifest.position_bias)
-
-
-def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, float]:
+def _prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, float]:
+    """Returns the values that are numbers, as MLflow metrics under that prefix."""
     return {f"{prefix}/{key}": value for key, value in values.items() if isinstance(value, float)}

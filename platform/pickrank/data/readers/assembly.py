@@ -15,7 +15,7 @@ from pickrank.data.readers.options import PICK_ACTIONS, Reading
 from pickrank.data.readers.spill import Groups
 from pickrank.data.readers.ubi import UbiReader
 from pickrank.errors import InputError, quote, suggest
-from pickrank.schema.records import as_id
+from pickrank.schema.fields import as_id
 
 
 class Assembler:

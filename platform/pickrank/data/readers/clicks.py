@@ -7,7 +7,7 @@ from pickrank.data.problems import Problems
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.spill import Groups
 from pickrank.errors import InputError, quote
-from pickrank.schema.records import as_id
+from pickrank.schema.fields import as_id
 
 
 class _Click(NamedTuple):

@@ -13,7 +13,7 @@ from pickrank.data.readers.events import EventLog
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.items import item_of_fields
 from pickrank.errors import InputError, quote, suggest
-from pickrank.schema.records import as_id
+from pickrank.schema.fields import as_id
 
 _EVENT_TYPES = ("ranking", "interaction", "item", "metadata", "user")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pickrank.data.builder import ListsBuilder
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.dataset import Corpus
+from pickrank.data.dataset import Dataset
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import gather, is_prepared, load_prepared
 from pickrank.data.problems import Problems
@@ -18,9 +18,10 @@ from pickrank.data.readers.files import Row, RowReader
 from pickrank.data.readers.items import catalogue_of
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.sources import merged, sources_of
-from pickrank.encoders.pretrained import EncoderPin
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, quote, suggest
-from pickrank.schema.records import Record, ServedRecord, parse
+from pickrank.schema.parsing import Context, parse
+from pickrank.schema.records import Record, ServedRecord
 from pickrank.settings import Limits
 from pickrank.system.storage import Location
 
@@ -48,6 +49,7 @@ class Reader:
         dim: int | None = None,
         catalogue: Catalogue | None = None,
         problems: Problems | None = None,
+        limits: Limits | None = None,
     ) -> None:
         self._reading = reading = reading or {}
         for name in reading.keys() - Reading.__annotations__.keys():
@@ -55,29 +57,32 @@ class Reader:
         self._dim = dim
         self.problems = problems or Problems("skip" if reading.get("skip_bad") else "stop")
         self._rename = Renamer(reading.get("columns"))
-        self._rows = RowReader(self._rename, self.problems, Limits.from_environment())
+        self.limits = limits or Limits.from_environment()
+        self._rows = RowReader(self._rename, self.problems, self.limits)
         self.catalogue = catalogue
         if (items := reading.get("catalogue")) is not None:
-            self.catalogue = catalogue_of(self._rows.rows(items), self._rename, self.problems)
+            rows = self._rows.rows(items)
+            self.catalogue = catalogue_of(rows, self._rename, self.problems, self.limits)
             if dim and (length := self.catalogue.contents.dim) not in (0, dim):
                 raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
 
-    def corpus(self, data: Data, spill: Location) -> Corpus:
-        """All the data, checked. If it is large, it lies in `spill` while the job runs."""
+    def dataset(self, data: Data, spill: Location) -> Dataset:
+        """Reads and checks all the data. If it is large, it lies in `spill` while the job runs."""
         sources = sources_of(data)
         catalogue = self._catalogue_for(sources)
         if len(sources) == 1 and (prepared := _prepared(sources[0])):
             return replace(prepared, catalogue=catalogue)
-        corpus = gather(self._shards(sources, catalogue, may_be_empty=False), spill, catalogue)
+        dataset = gather(self._shards(sources, catalogue, may_be_empty=False), spill, catalogue)
         self.problems.warn()
-        return corpus
+        return dataset
 
     def shards(self, data: Data) -> Iterator[Lists]:
+        """Reads the data once through, and keeps none of it."""
         sources = sources_of(data)
         return self._shards(sources, self._catalogue_for(sources), may_be_empty=True)
 
     def _catalogue_for(self, sources: list[Data]) -> Catalogue | None:
-        """The one that was named, else those of prepared data, else the model's.
+        """Returns the one that was named, else those of prepared data, else the model's.
 
         Among several DATA, a prepared folder is usually a model's first data, and the model has
         newer items. So those count too, and last.
@@ -128,7 +133,7 @@ class Reader:
         return self._built(records, Record, assembler.dates, catalogue)
 
     def _read_encoded(self, data: EncodedRecords, catalogue: Catalogue | None) -> Iterator[Lists]:
-        """pickrank wrote these itself, so the flags that describe the user's files do not apply."""
+        """Reads records that pickrank wrote itself, so the flags for users' files do not apply."""
         rows = (Row(f"{data.name} record {n}", cells, _HERE) for n, cells in enumerate(data, 1))
         for lists in self._built(rows, ServedRecord, Dates(None), catalogue):
             yield replace(lists, encoder=data.encoder)
@@ -136,13 +141,14 @@ class Reader:
     def _built(
         self, records: Iterable[Row], kind: type[Record], dates: Dates, catalogue: Catalogue | None
     ) -> Iterator[Lists]:
-        builder = ListsBuilder(self._rows.limits, self._dim, catalogue)
+        builder = ListsBuilder(self.limits, self._dim, catalogue)
         for place, cells, folder in records:
             if (query_id := cells.get("query_id")) is not None:
                 place = f"{place} (query_id {quote(query_id)})"
             try:
                 moment = dates.read(cells.get("timestamp"), place)
-                builder.add(parse(kind, cells | {"timestamp": moment}, place, folder), place)
+                context = Context(self.limits, folder)
+                builder.add(parse(kind, cells | {"timestamp": moment}, place, context), place)
             except InputError as error:
                 self.problems.broken(error, cells)
             if builder.is_full:
@@ -157,7 +163,7 @@ class Reader:
         return InputError(f"{source}: holds no records{found and ' of lists, but '}{found}")
 
 
-def _prepared(data: Data) -> Corpus | None:
+def _prepared(data: Data) -> Dataset | None:
     if isinstance(data, str | PathLike) and is_prepared(folder := Location.of(data)):
         return load_prepared(folder)
     return None

@@ -12,7 +12,7 @@ from pickrank.system.storage import Location
 
 
 def sources_of(data: Data) -> list[Data]:
-    """A list of paths, URIs, DataFrames or lists of records is several. All else is one."""
+    """Splits DATA into its sources. Only a list of paths, DataFrames or lists holds several."""
     if not (isinstance(data, list | tuple) and data and all(map(_is_source, data))):
         return [data]
     places = Counter(str(Location.of(each)) for each in data if isinstance(each, str | PathLike))

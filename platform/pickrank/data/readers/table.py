@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from pickrank.data.problems import Problems
 from pickrank.data.readers.files import Row
 from pickrank.errors import InputError, quote
-from pickrank.schema.records import Number, as_id
+from pickrank.schema.fields import Number, as_id
 
 _PER_LIST = ("query", "query_image", "query_embedding", "group", "timestamp")
 _PER_CANDIDATE = ("label", "base_score", "propensity")

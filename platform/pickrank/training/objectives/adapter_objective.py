@@ -1,58 +1,115 @@
-"""An adapter's objective: the likelihood of its partner's embedding in each picked pair."""
+"""An adapter's objective: the likelihood of its partner's vector in each picked pair.
+
+This is the cross-modal alignment loss of Upadhyay et al. (2023), "ProbVLM: Probabilistic Adapter
+for Frozen Vision-Language Models", with the query and its pick as the two modalities.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pickrank.data.tensors import ListTensors
-from pickrank.encoders.pretrained import Role
+from pickrank.data.lists import EmbeddedLists
 from pickrank.nn.adapter import ProbabilisticAdapter
-from pickrank.nn.packed import to_device
+from pickrank.nn.packed import list_starts, spans, to_device
 from pickrank.recipe import Recipe
-from pickrank.training.loader import Block
+from pickrank.schema.records import Role
+from pickrank.training.objectives.objective import MetricValues, Objective, Schedule
 from pickrank.training.precision import autocast
 
-_CPU_PAIRS_PER_PASS = 256
-_GPU_PAIRS_PER_PASS = 2**15
+_CPU_MICRO_BATCH, _GPU_MICRO_BATCH = 256, 2**15
+_MIN_BATCH_SIZE = 128
 
 
-class AdapterObjective:
+@dataclass(frozen=True)
+class PickedPairs:
+    """The P pairs of a query and a pick that L lists have, list by list.
+
+    queries, items: distinct vectors. query_of, item_of: (P,) rows of those. counts: (L,).
+    """
+
+    queries: Tensor
+    items: Tensor
+    query_of: Tensor
+    item_of: Tensor
+    counts: Tensor
+
+    @classmethod
+    def of(cls, lists: EmbeddedLists, numbers: Tensor | None = None) -> Self:
+        list_of = lists.list_of[lists.picked]
+        used_items, item_of = np.unique(lists.item_of[lists.picked], return_inverse=True)
+        return cls(
+            queries=torch.from_numpy(lists.queries.matrix()),
+            items=torch.from_numpy(lists.items[used_items].matrix()),
+            query_of=torch.from_numpy(lists.query_of[list_of]),
+            item_of=torch.from_numpy(item_of),
+            counts=torch.from_numpy(np.bincount(list_of, minlength=len(lists))),
+        )
+
+    def __len__(self) -> int:
+        return len(self.item_of)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return list_starts(self.counts)
+
+    def vectors(self, pairs: Tensor | slice, role: Role) -> tuple[Tensor, Tensor]:
+        """Returns those pairs' vectors, (P, d) each: that role's own, and its partner's."""
+        queries = self.queries.index_select(0, self.query_of[pairs])
+        items = self.items.index_select(0, self.item_of[pairs])
+        return (queries, items) if role == "query" else (items, queries)
+
+
+class AdapterObjective(Objective[ProbabilisticAdapter, PickedPairs]):
+    """Trains one role's adapter to predict the vector of what that role is paired with."""
+
+    validation_metrics = ("loss",)
     watched = "loss"
-    direction = -1
+    more_is_better = False
 
     def __init__(
-        self, model: ProbabilisticAdapter, role: Role, recipe: Recipe, device: torch.device
+        self,
+        adapter: ProbabilisticAdapter,
+        role: Role,
+        recipe: Recipe,
+        train_lists: int,
+        device: torch.device,
     ) -> None:
         self.stage = f"{role}_adapter"
-        self.model = model
+        self.network = adapter
+        self.schedule = Schedule(
+            epochs=recipe.adapter_epochs,
+            patience=2,
+            batch_size=max(recipe.batch_size_for(train_lists), _MIN_BATCH_SIZE),
+            learning_rate=recipe.adapter_learning_rate,
+        )
+        self.prepare = PickedPairs.of
+        self.statistics = MetricValues()
         self._role = role
         self._device = device
         self._autocast = autocast(recipe.precision, device)
-        self._pass_size = _CPU_PAIRS_PER_PASS if device.type == "cpu" else _GPU_PAIRS_PER_PASS
+        self._micro_batch = _CPU_MICRO_BATCH if device.type == "cpu" else _GPU_MICRO_BATCH
 
-    def passes(self, block: Block, rows: Tensor, step: int) -> Iterator[Tensor]:
-        for own, partner in self._pairs(block.lists, rows):
+    def losses(self, examples: PickedPairs, rows: Tensor, step: int) -> Iterator[Tensor]:
+        pairs, _ = spans(examples.starts[rows], examples.counts[rows])
+        for own, partner in self._micro_batches(examples, pairs):
             with self._autocast:
-                distribution = self.model(own)
+                distribution = self.network(own)
             yield distribution.nll(partner).mean(dim=1)
 
-    def validate(self, model: ProbabilisticAdapter, block: Block) -> Mapping[str, Tensor]:
-        pairs = self._pairs(block.lists, torch.arange(len(block.lists)))
-        return {"loss": torch.cat([model(own).nll(partner).mean(dim=1) for own, partner in pairs])}
+    def validate(
+        self, network: ProbabilisticAdapter, examples: PickedPairs
+    ) -> Iterator[Mapping[str, Tensor]]:
+        for own, partner in self._micro_batches(examples, torch.arange(len(examples))):
+            yield {"loss": network(own).nll(partner).mean(dim=1)}
 
-    def take_statistics(self) -> Mapping[str, Tensor]:
-        return {}
-
-    def state(self) -> dict[str, Any]:
-        return {}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        pass
-
-    def _pairs(self, lists: ListTensors, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        for part in lists.picked_pairs(rows).split(self._pass_size):
-            query = to_device(lists.queries.index_select(0, part[:, 0]), self._device)
-            item = to_device(lists.items.index_select(0, part[:, 1]), self._device)
-            yield (query, item) if self._role == "query" else (item, query)
+    def _micro_batches(
+        self, examples: PickedPairs, pairs: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        for start in range(0, len(pairs), self._micro_batch):
+            own, partner = examples.vectors(pairs[start : start + self._micro_batch], self._role)
+            yield to_device(own, self._device), to_device(partner, self._device)

@@ -5,111 +5,156 @@ them. A continued head starts from its parent's weights, but keeps the base as i
 the parent as the reference, each run would add one more model, and old tastes would outvote new.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from pickrank.data.tensors import CANDIDATES_PER_PASS, Part
+from pickrank.data.lists import EmbeddedLists
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
+from pickrank.model.manifest import Manifest
+from pickrank.nn.batch import MICRO_BATCH_CANDIDATES, Batch
 from pickrank.nn.head import ResidualHead
 from pickrank.nn.losses import PreferenceLoss, preference_statistics
-from pickrank.nn.packed import ListBatch, to_device
+from pickrank.nn.packed import to_device
 from pickrank.nn.pairs import Pairs, make_pairs, position_weights, positions
 from pickrank.recipe import Recipe
-from pickrank.training.loader import Block
+from pickrank.signals.featurise import featurise
+from pickrank.training.objectives.objective import MetricValues, Objective, Schedule, State
 from pickrank.training.precision import autocast
 
 _WEIGHTED_NDCG = f"position_weighted_{NDCG}"
+_STATISTICS = (
+    "rewards/chosen",
+    "rewards/rejected",
+    "rewards/margins",
+    "rewards/accuracies",
+    "logps/chosen",
+    "logps/rejected",
+    "kl",
+)
 _STATISTICS_EVERY = 16
-_GPU_CANDIDATES_PER_PASS = 2**18
+_GPU_MICRO_BATCH_CANDIDATES = 2**18
 
 
-class HeadObjective:
+@dataclass(frozen=True)
+class LabelledBatch:
+    """A batch with what its loss needs.
+
+    labels: (C,). biases: (L,) each list's position bias. numbers: (L,), which choose the dropout.
+    """
+
+    batch: Batch
+    labels: Tensor
+    biases: Tensor
+    numbers: Tensor
+
+    @classmethod
+    def of(cls, manifest: Manifest, lists: EmbeddedLists, numbers: Tensor) -> Self:
+        batch = featurise(lists, manifest.base, manifest.signals)
+        biases = torch.from_numpy(manifest.position_bias.of_each(lists))
+        return cls(batch, torch.from_numpy(lists.labels), biases, numbers)
+
+    def micro_batches(self, rows: Tensor | None, candidates: int) -> Iterator["LabelledBatch"]:
+        for some in self.batch.micro_batches(rows, candidates):
+            labels = self.labels[self.batch.members(some)]
+            yield LabelledBatch(
+                self.batch.take(some), labels, self.biases[some], self.numbers[some]
+            )
+
+
+class HeadObjective(Objective[ResidualHead, LabelledBatch]):
+    """Trains the head to score picks above the other candidates, and judges it by nDCG."""
+
     stage = "head"
-    direction = 1
+    validation_metrics = (NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS)
+    more_is_better = True
 
     def __init__(
-        self, model: ResidualHead, recipe: Recipe, device: torch.device, has_bias: bool = False
+        self, head: ResidualHead, manifest: Manifest, train_lists: int, device: torch.device
     ) -> None:
-        self.model = model.to(device)
-        self._has_bias = has_bias
+        recipe = manifest.recipe
+        self.network = head.to(device)
+        self.schedule = Schedule(
+            epochs=recipe.epochs,
+            patience=recipe.patience_for(train_lists),
+            batch_size=recipe.batch_size_for(train_lists),
+            learning_rate=recipe.learning_rate,
+            # The base deserves the benefit of the doubt. A head from older picks does not.
+            needs_significance=head.is_base,
+        )
+        self.prepare = partial(LabelledBatch.of, manifest)
+        self._has_bias = manifest.position_bias.largest > 0
+        self.watched = _WEIGHTED_NDCG if self._has_bias else NDCG
+        self.statistics = MetricValues(_STATISTICS)
         self._recipe = recipe
         self._device = device
         self._loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
-        self.watched = _WEIGHTED_NDCG if has_bias else NDCG
-        self._masks = DropoutMasks(model.policy.embedding_dim, recipe, device)
+        self._masks = DropoutMasks(head.policy.embedding_dim, recipe, device)
         self._autocast = autocast(recipe.precision, device)
-        self._pass_size = CANDIDATES_PER_PASS if device.type == "cpu" else _GPU_CANDIDATES_PER_PASS
+        is_cpu = device.type == "cpu"
+        self._micro_batch = MICRO_BATCH_CANDIDATES if is_cpu else _GPU_MICRO_BATCH_CANDIDATES
         # None stands for the base. Only `reference_refresh_steps` puts a head in its place.
         self._reference: ResidualHead | None = None
-        self._seen = _Columns()
 
-    def passes(self, block: Block, rows: Tensor, step: int) -> Iterator[Tensor]:
+    def losses(self, examples: LabelledBatch, rows: Tensor, step: int) -> Iterator[Tensor]:
         refresh = self._recipe.reference_refresh_steps
         if refresh and step and step % refresh == 0:
-            self._reference = deepcopy(self.model).requires_grad_(False)
-        for part in block.lists.in_passes(rows, self._pass_size):
-            batch, pairs = self._on_device(block, part)
+            self._reference = deepcopy(self.network).requires_grad_(False)
+        for lists in examples.micro_batches(rows, self._micro_batch):
+            batch, pairs = self._on_device(lists)
             reference = self._reference_scores(batch)
-            mask = self._masks.of(block.positions[part.rows], step)
+            mask = self._masks.of(lists.numbers, step)
             with self._autocast:
-                scores = self.model(batch, mask)
+                scores = self.network(batch, mask)
             if step % _STATISTICS_EVERY == 0:
-                self._seen.add(self._statistics(scores.detach(), reference, batch, pairs))
-            yield self._loss.terms(scores, reference, pairs, self._log_seen(block, part))
+                self.statistics.add(self._statistics(scores.detach(), reference, batch, pairs))
+            yield self._loss.terms(scores, reference, pairs, self._log_seen(lists))
 
-    def take_statistics(self) -> Mapping[str, Tensor]:
-        seen, self._seen = self._seen, _Columns()
-        return seen.joined(_STATISTICS)
-
-    def validate(self, model: ResidualHead, block: Block) -> Mapping[str, Tensor]:
-        columns = _Columns()
-        for part in block.lists.in_passes(candidates=self._pass_size):
-            batch, pairs = self._on_device(block, part)
-            reference = self._reference_scores(batch)
-            scores = model(batch)
-            labels = block.lists.labels[part.members]
-            metrics = ranking_metrics(
-                scores.cpu().numpy(), labels.numpy(), part.batch.list_of.numpy()
-            )
-            columns.add({name: torch.from_numpy(values) for name, values in metrics.items()})
-            log_seen = self._log_seen(block, part)
-            columns.add({"loss": self._loss.terms(scores, reference, pairs, log_seen)})
+    def validate(
+        self, network: ResidualHead, examples: LabelledBatch
+    ) -> Iterator[Mapping[str, Tensor]]:
+        for lists in examples.micro_batches(None, self._micro_batch):
+            batch, pairs = self._on_device(lists)
+            scores, reference = network(batch), self._reference_scores(batch)
+            list_of = lists.batch.list_of
+            quality = ranking_metrics(scores.cpu().numpy(), lists.labels.numpy(), list_of.numpy())
+            metrics = {name: torch.from_numpy(values) for name, values in quality.items()}
+            metrics["loss"] = self._loss.terms(scores, reference, pairs, self._log_seen(lists))
             if self._has_bias:
-                weights = position_weights(labels, part.batch.list_of, block.biases[part.rows])
-                columns.add({_WEIGHTED_NDCG: weights * torch.from_numpy(metrics[NDCG])})
-            columns.add(self._statistics(scores, reference, batch, pairs))
-        return columns.joined((NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS))
+                weights = position_weights(lists.labels, list_of, lists.biases)
+                metrics[_WEIGHTED_NDCG] = weights * metrics[NDCG]
+            yield metrics | self._statistics(scores, reference, batch, pairs)
 
-    def state(self) -> dict[str, Any]:
-        return {"reference": self._reference and self._reference.state_dict()}
+    def state(self) -> State:
+        return {"reference": self._reference.state_dict() if self._reference else None}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: State) -> None:
         if self._recipe.reference_refresh_steps and state["reference"]:
-            self._reference = deepcopy(self.model).requires_grad_(False)
+            self._reference = deepcopy(self.network).requires_grad_(False)
             self._reference.load_state_dict(state["reference"])
 
-    def _reference_scores(self, batch: ListBatch) -> Tensor:
+    def _reference_scores(self, batch: Batch) -> Tensor:
         return self._reference.forward(batch) if self._reference else batch.base_logits
 
-    def _log_seen(self, block: Block, part: Part) -> Tensor | None:
+    def _log_seen(self, lists: LabelledBatch) -> Tensor | None:
+        """Returns the (C,) log of each position's chance of being looked at, which is k^−bias."""
         if not self._has_bias:
             return None
-        list_of = part.batch.list_of
-        biases = block.biases[part.rows][list_of].float()
-        return to_device(-biases * positions(list_of, len(part.rows)).log(), self._device)
+        list_of = lists.batch.list_of
+        log_positions = positions(list_of, len(lists.batch)).log()
+        return to_device(-lists.biases[list_of].float() * log_positions, self._device)
 
-    def _on_device(self, block: Block, part: Part) -> tuple[ListBatch, Pairs]:
-        labels = block.lists.labels[part.members]
-        pairs = make_pairs(labels, part.batch.list_of, len(part.batch), self._recipe.pairs)
-        return part.batch.to(self._device), pairs.to(self._device)
+    def _on_device(self, lists: LabelledBatch) -> tuple[Batch, Pairs]:
+        pairs = make_pairs(lists.labels, lists.batch.list_of, len(lists.batch), self._recipe.pairs)
+        return lists.batch.to(self._device), pairs.to(self._device)
 
     def _statistics(
-        self, scores: Tensor, reference: Tensor, batch: ListBatch, pairs: Pairs
+        self, scores: Tensor, reference: Tensor, batch: Batch, pairs: Pairs
     ) -> dict[str, Tensor]:
         return preference_statistics(scores, reference, batch, pairs, self._recipe.beta)
 
@@ -120,44 +165,17 @@ class DropoutMasks:
     A mask thus does not depend on which worker holds the list, and costs no random draws.
     """
 
-    _BITS = 9
+    _BANK_SIZE = 512
 
     def __init__(self, dim: int, recipe: Recipe, device: torch.device) -> None:
-        rate = recipe.query_dropout
-        uniform = torch.rand(
-            2**self._BITS, dim, generator=torch.Generator().manual_seed(recipe.seed)
-        )
-        self._bank = ((uniform >= rate) / (1 - rate)).to(device)
+        generator = torch.Generator().manual_seed(recipe.seed)
+        is_kept = torch.rand(self._BANK_SIZE, dim, generator=generator) >= recipe.query_dropout
+        self._bank = (is_kept / (1 - recipe.query_dropout)).to(device)
 
-    def of(self, list_keys: Tensor, step: int) -> Tensor:
-        """(L,) keys → (L, d) factors."""
+    def of(self, list_numbers: Tensor, step: int) -> Tensor:
+        """Returns (L, d) factors for the lists with those (L,) numbers."""
         # Two rounds of multiplicative hashing, with the odd constants of splitmix64.
-        mixed = (list_keys + (step << 32)) * -0x40A7B892E31B1A47
+        mixed = (list_numbers + (step << 32)) * -0x40A7B892E31B1A47
         mixed = (mixed ^ (mixed >> 31)) * -0x6B2FB644ECCEEE15
-        rows = (mixed >> 48) & (2**self._BITS - 1)
+        rows = (mixed >> 48) % self._BANK_SIZE
         return self._bank.index_select(0, to_device(rows, self._bank.device))
-
-
-_STATISTICS = (
-    "rewards/chosen",
-    "rewards/rejected",
-    "rewards/margins",
-    "rewards/accuracies",
-    "logps/chosen",
-    "logps/rejected",
-    "kl",
-)
-
-
-class _Columns:
-    """Collects values by name. A worker that saw no list still reports every name."""
-
-    def __init__(self) -> None:
-        self._parts: dict[str, list[Tensor]] = defaultdict(list)
-
-    def add(self, values: Mapping[str, Tensor]) -> None:
-        for name, part in values.items():
-            self._parts[name].append(part)
-
-    def joined(self, names: tuple[str, ...]) -> dict[str, Tensor]:
-        return {name: torch.cat(self._parts[name] or [torch.empty(0)]) for name in names}

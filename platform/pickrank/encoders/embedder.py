@@ -1,0 +1,61 @@
+"""Pretrained models behind a cache, so that each distinct input is computed once."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pickrank.encoders.cache import Cache, MemoryCache
+from pickrank.encoders.pretrained import Pretrained, Rows, Task
+from pickrank.schema.images import Image
+from pickrank.system.progress import with_bar
+
+_BATCH_SIZE = 256
+
+# Inputs to a pretrained model, by their keys in the cache.
+KeyedInputs = dict[bytes, Any]
+
+
+@dataclass(frozen=True)
+class Embedder:
+    """Runs a task on the inputs that its cache does not hold."""
+
+    cache: Cache = field(default_factory=MemoryCache)
+    models: Pretrained = field(default_factory=Pretrained)
+
+    def compute(self, task: Task, inputs: Sequence[Any]) -> list[bytes]:
+        """Returns each input's row of output, as the bytes of little-endian float32."""
+        keys = cache_keys(task, inputs)
+        done = self.cache.get(keys)
+        missing = {key: value for key, value in zip(keys, inputs, strict=True) if key not in done}
+        for batch in with_bar(by_length(missing), f"Encoding {len(missing):,} new inputs"):
+            rows = self.models.run(task, list(batch.values()))
+            done |= self.remember(batch, rows)
+        return [done[key] for key in keys]
+
+    def remember(self, keys: Iterable[bytes], rows: Rows) -> dict[bytes, bytes]:
+        """Puts computed rows into the cache, and returns them by their keys."""
+        computed = dict(zip(keys, map(bytes, rows.astype("<f4")), strict=True))
+        self.cache.put(computed)
+        return computed
+
+
+def cache_keys(task: Task, inputs: Sequence[Any]) -> list[bytes]:
+    """Hashes each input with its task. Users' caches hold these, so keep the tasks' class names."""
+    scope = type(task).__name__, task.pin.name, task.pin.revision, getattr(task, "prompt", "")
+    named = (["image", value.digest] if isinstance(value, Image) else value for value in inputs)
+    return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in named]
+
+
+def by_length(inputs: KeyedInputs) -> list[KeyedInputs]:
+    """Splits inputs into batches of like length, which waste the least padding."""
+    keys = sorted(inputs, key=lambda key: (len(str(inputs[key])), key))
+    batches = (keys[start : start + _BATCH_SIZE] for start in range(0, len(keys), _BATCH_SIZE))
+    return [{key: inputs[key] for key in batch} for batch in batches]
+
+
+def as_matrix(rows: Iterable[bytes], count: int) -> Rows:
+    """Joins `count` rows of float32 bytes into one (count, k) array."""
+    return np.frombuffer(bytearray().join(rows), "<f4").reshape(count, -1 if count else 0)

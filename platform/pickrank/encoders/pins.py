@@ -1,0 +1,116 @@
+"""Pretrained models pinned to a revision, so that the same name always gives the same vectors."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.schema.records import Role
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_IMAGE_ENCODER = "google/siglip-base-patch16-224"
+_SETTINGS = "config_sentence_transformers.json"
+
+
+class ModelPin(BaseModel):
+    """A hub model at one commit, or a folder with a hash of its files."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    revision: str
+
+    @classmethod
+    def resolve(cls, name: str) -> Self:
+        """Pins a folder to its files as they are now, or a hub name to its newest commit."""
+        if Path(name).is_dir():
+            return cls(name=str(Path(name).resolve()), revision=_folder_hash(Path(name)))
+        from huggingface_hub import resolve_revision
+        from huggingface_hub.utils import logging
+
+        logging.set_verbosity_error()
+        # sentence-transformers lets its own models go without their owner.
+        name = name if "/" in name else f"sentence-transformers/{name}"
+        try:
+            return cls(name=name, revision=resolve_revision(name).resolved)
+        except Exception as error:
+            raise InputError(
+                f"cannot find the model {name!r} ({first_line(error)}); "
+                "give a Hugging Face model name or a folder"
+            ) from error
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    def load(self, constructor: Callable[..., Any], device: str) -> Any:
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        if self.is_folder and _folder_hash(Path(self.name)) != self.revision:
+            raise PickrankError(
+                f"{self.name} is missing or has changed; restore it, or train again"
+            )
+        try:
+            revision = None if self.is_folder else self.revision
+            return constructor(self.name, revision=revision, device=device)
+        except (OSError, ValueError) as error:
+            raise PickrankError(f"cannot load {self.name!r}: {first_line(error)}") from error
+
+
+class EncoderPin(ModelPin):
+    """A pinned encoder, with the prompt that it wants in front of a text in each role."""
+
+    query_prompt: str = ""
+    candidate_prompt: str = ""
+
+    @classmethod
+    def resolve(cls, name: str) -> Self:
+        pin = super().resolve(name)
+        settings = pin._settings()
+        prompts = {key: value for key, value in settings.get("prompts", {}).items() if value}
+        # The e5 models were trained with these, but only their model cards say so.
+        if not prompts and re.search(r"\be5-(small|base|large)(?!-instruct)", Path(name).name):
+            prompts = {"query": "query: ", "passage": "passage: "}
+
+        def first(*keys: str) -> str:
+            for key in (*keys, settings.get("default_prompt_name")):
+                if key in prompts:
+                    return str(prompts[key])
+            return ""
+
+        found = {
+            "query_prompt": first("query"),
+            "candidate_prompt": first("document", "passage", "corpus"),
+        }
+        return pin.model_copy(update=found)
+
+    def prompt(self, role: Role) -> str:
+        return self.query_prompt if role == "query" else self.candidate_prompt
+
+    def _settings(self) -> dict[str, Any]:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
+        with suppress(EntryNotFoundError, FileNotFoundError):
+            path = Path(self.name, _SETTINGS)
+            if not self.is_folder:
+                path = Path(hf_hub_download(self.name, _SETTINGS, revision=self.revision))
+            return dict(json.loads(path.read_bytes()))
+        return {}
+
+
+def _folder_hash(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

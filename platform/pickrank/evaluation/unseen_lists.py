@@ -1,0 +1,95 @@
+"""Finding the lists that the gate may judge on: those that no compared model was fitted on."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pickrank.data.dataset import Dataset
+from pickrank.data.embedding import for_encoder
+from pickrank.data.hashing import fingerprint
+from pickrank.data.keys import ListKeys, occurrences
+from pickrank.data.ledger import Ledger
+from pickrank.data.lists import Lists
+from pickrank.data.reservoir import Reservoir
+from pickrank.data.splits import TEST
+from pickrank.evaluation.gate import MIN_LISTS, TEST_SAMPLE
+from pickrank.model.model import Model
+from pickrank.system.progress import log
+
+# Data that holds more than this share of a model's test lists is its own log, perhaps grown since.
+_OWN_LOG_SHARE = 0.9
+
+
+def unseen_by(model: Model, keys: ListKeys, may_be_its_data: bool) -> NDArray[np.bool_]:
+    """Returns (L,) whether the model was surely not fitted on each list.
+
+    In other data, an undated list whose query recurs may equal a training list by chance, and is
+    taken on trust. A model split by time is judged on newer lists only.
+    """
+    manifest, ledger, registered = model.manifest, model.ledger, model.identity.created
+    is_unseen = ledger.splits_of(keys) == TEST
+    if not may_be_its_data:
+        may_be_chance = np.isnan(keys.timestamps) & (occurrences(keys.queries) > 1)
+        is_unseen |= may_be_chance | ~ledger.holds(keys)
+    if manifest.splitter.by == "time":
+        is_unseen &= ~(keys.timestamps <= (manifest.fitted_until or registered))
+    # By its own age too, or one training list with a date far ahead would rule out all others.
+    is_later = (keys.timestamps > registered) & (keys.timestamps <= time.time())
+    return np.asarray(is_unseen | (is_later & ~ledger.holds(keys)))
+
+
+def unseen_test_lists(candidate: Model, champion: Model | None, lists: Lists) -> Lists:
+    """Returns the candidate's stored test lists, less those of the champion if enough remain."""
+    lists = lists.with_choice()
+    keys = candidate.ledger.as_test_lists(ListKeys.of([lists]))
+    by_candidate = unseen_by(candidate, keys, may_be_its_data=True)
+    if not champion:
+        return lists.where(by_candidate)
+    by_both = by_candidate & unseen_by(champion, keys, may_be_its_data=True)
+    if by_both.sum() < MIN_LISTS <= by_candidate.sum():
+        log.warning(
+            f"The champion was split in another way, and surely never saw only {by_both.sum()} of "
+            "the test lists. The gate uses the others too, which favours the champion"
+        )
+        return lists.where(by_candidate)
+    return lists.where(by_both)
+
+
+def unseen_sample(
+    models: Sequence[Model], tests: Sequence[Lists | None], dataset: Dataset, has_feedback: bool
+) -> Lists:
+    """Returns a sample of the data's lists that none of the models was fitted on.
+
+    The candidate is the first model. `tests` are the models' stored test lists.
+    """
+    hashes = np.concatenate([lists.hashes()[lists.offers_choice] for lists in dataset])
+    keys = ListKeys.of(dataset)
+    is_unseen = np.ones(len(keys), bool)
+    for model, test in zip(models, tests, strict=True):
+        is_its_data = (
+            has_feedback
+            or fingerprint([hashes]) == model.manifest.data_fingerprint
+            or bool(test and np.isin(test.hashes(), hashes).mean() > _OWN_LOG_SHARE)
+        )
+        is_unseen &= unseen_by(model, keys, is_its_data)
+    if left_out := int((~is_unseen).sum()):
+        log.info(f"The gate leaves out {left_out:,} lists that a model may have been fitted on")
+    _warn_of_repeats(models[0].ledger, keys, is_unseen)
+
+    reservoir = Reservoir[Lists](TEST_SAMPLE)
+    for lists in dataset:
+        usable = np.flatnonzero(lists.offers_choice)
+        is_kept, is_unseen = np.split(is_unseen, [len(usable)])
+        reservoir.add(for_encoder(lists, models[0].manifest.encoder), usable[is_kept])
+    return reservoir.lists
+
+
+def _warn_of_repeats(ledger: Ledger, keys: ListKeys, is_used: NDArray[np.bool_]) -> None:
+    was_fitted_on = ledger.holds(keys) & (ledger.splits_of(keys) != TEST)
+    if repeats := int((is_used & was_fitted_on).sum()):
+        log.warning(
+            f"{repeats:,} undated lists equal lists that the version was fitted on. They count as "
+            "new traffic, so if they were copied from its data, they flatter it"
+        )

@@ -1,0 +1,90 @@
+"""An impression: one list as it was served, and the rows that the feedback store keeps of it."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from pydantic_core import to_json
+from scipy.special import softmax
+
+from pickrank.data.contents import CONTENT_COLUMNS, Contents
+from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
+from pickrank.model.answering import first_place_chances
+from pickrank.model.model import Model
+from pickrank.model.ranking import Ranking
+from pickrank.schema.replies import ModelIdentity, RankReply, time_of
+
+# What the store keeps of a query or an item beside its vector.
+DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column is not Contents.embeddings]
+LOGGED_COLUMNS = [column for column in LIST_COLUMNS if column.is_logged]
+
+_BYTES_PER_RESULT = 1_000
+
+
+@dataclass(frozen=True)
+class Impression:
+    """One list in the order of its reply, with the candidates past `top_n` too."""
+
+    request_id: str
+    model: ModelIdentity
+    lists: EmbeddedLists
+    # How many of the candidates were returned.
+    shown: int
+
+    @classmethod
+    def of(
+        cls, model: Model, lists: EmbeddedLists, ranking: Ranking, reply: RankReply, explore: float
+    ) -> Self:
+        """Takes a request's one list, with its ranking and its reply."""
+        best_first, first, shown = ranking.order, reply.results[0].index, len(reply.results)
+        propensities = np.empty(len(best_first))
+        propensities[best_first] = first_place_chances(ranking.probabilities[best_first], explore)
+        # Exploration may have moved one candidate to the front.
+        order = np.append(first, best_first[best_first != first])
+        base_probabilities = softmax(ranking.base_logits.astype(np.float64))
+        shown_share = np.array([base_probabilities[order[:shown]].sum()], np.float32)
+        lists = lists.with_columns(propensities=propensities, shown_shares=shown_share)
+        served = replace(lists.reordered(order), encoder=model.manifest.encoder)
+        return cls(reply.request_id, model.identity, served, shown)
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that it takes while it waits to be written."""
+        size = _BYTES_PER_RESULT * len(self.lists.ids)
+        for side in (self.lists.queries, self.lists.items):
+            size += 4 * side.dim * len(side) + side.inline_bytes
+        return size
+
+    def row(self, query_keys: list[str], item_keys: list[str]) -> dict[str, Any]:
+        """Returns its row in the table of impressions, given its contents' keys in theirs."""
+        request: dict[str, Any] = {
+            "encoder": self.lists.encoder,
+            "shown": self.shown,
+            "query": query_keys[0],
+            "items": [item_keys[row] for row in self.lists.item_of.tolist()],
+        }
+        for column in LOGGED_COLUMNS:
+            values = self.lists.columns[column.name]
+            if column.level == "list":
+                request[str(column.field)] = values.tolist()[0]
+            elif column.kind.is_missing(values).all():
+                request[column.name] = None
+            else:
+                request[column.name] = values.tolist()
+        return {
+            "request_id": self.request_id,
+            "shown_at": time_of(self.request_id),
+            "model": self.model.name,
+            "version": self.model.version,
+            "request": to_json(request, inf_nan_mode="null").decode(),
+        }
+
+
+def content_rows(contents: Contents, model: str) -> Iterator[tuple[str, tuple[Any, ...], bytes]]:
+    """Gives each content's key in the table of contents, its description and its vector."""
+    described = [map(c.kind.to_json, contents.columns[c.name]) for c in DESCRIBED_COLUMNS]
+    for description, vector in zip(zip(*described, strict=True), contents.embeddings, strict=True):
+        named = ascii((model, description)).encode()
+        yield hashlib.sha256(vector + named).hexdigest()[:32], description, vector

@@ -1,0 +1,77 @@
+"""The manifest: all that describes a model apart from its tensors."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from pickrank.data.columns import Column
+from pickrank.data.position_bias import NO_BIAS, PositionBias
+from pickrank.data.splits import Splitter
+from pickrank.encoders.pins import EncoderPin
+from pickrank.errors import quote
+from pickrank.nn.networks import Shapes
+from pickrank.recipe import Recipe
+from pickrank.schema.records import Role
+from pickrank.signals import SIGNALS
+from pickrank.signals.base_ranker import BaseRanker
+from pickrank.signals.signal import Signal
+from pickrank.uncertainty.calibration import Calibration
+
+
+def _signal_to_json(signal: Signal) -> dict[str, Any]:
+    return {"name": signal.name, "fitted": signal.model_dump()}
+
+
+def _signal_from_json(stored: Any) -> Signal:
+    if isinstance(stored, Signal):
+        return stored
+    match stored:
+        case {"name": name, "fitted": fitted}:
+            for signal in SIGNALS:
+                if signal.name == name:
+                    return signal.model_validate(fitted)
+            raise ValueError(f"this pickrank has no signal {quote(name)}; upgrade pickrank")
+    raise ValueError("must have a `name`, and what was `fitted`")
+
+
+StoredSignal = Annotated[
+    Signal, PlainValidator(_signal_from_json), PlainSerializer(_signal_to_json)
+]
+
+
+class Manifest(BaseModel):
+    """How a model was made, and how it reads a list. A bundle stores it as `bundle.json`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    shapes: Shapes
+    # None for a model that was trained on ready vectors.
+    encoder: EncoderPin | None
+    base: BaseRanker
+    # The inputs of the head beside the two vectors, in the order of its first layer's columns.
+    signals: tuple[StoredSignal, ...]
+    calibration: Calibration = Calibration()
+    recipe: Recipe
+    data_fingerprint: str
+    splitter: Splitter = Splitter()
+    # What the recipe's `position_bias` came to.
+    position_bias: PositionBias = NO_BIAS
+    # The newest list that this model or a parent was fitted on, in seconds since 1970.
+    fitted_until: float | None = None
+    # How many of the novelty examples, from the first on, come from this run's data and not from a
+    # parent's. Where nothing is said, all do.
+    own_examples: dict[Role, int] = {}
+    # The epoch that each stage kept. At 0, the head is the one that training started from.
+    best_epochs: dict[str, int] = {}
+
+    @property
+    def signal_dim(self) -> int:
+        """F, the number of columns in a batch's signals."""
+        return sum(signal.width for signal in self.signals)
+
+    @property
+    def needs(self) -> list[Column[Any]]:
+        """The columns that a request must have for this model."""
+        needed = [column for signal in (self.base, *self.signals) for column in signal.needs]
+        return list(dict.fromkeys(needed))

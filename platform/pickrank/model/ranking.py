@@ -1,0 +1,95 @@
+"""`Ranking`: what a model says of a batch of lists, as arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pickrank.data.columns import Indices
+from pickrank.nn.batch import Batch
+from pickrank.uncertainty.confidence import CONFIDENCE_FEATURES
+from pickrank.uncertainty.probabilities import Probabilities
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The ranking of L lists with C candidates in all.
+
+    The candidates stay in the order of their batch, and `order` says which is best. If no samples
+    were asked for, there are only scores, and the other numbers are NaN or 0.
+    """
+
+    # (C,) each candidate's list.
+    list_of: Indices
+    # (C,) candidates' indices: each list's best first, and in the order given among equals.
+    order: Indices
+    # (C,) each, and (C, 2) for the intervals.
+    base_logits: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    probabilities: Probabilities
+    score_stds: NDArray[np.float64]
+    rank_intervals: Indices
+    # (L,) each.
+    shortlist_sizes: Indices
+    query_stds: NDArray[np.float64]
+    novelty: NDArray[np.float64]
+    # (L, 5) what the confidence model read. A list with no single best candidate has NaN.
+    confidence_features: NDArray[np.float64]
+
+    @classmethod
+    def of_scores(cls, batch: Batch, head_scores: Tensor) -> Self:
+        """Returns a ranking whose uncertainty is yet to be filled in."""
+        scores, list_of, lists = head_scores.numpy(), batch.list_of.numpy(), len(batch)
+        return cls(
+            list_of=list_of,
+            order=np.lexsort((-scores, list_of)),
+            base_logits=batch.base_logits.numpy(),
+            scores=scores,
+            probabilities=np.full(len(scores), np.nan),
+            score_stds=np.full(len(scores), np.nan),
+            rank_intervals=np.zeros((len(scores), 2), np.int64),
+            shortlist_sizes=np.zeros(lists, np.int64),
+            query_stds=np.full(lists, np.nan),
+            novelty=np.full(lists, np.nan),
+            confidence_features=np.full((lists, len(CONFIDENCE_FEATURES)), np.nan),
+        )
+
+    def __len__(self) -> int:
+        return len(self.shortlist_sizes)
+
+    @cached_property
+    def starts(self) -> Indices:
+        """(L,) where each list's candidates begin."""
+        return np.flatnonzero(np.diff(self.list_of, prepend=-1))
+
+    @property
+    def firsts(self) -> Indices:
+        """(L,) the index of each list's first result."""
+        return self.order[self.starts]
+
+    @property
+    def confidence(self) -> Probabilities:
+        """(L,) the probability of each list's first result."""
+        return self.probabilities[self.firsts]
+
+    def best_first(self, row: int) -> Indices:
+        """Returns the indices of one list's candidates, best first."""
+        end = self.starts[row + 1] if row + 1 < len(self) else len(self.order)
+        return self.order[self.starts[row] : end]
+
+    def pick_ranks(self, picked: NDArray[np.bool_]) -> Indices:
+        """Returns the (L,) rank from 0 of each list's best pick. Each list must have one."""
+        places = np.where(picked[self.order], np.arange(len(self.order)), len(self.order))
+        ranks: Indices = np.minimum.reduceat(places, self.starts) - self.starts
+        return ranks
+
+    def conformity(self, picked: NDArray[np.bool_]) -> Probabilities:
+        """Returns the (L,) highest threshold at which each list's shortlist holds a pick.
+
+        The first result is always on the shortlist, so a pick there is held at any threshold.
+        """
+        ranks = self.pick_ranks(picked)
+        return np.where(ranks == 0, 1.0, self.probabilities[self.order[self.starts + ranks]])

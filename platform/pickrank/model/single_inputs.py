@@ -1,0 +1,81 @@
+"""The two calls that look at queries or candidates by themselves, with no list to rank."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pickrank.data.builder import DimCheck
+from pickrank.data.contents import Contents, content_of
+from pickrank.data.embedding import NO_ENCODER, embed_contents
+from pickrank.errors import InputError
+from pickrank.model.distinct import content_keys
+from pickrank.model.model import Model
+from pickrank.nn.gennorm import GenNorm
+from pickrank.schema.records import Item, Role
+from pickrank.schema.replies import CoherenceReply, InputUncertainty, UncertaintyReply, Volume
+from pickrank.schema.requests import CoherenceRequest, UncertaintyRequest
+from pickrank.settings import Limits
+from pickrank.uncertainty.probabilities import INTERVAL
+from pickrank.uncertainty.sampling import unit_samples
+from pickrank.uncertainty.volume import gramian_volume
+
+_SAMPLES_AT_A_TIME = 256
+
+
+def input_uncertainty(
+    model: Model, request: UncertaintyRequest, limits: Limits
+) -> UncertaintyReply:
+    """Returns each input's spread and novelty, and its samples if they are asked for."""
+    limits.check("candidates", len(request.inputs), "inputs")
+    limits.check("samples", request.samples, "samples")
+    if request.return_samples:
+        values = len(request.inputs) * request.samples * model.dim
+        limits.check("returned_values", values, "numbers (inputs × samples × length)")
+    vectors = _vectors(model, request.inputs, request.role)
+    noise = model.noise(vectors, request.role)
+    stds = noise.std.square().mean(dim=1).sqrt().tolist()
+    novelty = model.novelty[request.role](vectors).tolist()
+    results = []
+    for index in range(len(vectors)):
+        result = InputUncertainty(index=index, std=stds[index], novelty=novelty[index])
+        if request.return_samples:
+            # A generator of its own, so that an input's samples do not depend on the others.
+            generator = torch.Generator().manual_seed(request.seed)
+            own = GenNorm(*(parameter[index] for parameter in noise))
+            result.samples = unit_samples(own, request.samples, generator).tolist()
+        results.append(result)
+    return UncertaintyReply(model=model.identity, results=results)
+
+
+def input_coherence(model: Model, request: CoherenceRequest, limits: Limits) -> CoherenceReply:
+    """Returns the Gramian volume of the inputs, over their samples."""
+    limits.check("samples", request.samples, "samples")
+    vectors = _vectors(model, request.inputs, request.role)
+    # Sorted by content, so that the order of the inputs changes no number.
+    noise = model.noise(vectors[content_keys(vectors).argsort()], request.role)
+    generator = torch.Generator().manual_seed(request.seed)
+    parts = []
+    for start in range(0, request.samples, _SAMPLES_AT_A_TIME):
+        count = min(_SAMPLES_AT_A_TIME, request.samples - start)
+        parts.append(gramian_volume(unit_samples(noise, count, generator)))
+    volumes = torch.cat(parts)
+    volume = Volume(
+        mean=float(volumes.mean()),
+        std=float(volumes.std(correction=0)),
+        interval=np.quantile(volumes, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2]).tolist(),
+    )
+    return CoherenceReply(model=model.identity, volume=volume, samples=request.samples)
+
+
+def _vectors(model: Model, inputs: Sequence[Item], role: Role) -> Tensor:
+    """Returns the inputs' (B, d) vectors."""
+    given = {f"inputs[{n}]": item.embedding for n, item in enumerate(inputs) if item.embedding}
+    DimCheck(model.dim).accept(given, "")
+    contents = Contents.of([content_of(item) for item in inputs])
+    if encoder := model.manifest.encoder:
+        contents = embed_contents(contents, encoder, role, model.embedder, model.dim)
+    elif not contents.has_embedding.all():
+        raise InputError(f"inputs[{contents.has_embedding.argmin()}]: {NO_ENCODER}")
+    return torch.from_numpy(contents.matrix())

@@ -1,0 +1,95 @@
+"""The types of single fields, which accept a value however users commonly write it."""
+
+import base64
+import binascii
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from pickrank.errors import InputError, quote
+from pickrank.schema.images import Image
+from pickrank.schema.parsing import Context
+
+MAX_DIMENSIONS = 16_384
+
+
+def _as_text(value: Any) -> Any:
+    """Turns a whole number into text: both 7 and 7.0, as pandas writes it, become "7"."""
+    if type(value) is str:
+        return value
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Decimal):
+        return str(value)
+    if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
+        return str(int(value))
+    return value
+
+
+def as_id(value: Any, place: str, name: str) -> str:
+    """Returns a cell as an id, or raises an InputError that names its place and column."""
+    if isinstance(id_ := _as_text(value), str) and id_:
+        return id_
+    if value is None or value == "":
+        raise InputError(f"{place}: {name} is missing; fill it, or name its column with --column")
+    raise InputError(f"{place}: {name}: {quote(value)} is not an id; write it as a string")
+
+
+def _as_image(value: Any, info: ValidationInfo) -> Image:
+    return Image.of(value, info.context or Context())
+
+
+def _as_unit_vector(value: Any) -> bytes:
+    """Turns numbers or base64 into a unit vector, as the bytes of little-endian float32."""
+    if isinstance(value, str):
+        try:
+            vector = np.frombuffer(base64.b64decode(value, validate=True), "<f4")
+        except (binascii.Error, ValueError):
+            raise ValueError("is not base64 of little-endian float32 numbers") from None
+    else:
+        try:
+            vector = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError):
+            raise ValueError("must be a flat list of numbers") from None
+    if vector.ndim != 1 or vector.dtype.kind not in "fiu":
+        nulls = vector.ndim == 1 and any(number is None for number in vector)
+        raise ValueError("holds a null or NaN" if nulls else "must be a flat list of numbers")
+    if not 0 < len(vector) <= MAX_DIMENSIONS:
+        raise ValueError(f"has {len(vector):,} numbers; it needs 1 to {MAX_DIMENSIONS:,}")
+    if not np.isfinite(vector).all():
+        raise ValueError("holds a NaN or an infinity; every number must be finite")
+    wide = vector.astype(np.float64)
+    if not (largest := np.abs(wide).max()):
+        raise ValueError("is all zeros, so it has no direction")
+    wide /= largest  # Squaring a huge or tiny number first would overflow.
+    return bytes((wide / np.sqrt(wide @ wide)).astype("<f4"))
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def within_limit(value: Any, info: ValidationInfo) -> Any:
+    """Refuses a huge list before the work of checking each entry."""
+    if isinstance(value, list) and len(value) > 100:
+        context: Context = info.context or Context()
+        context.limits.check("candidates", len(value), "entries")
+    return value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+# A length bound makes pydantic check that the string is valid Unicode.
+Text = Annotated[str, Field(min_length=0), BeforeValidator(_as_text)]
+Ids = Annotated[list[Text], BeforeValidator(_as_list)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Vector = Annotated[bytes, PlainValidator(_as_unit_vector, json_schema_input_type=list[float] | str)]
+
+
+Timestamp = Annotated[datetime, AfterValidator(_in_utc)]
+ImageInput = Annotated[Image, PlainValidator(_as_image, json_schema_input_type=str)]

@@ -1,0 +1,106 @@
+"""A model's replies, which are the same in Python, on the command line and over HTTP."""
+
+import secrets
+import time
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+UNSAVED = "unsaved"
+
+
+def new_request_id() -> str:
+    """Returns a random id that starts with the time, so that a new one can be told from an old."""
+    return f"{int(time.time() * 1000):012x}{secrets.token_hex(10)}"
+
+
+def time_of(request_id: str) -> float:
+    """Returns when the id was made, in seconds since 1970."""
+    return int(request_id[:12], 16) / 1000
+
+
+class _Reply(BaseModel):
+    """A reply whose fields read as attributes or, like the JSON that they become, as keys."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.__dict__[name]
+
+
+class ModelIdentity(_Reply):
+    """One version of a model: its number in the registry, or else a hash of its bundle."""
+
+    name: str
+    version: str
+    # When it was registered, in seconds since 1970. That tells two versions apart when a model is
+    # deleted and trained again, which repeats its numbers. Replies leave it out.
+    created: float = Field(0, exclude=True, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.version}"
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.version, self.created))
+
+
+class Result(_Reply):
+    """One candidate of a ranking."""
+
+    index: int = Field(description="The candidate's position in the request.")
+    id: str
+    score: float
+    probability: float | None = Field(None, description="The chance that this one is picked.")
+    score_std: float | None = Field(None, description="The score's spread over the samples.")
+    rank_interval: list[int] | None = Field(None, description="Holds 90% of its sampled ranks.")
+
+
+class Uncertainty(_Reply):
+    """How sure the model is of a ranking as a whole."""
+
+    confidence: float = Field(description="The first result's probability.")
+    shortlist: list[str] = Field(description="Holds the pick at the rate `coverage`.")
+    coverage: float
+    query_std: float = Field(description="The RMS spread of a coordinate of the query's samples.")
+    novelty: float = Field(description="The share of held-out queries that were more familiar.")
+    samples: int
+    note: str | None = Field(None, description="Why the shortlist holds every candidate.")
+
+
+class RankReply(_Reply):
+    """The candidates in order, and how sure that order is."""
+
+    request_id: str
+    model: ModelIdentity
+    results: list[Result] = Field(description="Best first.")
+    uncertainty: Uncertainty | None = Field(description="Null when `samples` is 0.")
+
+
+class InputUncertainty(_Reply):
+    """How unsure the model is of one input, and how unlike its training data that is."""
+
+    index: int
+    std: float = Field(description="The RMS spread of a coordinate of its samples.")
+    novelty: float
+    samples: list[list[float]] | None = Field(None, description="Unit vectors.")
+
+
+class UncertaintyReply(_Reply):
+    """One result for each input, in the order given."""
+
+    model: ModelIdentity
+    results: list[InputUncertainty]
+
+
+class Volume(_Reply):
+    """The Gramian volume of the inputs, over their samples."""
+
+    mean: float
+    std: float
+    interval: list[float] = Field(description="Holds 90% of the samples' volumes.")
+
+
+class CoherenceReply(_Reply):
+    """How alike a few inputs are."""
+
+    model: ModelIdentity
+    volume: Volume = Field(description="0 for linearly dependent inputs, 1 for orthogonal ones.")
+    samples: int

@@ -1,0 +1,222 @@
+"""What the commands return: the types of the JSON that `--json` prints.
+
+At run time they are plain dicts, which is what `pickrank.train` and `pickrank.evaluate` return.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
+
+# Metrics by name: "ndcg@10", "mrr" and "top1" of an order, and "ece", "nll", "coverage",
+# "shortlist_size" and "error_auroc" of probabilities. One that the lists cannot show is None.
+Metrics = Mapping[str, float | None]
+
+Gain = TypedDict("Gain", {"ndcg@10": float, "interval": list[float]})
+
+
+class AutomationRow(TypedDict):
+    """The share of lists with at least that confidence, and how often their first is right."""
+
+    confidence: float
+    share: float
+    accuracy: float | None
+
+
+class QuerySlice(TypedDict):
+    """The metrics of some of the lists. They are None if there are no such lists."""
+
+    lists: int
+    model: Metrics | None
+    base: Metrics | None
+
+
+class Summary(TypedDict):
+    """A model's metrics on some lists, beside those of its base and of the order shown."""
+
+    lists: int
+    weighted: bool
+    position_bias: float
+    model: Metrics
+    base: Metrics
+    base_ranker: str
+    shown: Metrics
+    gain: Gain
+    # Under "seen" and "unseen". None if the model does not say which queries it trained on.
+    queries: dict[str, QuerySlice] | None
+    softmax: Metrics
+    automation: list[AutomationRow]
+
+
+class OffPolicyEstimate(TypedDict):
+    """How often a model's first result would have been picked, or why that was `declined`."""
+
+    impressions: int
+    effective_sample_size: float
+    logged_pick_rate: float | None
+    pick_rate: float | None
+    interval: list[float] | None
+    declined: str | None
+    # Impressions that did not explore, where only the others could give an estimate.
+    left_out: int
+
+
+class Evaluated(TypedDict):
+    """What every result of `evaluate` has. `skipped` counts the lists that offer no choice."""
+
+    name: str
+    version: str
+    skipped: int
+    # Only where the data has feedback.
+    off_policy: NotRequired[OffPolicyEstimate]
+
+
+class EvaluateResult(Evaluated, Summary):
+    """The result of `evaluate`."""
+
+
+class FeedbackOnlyResult(Evaluated):
+    """The result of `evaluate` on feedback in which no list offers a choice."""
+
+    lists: int
+    model: None
+    base: None
+
+
+class Verdict(TypedDict):
+    """What the gate found."""
+
+    passed: bool
+    reason: str
+    lists: int
+    # Under "candidate", "base", "shown" and, if there is one, "champion".
+    metrics: dict[str, Metrics]
+    # Whether the metrics are weighted, and for what position bias.
+    weighted: bool
+    position_bias: float
+    # The candidate's nDCG@10 less its rival's, and the 95% interval of that.
+    gain: float | None
+    interval: list[float] | None
+    # What changes for existing requests, without breaking them all.
+    warnings: list[str]
+
+
+class PromoteResult(Verdict):
+    """The result of `promote`. `promoted` says whether the alias moved."""
+
+    name: str
+    version: str
+    alias: str
+    promoted: bool
+    champion_version: str | None
+
+
+class RollbackResult(TypedDict):
+    """The result of `rollback`. `version` is None if a challenger was withdrawn."""
+
+    name: str
+    version: str | None
+    alias: str
+    previous_version: str
+
+
+class RegisterResult(TypedDict):
+    """The result of `register`."""
+
+    name: str
+    version: str
+    run_id: str
+
+
+class TrainResult(RegisterResult):
+    """The result of `train`. `test` is None with no test lists, and `gate` without --promote."""
+
+    test: Summary | None
+    gate: PromoteResult | None
+
+
+class DemoResult(TrainResult):
+    """The result of `demo`: the training, and the server's reply for one more image."""
+
+    image: list[float]
+    written: str
+    reply: dict[str, Any]
+
+
+class PrepareResult(TypedDict):
+    """The result of `prepare`."""
+
+    out: str
+    encoder: str | None
+    lists: int
+    candidates: int
+    dim: int
+
+
+class PruneResult(TypedDict):
+    """The result of `prune`."""
+
+    removed: int
+
+
+class LiveRate(TypedDict):
+    """The share of a version's impressions that got a pick, with its 95% interval."""
+
+    impressions: int
+    pick_rate: float
+    interval: list[float]
+
+
+class VersionRow(TypedDict):
+    """One registered version, with its metrics on its own test lists."""
+
+    name: str
+    version: str
+    aliases: list[str]
+    created: str
+    run_id: str | None
+    test_lists: int | None
+    weighted: bool
+    model: Metrics
+    base: Metrics
+    live: LiveRate | None
+
+
+class ModelsResult(TypedDict):
+    """The result of `models`."""
+
+    versions: list[VersionRow]
+
+
+class ProblemRow(TypedDict):
+    """One kind of problem in some data."""
+
+    kind: str
+    count: int
+    meaning: str
+    examples: list[str]
+
+
+class DataCounts(TypedDict):
+    """What is in some data."""
+
+    lists: int
+    candidates: int
+    picks: int
+    usable_lists: int
+    splits: dict[str, int]
+    # Under "min", "median" and "max".
+    list_length: dict[str, int]
+    picks_by_position: dict[str, int]
+
+
+BaseQuality = TypedDict(
+    "BaseQuality", {"ranker": str, "lists": int, "ndcg@10": float, "mrr": float, "top1": float}
+)
+
+
+class CheckResult(DataCounts):
+    """The result of `check`."""
+
+    base: BaseQuality | None
+    broken_records: int
+    skipped_file: str | None
+    problems: list[ProblemRow]

@@ -1,0 +1,86 @@
+"""`Objective`: the interface of a stage of training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pickrank.training.loader import Examples, Prepare
+
+Network = TypeVar("Network", bound=nn.Module)
+# Tensors, numbers and strings in nested dicts: what `torch.load` reads without running code.
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast a stage trains."""
+
+    epochs: int
+    patience: int
+    batch_size: int
+    learning_rate: float
+    # Whether a gain over the starting weights must be significant, or need only be above 0.
+    needs_significance: bool = True
+
+
+class MetricValues:
+    """Collects each metric's values. A worker that saw no list still has every name."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._parts = {name: [torch.empty(0)] for name in names}
+
+    def add(self, values: Mapping[str, Tensor]) -> None:
+        for name, part in values.items():
+            self._parts[name].append(part)
+
+    def take(self) -> dict[str, Tensor]:
+        """Returns the values so far, on the CPU, and forgets them."""
+        joined = {}
+        for name, parts in self._parts.items():
+            joined[name] = torch.cat([part.cpu() for part in parts])
+            del parts[1:]
+        return joined
+
+
+class Objective(ABC, Generic[Network, Examples]):
+    """A stage of training: which network it trains, on what, and how that is judged.
+
+    The trainer knows nothing else of a stage. Each objective makes its own examples from the
+    lists, so it may read texts as well as vectors.
+    """
+
+    # Its name in the log, in MLflow and in checkpoints.
+    stage: str
+    network: Network
+    schedule: Schedule
+    # Makes its examples. It may run in another process, so it must be picklable.
+    prepare: Prepare[Examples]
+    # The names of what `validate` gives, and the one of them that early stopping watches.
+    validation_metrics: tuple[str, ...]
+    watched: str
+    more_is_better: bool
+    # What it has noted while training, which is averaged and logged after each epoch.
+    statistics: MetricValues
+
+    @abstractmethod
+    def losses(self, examples: Examples, rows: Tensor, step: int) -> Iterator[Tensor]:
+        """Gives the loss terms of those lists, a micro-batch at a time."""
+
+    @abstractmethod
+    def validate(self, network: Network, examples: Examples) -> Iterator[Mapping[str, Tensor]]:
+        """Gives the metrics' values, a micro-batch at a time. They are averaged over workers."""
+
+    def learning_rate(self, parameter: str) -> float:
+        """Returns the rate of the parameter with that name. Each rate is an optimiser group."""
+        return self.schedule.learning_rate
+
+    def state(self) -> State:
+        """Returns what a checkpoint must hold beside the network and the optimiser."""
+        return {}
+
+    def restore(self, state: State) -> None:
+        """Takes back what `state` returned."""

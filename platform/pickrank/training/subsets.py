@@ -1,0 +1,46 @@
+"""Each split's lists: where they lie in the shards, and a sample that fits in memory."""
+
+import numpy as np
+
+from pickrank.data.columns import Indices
+from pickrank.data.dataset import Dataset, Subset
+from pickrank.data.hashing import fingerprint
+from pickrank.data.lists import EmbeddedLists
+from pickrank.data.reservoir import Reservoir, SampleSize
+from pickrank.data.splits import SPLITS, Splits
+from pickrank.evaluation.gate import TEST_SAMPLE
+from pickrank.training.calibrate import CONFORMAL_SAMPLE, TEMPERATURE_SAMPLE
+
+_SAMPLE_SIZES = {
+    "train": SampleSize(8_192, 100_000),
+    "validation": SampleSize(4_096, 40_000),
+    "temperature": TEMPERATURE_SAMPLE,
+    "conformal": CONFORMAL_SAMPLE,
+    "test": TEST_SAMPLE,
+}
+# What a candidate takes in memory beside its vector: its indices, its label and its signals.
+_BYTES_PER_CANDIDATE = 32
+
+
+def divide(
+    embedded: Dataset, splits: Splits
+) -> tuple[dict[str, Subset], dict[str, EmbeddedLists], str]:
+    """Returns each split's subset, each split's sample, and the fingerprint of all the lists.
+
+    `splits` has an entry for each list that offers a choice, in order. It takes one pass.
+    """
+    rows: dict[str, list[Indices]] = {split: [] for split in SPLITS}
+    reservoirs = {split: Reservoir[EmbeddedLists](_SAMPLE_SIZES[split]) for split in SPLITS}
+    hashes, total_bytes, total_lists = [], 0, max(len(splits), 1)
+    for lists in map(EmbeddedLists.of, embedded):
+        usable = np.flatnonzero(lists.offers_choice)
+        own_splits, splits = np.split(splits, [len(usable)])
+        for index, split in enumerate(SPLITS):
+            rows[split].append(usable[own_splits == index])
+            reservoirs[split].add(lists, rows[split][-1])
+        hashes.append(lists.hashes()[usable])
+        vectors = len(lists) + len(lists.items)
+        total_bytes += 4 * lists.dim * vectors + _BYTES_PER_CANDIDATE * len(lists.ids)
+    subsets = {s: Subset(embedded.shards, rows[s], total_bytes / total_lists) for s in SPLITS}
+    samples = {split: reservoir.lists for split, reservoir in reservoirs.items()}
+    return subsets, samples, fingerprint(hashes)
