@@ -1,14 +1,28 @@
 """The pretrained models that tests and benchmarks use. `make models` runs this to fetch them."""
 
+import json
+import tarfile
+from pathlib import Path
+
+from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.encoders.pretrained import Pretrained
+
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PROMPTED_ENCODER = "intfloat/e5-small-v2"
 IMAGE_ENCODER = "google/siglip-base-patch16-224"
 
-if __name__ == "__main__":
-    from pickrank.encoders.pretrained import EncoderPin, ModelPin, Pretrained
 
+def pinned_by_releases():
+    """The encoders of the releases' text models. The hub's newest revision may be another."""
+    for path in Path(__file__).parent.glob("release/v*/project.tar.xz"):
+        with tarfile.open(path) as archive:
+            yield EncoderPin(**json.load(archive.extractfile("./text/bundle.json"))["encoder"])
+
+
+if __name__ == "__main__":
     models = Pretrained(keep=0)
     models.load(ModelPin.resolve(CROSS_ENCODER))
-    for name in (ENCODER, PROMPTED_ENCODER, IMAGE_ENCODER):
-        models.load(EncoderPin.resolve(name))
+    newest = {EncoderPin.resolve(name) for name in (ENCODER, PROMPTED_ENCODER, IMAGE_ENCODER)}
+    for pin in newest.union(pinned_by_releases()):
+        models.load(pin)
