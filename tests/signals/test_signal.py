@@ -8,7 +8,7 @@ import torch
 
 import synthetic
 from pickrank.data.contents import Contents
-from pickrank.errors import InputError
+from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.compatibility import compatibility
 from pickrank.model.bundle import load_bundle
 from pickrank.ranker import Ranker
@@ -28,8 +28,7 @@ class TextLength(Signal):
         return (Contents.texts,)
 
     def fit(self, train):
-        lengths = [len(text) for text in train.items.texts if text is not None]
-        return TextLength(mean=np.mean(lengths)) if lengths else None  # None: it does not apply.
+        return TextLength(mean=np.mean([len(text) for text in train.items.texts]))
 
     def compute(self, lists, earlier):
         lengths = torch.tensor([len(text) for text in lists.items.texts])
@@ -113,7 +112,33 @@ def test_its_needs_reach_requests_the_page_and_the_gate(model, trained, folder):
     assert "every candidate now needs `text`" in compatibility(trained, model, None).warnings
 
 
-def test_data_without_what_it_needs_is_refused_before_training(trained):
+def test_a_new_model_goes_without_it_if_one_list_lacks_what_it_needs(registered):
+    plan = synthetic.plan(longest_is_picked(50) + synthetic.records(1), split="list")
+    assert "text_length" not in [signal.name for signal in plan.manifest.signals]
+
+
+def test_it_is_not_run_on_a_split_that_has_no_lists(registered):
+    tiny = synthetic.fit(longest_is_picked(3), **TRAINING)
+    assert tiny.manifest.signal_dim == 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("values", "fault"),
+    [(torch.ones(4, 2), r"shape \(4, 2\), not \(4,\)"), (torch.ones(4) / 0, "an infinity")],
+)
+def test_a_signal_at_fault_is_named(trained, monkeypatch, values, fault):
+    monkeypatch.setattr(TextLength, "compute", lambda *_: values)
+    with pytest.raises(PickrankError, match=f"the signal text_length gave .*{fault}"):
+        Ranker(trained).rank(**REQUEST)
+
+
+def test_a_model_that_needs_images_can_be_warmed_up(folder, monkeypatch):
+    monkeypatch.setattr(TextLength, "needs", (Contents.texts, Contents.images))
+    with api_client(folder) as client:
+        assert client.post("/v1/rank", json=client.get("/example").json()).status_code == 200
+
+
+def test_a_model_with_it_is_not_continued_on_data_without_what_it_needs(trained):
     with pytest.raises(InputError, match=r"record 1.*has no `text`"):
         synthetic.plan(synthetic.records(50), trained)
 

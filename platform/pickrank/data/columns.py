@@ -33,7 +33,8 @@ class Kind(Generic[Scalar]):
     example: Any = None
 
     def array(self, values: Sequence[Any]) -> NDArray[Scalar]:
-        return np.array(values, self.dtype)
+        # Not `np.array`, which would turn values that are lists into a second dimension.
+        return np.fromiter(values, self.dtype, len(values))
 
     def is_missing(self, values: NDArray[Scalar]) -> NDArray[np.bool_]:
         if values.dtype == object:
@@ -68,7 +69,9 @@ class _Media(Kind[np.object_]):
             f"{name}_bytes": pa.array(inline, pa.large_binary()),
         }
 
-    def from_arrow(self, name: str, table: pa.Table) -> Objects:
+    def from_arrow(self, name: str, table: pa.Table) -> Objects | None:
+        if f"{name}_sha256" not in table.column_names:
+            return None
         parts = [to_numpy(table[f"{name}_{part}"]) for part in ("sha256", "path", "bytes")]
         rows = zip(*parts, strict=True)
         return objects(digest and Image(digest, path or inline) for digest, path, inline in rows)
@@ -80,10 +83,12 @@ class _Media(Kind[np.object_]):
         return Image(value) if value else None
 
 
+_ONE_PIXEL_GIF = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw=="
+
 FLOAT64 = Kind(np.float64, pa.float64(), example=0)
 FLOAT32 = Kind(np.float32, pa.float32(), example=0)
 TEXT = Kind(np.object_, pa.large_string(), example="example")
-MEDIA = _Media(np.object_, pa.large_binary())
+MEDIA = _Media(np.object_, pa.large_binary(), example=_ONE_PIXEL_GIF)
 # The bytes of little-endian float32. They can be a dict's key, and Parquet reads them several times
 # faster than lists of numbers.
 VECTOR = Kind(np.object_, pa.large_binary())
@@ -101,7 +106,7 @@ class Column(Generic[Scalar]):
     kind: Kind[Scalar]
     # Its name in a record, a candidate or an item. None if pickrank fills the column itself.
     field: str | None = None
-    # Takes its value, or its candidates' values, from a record where `field` alone does not do.
+    # For a column of `Lists`: takes its values from a record, where `field` alone does not do.
     read: Callable[[Any], Any] | None = None
     # Its value where none is given. That is also its value in files that are older than it.
     default: Any = None

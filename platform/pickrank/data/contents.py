@@ -111,6 +111,8 @@ class Contents:
 
 
 CONTENT_COLUMNS = declared_on(Contents)
+# The columns that are stored as JSON where the vectors are stored as bytes.
+DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column is not Contents.embeddings]
 # Takes the row of a record's query or candidate.
 content_of: Callable[[Item], Content] = attrgetter(*(str(c.field) for c in CONTENT_COLUMNS))
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sql
 
+from pickrank.data.contents import DESCRIBED_COLUMNS
 from pickrank.data.readers.reader import EncodedRecords
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
-from pickrank.feedback.impression import DESCRIBED_COLUMNS, LOGGED_COLUMNS
+from pickrank.feedback.impression import LOGGED_COLUMNS
 from pickrank.feedback.store import FeedbackStore, contents, impressions, picks, where_in
 from pickrank.system.progress import log
 

@@ -9,15 +9,13 @@ import numpy as np
 from pydantic_core import to_json
 from scipy.special import softmax
 
-from pickrank.data.contents import CONTENT_COLUMNS, Contents
+from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
 from pickrank.model.answering import first_place_chances
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.replies import ModelIdentity, RankReply, time_of
 
-# What the store keeps of a query or an item beside its vector.
-DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column is not Contents.embeddings]
 LOGGED_COLUMNS = [column for column in LIST_COLUMNS if column.is_logged]
 
 _BYTES_PER_RESULT = 1_000

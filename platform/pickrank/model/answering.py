@@ -83,7 +83,7 @@ def make_reply(
     # As dicts, since pydantic builds many results faster in one call than one by one.
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
     results = [dict(zip(fields, values, strict=True)) for values in rows]
-    reply = {"request_id": request_id, "model": model.identity, "results": results}
+    reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
     return RankReply.model_validate(reply | {"uncertainty": uncertainty})
 
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import objects
-from pickrank.data.contents import Contents
+from pickrank.data.columns import MEDIA, objects
+from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.ledger import Ledger, UnlistedTraining
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, first_line
@@ -163,24 +163,24 @@ def _take_ledger(tensors: dict[str, Tensor], unlisted: UnlistedTraining | None) 
 
 
 def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
-    """Returns the vectors, and the bytes of a JSON list of ids, texts, and images' names."""
-    contents = catalogue.contents
-    images = []
-    for image in contents.images:
-        path = image.source if image and isinstance(image.source, str) else None
-        images.append([image.digest, path] if image else None)
-    entries = json.dumps([catalogue.ids.tolist(), contents.texts.tolist(), images]).encode()
+    """Returns the vectors, and the bytes of a JSON list that has the ids and each other column."""
+
+    def image_as_json(image: Image) -> list[str | None]:
+        return [image.digest, image.source if isinstance(image.source, str) else None]
+
+    columns = [catalogue.contents.columns[column.name].tolist() for column in DESCRIBED_COLUMNS]
+    entries = json.dumps([catalogue.ids.tolist(), *columns], default=image_as_json).encode()
     return {
         "catalogue.entries": torch.frombuffer(bytearray(entries), dtype=torch.uint8),
-        "catalogue.vectors": torch.from_numpy(contents.matrix()),
+        "catalogue.vectors": torch.from_numpy(catalogue.contents.matrix()),
     }
 
 
 def _take_catalogue(tensors: dict[str, Tensor], encoder: EncoderPin | None) -> Catalogue:
-    ids, texts, images = json.loads(tensors.pop("catalogue.entries").numpy().tobytes())
-    contents = Contents.from_columns(
-        texts=objects(texts),
-        images=objects(Image(*image) if image else None for image in images),
-        embeddings=objects(map(bytes, tensors.pop("catalogue.vectors").numpy())),
-    )
-    return Catalogue(objects(ids), contents, encoder)
+    ids, *stored = json.loads(tensors.pop("catalogue.entries").numpy().tobytes())
+    columns = {"embeddings": objects(map(bytes, tensors.pop("catalogue.vectors").numpy()))}
+    for column, values in zip(DESCRIBED_COLUMNS, stored, strict=False):
+        if column.kind is MEDIA:
+            values = [Image(*image) if image else None for image in values]
+        columns[column.name] = objects(values)
+    return Catalogue(objects(ids), Contents.from_columns(**columns), encoder)

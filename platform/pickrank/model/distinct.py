@@ -16,6 +16,9 @@ from torch import Tensor
 from pickrank.nn.batch import MICRO_BATCH_CANDIDATES, Batch
 from pickrank.nn.head import ResidualHead
 
+# Lists are sampled together only up to this many candidates × samples.
+_MAX_SAMPLED_SCORES = 2**19
+
 
 class DistinctScores(NamedTuple):
     """A batch's lists without their repeats, each best first, with D candidates in all.
@@ -50,16 +53,18 @@ def score_distinct(head: ResidualHead, batch: Batch) -> DistinctScores:
     )
 
 
-def equal_sized(batch: Batch, distinct: Batch) -> Iterator[Tensor]:
+def equal_sized(batch: Batch, distinct: Batch, samples: int) -> Iterator[Tensor]:
     """Gives the rows of lists with as many candidates, and as many distinct ones, as each other.
 
-    Such lists stack into rectangular tensors. Each part is a micro-batch at most.
+    Such lists stack into rectangular tensors. Each part is a micro-batch at most, and less where
+    the samples are many.
     """
+    candidates = min(MICRO_BATCH_CANDIDATES, _MAX_SAMPLED_SCORES // samples)
     rows_of_size = defaultdict(list)
     for row, size in enumerate(zip(batch.lengths.tolist(), distinct.lengths.tolist(), strict=True)):
         rows_of_size[size].append(row)
     for (length, _), rows in rows_of_size.items():
-        yield from torch.tensor(rows).split(max(1, MICRO_BATCH_CANDIDATES // length))
+        yield from torch.tensor(rows).split(max(1, candidates // length))
 
 
 def content_keys(vectors: Tensor) -> Tensor:

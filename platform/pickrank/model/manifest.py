@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
 from pickrank.data.columns import Column
 from pickrank.data.position_bias import NO_BIAS, PositionBias
@@ -34,6 +34,13 @@ def _signal_from_json(stored: Any) -> Signal:
     raise ValueError("must have a `name`, and what was `fitted`")
 
 
+def _known_keys(recipe: Any) -> Any:
+    """Drops the keys that a later pickrank added. They only say how the model was trained."""
+    if isinstance(recipe, dict):
+        return {key: value for key, value in recipe.items() if key in Recipe.model_fields}
+    return recipe
+
+
 StoredSignal = Annotated[
     Signal, PlainValidator(_signal_from_json), PlainSerializer(_signal_to_json)
 ]
@@ -52,7 +59,7 @@ class Manifest(BaseModel):
     # The inputs of the head beside the two vectors, in the order of its first layer's columns.
     signals: tuple[StoredSignal, ...]
     calibration: Calibration = Calibration()
-    recipe: Recipe
+    recipe: Annotated[Recipe, BeforeValidator(_known_keys)]
     data_fingerprint: str
     splitter: Splitter = Splitter()
     # What the recipe's `position_bias` came to.

@@ -152,7 +152,7 @@ class Model:
         self, batch: Batch, distinct: DistinctScores, options: RankOptions
     ) -> Iterator[SampledScores]:
         """Gives Monte-Carlo samples around the scores, for some lists of one length at a time."""
-        for rows in equal_sized(batch, distinct.batch):
+        for rows in equal_sized(batch, distinct.batch, options.samples):
             # Best first, which lets the samplers spend their best Sobol dimensions on the best.
             lists = distinct.batch.take(rows)
             query_std = self.networks.query_adapter.std(lists.queries)

@@ -4,7 +4,7 @@ import secrets
 import time
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 UNSAVED = "unsaved"
 
@@ -29,6 +29,8 @@ class _Reply(BaseModel):
 class ModelIdentity(_Reply):
     """One version of a model: its number in the registry, or else a hash of its bundle."""
 
+    model_config = ConfigDict(frozen=True)
+
     name: str
     version: str
     # When it was registered, in seconds since 1970. That tells two versions apart when a model is
@@ -38,8 +40,9 @@ class ModelIdentity(_Reply):
     def __str__(self) -> str:
         return f"{self.name}/{self.version}"
 
-    def __hash__(self) -> int:
-        return hash((self.name, self.version, self.created))
+    def for_reply(self) -> "ModelIdentity":
+        """Returns the name and the version alone, so that a reply equals its own JSON read back."""
+        return ModelIdentity(name=self.name, version=self.version)
 
 
 class Result(_Reply):

@@ -1,20 +1,34 @@
 """From lists to a `Batch`, by computing a model's signals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pickrank.data.lists import EmbeddedLists
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.errors import InputError, PickrankError
 from pickrank.nn.batch import Batch
 from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.signal import Signal
+from pickrank.system.progress import log
 
 
-def fit_signals(train: EmbeddedLists) -> tuple[Signal, ...]:
-    """Returns each registered signal that applies to these lists, fitted on them."""
-    fitted = (signal.fit(train) for signal in SIGNALS)
+def fit_signals(train: EmbeddedLists, shards: Iterable[Lists]) -> tuple[Signal, ...]:
+    """Returns the registered signals that apply to the data, fitted on a sample of its lists.
+
+    A signal does not apply if some list of the shards lacks what it needs.
+    """
+    fitted = []
+    for signal in SIGNALS:
+        try:
+            for lists in shards if signal.needs else ():
+                signal.check(lists)
+        except InputError as error:
+            log.info(f"The model goes without {signal}: {error}")
+        else:
+            fitted.append(signal.fit(train))
     return tuple(signal for signal in fitted if signal is not None)
 
 
@@ -22,7 +36,7 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
     """Returns what the networks see of the lists. Training and serving both call this."""
     values: dict[str, Tensor] = {}
     for signal in (base, *signals):
-        values[signal.name] = signal.compute(lists, values).float()
+        values[signal.name] = _computed(signal, lists, values)
     base_logits = values.pop(base.name)
     queries = torch.from_numpy(lists.queries.matrix())
     return Batch(
@@ -33,3 +47,16 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
         base_logits=base_logits,
         signals=torch.column_stack(list(values.values())),
     )
+
+
+def _computed(signal: Signal, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
+    """Runs a signal, and names it if it is at fault. The head would fail on it less clearly."""
+    if signal.name in earlier:
+        raise PickrankError(f"two signals are named {signal.name}")
+    shape = (len(lists.ids),) if signal.width == 1 else (len(lists.ids), signal.width)
+    values = signal.compute(lists, earlier).float() if len(lists) else torch.empty(shape)
+    if values.shape != shape:
+        raise PickrankError(f"{signal} gave the shape {tuple(values.shape)}, not {shape}")
+    if not np.isfinite(values.numpy()).all():
+        raise PickrankError(f"{signal} gave a NaN or an infinity")
+    return values

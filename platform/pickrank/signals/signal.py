@@ -28,10 +28,10 @@ class Signal(BaseModel):
 
     @property
     def needs(self) -> tuple[Column[Any], ...]:
-        """The columns that every list must have.
+        """The columns that every list must have, in its query too if they are of `Contents`.
 
-        A request without one is refused, the gate refuses a version that needs more than the
-        champion, and the page's example sends them.
+        Training leaves the signal out if some list lacks one. Once a model has the signal, such a
+        request is refused, the gate compares them with the champion's, and the page sends them.
         """
         return ()
 
@@ -51,10 +51,11 @@ class Signal(BaseModel):
 
     @abstractmethod
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
-        """Returns (C,) or (C, width) values of about unit size, as the head takes them unscaled.
+        """Returns (C,) values, or (C, width) if the width is above 1.
 
+        They must be finite, and should be of about unit size, as the head takes them unscaled.
         `earlier` has the values of the signals before it by name, with the base's logits first.
-        A list's values must not depend on the other lists, or on the order of its candidates.
+        A list's values must not depend on its labels, on the other lists, or on its order.
         """
 
     def check(self, lists: Lists) -> None:

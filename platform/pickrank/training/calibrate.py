@@ -1,6 +1,7 @@
 """Fitting the temperature, the noise scale, the confidence and the shortlist on held-out lists."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,6 @@ from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.nn.adapter import BETA_RANGE
 from pickrank.nn.batch import Batch
-from pickrank.nn.networks import Networks
 from pickrank.schema.records import ROLES
 from pickrank.schema.requests import SCORES_ONLY, RankOptions
 from pickrank.system.progress import log, warn_of_bound
@@ -95,11 +95,12 @@ def recalibrate(model: Model, dataset: Dataset) -> Model:
     return calibrate(model, embedded[first], embedded[second])
 
 
-def fit_adapter_ranges(networks: Networks, held_out: EmbeddedLists) -> None:
+def with_adapter_ranges(model: Model, held_out: EmbeddedLists) -> Model:
     """Scales each adapter's spread, so that its 90% ranges hold 90% of held-out coordinates."""
     pairs = PickedPairs.of(held_out)
     if len(pairs) < 10:
-        return
+        return model
+    networks = deepcopy(model.networks)
     # Half the width of a 90% range at alpha = 1, on a grid of shapes, since the quantile is slow.
     betas = np.linspace(*BETA_RANGE, 64)
     half_widths = gennorm.ppf((1 + INTERVAL) / 2, betas)
@@ -112,6 +113,7 @@ def fit_adapter_ranges(networks: Networks, held_out: EmbeddedLists) -> None:
         if factor != wanted:
             warn_of_bound(f"the {role} adapter's spread", "its ranges do not hold 90%")
         networks.adapter(role).alpha_head.bias.add_(math.log(factor))
+    return replace(model, networks=networks)
 
 
 def sampler_distance(model: Model, batch: Batch, samples: int) -> float:

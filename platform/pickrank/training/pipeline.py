@@ -29,7 +29,7 @@ from pickrank.signals.signal import Signal
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
 from pickrank.training.borrowing import lists_to_borrow, with_parents_calibration
-from pickrank.training.calibrate import calibrate, fit_adapter_ranges
+from pickrank.training.calibrate import calibrate, with_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
 from pickrank.training.fit_novelty import fit_novelty
 from pickrank.training.initial_weights import initial_networks
@@ -81,10 +81,10 @@ def plan_training(
         catalogue = embed_catalogue(dataset.catalogue, encoder, embedder)
         _check_dim("catalogue", catalogue.contents.dim, dim)
 
+    _check_needs(embedded, [base, *(parent.manifest.signals if parent else ())])
     # A continued model keeps its parent's signals, because its weights were made for them.
     base = base if parent else base.fit(train)
-    signals = parent.manifest.signals if parent else fit_signals(train)
-    _check_needs(embedded, [base, *signals])
+    signals = parent.manifest.signals if parent else fit_signals(train, embedded)
 
     manifest = Manifest(
         name=name,
@@ -159,7 +159,7 @@ def _embed(
 
 def _check_dim(what: str, length: int, dim: int) -> None:
     if length != dim:
-        raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}")
+        raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}; use one encoder")
 
 
 def _check_needs(dataset: Dataset, signals: Sequence[Signal]) -> None:
@@ -188,9 +188,8 @@ def _calibrate(model: Model, plan: Plan) -> Model:
         return with_parents_calibration(model, parent).with_catalogue(plan.catalogue)
 
     log.info("Calibrating" + (", with help from the parent's calibration" if borrowed else ""))
-    fit_adapter_ranges(model.networks, samples["validation"])
     return calibrate(
-        model.with_catalogue(plan.catalogue),
+        with_adapter_ranges(model, samples["validation"]).with_catalogue(plan.catalogue),
         for_temperature=samples["temperature"],
         for_shortlist=samples["conformal"],
         # A head that is still the base has seen no list, so all of them can calibrate it.
