@@ -18,7 +18,7 @@ from pickrank.nn.networks import Networks
 from pickrank.recipe import Recipe
 from pickrank.system.storage import Location
 from pickrank.training.pipeline import plan_training
-from pickrank.training.stages import InProcessRunner, Job, Runner
+from pickrank.training.stages import InProcessRunner, Runner, TrainingJob
 from pickrank.training.trainer import Epoch
 
 BATCH, EPOCHS, WARM_UP, SHARD = 1024, 12, 2, 5_000
@@ -43,7 +43,7 @@ def speed(figures: Figures) -> None:
         "bench", load_prepared(prepared(8, 512)), recipe, None, Embedder(), new_folder()
     )
     networks = Networks(plan.manifest.shapes, plan.manifest.signal_dim)
-    job = Job(plan.manifest, networks, plan.subsets["train"], plan.subsets["validation"])
+    job = TrainingJob(plan.manifest, networks, plan.subsets["train"], plan.subsets["validation"])
 
     def rate(runner: Runner) -> float:
         """Of the median epoch, with its validation and checkpoint."""

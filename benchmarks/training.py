@@ -19,7 +19,7 @@ from pickrank.nn.adapter import start_as_gaussian
 from pickrank.nn.head import ResidualHead
 from pickrank.recipe import Recipe, make_recipe
 from pickrank.signals.featurise import featurise
-from pickrank.training.loader import DataLoader
+from pickrank.training.loader import ShardLoader
 from pickrank.training.objectives.adapter_objective import AdapterObjective, PickedPairs
 from pickrank.training.objectives.head_objective import HeadObjective
 from pickrank.training.objectives.objective import Objective
@@ -175,7 +175,7 @@ def whole_epochs(figures: Figures, bench: Bench) -> None:
     def epoch(keep_mib: int) -> Work:
         objective, group = bench.head("fp32"), ProcessGroup(bench.device)
         recipe = Recipe(keep_mib=keep_mib)
-        loader = DataLoader(plan.subsets["train"], objective.prepare, recipe, group)
+        loader = ShardLoader(plan.subsets["train"], objective.prepare, recipe, group)
         return partial(Trainer(objective, loader, loader, recipe, group).train_epoch, 1)
 
     step = bench.step(bench.head("fp32"))

@@ -10,7 +10,6 @@ import torch.distributed as dist
 import synthetic
 from pickrank import InputError, TrainingError
 from pickrank.recipe import make_recipe
-from pickrank.training.loader import DataLoader
 from pickrank.training.pipeline import train_model
 from pickrank.training.process_group import ProcessGroup
 from pickrank.training.stages import InProcessRunner, run_stages

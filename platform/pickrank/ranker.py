@@ -14,8 +14,8 @@ from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
 from pickrank.model.answering import answer, as_lists
 from pickrank.model.bundle import bundle_files, digest, is_bundle_folder, load_bundle, save_bundle
+from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.model.model import Model
-from pickrank.model.single_inputs import input_coherence, input_uncertainty
 from pickrank.nn.online import OnlineLearner
 from pickrank.registry.names import ModelReference
 from pickrank.schema.parsing import Context, Schema, parse

@@ -24,7 +24,7 @@ from pickrank.errors import PickrankError, TrainingError, first_line
 from pickrank.system.progress import log
 from pickrank.system.storage import UnreachableError
 from pickrank.training.process_group import ProcessGroup
-from pickrank.training.stages import Job, Report, TrainedNetworks, run_stages
+from pickrank.training.stages import OnEpoch, TrainedNetworks, TrainingJob, run_stages
 from pickrank.training.trainer import Epoch
 
 MAX_FAILURES = 10
@@ -41,7 +41,7 @@ class RayRunner:
     gpu: bool
     threads: int | None = None
 
-    def __call__(self, job: Job, report: Report) -> TrainedNetworks:
+    def __call__(self, job: TrainingJob, report: OnEpoch) -> TrainedNetworks:
         with ray_session(), _relayed(report) as mailbox, tempfile.TemporaryDirectory() as scratch:
             threads = self.threads or cpus_per_worker(self.workers)
             trainer = _Trainer(
@@ -75,8 +75,10 @@ class RayRunner:
 
 
 class _Trainer(ray.train.torch.TorchTrainer):
+    """Ray's trainer, with which Ctrl-C unwinds like any error."""
+
     def _register_sigint_handler(self, controller: Any) -> None:
-        """Ray's handler exits the process without a word. Ctrl-C should unwind like any error."""
+        """Does nothing, because Ray's handler would exit the process without a word."""
 
 
 def _work(config: dict[str, Any]) -> TrainedNetworks | None:
@@ -128,7 +130,7 @@ def _own_an_object() -> Any:
 
 
 @contextmanager
-def _relayed(report: Report) -> Iterator[Any]:
+def _relayed(report: OnEpoch) -> Iterator[Any]:
     """Gives a mailbox whose epochs reach `report` here, while `fit` blocks the main thread."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]

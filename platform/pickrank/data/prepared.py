@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import TEXT, objects, to_numpy
 from pickrank.data.contents import CONTENT_COLUMNS, Contents
-from pickrank.data.dataset import Dataset, DatasetInfo, Shard
+from pickrank.data.dataset import Dataset, DatasetInfo
 from pickrank.data.lists import LIST_COLUMNS, Lists
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, first_line
@@ -45,7 +45,7 @@ def save_prepared(
         for number, lists in enumerate(shards):
             info = info.including(lists)
             sizes.append(len(lists))
-            _save_shard(lists, scratch, number, with_places=False)
+            save_shard(lists, scratch, number, with_places=False)
         if catalogue:
             items = _contents_to_arrow(catalogue.contents) | TEXT.to_arrow("id", catalogue.ids)
             _write(items, scratch / _CATALOGUE)
@@ -71,7 +71,7 @@ def load_prepared(folder: Location) -> Dataset:
             table = _read(folder / _CATALOGUE)
             catalogue = Catalogue(to_numpy(table["id"]), _contents_from_arrow(table), info.encoder)
     shards = [
-        partial(_load_shard, folder.absolute(), number, info.encoder, first)
+        partial(load_shard, folder.absolute(), number, info.encoder, first)
         for number, first in enumerate(first_numbers)
     ]
     return Dataset(shards, info, catalogue)
@@ -82,24 +82,7 @@ def load_whole(folder: Location) -> Lists | None:
     return Lists.joined(list(load_prepared(folder))) if is_prepared(folder) else None
 
 
-def gather(shards: Iterable[Lists], spill: Location, catalogue: Catalogue | None) -> Dataset:
-    """Holds the shards for the length of a job: one in memory, or more of them in `spill`."""
-    info = DatasetInfo()
-    held: list[Shard] = []
-
-    def spilled(lists: Lists, number: int) -> Shard:
-        _save_shard(lists, spill, number, with_places=True)
-        return partial(_load_shard, spill.absolute(), number, lists.encoder, 0)
-
-    for number, lists in enumerate(shards):
-        info = info.including(lists)
-        if number == 1:
-            held = [spilled(held[0](), 0)]
-        held.append(spilled(lists, number) if number else partial(Lists.of, lists))
-    return Dataset(held, info, catalogue)
-
-
-def _save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -> None:
+def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -> None:
     """Writes one shard. Places name the user's files, so only a job's own spill keeps them."""
     per_list = {"query_of": pa.array(lists.query_of)}
     per_candidate = {"item_of": pa.array(lists.item_of)}
@@ -116,7 +99,7 @@ def _save_shard(lists: Lists, folder: Location, number: int, with_places: bool) 
     _write(_contents_to_arrow(lists.items), _file(folder, "items", number))
 
 
-def _load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
+def load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
     """Reads one shard. `first` is the number that messages give its first list."""
     with _reading(folder):
         per_list = _read(_file(folder, "lists", number))

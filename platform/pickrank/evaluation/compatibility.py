@@ -26,12 +26,12 @@ class Compatibility:
     space_is_unknown: bool = False
 
 
-def compatibility(candidate: Model, champion: Model, its_lists: Lists | None) -> Compatibility:
+def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> Compatibility:
     """Compares two models. `its_lists` are the champion's test lists, as its clients send them."""
-    new, old, found = candidate.manifest, champion.manifest, Compatibility()
+    new, old, found = version.manifest, champion.manifest, Compatibility()
     if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
         found.breaks.append(f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}")
-    elif not old.encoder and not _share_a_vector(candidate, champion):
+    elif not old.encoder and not _share_a_vector(version, champion):
         if new.encoder:
             found.other_space = f"are not known to come from its encoder, {new.encoder.name}"
         else:
@@ -53,10 +53,10 @@ def compatibility(candidate: Model, champion: Model, its_lists: Lists | None) ->
             # The clients of most models send texts anyway, so only some of them would fail.
             changes = found.warnings if column is Contents.texts else found.breaks
             changes.append(f"every {who} now needs `{column.field}`")
-    if champion.catalogue and not candidate.catalogue:
+    if champion.catalogue and not version.catalogue:
         found.breaks.append("it has no catalogue")
-    elif champion.catalogue and candidate.catalogue:  # noqa: SIM102
-        if gone := sorted(champion.catalogue.row_of.keys() - candidate.catalogue.row_of.keys()):
+    elif champion.catalogue and version.catalogue:  # noqa: SIM102
+        if gone := sorted(champion.catalogue.row_of.keys() - version.catalogue.row_of.keys()):
             found.warnings.append(f"{len(gone):,} ids have left the catalogue, such as {gone[0]!r}")
     return found
 

@@ -35,7 +35,7 @@ def judge(
     `champions_lists` are the champion's own test lists, which stand for its clients' requests.
     """
     changes = compatibility(candidate, champion, champions_lists) if champion else Compatibility()
-    verdict = refused("")
+    verdict = empty_verdict()
     verdict["lists"], verdict["warnings"] = len(unseen or ()), changes.warnings
     verdict["weighted"], verdict["position_bias"] = bias.largest > 0, bias.largest
 
@@ -60,8 +60,8 @@ def judge(
     return verdict
 
 
-def refused(reason: str) -> Verdict:
-    """Returns a refusal with no measurements."""
+def empty_verdict(reason: str = "") -> Verdict:
+    """Returns a verdict that has not passed, and has no measurements yet."""
     return Verdict(
         passed=False,
         reason=reason,

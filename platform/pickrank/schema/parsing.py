@@ -42,7 +42,7 @@ def parse(
     raise refusal
 
 
-def within(limits: Limits, schema: type[BaseModel]) -> BeforeValidator:
+def with_limits(limits: Limits, schema: type[BaseModel]) -> BeforeValidator:
     """Returns an annotation that hands a schema its limits, since FastAPI passes no context."""
     context = Context(limits)
     return BeforeValidator(lambda value: schema.model_validate(value, context=context))

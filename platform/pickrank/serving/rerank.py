@@ -12,7 +12,7 @@ from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
-from pickrank.schema.parsing import Context, parse, within
+from pickrank.schema.parsing import Context, parse, with_limits
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
 from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.service import Service
@@ -50,7 +50,7 @@ def rerank_routes(service: Service) -> APIRouter:
 
     @router.post(COHERE_ROUTE)
     async def cohere_rerank(
-        request: Annotated[CohereRequest, within(limits, CohereRequest)],
+        request: Annotated[CohereRequest, with_limits(limits, CohereRequest)],
     ) -> dict[str, Any]:
         """Cohere's format. `relevance_score` is `probability`, and `id` is the `request_id`."""
         if not request.documents:
@@ -67,7 +67,7 @@ def rerank_routes(service: Service) -> APIRouter:
 
     @router.post(TEI_ROUTE)
     async def tei_rerank(
-        request: Annotated[TeiRequest, within(limits, TeiRequest)],
+        request: Annotated[TeiRequest, with_limits(limits, TeiRequest)],
     ) -> list[dict[str, Any]]:
         """text-embeddings-inference's format. `score` is `probability`, unless `raw_scores`."""
         if not request.texts:

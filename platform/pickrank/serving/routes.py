@@ -12,9 +12,9 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import UnknownRequestError
-from pickrank.model.single_inputs import input_coherence, input_uncertainty
+from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.schema.fields import Ids, Text, within_limit
-from pickrank.schema.parsing import describe, within
+from pickrank.schema.parsing import describe, with_limits
 from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
 from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
 from pickrank.serving.example import example_request
@@ -50,27 +50,27 @@ def build_api(service: Service) -> FastAPI:
     refusals: dict[int | str, Any] = {422: {"model": Problem}}
 
     @api.post("/v1/rank", response_model=RankReply, responses=refusals)
-    async def rank(request: Annotated[RankRequest, within(limits, RankRequest)]) -> Response:
+    async def rank(request: Annotated[RankRequest, with_limits(limits, RankRequest)]) -> Response:
         """Orders the candidates, and says how sure the order is."""
         reply = await service.rank(request)
         return Response(reply.model_dump_json(), media_type="application/json")
 
     @api.post("/v1/uncertainty", responses=refusals)
     async def uncertainty(
-        request: Annotated[UncertaintyRequest, within(limits, UncertaintyRequest)],
+        request: Annotated[UncertaintyRequest, with_limits(limits, UncertaintyRequest)],
     ) -> UncertaintyReply:
         """Each input's spread and novelty, and its Monte-Carlo samples on request."""
         return await service.waiting(input_uncertainty, models.main, request, limits)
 
     @api.post("/v1/coherence", responses=refusals)
     async def coherence(
-        request: Annotated[CoherenceRequest, within(limits, CoherenceRequest)],
+        request: Annotated[CoherenceRequest, with_limits(limits, CoherenceRequest)],
     ) -> CoherenceReply:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
         return await service.waiting(input_coherence, models.main, request, limits)
 
     @api.post("/v1/feedback", responses=refusals | dict.fromkeys((404, 503), refusals[422]))
-    async def feedback(request: Annotated[Feedback, within(limits, Feedback)]) -> Feedback:
+    async def feedback(request: Annotated[Feedback, with_limits(limits, Feedback)]) -> Feedback:
         """Records what was picked from a ranking. Safe to repeat."""
         await service.pick(request.request_id, request.chosen)
         return request

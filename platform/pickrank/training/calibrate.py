@@ -21,8 +21,12 @@ from pickrank.nn.batch import Batch
 from pickrank.schema.records import ROLES
 from pickrank.schema.requests import SCORES_ONLY, RankOptions
 from pickrank.system.progress import log, warn_of_bound
-from pickrank.training.borrowing import lists_to_borrow, pooled_temperature, with_parents_shortlists
 from pickrank.training.objectives.adapter_objective import PickedPairs
+from pickrank.training.parent_calibration import (
+    lists_to_borrow,
+    pooled_temperature,
+    with_parents_shortlists,
+)
 from pickrank.uncertainty.calibration import LOG_TEMPERATURE_RANGE, Calibration, fit_temperature
 from pickrank.uncertainty.confidence import ConfidenceModel
 from pickrank.uncertainty.probabilities import INTERVAL, SampledScores

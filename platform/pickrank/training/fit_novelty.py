@@ -11,7 +11,7 @@ from pickrank.data.contents import Contents
 from pickrank.data.lists import EmbeddedLists
 from pickrank.model.model import Model
 from pickrank.schema.records import Role
-from pickrank.training.borrowing import topped_up
+from pickrank.training.parent_calibration import topped_up
 from pickrank.uncertainty.novelty import MAX_EXAMPLES, NoveltyIndex
 
 

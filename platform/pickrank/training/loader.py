@@ -58,7 +58,7 @@ class ShardSlice:
         return places.argsort().split_with_sizes(sizes.tolist())
 
 
-class DataLoader(Generic[Examples]):
+class ShardLoader(Generic[Examples]):
     """One worker's part of a subset. It is loaded again in each epoch, unless it is small."""
 
     def __init__(

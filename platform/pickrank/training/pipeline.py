@@ -11,9 +11,9 @@ from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists
+from pickrank.data.holding import hold_shards
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists
-from pickrank.data.prepared import gather
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
@@ -28,14 +28,14 @@ from pickrank.signals.featurise import fit_signals
 from pickrank.signals.signal import Signal
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
-from pickrank.training.borrowing import lists_to_borrow, with_parents_calibration
 from pickrank.training.calibrate import calibrate, with_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
 from pickrank.training.fit_novelty import fit_novelty
 from pickrank.training.initial_weights import initial_networks
+from pickrank.training.parent_calibration import lists_to_borrow, with_parents_calibration
 from pickrank.training.splitting import Splitting
-from pickrank.training.stages import Job, Report, Runner
-from pickrank.training.subsets import divide
+from pickrank.training.stages import OnEpoch, Runner, TrainingJob
+from pickrank.training.subsets import subsets_and_samples
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def plan_training(
     encoder = encoder_for(dataset, recipe, parent)
     base = parent.manifest.base if parent else BaseRanker.choose(recipe.base, dataset.info)
     embedded = _embed(dataset, encoder, base, embedder, spill)
-    subsets, samples, data_fingerprint = divide(embedded, splitting.splits)
+    subsets, samples, data_fingerprint = subsets_and_samples(embedded, splitting.splits)
     train = samples["train"]
     dim = parent.dim if parent else train.dim
     _check_dim("data", train.dim, dim)
@@ -103,7 +103,7 @@ def plan_training(
 
 
 def train_model(
-    plan: Plan, runner: Runner, report: Report = lambda *_: None, checkpoint: bytes | None = None
+    plan: Plan, runner: Runner, report: OnEpoch = lambda *_: None, checkpoint: bytes | None = None
 ) -> Model:
     """Trains the head and the adapters with `runner`, and then calibrates them."""
     manifest, parent, samples = plan.manifest, plan.parent, plan.samples
@@ -111,7 +111,9 @@ def train_model(
         start = warm_start(parent, samples["train"], manifest.recipe)
     else:
         start = initial_networks(manifest, samples["train"])
-    job = Job(manifest, start, plan.subsets["train"], plan.subsets["validation"], checkpoint)
+    job = TrainingJob(
+        manifest, start, plan.subsets["train"], plan.subsets["validation"], checkpoint
+    )
     trained = runner(job, report)
     networks, best_epochs = trained.networks, trained.best_epochs
     _warn_of_best_epoch(plan, best_epochs["head"])
@@ -154,7 +156,7 @@ def _embed(
     if info.is_embedded and info.encoder in (None, encoder) and not base.cross_encoder:
         return dataset
     embedded = (embed_lists(lists, encoder, embedder) for lists in dataset.with_choice())
-    return gather((base.with_scores(lists, embedder) for lists in embedded), spill, None)
+    return hold_shards((base.with_scores(lists, embedder) for lists in embedded), spill, None)
 
 
 def _check_dim(what: str, length: int, dim: int) -> None:

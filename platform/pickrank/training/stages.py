@@ -13,7 +13,7 @@ from pickrank.model.manifest import Manifest
 from pickrank.nn.networks import Networks
 from pickrank.schema.records import ROLES
 from pickrank.training.checkpoint import pack_checkpoint, read_checkpoint
-from pickrank.training.loader import DataLoader, RunLoads, load_here
+from pickrank.training.loader import RunLoads, ShardLoader, load_here
 from pickrank.training.objectives.adapter_objective import AdapterObjective
 from pickrank.training.objectives.head_objective import HeadObjective
 from pickrank.training.objectives.objective import Objective, State
@@ -22,7 +22,7 @@ from pickrank.training.trainer import Epoch, Trainer
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """All that a worker needs. `networks` holds the starting weights."""
 
     manifest: Manifest
@@ -44,13 +44,13 @@ class TrainedNetworks:
 
 
 # Gets each epoch, with the checkpoint at its end. A resumed run repeats old epochs, without one.
-Report = Callable[[Epoch, bytes | None], None]
+OnEpoch = Callable[[Epoch, bytes | None], None]
 # Runs a job somewhere: in this process, or on Ray Train.
-Runner = Callable[[Job, Report], TrainedNetworks]
+Runner = Callable[[TrainingJob, OnEpoch], TrainedNetworks]
 
 
 def run_stages(
-    job: Job, group: ProcessGroup, report: Report, run_loads: RunLoads = load_here
+    job: TrainingJob, group: ProcessGroup, report: OnEpoch, run_loads: RunLoads = load_here
 ) -> TrainedNetworks:
     """Trains each objective in turn, going on from the job's checkpoint. Only rank 0 reports."""
     networks, recipe = deepcopy(job.networks).requires_grad_(), job.manifest.recipe
@@ -68,8 +68,8 @@ def run_stages(
         if finished := saved["finished"].get(objective.stage):
             objective.network.load_state_dict(finished["weights"])
             continue
-        train = DataLoader(job.train, objective.prepare, recipe, group, run_loads)
-        validation = DataLoader(job.validation, objective.prepare, recipe, group, run_loads)
+        train = ShardLoader(job.train, objective.prepare, recipe, group, run_loads)
+        validation = ShardLoader(job.validation, objective.prepare, recipe, group, run_loads)
         trainer = Trainer(objective, train, validation, recipe, group)
         best_epoch = trainer.fit(after_epoch, saved["running"].get(objective.stage))
         weights = objective.network.state_dict()
@@ -82,7 +82,7 @@ def run_stages(
 
 
 def _objectives(
-    job: Job, networks: Networks, device: torch.device
+    job: TrainingJob, networks: Networks, device: torch.device
 ) -> Iterator[Objective[Any, Any]]:
     yield HeadObjective(networks.head, job.manifest, len(job.train), device)
     for role in ROLES:
@@ -100,5 +100,5 @@ class InProcessRunner:
         if self.gpu and not torch.cuda.is_available():
             raise InputError("torch finds no CUDA GPU on this machine; train without --gpu")
 
-    def __call__(self, job: Job, report: Report) -> TrainedNetworks:
+    def __call__(self, job: TrainingJob, report: OnEpoch) -> TrainedNetworks:
         return run_stages(job, ProcessGroup(torch.device("cuda" if self.gpu else "cpu")), report)

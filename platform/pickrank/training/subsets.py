@@ -22,7 +22,7 @@ _SAMPLE_SIZES = {
 _BYTES_PER_CANDIDATE = 32
 
 
-def divide(
+def subsets_and_samples(
     embedded: Dataset, splits: Splits
 ) -> tuple[dict[str, Subset], dict[str, EmbeddedLists], str]:
     """Returns each split's subset, each split's sample, and the fingerprint of all the lists.

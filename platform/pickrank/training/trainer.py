@@ -12,7 +12,7 @@ from torch import Tensor
 from pickrank.errors import TrainingError
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.recipe import Recipe
-from pickrank.training.loader import DataLoader, Examples
+from pickrank.training.loader import Examples, ShardLoader
 from pickrank.training.objectives.objective import MetricValues, Network, Objective, Schedule, State
 from pickrank.training.optimizer import FlatAdamW
 from pickrank.training.process_group import ProcessGroup
@@ -68,8 +68,8 @@ class Trainer(Generic[Network, Examples]):
     def __init__(
         self,
         objective: Objective[Network, Examples],
-        train: DataLoader[Examples],
-        validation: DataLoader[Examples],
+        train: ShardLoader[Examples],
+        validation: ShardLoader[Examples],
         recipe: Recipe,
         group: ProcessGroup,
     ) -> None:

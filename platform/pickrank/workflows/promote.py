@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pickrank.data.position_bias import PositionBias
 from pickrank.data.readers.options import Data, Reading
 from pickrank.errors import PickrankError, first_line
-from pickrank.evaluation.gate import judge, refused
+from pickrank.evaluation.gate import empty_verdict, judge
 from pickrank.evaluation.unseen_lists import unseen_sample, unseen_test_lists
 from pickrank.model.model import Model
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
@@ -49,7 +49,7 @@ def promote(
         except RegistryError:
             raise
         except PickrankError as error:
-            verdict = refused(f"the champion cannot be loaded ({first_line(error)})")
+            verdict = empty_verdict(f"the champion cannot be loaded ({first_line(error)})")
         else:
             verdict = _verdict(registry, candidate, champion, data, reading or {}, bias)
         rival = reigning.version if reigning else None

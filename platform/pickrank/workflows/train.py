@@ -23,7 +23,7 @@ from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, encoder_for, plan_training, train_model
-from pickrank.training.stages import InProcessRunner, Report, Runner
+from pickrank.training.stages import InProcessRunner, OnEpoch, Runner
 from pickrank.training.trainer import Epoch
 from pickrank.workflows.inputs import disk_embedder, model_for_files, origins, read_dataset
 from pickrank.workflows.prepare import embed_on_pool
@@ -168,7 +168,7 @@ def _train_and_register(
     return {"name": run.name, "version": version, "run_id": run.id, "test": summary, "gate": None}
 
 
-def _reporter(run: "Run", checkpoint_file: Location) -> Report:
+def _reporter(run: "Run", checkpoint_file: Location) -> OnEpoch:
     """Returns what logs each epoch, to MLflow and to the terminal, and saves its checkpoint."""
     seen: set[tuple[str, int]] = set()
 

@@ -8,8 +8,9 @@ from typing import Any
 from pickrank.data.builder import ListsBuilder
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
+from pickrank.data.holding import hold_shards
 from pickrank.data.lists import Lists
-from pickrank.data.prepared import gather, is_prepared, load_prepared
+from pickrank.data.prepared import is_prepared, load_prepared
 from pickrank.data.problems import Problems
 from pickrank.data.readers.assembly import Assembler
 from pickrank.data.readers.column_names import Renamer
@@ -72,7 +73,9 @@ class Reader:
         catalogue = self._catalogue_for(sources)
         if len(sources) == 1 and (prepared := _prepared(sources[0])):
             return replace(prepared, catalogue=catalogue)
-        dataset = gather(self._shards(sources, catalogue, may_be_empty=False), spill, catalogue)
+        dataset = hold_shards(
+            self._shards(sources, catalogue, may_be_empty=False), spill, catalogue
+        )
         self.problems.warn()
         return dataset
 

@@ -40,6 +40,7 @@ class PickedPairs:
 
     @classmethod
     def of(cls, lists: EmbeddedLists, numbers: Tensor | None = None) -> Self:
+        """Finds the pairs. A loader also gives the lists' numbers, which only dropout needs."""
         list_of = lists.list_of[lists.picked]
         used_items, item_of = np.unique(lists.item_of[lists.picked], return_inverse=True)
         return cls(
