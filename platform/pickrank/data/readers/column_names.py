@@ -8,7 +8,10 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
+from pickrank.data.columns import FLOAT32, FLOAT64
+from pickrank.data.lists import LIST_COLUMNS, Lists
 from pickrank.errors import InputError, quote, suggest
+from pickrank.schema.records import Record
 
 # Each entry is a format and the columns that identify it. The first that a row has in full wins.
 _SIGNATURES = [
@@ -27,13 +30,21 @@ _SIGNATURES = [
 ]
 FORMATS = tuple(dict.fromkeys(name for name, _ in _SIGNATURES))
 
+# The columns of `Lists` that a table gives under their own names. The two ids are read apart.
+_PLAIN = [column for column in LIST_COLUMNS if column not in (Lists.query_ids, Lists.ids)]
+LIST_FIELDS = [str(c.field) for c in _PLAIN if c.level == "list" and c.field in Record.model_fields]
+CANDIDATE_FIELDS = [str(c.field) for c in _PLAIN if c.level == "candidate" and c.field]
+_NUMBER_FIELDS = {
+    str(c.field) for c in _PLAIN if c.kind in (FLOAT32, FLOAT64) and c is not Lists.timestamps
+}
+
 # In a CSV file, the cells of these columns are parsed as numbers or as vectors.
-NUMBERS = frozenset({"label", "position", "base_score", "propensity"})
+NUMBERS = frozenset({"position", *_NUMBER_FIELDS.intersection(LIST_FIELDS + CANDIDATE_FIELDS)})
 VECTORS = frozenset({"embedding", "query_embedding", "candidate_embedding"})
 # These are the columns that `--column` can name, and by which a CSV file's header is found.
-OURS = frozenset(
-    {"query_id", "query", "query_image", "group", "timestamp", "anchor", "id", "text", "image"}
-).union(NUMBERS, VECTORS, *(columns for _, columns in _SIGNATURES))
+OURS = frozenset({"query_id", "query", "query_image", "anchor", "id", "text", "image"}).union(
+    LIST_FIELDS, CANDIDATE_FIELDS, NUMBERS, VECTORS, *(columns for _, columns in _SIGNATURES)
+)
 
 
 @lru_cache(maxsize=4096)

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from pickrank.data.problems import Problems
+from pickrank.data.readers.column_names import CANDIDATE_FIELDS, LIST_FIELDS
 from pickrank.data.readers.files import Row
 from pickrank.errors import InputError, quote
 from pickrank.schema.fields import Number, as_id
 
-_PER_LIST = ("query", "query_image", "query_embedding", "group", "timestamp")
-_PER_CANDIDATE = ("label", "base_score", "propensity")
+_PER_LIST = ("query", "query_image", "query_embedding", *LIST_FIELDS)
 _FLAG = TypeAdapter(bool)
 _NUMBER = TypeAdapter(Number)
 
@@ -32,8 +32,7 @@ def record_of_rows(query_id: str, rows: list[Row], problems: Problems) -> Row:
         "query": _content(shared, "query"),
         "candidates": candidates,
         "chosen": chosen,
-        "group": shared.get("group"),
-        "timestamp": shared.get("timestamp"),
+        **{name: shared.get(name) for name in LIST_FIELDS},
     }
     return Row(rows[0].place, record, rows[0].folder)
 
@@ -75,7 +74,7 @@ def _candidate(row: Row, index: int) -> dict[str, Any]:
     elif all(value is None for value in candidate.values()):
         raise InputError(f"{row.place}: has no candidate; fill `candidate` or `candidate_id`")
     candidate.setdefault("id", str(index))
-    for name in _PER_CANDIDATE:
+    for name in CANDIDATE_FIELDS:
         if name in row.cells:
             candidate[name] = _present(row.cells[name])
     return candidate
