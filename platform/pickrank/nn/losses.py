@@ -7,7 +7,7 @@ In the shapes, L lists hold C candidates in all, which form P pairs with W disti
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, assert_never
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -80,11 +80,14 @@ class PreferenceLoss:
                 return (1 - beta * margins).relu()
             case "ipo":
                 return (margins - 1 / (2 * beta)).square()
-        as_labelled = (1 - smoothing) * -F.logsigmoid(beta * margins)
-        flipped = smoothing * -F.logsigmoid(-beta * margins)
-        if self.name == "robust":
-            return (as_labelled - flipped) / (1 - 2 * smoothing)
-        return as_labelled + flipped
+            case "sigmoid" | "robust":
+                as_labelled = (1 - smoothing) * -F.logsigmoid(beta * margins)
+                flipped = smoothing * -F.logsigmoid(-beta * margins)
+                if self.name == "robust":
+                    return (as_labelled - flipped) / (1 - 2 * smoothing)
+                return as_labelled + flipped
+            case _:
+                assert_never(self.name)
 
 
 def _listwise_terms(margins: Tensor, pairs: Pairs) -> Tensor:

@@ -241,6 +241,7 @@ def _params(
         "data_fingerprint": manifest.data_fingerprint,
         "encoder": manifest.encoder and manifest.encoder.name,
         "base": manifest.base.source,
+        "signals": ", ".join(signal.name for signal in manifest.signals),
     }
 
 
