@@ -25,7 +25,8 @@ from pickrank.evaluation.ranking_quality import ndcg_of
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
-from pickrank.model.answering import first_place_chances, make_reply
+from pickrank.model.answering import make_reply
+from pickrank.model.exploration import first_place_chances
 from pickrank.model.model import Model
 from pickrank.ranker import load_model
 from pickrank.recipe import read_recipe

@@ -43,7 +43,7 @@ def api(model, feedback=False, challenger_share=0):
     from pickrank.feedback.recorder import Recorder
     from pickrank.feedback.store import FeedbackStore
     from pickrank.serving.coordinator import Coordinator
-    from pickrank.serving.live import LiveModels
+    from pickrank.serving.hot_swap import LiveModels
     from pickrank.serving.routes import build_api
     from pickrank.serving.service import Service
 

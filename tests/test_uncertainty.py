@@ -9,11 +9,11 @@ import synthetic
 from pickrank.schema.requests import RankOptions
 from pickrank.training import calibrate
 from pickrank.training.objectives.adapter_objective import PickedPairs
-from pickrank.uncertainty.calibration import fit_temperature
-from pickrank.uncertainty.confidence import ConfidenceModel
+from pickrank.uncertainty.confidence_correction import ConfidenceModel
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.probabilities import SampledScores
 from pickrank.uncertainty.shortlists import Shortlister
+from pickrank.uncertainty.temperature import fit_temperature
 from pickrank.uncertainty.volume import gramian_volume
 from synthetic import measure
 

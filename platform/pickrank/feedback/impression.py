@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
-from pickrank.model.answering import first_place_chances
+from pickrank.model.exploration import first_place_chances
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.replies import ModelIdentity, RankReply, time_of

@@ -1,19 +1,15 @@
 """From a request to its reply. Python, the command line, HTTP and MLflow all answer here."""
 
-import random
-
-import numpy as np
-
 from pickrank.data.builder import ListsBuilder
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.errors import InputError
+from pickrank.model.exploration import explored
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.records import ShownList
 from pickrank.schema.replies import RankReply, Uncertainty, new_request_id
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
 from pickrank.settings import Limits
-from pickrank.uncertainty.probabilities import Probabilities
 
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
@@ -56,11 +52,7 @@ def make_reply(
 ) -> RankReply:
     """Returns the reply for one of the ranked lists."""
     request_id, best_first = new_request_id(), ranking.best_first(row)
-    shown = best_first.tolist()
-    if options.explore:
-        chances = first_place_chances(ranking.probabilities[best_first], options.explore)
-        (drawn,) = random.Random(request_id).choices(range(len(shown)), chances.tolist())
-        shown.insert(0, shown.pop(drawn))
+    shown = explored(best_first, ranking.probabilities[best_first], options.explore, request_id)
     shown = shown[: options.top_n]
 
     fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
@@ -85,14 +77,3 @@ def make_reply(
     results = [dict(zip(fields, values, strict=True)) for values in rows]
     reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
     return RankReply.model_validate(reply | {"uncertainty": uncertainty})
-
-
-def first_place_chances(probabilities: Probabilities, explore: float) -> Probabilities:
-    """Returns each candidate's propensity, which is its chance of being shown first.
-
-    Both are (N,), best first. With the chance `explore`, the first result is drawn by probability.
-    Otherwise it is the best one.
-    """
-    chances = explore * probabilities if explore else np.zeros(len(probabilities))
-    chances[0] = min(chances[0] + 1 - explore, 1.0)
-    return chances

@@ -17,7 +17,7 @@ from pickrank.schema.records import Item, Role
 from pickrank.schema.replies import CoherenceReply, InputUncertainty, UncertaintyReply, Volume
 from pickrank.schema.requests import CoherenceRequest, UncertaintyRequest
 from pickrank.settings import Limits
-from pickrank.uncertainty.probabilities import INTERVAL
+from pickrank.uncertainty.rank_intervals import INTERVAL
 from pickrank.uncertainty.sampling import unit_samples
 from pickrank.uncertainty.volume import gramian_volume
 

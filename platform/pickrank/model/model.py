@@ -28,9 +28,10 @@ from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_OPTIONS, RankOptions
 from pickrank.signals.featurise import featurise
 from pickrank.uncertainty.calibration import Calibration
-from pickrank.uncertainty.confidence import confidence_features
+from pickrank.uncertainty.confidence_correction import confidence_features
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.probabilities import SampledScores
+from pickrank.uncertainty.rank_intervals import rank_intervals
 from pickrank.uncertainty.sampling import Sampler, centred_noise
 from pickrank.uncertainty.shortlists import UNCALIBRATED, Shortlister
 
@@ -195,7 +196,7 @@ class Model:
 
         ranking.probabilities[members] = probabilities
         ranking.score_stds[members] = sampled.score_stds.numpy()
-        ranking.rank_intervals[members] = sampled.rank_intervals(calibration.temperature, seed)
+        ranking.rank_intervals[members] = rank_intervals(sampled, calibration.temperature, seed)
         ranking.query_stds[rows] = calibration.noise_scale * sampled.query_stds.double().numpy()
         ranking.novelty[rows] = novelty.share_nearer(distances).numpy()
 

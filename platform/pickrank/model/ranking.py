@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pickrank.data.columns import Indices
 from pickrank.nn.batch import Batch
-from pickrank.uncertainty.confidence import CONFIDENCE_FEATURES
+from pickrank.uncertainty.confidence_correction import CONFIDENCE_FEATURES
 from pickrank.uncertainty.probabilities import Probabilities
 
 

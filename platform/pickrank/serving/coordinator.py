@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pickrank.encoders.pretrained import Encode, ScorePairs, Task
 from pickrank.model.bundle import BundleFiles, manifest_of
 from pickrank.schema.replies import ModelIdentity
-from pickrank.serving.follower import MAIN, Follower, WantedVersions
+from pickrank.serving.alias_follower import MAIN, Follower, WantedVersions
 from pickrank.serving.prometheus import Observation, PrometheusMetrics
 
 POLL_SECONDS = 2

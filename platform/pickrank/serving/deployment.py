@@ -22,7 +22,7 @@ from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
 from pickrank.serving.coordinator import Coordinator
-from pickrank.serving.live import LiveModels
+from pickrank.serving.hot_swap import LiveModels
 from pickrank.serving.routes import build_api
 from pickrank.serving.service import Service
 from pickrank.settings import Limits

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pickrank.schema.replies import new_request_id
-from pickrank.serving.live import LiveModels
+from pickrank.serving.hot_swap import LiveModels
 
 COHERE_ROUTE, TEI_ROUTE = "/v2/rerank", "/rerank"
 NO_TEXTS = "texts is empty"

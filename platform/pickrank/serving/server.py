@@ -16,8 +16,8 @@ from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore, StoreDownError
 from pickrank.model.bundle import is_bundle_folder, manifest_of
 from pickrank.schema.parsing import parse
+from pickrank.serving.alias_follower import MAIN, Follower
 from pickrank.serving.deployment import SQLITE_ON_NODES, AppArguments, build_app
-from pickrank.serving.follower import MAIN, Follower
 from pickrank.system.processes import check_port_is_free, http_url
 from pickrank.system.progress import log
 from pickrank.system.storage import Location

@@ -14,7 +14,7 @@ from pickrank.model.answering import as_lists, make_reply, rank_within_limits
 from pickrank.model.model import Model
 from pickrank.schema.replies import RankReply
 from pickrank.schema.requests import RankRequest
-from pickrank.serving.live import LiveModels
+from pickrank.serving.hot_swap import LiveModels
 
 T = TypeVar("T")
 

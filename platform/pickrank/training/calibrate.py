@@ -27,10 +27,12 @@ from pickrank.training.parent_calibration import (
     pooled_temperature,
     with_parents_shortlists,
 )
-from pickrank.uncertainty.calibration import LOG_TEMPERATURE_RANGE, Calibration, fit_temperature
-from pickrank.uncertainty.confidence import ConfidenceModel
-from pickrank.uncertainty.probabilities import INTERVAL, SampledScores
+from pickrank.uncertainty.calibration import Calibration
+from pickrank.uncertainty.confidence_correction import ConfidenceModel
+from pickrank.uncertainty.probabilities import SampledScores
+from pickrank.uncertainty.rank_intervals import INTERVAL
 from pickrank.uncertainty.shortlists import Shortlister
+from pickrank.uncertainty.temperature import LOG_TEMPERATURE_RANGE, fit_temperature
 
 NOISE_SCALES = (0.125, 0.25, 0.5, 1.0)
 # The most total variation by which the fast sampler may differ from the exact one.

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from pickrank.model.model import Model
-from pickrank.uncertainty.calibration import minimize_log_temperature
 from pickrank.uncertainty.probabilities import SampledScores
 from pickrank.uncertainty.shortlists import Shortlister
+from pickrank.uncertainty.temperature import minimize_log_temperature
 
 # With this many lists of its own, an estimate needs no help.
 ENOUGH_LISTS = 1_000

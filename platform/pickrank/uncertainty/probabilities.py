@@ -1,4 +1,4 @@
-"""From sampled scores to probabilities and rank intervals."""
+"""From sampled scores to probabilities."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,11 +9,6 @@ import torch
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 from torch import Tensor
-
-from pickrank.uncertainty.sampling import uniform_points
-
-# The share of the samples that an interval holds.
-INTERVAL = 0.9
 
 Probabilities = NDArray[np.float64]
 
@@ -66,37 +61,6 @@ class SampledScores:
             means[row] = _pooled(means[row], scores[row])
         probabilities: Probabilities = means / means.sum(axis=1, keepdims=True)
         return probabilities
-
-    def rank_intervals(self, temperature: float, seed: int) -> NDArray[np.int64]:
-        """Returns (L, N, 2) ranks from 1, between which lie 90% of a candidate's sampled ranks.
-
-        Gumbel noise turns each sample's softmax into a whole order (the Plackett–Luce model), in
-        which a candidate comes first as often as its probability says.
-        """
-        lists, samples, size = self.deviations.shape
-        # Other Sobol dimensions than the fast sampler's, so that the two are independent.
-        uniform = uniform_points(samples, 2 * size, seed)[:, size:]
-        gumbel = -(-uniform.log()).log()
-        logits = (self.scores[:, None] + self.deviations) / temperature
-        # (L, S, N): the candidate at each rank, numbered through all the lists.
-        at_rank = np.argsort(-(logits + gumbel).numpy())
-        at_rank += size * np.arange(lists)[:, None, None]
-
-        # up_to[c, r] counts the samples in which candidate c took one of the first r + 1 ranks.
-        cells = at_rank * size + np.arange(size)
-        counts = np.bincount(cells.ravel(), minlength=lists * size * size)
-        up_to = counts.reshape(-1, size).cumsum(axis=1)
-        tail = samples * (1 - INTERVAL) / 2
-        low, high = (up_to <= tail).sum(axis=1), (up_to < samples - tail).sum(axis=1)
-
-        # An interval also holds the rank that the reply gives, and equal scores share one.
-        given = np.tile(np.arange(size), lists)
-        tie_starts = np.flatnonzero(np.diff(self.scores.numpy(), prepend=np.inf))
-        low = np.minimum.reduceat(np.minimum(low, given), tie_starts)
-        high = np.maximum.reduceat(np.maximum(high, given), tie_starts)
-        tie_sizes = np.diff(tie_starts, append=lists * size)
-        intervals: NDArray[np.int64] = 1 + np.column_stack([low, high])
-        return intervals.repeat(tie_sizes, axis=0).reshape(lists, size, 2)
 
 
 def _pooled(means: Probabilities, scores: NDArray[np.float32]) -> Probabilities:

@@ -18,9 +18,9 @@ from pickrank.registry.names import CHALLENGER
 from pickrank.schema.parsing import parse
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
+from pickrank.serving.alias_follower import MAIN, RETRY_SECONDS, WantedVersions
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
 from pickrank.serving.example import warm_up_request
-from pickrank.serving.follower import MAIN, RETRY_SECONDS, WantedVersions
 from pickrank.serving.prometheus import Observation
 from pickrank.settings import Limits
 from pickrank.system.progress import log
