@@ -14,6 +14,8 @@ from pickrank import Ranker
 from pickrank.cli.main import main
 from pickrank.system.progress import log
 
+# So that a failed assertion in a shared helper shows its values.
+pytest.register_assert_rewrite("common")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 # The test models are too small for threads to help.
@@ -36,6 +38,12 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def model():
     return synthetic.fit(synthetic.records(3000))
+
+
+@pytest.fixture(scope="session")
+def untrained():
+    """A model whose head took no step, so it ranks as its base does."""
+    return synthetic.fit(synthetic.records(300), epochs=0)
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import synthetic
-from pickrank import InputError
+from common import REQUEST
+from pickrank import InputError, Ranker
 
-RECORD = synthetic.records(1, seed=5, lengths=(8, 9))[0]
-QUERY, CANDIDATES = RECORD["query"], RECORD["candidates"]
+LIST_OF_EIGHT = synthetic.records(1, seed=5, lengths=(8, 9))[0]
+QUERY, CANDIDATES = LIST_OF_EIGHT["query"], LIST_OF_EIGHT["candidates"]
 
 
 def by_id(reply):
@@ -17,7 +18,8 @@ def by_id(reply):
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_reply_agrees_with_itself(ranker, exact):
     reply = ranker.rank(QUERY, CANDIDATES, exact=exact)
-    scores, probabilities = ([r[name] for r in reply.results] for name in ("score", "probability"))
+    scores = [result["score"] for result in reply.results]
+    probabilities = [result["probability"] for result in reply.results]
     assert scores == sorted(scores, reverse=True)
     assert probabilities == sorted(probabilities, reverse=True)
     assert sum(probabilities) == pytest.approx(1)
@@ -53,7 +55,8 @@ def test_top_n_cuts_the_results_and_changes_nothing_else(ranker):
     whole = ranker.rank(QUERY, CANDIDATES, top_n=100)
     top = ranker.rank(QUERY, CANDIDATES, top_n=2)
     assert len(whole.results) == 8
-    assert (top.results, top.uncertainty) == (whole.results[:2], whole.uncertainty)
+    assert top.results == whole.results[:2]
+    assert top.uncertainty == whole.uncertainty
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -68,16 +71,16 @@ def test_identical_candidates_share_everything(ranker, count, exact):
 def test_numpy_input_and_huge_values(ranker):
     plain = ranker.rank(synthetic.ITEMS[0], synthetic.ITEMS[1:5])
     huge = ranker.rank(synthetic.ITEMS[0] * 1e300, synthetic.ITEMS[1:5] * 1e-300)
-    assert [r.probability for r in huge.results] == pytest.approx(
-        [r.probability for r in plain.results], abs=1e-4
-    )
+    expected = [result.probability for result in plain.results]
+    assert [result.probability for result in huge.results] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_higher_coverage_never_shortens_the_shortlist(ranker):
     replies = [ranker.rank(QUERY, CANDIDATES, coverage=c) for c in (0.1, 0.5, 0.9, 0.99, 0.9999)]
     sizes = [len(reply.uncertainty.shortlist) for reply in replies]
     assert sizes == sorted(sizes)
-    assert (sizes[0], sizes[-1]) == (1, 8)
+    assert sizes[0] == 1
+    assert sizes[-1] == 8
     assert replies[-2].uncertainty.note is None
     assert "needs 9,999 calibration lists" in replies[-1].uncertainty.note
 
@@ -101,20 +104,18 @@ def test_a_bad_request_names_its_cause(ranker, change, cause):
         ranker.rank(**{"query": QUERY, "candidates": CANDIDATES} | change)
 
 
-def test_an_inputs_uncertainty_does_not_depend_on_the_others(ranker):
-    alone, among = (
-        ranker.uncertainty(inputs, return_samples=True, samples=16).results[-1]
-        for inputs in (synthetic.ITEMS[2:3], synthetic.ITEMS[:3])
-    )
-    assert (alone.std, alone.novelty) == pytest.approx((among.std, among.novelty))
-    np.testing.assert_allclose(alone.samples, among.samples, atol=1e-6)
-    np.testing.assert_allclose(np.linalg.norm(alone.samples, axis=1), 1, rtol=1e-5)
-
-
-def test_coherence_is_higher_for_unrelated_inputs(ranker):
-    axes = np.eye(synthetic.DIM)
-    alike, apart = (ranker.coherence(axes[rows]).volume for rows in ([0, 0, 0], [0, 1, 2]))
-    assert 0 < alike.interval[0] < alike.mean < alike.interval[1] < apart.interval[0]
-    assert apart.interval[1] <= 1
-    with pytest.raises(InputError, match="at most 8"):
-        ranker.coherence(axes[:9])
+def test_a_ranker_learns_from_picks_and_is_saved_once_recalibrated(bundle_folder, tmp_path):
+    ranker = Ranker.load(bundle_folder)
+    second = ranker.rank(**REQUEST).results[1].id
+    for _ in range(600):
+        assert ranker.learn(**REQUEST, chosen=second)["pairs"] == len(REQUEST["candidates"]) - 1
+    reply = ranker.rank(**REQUEST)
+    assert reply.results[0].id == second
+    assert "only rough" in reply.uncertainty.note
+    with pytest.raises(InputError, match="recalibrate first"):
+        ranker.save(tmp_path / "learned")
+    ranker.recalibrate(synthetic.records(200, seed=7))
+    ranker.save(tmp_path / "learned")
+    loaded = Ranker.load(tmp_path / "learned")
+    assert loaded.rank(**REQUEST).results == ranker.rank(**REQUEST).results
+    assert Ranker.load(bundle_folder).rank(**REQUEST).results[1].id == second

@@ -1,0 +1,73 @@
+"""Several DATA as one data set."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import synthetic
+from pickrank import InputError
+from pickrank.data.readers.reader import EncodedRecords, Reader
+from pickrank.system.storage import Location
+from synthetic import read_lists, write_jsonl
+
+RECORDS = synthetic.records(30)
+
+
+def test_files_prepared_data_and_records_are_one_data_set(cli, bundle_folder, tmp_path):
+    items = write_jsonl(tmp_path / "items.jsonl", synthetic.catalogue())
+    first = write_jsonl(tmp_path / "a.jsonl", synthetic.by_id(RECORDS[:10]))
+    second = write_jsonl(tmp_path / "b.jsonl", synthetic.by_id(RECORDS[10:20]))
+    cli("prepare", first, "--catalogue", items, "--out", tmp_path / "prepared", "--in-process")
+    # The ids of the second file are in the prepared catalogue.
+    sources = [tmp_path / "prepared", second, pd.DataFrame(RECORDS[20:25]), RECORDS[25:]]
+    dataset = Reader().dataset(sources, Location.of(tmp_path / "spill"))
+    (lists,) = dataset  # One shard, so that training mixes them.
+    assert lists.hashes().tolist() == read_lists(RECORDS).hashes().tolist()
+
+    for command in (["check"], ["evaluate", bundle_folder]):
+        assert json.loads(cli(*command, *sources[:2], "--json").out)["lists"] == 20
+    assert len(cli("rank", bundle_folder, *sources[:2]).out.splitlines()) == 20
+
+
+def test_a_models_newer_items_outlast_those_of_its_prepared_data(cli, tmp_path):
+    items = write_jsonl(tmp_path / "items.jsonl", synthetic.catalogue())
+    first = write_jsonl(tmp_path / "a.jsonl", synthetic.by_id(RECORDS))
+    cli("prepare", first, "--catalogue", items, "--out", tmp_path / "prepared", "--in-process")
+    newer = Reader({"catalogue": [{"id": id_, "embedding": [1] * 12} for id_ in ("i0", "new")]})
+    sources = [tmp_path / "prepared", RECORDS]
+    dataset = Reader(catalogue=newer.catalogue).dataset(sources, Location.of(tmp_path / "s"))
+    found = dataset.catalogue
+    assert len(found) == len(synthetic.ITEMS) + 1
+    assert found.contents.row(found.row_of["i0"]) == newer.catalogue.contents.row(0)
+
+
+def test_flags_describe_the_files_and_not_the_feedback(tmp_path):
+    (tmp_path / "a.csv").write_text("query_id,search,candidate,chosen\n1,mug,cup,1\n1,mug,hat,0\n")
+    served = EncodedRecords([{"query": "pen", "candidates": ["ink"]}], None, "feedback:shop")
+    lists = read_lists([tmp_path / "a.csv", served], format="table", columns={"query": "search"})
+    assert lists.queries.texts.tolist() == ["mug", "pen"]
+
+
+def test_two_tables_may_use_the_same_query_ids(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(
+            f"query_id,query,candidate,chosen\n1,{name},x,1\n1,{name},y,0\n"
+        )
+    assert read_lists([tmp_path / "a", tmp_path / "b"]).lengths.tolist() == [2, 2]
+
+
+def test_one_table_of_clicks_serves_several_files(tmp_path, caplog):
+    shown = [[{"query_id": id_, "query": "q", "candidates": ["x", "y"]}] for id_ in "ab"]
+    clicks = [{"query_id": "a", "candidate_id": 0}, {"query_id": "b", "candidate_id": 1}]
+    assert read_lists(shown, clicks=clicks).labels.tolist() == [1, 0, 0, 1]
+    assert not caplog.text
+
+
+def test_data_that_is_repeated_or_empty_is_named(tmp_path):
+    full = write_jsonl(tmp_path / "a.jsonl", RECORDS)
+    empty = write_jsonl(tmp_path / "b.jsonl", [])
+    with pytest.raises(InputError, match=r"a\.jsonl: is given 2 times"):
+        read_lists([full, str(full)])
+    with pytest.raises(InputError, match=r"b\.jsonl: holds no records"):
+        read_lists([full, empty])

@@ -1,0 +1,212 @@
+"""The commands on a real embedded Ray."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx2
+import numpy as np
+import psutil
+import pytest
+
+import synthetic
+from pickrank.data.embedding import embed_lists
+from pickrank.encoders.embedder import Embedder
+from pickrank.feedback.export import feedback_records
+from pickrank.model.bundle import load_bundle
+from programs import started
+from servers import eventually
+
+pytestmark = pytest.mark.ray
+
+# What a sandbox or this test process may have set, and pickrank must do without.
+PROTECTIONS = (
+    "RAY_USAGE_STATS_ENABLED",
+    "RAY_USAGE_STATS_REPORT_URL",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
+    "MLFLOW_DISABLE_TELEMETRY",
+    "MLFLOW_MODEL_CATALOG_URI",
+    "DO_NOT_TRACK",
+    # MLflow sends no telemetry where it sees these.
+    "CI",
+    "PYTEST_CURRENT_TEST",
+)
+
+
+def settings(keys):
+    return [f"--set={key}={value}" for key, value in keys.items()]
+
+
+def test_two_ray_workers_end_with_the_weights_of_one_process(tmp_path):
+    records = synthetic.records(501, lengths=(2, 30))
+    keys = synthetic.SMALL | {"loss": "sigmoid", "epochs": 3}
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", records)
+    flags = ["--name=shop", "--workers=2", f"--out={tmp_path}/bundle", "--json", *settings(keys)]
+    with started(tmp_path, "train", data, *flags) as program:
+        assert program.wait() == 0, program.err
+        assert program.descendants() == []
+    assert json.loads(program.out)["version"] == "1"
+    assert not re.search(r"WARN|INFO|Warning|raylet|pid=", program.err)
+    trained = load_bundle(tmp_path / "bundle")
+    assert all(trained.manifest.best_epochs.values())
+    synthetic.assert_same_networks(trained.networks, synthetic.fit(records, **keys).networks)
+
+
+def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support):
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", support)
+    with started(tmp_path, "prepare", data, f"--out={tmp_path}/prepared") as program:
+        assert program.wait() == 0, program.err
+        assert program.descendants() == []
+    assert [line.split()[0] for line in program.err.splitlines()] == ["Starting", "Encoded"]
+    pooled = synthetic.read_lists(tmp_path / "prepared")
+    alone = embed_lists(synthetic.read_lists(support), pooled.encoder, Embedder())
+    np.testing.assert_allclose(pooled.queries.matrix(), alone.queries.matrix(), atol=1e-5)
+
+
+HOST_PROGRAM = """
+import json, os, subprocess, psutil
+from pickrank.cluster import pool
+from pickrank.cluster.connect import ray_session
+
+def make_tasks():
+    for n in range(5):
+        taken.append(n)
+        yield bytes(1000 + n)
+
+pool.WINDOW_BYTES = 2500
+taken = []
+tasks = make_tasks()
+before = dict(os.environ)
+with ray_session():
+    own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    os.environ["SET_MEANWHILE"] = "1"
+    results = [(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)]
+children = [child.name() for child in psutil.Process().children(recursive=True)]
+changed = dict(before.items() ^ os.environ.items())
+print(json.dumps({"results": results, "children": children, "changed": changed}))
+"""
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    """What a program saw that went on with its own work while pickrank ran Ray, as `train` does."""
+    environment = os.environ | {"PICKRANK_HOME": str(tmp_path_factory.mktemp("home"))}
+    command = [sys.executable, "-c", HOST_PROGRAM]
+    return json.loads(subprocess.check_output(command, env=environment, timeout=300))
+
+
+def test_a_pool_holds_one_window_of_tasks_and_keeps_their_order(host):
+    assert host["results"] == [[1000, 3], [1001, 3], [1002, 3], [1003, 5], [1004, 5]]
+
+
+def test_ray_ends_without_the_host_programs_children_and_settings(host):
+    assert host["children"] == ["cat"]
+    assert host["changed"] == {"SET_MEANWHILE": "1"}
+
+
+def test_ctrl_c_during_training_leaves_no_process_and_no_version(tmp_path, cli):
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", synthetic.records(500))
+    endless = settings({"epochs": 10**6, "patience": 10**6})
+    with started(tmp_path, "train", data, "--name=shop", *endless) as program:
+        program.wait_for("head epoch")
+        assert len(program.descendants()) > 3
+        os.killpg(program.process.pid, signal.SIGINT)
+        assert program.wait() == 130, program.err
+        assert program.descendants() == []
+    assert "Traceback" not in program.err
+    assert json.loads(cli("models", "--json").out) == {"versions": []}
+
+
+def test_too_many_workers_is_refused_with_what_there_is(tmp_path):
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", synthetic.records(50))
+    with started(tmp_path, "train", data, "--name=shop", "--workers=10000") as program:
+        assert program.wait() == 2
+    assert re.search(r"10000 workers need one CPU each, and this machine has \d+", program.err)
+
+
+def metrics_after_an_abandoned_request(client):
+    """The client leaves while the replica waits for the rest of the body."""
+    with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
+        connection.sendall(b"POST /v1/rank HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{")
+        time.sleep(0.5)
+    return client.get("/metrics").text
+
+
+def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_folder, ranker):
+    (record,) = synthetic.records(1, seed=4)
+    request = {"query": record["query"], "candidates": record["candidates"]}
+    with started(tmp_path, "serve", bundle_folder, "--port=0", "--feedback") as program:
+        url = program.wait_for(r"Ready at (http://[\d.]+:\d+)")[1]
+        with httpx2.Client(base_url=url, trust_env=False, timeout=30) as client:
+            for path in ("/healthz", "/readyz", "/docs"):
+                assert client.get(path).status_code == 200
+            refused = client.post("/v1/rank", json=request | {"query": [1]})
+            reply = client.post("/v1/rank", json=request).json()
+            picked = {"request_id": reply["request_id"], "chosen": record["chosen"]}
+            assert client.post("/v1/feedback", json=picked).status_code == 200
+            client.post("/v1/rank", json=request)
+            eventually(lambda: 'status="499"' in metrics_after_an_abandoned_request(client))
+            assert 'status="500"' not in client.get("/metrics").text
+        program.process.terminate()
+        assert program.wait() == 0, program.err
+        assert program.descendants() == []
+    assert [each["chosen"] for each in feedback_records("test")] == [record["chosen"], []]
+    assert refused.status_code == 422
+    assert "the model takes 12" in refused.json()["detail"]
+    assert reply == ranker.rank(**request).model_dump() | {"request_id": reply["request_id"]}
+    assert not re.search(r"WARN|INFO|Warning|raylet|pid=|Traceback", program.err + program.out)
+
+
+def is_sealed():
+    interfaces = psutil.net_if_stats().items()
+    return sys.platform == "linux" and [name for name, state in interfaces if state.isup] == ["lo"]
+
+
+def test_the_demo_contacts_nothing_beyond_loopback(tmp_path, monkeypatch):
+    """Where no trace can be taken safely, only the demo itself is checked."""
+    options = {}
+    monkeypatch.setenv("PICKRANK_API_KEY", "a key that the demo must send")
+    traced = is_sealed() and shutil.which("strace")
+    if traced:
+        (tmp_path / "user").mkdir()
+        trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,sendto", "-s0"]
+        wrapper = ["env", f"HOME={tmp_path}/user", *trace, "-o", tmp_path / "trace"]
+        options = {"wrapper": wrapper, "unset": PROTECTIONS}
+    with started(tmp_path, "demo", "--json", **options) as program:
+        assert program.wait() == 0, program.err
+        assert program.descendants() == []
+    result = json.loads(program.out)
+    assert result["test"]["model"]["top1"] > result["test"]["base"]["top1"] + 0.1
+    assert result["reply"]["results"][0]["id"] == result["written"]
+    if not traced:
+        pytest.skip("the demo works; tracing it needs strace and a network with only loopback")
+
+    pattern = r'port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
+    contacted = set(re.findall(pattern, (tmp_path / "trace").read_text()))
+    assert contacted
+    addresses = {(ipaddress.ip_address(a.removeprefix("::ffff:")), port) for port, a in contacted}
+    # torch's TCP store asks the system's own resolver for the name of 127.0.0.1.
+    resolvers = re.findall(r"^nameserver\s+(\S+)", Path("/etc/resolv.conf").read_text(), re.M)
+    beyond = {(str(address), port) for address, port in addresses if not address.is_loopback}
+    assert beyond <= {(resolver, "53") for resolver in resolvers}
+
+
+@pytest.mark.slow
+def test_the_ui_serves_the_embedded_store(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with started(tmp_path, "ui", f"--port={port}") as program:
+        program.wait_for("Ready at")
+        route = f"http://127.0.0.1:{port}/api/2.0/mlflow/registered-models/search"
+        assert httpx2.get(route, trust_env=False).status_code == 200
+        program.process.send_signal(signal.SIGINT)
+        assert program.wait() == 0
+        assert program.descendants() == []

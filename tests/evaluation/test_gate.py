@@ -1,0 +1,130 @@
+"""What the gate lets through and what it refuses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import synthetic
+from common import FRESH_RECORDS
+from pickrank.encoders.pins import EncoderPin
+from pickrank.evaluation.gate import judge
+from synthetic import read_lists
+
+LISTS = read_lists(synthetic.records(300, seed=3))
+
+
+def changed(model, **fields):
+    return replace(model, manifest=model.manifest.model_copy(update=fields))
+
+
+def with_encoder(model, name):
+    pin = {"name": name, "revision": "0", "query_prompt": "", "candidate_prompt": ""}
+    return changed(model, encoder=EncoderPin(**pin))
+
+
+def rotated(records):
+    """As another encoder of the same length would have embedded them."""
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(synthetic.DIM,) * 2))[0]
+
+    def moved(item):
+        return item | {"embedding": (rotation @ item["embedding"]).tolist()}
+
+    return [
+        r | {"query": moved(r["query"]), "candidates": list(map(moved, r["candidates"]))}
+        for r in records
+    ]
+
+
+@pytest.fixture(scope="module")
+def in_another_space():
+    return synthetic.fit(rotated(synthetic.records(800)), adapter_epochs=0)
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1.02, True), (4, False), (1 / 4, False)])
+def test_the_same_order_with_worse_probabilities_is_refused(model, factor, passes):
+    calibration = model.manifest.calibration
+    worse = calibration.model_copy(update={"temperature": factor * calibration.temperature})
+    verdict = judge(changed(model, calibration=worse), model, LISTS)
+    assert verdict["gain"] == 0
+    assert verdict["passed"] == passes
+    assert ("probabilities are clearly worse" in verdict["reason"]) != passes
+
+
+def test_a_champion_that_knows_little_is_not_saved_by_its_calibration(model):
+    calibration = model.manifest.calibration
+    too_sure = calibration.model_copy(update={"temperature": calibration.temperature / 2.5})
+    candidate = changed(model, calibration=too_sure)
+    champion = synthetic.fit(synthetic.records(1000), epochs=0, adapter_epochs=0)
+    verdict = judge(candidate, champion, read_lists(synthetic.records(1000, seed=3)))
+    assert verdict["metrics"]["candidate"]["ece"] > verdict["metrics"]["champion"]["ece"] + 0.05
+    assert verdict["passed"]
+
+
+def test_an_encoder_cannot_replace_ready_vectors_of_unknown_origin(model, in_another_space):
+    candidate = with_encoder(in_another_space, "some/encoder")
+    verdict = judge(candidate, model, read_lists(rotated(synthetic.records(100, seed=3))))
+    assert verdict["passed"] is False
+    assert verdict["gain"] is None
+    assert "not known to come from its encoder, some/encoder" in verdict["reason"]
+
+
+def test_an_encoder_that_made_the_champions_vectors_may_replace_them(model):
+    assert judge(with_encoder(model, "some/encoder"), model, LISTS)["passed"]
+
+
+def test_another_encoder_is_refused_if_clients_send_bare_vectors(model):
+    old = with_encoder(model, "old/encoder")
+    new = with_encoder(model, "new/encoder")
+    assert "come from old/encoder" in judge(new, old, LISTS, champions_lists=LISTS)["reason"]
+    # Without the champion's test lists, nothing shows that they do not.
+    assert "(if any do) come from old/encoder" in judge(new, old, LISTS)["reason"]
+
+
+@pytest.mark.parametrize("is_continued", [False, True])
+def test_ready_vectors_from_another_space_are_refused(model, in_another_space, is_continued):
+    candidate = in_another_space
+    if is_continued:
+        candidate = synthetic.fit(rotated(synthetic.records(800)), model, adapter_epochs=0)
+    its_own = read_lists(rotated(synthetic.records(100, seed=3)))
+    verdict = judge(candidate, model, its_own, champions_lists=LISTS)
+    assert verdict["gain"] > 0
+    assert verdict["passed"] is False
+    assert "may use other encoders" in verdict["reason"]
+
+
+@pytest.mark.slow
+def test_the_gate_refuses_a_loss_few_lists_and_a_break(model, untrained):
+    good, poor = model, untrained
+    lists = read_lists(FRESH_RECORDS)
+    passed = judge(good, poor, lists)
+    assert passed["passed"]
+    assert 0 < passed["interval"][0] < passed["gain"] < passed["interval"][1]
+    assert set(passed["metrics"]) == {"candidate", "champion", "base", "shown"}
+    assert {"ece", "coverage"} < set(passed["metrics"]["champion"])
+    assert not judge(poor, good, lists)["passed"]
+    unopposed = judge(poor, None, lists)
+    assert unopposed["passed"] is True
+    assert unopposed["gain"] == 0
+    assert "needs 50 lists" in judge(good, poor, read_lists(FRESH_RECORDS[:49]))["reason"]
+    with_items = model.with_catalogue(
+        synthetic.plan(FRESH_RECORDS, catalogue=synthetic.catalogue()).catalogue
+    )
+    assert "it has no catalogue" in judge(good, with_items, lists)["reason"]
+
+
+@pytest.mark.slow
+def test_one_group_still_gives_an_interval(model, untrained):
+    lists = read_lists([record | {"group": "one"} for record in FRESH_RECORDS])
+    low, high = judge(model, untrained, lists)["interval"]
+    assert high - low > 0.03
+
+
+@pytest.mark.slow
+def test_a_guests_lists_count_singly_in_the_interval(model, untrained):
+    guests = FRESH_RECORDS[:60]
+    named_guests = [record | {"group": "guest"} for record in guests]
+    users = [record | {"group": n} for n, record in enumerate(FRESH_RECORDS[60:])]
+    blank = judge(model, untrained, read_lists(guests + users))
+    named = judge(model, untrained, read_lists(named_guests + users))
+    assert named["interval"] == blank["interval"]

@@ -1,0 +1,135 @@
+"""Impressions and picks, on SQLite and on a real PostgreSQL."""
+
+import json
+import sqlite3
+import time
+import uuid
+from contextlib import closing
+
+import numpy as np
+import psycopg
+import pytest
+
+import synthetic
+from common import REQUEST, post_pick, post_rank
+from pickrank import InputError
+from pickrank.feedback.export import feedback_records
+from pickrank.feedback.store import FeedbackStore, contents
+from servers import api_client, eventually, postgres_programs, postgres_server
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    if not postgres_programs():
+        pytest.skip("PostgreSQL is not installed")
+    with postgres_server() as server:
+        yield server
+
+
+def use_new_database(server, monkeypatch):
+    url = f"postgresql://test@127.0.0.1:{server.port}"
+    name = f"db{uuid.uuid4().hex}"
+    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    monkeypatch.setenv("PICKRANK_FEEDBACK_URL", f"{url}/{name}")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def store(request, monkeypatch):
+    if request.param == "postgres":
+        use_new_database(request.getfixturevalue("postgres"), monkeypatch)
+    return FeedbackStore()
+
+
+@pytest.fixture
+def client(store, bundle_folder):
+    with api_client(bundle_folder, feedback=True) as client:
+        yield client
+
+
+def test_a_pick_reaches_another_replica_at_once_and_counts_once(client, bundle_folder):
+    with api_client(bundle_folder, feedback=True) as other:
+        request_id, shown = post_rank(client, top_n=3, group="a\0'; --")
+        assert post_pick(other, request_id, shown[1]).status_code == 200
+        assert post_pick(client, request_id, shown[1]).status_code == 200
+    (record,) = feedback_records("test")
+    assert record["chosen"] == [shown[1]]
+    assert record["group"] == "a\0'; --"
+    assert [candidate["id"] for candidate in record["candidates"]] == shown
+    served = synthetic.read_lists([REQUEST]).queries.matrix()[0]
+    np.testing.assert_array_equal(record["query"]["embedding"], served)
+
+
+def test_an_unknown_request_or_an_item_not_returned_is_refused(client):
+    request_id, shown = post_rank(client, top_n=2)
+    hidden = next(c["id"] for c in REQUEST["candidates"] if c["id"] not in shown)
+    refused = post_pick(client, request_id, shown[0], hidden)
+    assert refused.status_code == 422
+    assert "not among the results" in refused.text
+    for unknown_id in ("0" * 32, "nonsense"):
+        assert post_pick(client, unknown_id, "a").status_code == 404
+    assert next(iter(feedback_records("test")))["chosen"] == []
+
+
+def test_pruning_keeps_the_newer(client, store, ranker):
+    old, shown = post_rank(client)
+    post_pick(client, old, shown[0])
+    between = time.time() - 0.002
+    post_pick(client, post_rank(client)[0], shown[1])
+    assert store.prune(between) == 1
+    assert [record["chosen"] for record in feedback_records("test")] == [shown[1:2]]
+    assert store.pick_counts() == {("test", ranker.version): (1, 1)}
+
+
+def test_pruning_one_model_removes_its_texts_and_no_others(store, cli, monkeypatch):
+    monkeypatch.setattr("pickrank.feedback.store._PRUNE_ROWS", 2)
+    for name in "ab":
+        old = {"model": name, "version": "1", "shown_at": 1e9, "request": "{}"}
+        content = {"model": name, "description": "", "vector": b"", "last_shown_at": 1e9}
+        keys = [f"{name}{number}" for number in range(5)]
+        store.add_impressions(
+            [old | {"request_id": key} for key in keys], [content | {"key": key} for key in keys]
+        )
+    assert json.loads(cli("prune", "a", "--days=7", "--json").out) == {"removed": 5}
+    assert store.pick_counts() == {("b", "1"): (5, 0)}
+    with store.transaction() as connection:
+        assert [row.model for row in connection.execute(contents.select())] == ["b"] * 5
+
+
+def test_a_newer_store_is_refused(store):
+    with store.transaction() as connection:
+        connection.exec_driver_sql("UPDATE pickrank_format SET version = 99")
+    with pytest.raises(InputError, match="format version 99"):
+        FeedbackStore().pick_counts()
+
+
+@pytest.mark.slow
+def test_ranking_goes_on_while_the_store_is_down(postgres, bundle_folder, monkeypatch):
+    use_new_database(postgres, monkeypatch)
+    with api_client(bundle_folder, feedback=True) as client:
+        before, shown = post_rank(client)
+        assert post_pick(client, before, shown[0]).status_code == 200
+        postgres.kill()
+        during, _ = post_rank(client)
+        refused = post_pick(client, during, shown[1])
+        assert refused.status_code == 503
+        assert refused.headers["Retry-After"] == "1"
+        postgres.start()
+        eventually(lambda: post_pick(client, during, shown[1]).status_code == 200)
+    assert [record["chosen"] for record in feedback_records("test")] == [shown[:1], shown[1:2]]
+
+
+def impression(request_id):
+    return {"request_id": request_id, "model": "a", "version": "1", "shown_at": 1, "request": "{}"}
+
+
+def test_a_version_1_store_is_marked_2_only_by_new_impressions(home):
+    FeedbackStore().add_impressions([impression("old")], [])
+    with closing(sqlite3.connect(home / "feedback.db", isolation_level=None)) as connection:
+        connection.execute("UPDATE pickrank_format SET version = 1")
+        store = FeedbackStore()
+        assert store.pick_counts() == {("a", "1"): (1, 0)}
+        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(1,)]
+        store.add_impressions([impression("new")], [])
+        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(2,)]
+    assert FeedbackStore().pick_counts() == {("a", "1"): (2, 0)}

@@ -1,0 +1,61 @@
+"""Cohere's and text-embeddings-inference's routes, on a model that reads text."""
+
+import cohere
+import httpx2
+import pytest
+
+from common import TEXT_QUERY
+from servers import api_server
+
+pytestmark = pytest.mark.slow
+
+
+TEXTS = ["Close account", "Forgot password", "Track an order"]
+
+
+@pytest.fixture(scope="module")
+def client(text_folder):
+    with api_server(text_folder) as url, httpx2.Client(base_url=url, trust_env=False) as client:
+        yield client
+
+
+def test_the_official_client_gets_our_probabilities(client):
+    ours = client.post("/v1/rank", json={"query": TEXT_QUERY, "candidates": TEXTS}).json()[
+        "results"
+    ]
+    theirs = cohere.ClientV2("any", base_url=str(client.base_url))
+    results = theirs.rerank(model="any", query=TEXT_QUERY, documents=TEXTS, top_n=10).results
+    expected = [(result["index"], result["probability"]) for result in ours]
+    assert [(result.index, result.relevance_score) for result in results] == expected
+    with pytest.raises(cohere.BadRequestError, match="documents is empty"):
+        theirs.rerank(model="any", query=TEXT_QUERY, documents=[])
+    with pytest.raises(cohere.UnprocessableEntityError, match="top_n"):
+        theirs.rerank(model="any", query=TEXT_QUERY, documents=TEXTS, top_n=0)
+    assert len(theirs.rerank(model="any", query=TEXT_QUERY, documents=TEXTS, top_n=1).results) == 1
+
+
+def test_teis_shapes(client):
+    empty = client.post("/rerank", json={"query": TEXT_QUERY, "texts": []})
+    assert empty.status_code == 400
+    assert empty.json()["error_type"] == "Empty"
+    body = {"query": TEXT_QUERY, "texts": [*TEXTS, TEXTS[1]], "return_text": True}
+    results = client.post("/rerank", json=body).json()
+    assert [(r["index"], r["text"]) for r in results[:2]] == [(3, TEXTS[1]), (1, TEXTS[1])]
+    assert sum(result["score"] for result in results) == pytest.approx(1)
+
+
+def test_a_long_text_is_cut_from_either_end_or_refused(client):
+    body = {"query": TEXT_QUERY, "texts": ["Account help", "horse " * 17_000 + "password " * 300]}
+
+    def score(**changes):
+        results = client.post("/rerank", json=body | changes | {"raw_scores": True}).json()
+        return next(result["score"] for result in results if result["index"] == 1)
+
+    start, end = (score(texts=["Account help", word * 300]) for word in ("horse ", "password "))
+    assert end > start + 2
+    assert score() == pytest.approx(start, abs=0.01)
+    assert score(truncation_direction="Left") == pytest.approx(end, abs=1)  # It may cut a word.
+    refused = client.post("/rerank", json=body | {"truncate": False})
+    assert refused.status_code == 422
+    assert refused.json()["error_type"] == "Validation"
+    assert "texts[1] is longer" in refused.json()["error"]

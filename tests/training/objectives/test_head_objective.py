@@ -1,0 +1,51 @@
+import pytest
+import torch
+
+import logs
+import synthetic
+from pickrank.training.objectives.head_objective import LabelledBatch
+from synthetic import measure
+
+
+def test_the_bias_of_feedback_leaves_labelled_lists_alone():
+    plan = synthetic.plan(
+        logs.drifting_day(0, 100) + logs.explored_log(1200, 1), position_bias="auto"
+    )
+    assert plan.manifest.position_bias.others == 0
+    lists = plan.samples["train"]
+    examples = LabelledBatch.of(plan.manifest, lists, torch.arange(len(lists)))
+    # Only the labelled lists have 8 candidates.
+    assert (examples.biases == 0).tolist() == (examples.batch.lengths == 8).tolist()
+
+
+def curve(epochs, name, stage="head"):
+    return [e.metrics[name] for e in epochs if e.stage == stage and name in e.metrics]
+
+
+@pytest.mark.parametrize("loss", ["listwise", "softmax", "sigmoid", "robust", "hinge", "ipo"])
+def test_every_loss_beats_the_base(loss):
+    model = synthetic.fit(synthetic.records(700), loss=loss, beta=0.05, adapter_epochs=0)
+    summary = measure(model, synthetic.records(200, seed=1))
+    assert summary["model"]["ndcg@10"] > summary["base"]["ndcg@10"] + 0.05
+
+
+def test_margins_are_measured_against_the_base():
+    epochs = []
+    parent = synthetic.fit(synthetic.records(600), report=epochs.append, epochs=2)
+    assert curve(epochs, "eval_rewards/margins")[0] == 0
+    assert curve(epochs, "eval_rewards/margins")[-1] > 0.3
+    assert curve(epochs, "eval_kl")[-1] > 0.1
+
+    epochs.clear()
+    synthetic.fit(synthetic.records(600, seed=1), parent, epochs.append, epochs=2)
+    assert curve(epochs, "eval_kl")[0] > 0.1  # The parent's weights, against the base.
+
+
+def test_refreshing_the_reference_keeps_it_near_the_policy():
+    def last_kl(steps):
+        epochs = []
+        records = synthetic.records(600)
+        synthetic.fit(records, report=epochs.append, epochs=3, reference_refresh_steps=steps)
+        return curve(epochs, "kl")[-1]
+
+    assert last_kl(3) < last_kl(0) / 3

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+
+import synthetic
+from pickrank.training.loader import ShardLoader
+from pickrank.training.process_group import ProcessGroup
+from synthetic import measure
+
+
+@pytest.mark.parametrize("workers", [1, 3, 8])
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 40)
+    plan = synthetic.plan(synthetic.records(200), keep_mib=0)
+    subset = plan.subsets[split]
+    seen = []
+    steps = set()
+    for rank in range(workers):
+        group = ProcessGroup(torch.device("cpu"), rank, workers)
+        loader = ShardLoader(subset, lambda lists, _: lists.query_ids, plan.manifest.recipe, group)
+        batches = []
+        for own_slice, ids in loader.epoch(1):
+            batches += [ids[rows.numpy()] for rows in own_slice.batches(7, seed=0, epoch=1)]
+        seen += np.concatenate(batches).tolist()
+        steps.add(len(batches))
+    expected = [id_ for lists in subset for id_ in lists.query_ids]
+    assert len(subset.shards) == 200 / 40
+    assert expected != []
+    assert sorted(seen) == sorted(expected)
+    assert len(steps) == 1
+
+
+def test_streamed_shards_train_like_kept_ones(monkeypatch):
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
+    kept, streamed = (synthetic.fit(synthetic.records(700), keep_mib=size) for size in (256, 0))
+    torch.testing.assert_close(
+        kept.networks.state_dict(), streamed.networks.state_dict(), atol=0, rtol=0
+    )
+    assert measure(streamed, synthetic.records(200, seed=1))["gain"]["interval"][0] > 0.05
