@@ -8,6 +8,7 @@ import torch
 import synthetic
 from pickrank import InputError, Ranker
 from pickrank.model.bundle import load_bundle, save_bundle
+from pickrank.recipe import Recipe
 
 
 @pytest.fixture
@@ -55,3 +56,13 @@ def test_saving_overwrites_nothing(model, tmp_path):
     with pytest.raises(InputError, match="already exists"):
         save_bundle(model, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_recipe_with_a_key_less_and_a_key_more_is_read(folder):
+    manifest = json.loads((folder / "bundle.json").read_text())
+    del manifest["recipe"]["ema"]
+    manifest["recipe"]["added_later"] = True
+    (folder / "bundle.json").write_text(json.dumps(manifest))
+    recipe = load_bundle(folder).manifest.recipe
+    assert recipe.ema == Recipe().ema
+    assert recipe.hidden_dim == synthetic.SMALL["hidden_dim"]
