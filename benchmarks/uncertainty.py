@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from data_sets import DataSet, find_sets
 from figures import Figures, best_seconds, parser
 from made_up import random_lists, untrained_model
-from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.lists import EmbeddedLists
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
 from pickrank.evaluation.summary import Evaluation
@@ -91,7 +91,7 @@ def novelty_auroc(model: Model, familiar: EmbeddedLists, strange: EmbeddedLists)
 
 
 def one_split(
-    plan: Plan, test: EmbeddedLists, strangers: dict[str, Lists]
+    plan: Plan, test: EmbeddedLists, strangers: dict[str, EmbeddedLists]
 ) -> dict[str, float | None]:
     model = train_model(plan, InProcessRunner())
     evaluation = Evaluation.of(model, [test])
