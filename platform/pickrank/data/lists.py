@@ -154,7 +154,7 @@ class Lists:
         """(L,) whether the list prefers some candidate to another, and so teaches something."""
         return np.asarray(self.outcomes == Outcome.PICKED)
 
-    @property
+    @cached_property
     def picked(self) -> NDArray[np.bool_]:
         """(C,) whether a candidate was picked. With grades, that is having its list's best."""
         highest = np.maximum.reduceat(self.labels, self.starts)

@@ -26,7 +26,7 @@ from pickrank.nn.packed import list_log_softmax
 from pickrank.schema.records import Role
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_OPTIONS, RankOptions
-from pickrank.signals.featurise import featurise
+from pickrank.signals.featurise import check_needs, featurise
 from pickrank.uncertainty.calibration import Calibration
 from pickrank.uncertainty.confidence_correction import confidence_features
 from pickrank.uncertainty.novelty import NoveltyIndex
@@ -82,8 +82,7 @@ class Model:
                 f"{embedded.places[0]}: its vectors have {embedded.dim} numbers, but the model "
                 f"takes {self.dim}; use the encoder that it was trained with"
             )
-        for signal in self.manifest.signals:
-            signal.check(embedded)
+        check_needs([embedded], self.manifest.signals)
         return self.manifest.base.with_scores(embedded, self.embedder)
 
     def featurise(self, lists: EmbeddedLists) -> Batch:
@@ -114,7 +113,7 @@ class Model:
         """Returns the samples that `rank` averages over, for the fit of a temperature."""
         return list(self._sample(batch, score_distinct(self.networks.head, batch), options))
 
-    def plain_softmax(self, ranking: Ranking, coverage: float = DEFAULT_COVERAGE) -> Ranking:
+    def plain_softmax(self, ranking: Ranking) -> Ranking:
         """Returns the ranking with probabilities and shortlists from a softmax of its scores alone.
 
         `evaluate` puts that beside the model, to show what the sampling adds.
@@ -122,7 +121,7 @@ class Model:
         logits = torch.from_numpy(ranking.scores).double() / self.calibration.softmax_temperature
         logs = list_log_softmax(logits, torch.from_numpy(ranking.list_of), len(ranking))
         probabilities = logs.exp().numpy()
-        sizes = self.softmax_shortlister.sizes(probabilities, ranking.list_of, coverage)
+        sizes = self.softmax_shortlister.sizes(probabilities, ranking.list_of, DEFAULT_COVERAGE)
         return replace(ranking, probabilities=probabilities, shortlist_sizes=sizes)
 
     def noise(self, vectors: Tensor, role: Role) -> GenNorm:

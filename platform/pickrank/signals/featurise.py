@@ -15,6 +15,14 @@ from pickrank.signals.signal import Signal
 from pickrank.system.progress import log
 
 
+def check_needs(shards: Iterable[Lists], signals: Sequence[Signal]) -> None:
+    """Raises an InputError for the first list that lacks what a signal needs."""
+    if any(signal.needs for signal in signals):  # Or no shard need be loaded.
+        for lists in shards:
+            for signal in signals:
+                signal.check(lists)
+
+
 def fit_signals(train: EmbeddedLists, shards: Iterable[Lists]) -> tuple[Signal, ...]:
     """Returns the registered signals that apply to the data, fitted on a sample of its lists.
 
@@ -23,8 +31,7 @@ def fit_signals(train: EmbeddedLists, shards: Iterable[Lists]) -> tuple[Signal, 
     fitted = []
     for signal in SIGNALS:
         try:
-            for lists in shards if signal.needs else ():
-                signal.check(lists)
+            check_needs(shards, [signal])
         except InputError as error:
             log.info(f"The model goes without {signal}: {error}")
         else:

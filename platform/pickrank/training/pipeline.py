@@ -4,7 +4,7 @@
 then is a run started, in which `train_model` does the rest.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pickrank.data.bias_estimate import resolve_bias
@@ -24,8 +24,7 @@ from pickrank.recipe import PROMPT_KEYS, Recipe
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.signals.featurise import fit_signals
-from pickrank.signals.signal import Signal
+from pickrank.signals.featurise import check_needs, fit_signals
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import calibrate, with_adapter_ranges
@@ -81,7 +80,7 @@ def plan_training(
         catalogue = embed_catalogue(dataset.catalogue, encoder, embedder)
         _check_dim("catalogue", catalogue.contents.dim, dim)
 
-    _check_needs(embedded, [base, *(parent.manifest.signals if parent else ())])
+    check_needs(embedded, [base, *(parent.manifest.signals if parent else ())])
     # A continued model keeps its parent's signals, because its weights were made for them.
     base = base if parent else base.fit(train)
     signals = parent.manifest.signals if parent else fit_signals(train, embedded)
@@ -162,13 +161,6 @@ def _embed(
 def _check_dim(what: str, length: int, dim: int) -> None:
     if length != dim:
         raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}; use one encoder")
-
-
-def _check_needs(dataset: Dataset, signals: Sequence[Signal]) -> None:
-    if any(signal.needs for signal in signals):
-        for lists in dataset:
-            for signal in signals:
-                signal.check(lists)
 
 
 def _warn_of_best_epoch(plan: Plan, epoch: int) -> None:
