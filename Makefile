@@ -20,7 +20,7 @@ demo: setup
 
 # Two processes, each with whole files, since a file's tests share their Ray and their servers.
 test: models
-	OMP_NUM_THREADS=1 $(WRAP) $(BIN)/pytest --numprocesses=2 --dist=loadfile
+	OMP_NUM_THREADS=1 $(WRAP) $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Starts no Ray, no MLflow and no pretrained model.
 quick: setup

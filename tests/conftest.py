@@ -28,6 +28,12 @@ for variable in list(os.environ):
         del os.environ[variable]
 
 
+def pytest_collection_modifyitems(items):
+    """Starts the longest files first, so that the two processes of `make test` end together."""
+    files_with_ray = {item.path for item in items if item.get_closest_marker("ray")}
+    items.sort(key=lambda item: item.path not in files_with_ray)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PICKRANK_HOME", str(tmp_path / "home"))

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-SECONDS = int(os.environ.get("TEST_SECONDS", 300))
+# It only ends a test that hangs, so it is several times what a slow, busy machine needs.
+SECONDS = int(os.environ.get("TEST_SECONDS", 600))
 
 
 class Program:

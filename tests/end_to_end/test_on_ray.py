@@ -177,7 +177,10 @@ def test_the_demo_contacts_nothing_beyond_loopback(tmp_path, monkeypatch):
     traced = is_sealed() and shutil.which("strace")
     if traced:
         (tmp_path / "user").mkdir()
-        trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,sendto", "-s0"]
+        # strace stops a process or thread at every system call until it has made a traced one.
+        # Each of them starts with set_robust_list, so tracing that saves a third of the time.
+        calls = "trace=connect,sendto,set_robust_list"
+        trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", calls, "-s0"]
         wrapper = ["env", f"HOME={tmp_path}/user", *trace, "-o", tmp_path / "trace"]
         options = {"wrapper": wrapper, "unset": PROTECTIONS}
     with started(tmp_path, "demo", "--json", **options) as program:

@@ -91,6 +91,8 @@ def _start_private(stack: ExitStack) -> None:
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
+        # At Ray's own niceness of 15, any other work on the machine starves its workers.
+        "RAY_worker_niceness": "0",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         # `ray.init` sets this itself, and `ray.shutdown` leaves it set.
         "PYTHONBREAKPOINT": "ray.util.rpdb._driver_set_trace",
