@@ -118,3 +118,41 @@ def sampled_scores(scores, deviations):
     """scores: (L, N). deviations: (L, S, N)."""
     members = torch.arange(scores.numel()).view_as(scores)
     return SampledScores(members, scores, deviations, torch.ones(len(scores)))
+
+
+def as_read(data, **reading):
+    """Each list as its query's text, its candidates' texts and their labels."""
+    lists = read_lists(data, **reading)
+    texts, ends = lists.items.texts[lists.item_of], lists.lengths.cumsum()
+    return [
+        (query, texts[start:end].tolist(), lists.labels[start:end].tolist())
+        for query, start, end in zip(
+            lists.queries.texts[lists.query_of], lists.starts, ends, strict=True
+        )
+    ]
+
+
+def unused_in(data, **reading):
+    """Each unused field's name, with the name that was probably meant."""
+    reader = Reader(reading, problems=Problems("count"))
+    list(reader.shards(data))
+    parts = reader.problems.fields.as_rows()
+    return {name: meant for part in parts for name, meant in part["unused"].items()}
+
+
+def written(folder, name, *lines):
+    (folder / name).write_text("".join(f"{line}\n" for line in lines))
+    return folder / name
+
+
+TOOLS = [{"id": "saw", "text": "Hand saw"}, {"id": "awl", "text": "Scratch awl"}]
+TOOLS += [{"id": "axe", "text": "Felling axe"}]
+
+
+def metarank_fields(**values):
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def item_event(item, day="2026-01-01", **fields):
+    event = {"event": "item", "id": f"{item}-{day}", "timestamp": f"{day}T00:00:00Z", "item": item}
+    return event | {"fields": metarank_fields(**fields)}

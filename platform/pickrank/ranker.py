@@ -82,7 +82,7 @@ class Ranker:
     def rank(
         self,
         query: ItemLike,
-        candidates: Items,
+        candidates: Items | None = None,
         *,
         top_n: int | None = None,
         samples: int = DEFAULT_SAMPLES,
@@ -95,7 +95,8 @@ class Ranker:
 
         Args:
             query: What the candidates are ranked for.
-            candidates: One or more. One with no id goes by its position, from 0.
+            candidates: One or more. One with no id goes by its position, from 0. Left out, they
+                are the model's whole catalogue.
             top_n: How many results to return. By default, all.
             samples: The number of Monte-Carlo samples. With 0, there are only scores.
             coverage: How often the shortlist should hold the pick.
@@ -196,13 +197,13 @@ class Ranker:
         return input_coherence(self._model, request, self._limits)
 
     def learn(
-        self, query: ItemLike, candidates: Items, chosen: str | int | Sequence[str | int]
+        self, query: ItemLike, candidates: Items | None, chosen: str | int | Sequence[str | int]
     ) -> dict[str, float]:
         """Takes one DPO step towards a pick. Probabilities are then stale until `recalibrate`.
 
         Args:
             query: The query that was shown.
-            candidates: The candidates that were shown.
+            candidates: The candidates that were shown, or None for the whole catalogue.
             chosen: The ids of the picks, or their positions if the candidates have no ids.
 
         Returns:
@@ -238,7 +239,8 @@ class Ranker:
             >>> Ranker.load("recalibrated").version == learner.version
             True
         """
-        reader = Reader(dim=self._model.dim, catalogue=self._model.catalogue, limits=self._limits)
+        dim, catalogue = self._model.dim, self._model.catalogue
+        reader = Reader(dim=dim, catalogue=catalogue, limits=self._limits, purpose="measure")
         with scratch_folder() as spill:
             model = recalibrate(self._model, reader.dataset(data, spill))
         identity = ModelIdentity(name=self.name, version=digest(bundle_files(model)))

@@ -64,6 +64,7 @@ class Limits:
     candidates: int = 2_000
     samples: int = 4_096
     exact_draws: int = 250_000
+    expansion: int = 1_000
     image_pixels: int = 50_000_000
     json_bytes: int = 256 * 2**20
     returned_values: int = 2_000_000

@@ -90,7 +90,35 @@ def test_a_photo_ranks_names(tmp_path):
     assert ranker.rank(PIL.Image.new("RGB", (50, 50), "blue"), names).results[0].index == 0
 
     # A text that looks like a path stays text, and a text's vector does not depend on its batch.
-    encode = Encode(plan.manifest.encoder, "")
+    encode = Encode(plan.manifest.encoder, "query")
     as_text, name = embedder.models.run(encode, [str(tmp_path / "red.png"), names[0]])
     assert plan.samples["train"].queries.matrix().dot(as_text).max() < 0.5
     np.testing.assert_allclose(name, embedder.models.run(encode, names[:1])[0], atol=1e-5)
+
+
+def test_each_role_goes_through_its_own_tower_but_an_older_pin_keeps_its_vectors(tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense, Router
+
+    towers = Router.for_query_document([Dense(384, 8)], [Dense(384, 8)])
+    encoder = SentenceTransformer(modules=[*SentenceTransformer(ENCODER), towers])
+    encoder.save(str(tmp_path / "towers"))
+    as_query = encoder.encode_query("saw", normalize_embeddings=True)
+    as_document = encoder.encode_document("saw", normalize_embeddings=True)
+    assert as_query @ as_document < 0.9
+
+    pin, embedder = EncoderPin.resolve(str(tmp_path / "towers")), Embedder()
+    older = EncoderPin(name=pin.name, revision=pin.revision)
+    lists = read_lists([{"query": "saw", "candidates": ["saw"]}])
+    for each, query in ((older, as_document), (pin, as_query)):
+        embedded = embed_lists(lists, each, embedder)
+        np.testing.assert_allclose(embedded.queries.matrix()[0], query, atol=1e-5)
+        np.testing.assert_allclose(embedded.items.matrix()[0], as_document, atol=1e-5)
+
+
+def test_a_file_of_texts_and_categories_trains_and_answers_with_no_candidates(tmp_path):
+    tickets = {"set_alarm": ["alarm at 7", "ring at dawn"], "find_recipe": ["how to bake", "soup?"]}
+    rows = [{"text": text, "category": name} for name, texts in tickets.items() for text in texts]
+    model = synthetic.fit(rows * 5, epochs=0, adapter_epochs=0)
+    reply = Ranker.load(synthetic.saved(model, tmp_path / "bundle")).rank("wake me at six")
+    assert [result.id for result in reply.results] == ["set_alarm", "find_recipe"]

@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 import synthetic
+from common import written
 from pickrank.system.storage import Location
 from synthetic import write_jsonl
 
@@ -37,3 +40,47 @@ def test_check_counts_each_kind_of_problem(cli, tmp_path):
     assert [json.loads(line)["record"]["chosen"] for line in skipped] == [
         record["chosen"] for record in odd[2:]
     ]
+
+
+def test_check_says_how_it_read_the_file_before_it_loads_an_encoder(cli, tmp_path):
+    rows = ["Text,Category,Agent", "it has not come,card_arrival,kim", "add money,top_up,lee"]
+    # No such encoder can be loaded, so all that is printed needed none.
+    finished = cli("check", written(tmp_path, "a.csv", *rows), f"--encoder={tmp_path}/no/such/one")
+    assert finished.out.splitlines()[:10] == [
+        "Format: labels (2 rows)",
+        "  used: text → query, category → chosen",
+        "  not used: 'agent'",
+        "",
+        f"{tmp_path}/a.csv line 2, as read:",
+        '  query: {"text": "it has not come"}',
+        "  candidates:",
+        '    {"id": "card_arrival", "text": "card arrival"}',
+        '    {"id": "top_up", "text": "top up"}',
+        '  chosen: ["card_arrival"]',
+    ]
+    assert "2 lists, 4 candidates, 2 picks" in finished.out
+    assert "2 categories that only one row has" in finished.out
+    assert (finished.status, "Cannot measure the base" in finished.err) == (0, True)
+
+
+@pytest.mark.parametrize(("sign", "is_reversed"), [(1, False), (-1, True)])
+def test_a_base_score_that_is_a_distance_is_reported(cli, tmp_path, caplog, sign, is_reversed):
+    records = synthetic.records(60)
+    for record in records:
+        for candidate in record["candidates"]:
+            candidate["base_score"] = sign * (candidate["id"] in record["chosen"])
+    synthetic.plan(records)
+    assert ("seems reversed" in caplog.text) == is_reversed
+    assert (
+        "seems reversed" in cli("check", write_jsonl(tmp_path / "a.jsonl", records)).out
+    ) == is_reversed
+
+
+@pytest.mark.slow
+def test_check_counts_the_texts_that_are_cut(cli, tmp_path):
+    fits, cut = "word " * 250, "word " * 260
+    records = [{"query": query, "candidates": [fits, cut], "chosen": 0} for query in ("a", cut)]
+    result = json.loads(cli("check", write_jsonl(tmp_path / "a.jsonl", records), "--json").out)
+    counts = {problem["kind"]: problem["count"] for problem in result["problems"]}
+    # The long text counts once as a query, and once as a candidate.
+    assert counts["cut_text"] == 1 + 1

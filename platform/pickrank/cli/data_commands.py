@@ -2,13 +2,14 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import pickrank
-from pickrank.cli import flags, printing
+from pickrank.cli import check_report, flags, printing
 from pickrank.cli.model_commands import exit_if_refused
 from pickrank.data.readers.options import Reading
 from pickrank.errors import InputError
@@ -23,11 +24,17 @@ def check(
     encoder: flags.Encoder = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Say what is in the data, and what is wrong with it."""
-    from pickrank.workflows.check import check as check_data
+    """Say how the data is understood, what is in it, and what is wrong with it."""
+    from pickrank.workflows.check import Check
 
-    result = check_data(data, reading, encoder)
-    printing.show(result, printing.audit, as_json)
+    checked = Check(data, reading)
+    if as_json:
+        checked.problems.warn()  # The JSON has to wait for the encoder, and these need not.
+    else:
+        check_report.as_read(checked.result)
+        sys.stdout.flush()
+    result = checked.with_encoder(encoder)
+    printing.show(result, partial(check_report.as_measured, earlier=checked.result), as_json)
     if result["broken_records"] and not reading["skip_bad"]:
         raise InputError(
             f"{result['broken_records']:,} records are broken; fix them, or --skip-bad"

@@ -43,7 +43,7 @@ def _reading(kind: Any, flag: str, metavar: str | None, text: str) -> Any:
 
 _READING = {
     "format": _reading(
-        str | None, "--format", "NAME", "records, table, trl, triplets, metarank or ubi."
+        str | None, "--format", "NAME", "records, labels, table, trl, triplets, metarank or ubi."
     ),
     "columns": _reading(list[str] | None, "--column", "OURS=THEIRS", "Names a column. Repeatable."),
     "clicks": _reading(str | None, "--clicks", "FILE", "A table of clicks on the lists in DATA."),
@@ -51,7 +51,9 @@ _READING = {
         str | None, "--catalogue", "FILE", "Items: id, and text, image or embedding."
     ),
     "pick_actions": _reading(list[str] | None, "--pick-action", "NAME", "An event that is a pick."),
-    "dates": _reading(str | None, "--dates", "ORDER", "dmy or mdy, for dates such as 01/02/2026."),
+    "dates": _reading(
+        str | None, "--dates", "ORDER", "dmy or mdy, for 01/02/2026; unix, for seconds."
+    ),
     "skip_bad": _reading(bool, "--skip-bad", None, "Write broken records to a file, and go on."),
 }
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from pickrank.schema.results import (
-    CheckResult,
     DemoResult,
     EvaluateResult,
     FeedbackOnlyResult,
@@ -75,9 +74,9 @@ def _ranking_and_uncertainty(result: EvaluateResult) -> None:
     print()
     names = list(result["softmax"])
     rows = {"model": result["model"], "plain softmax": result["softmax"]}
-    _table(["", *names], [[label, *map(row.get, names)] for label, row in rows.items()])
+    table(["", *names], [[label, *map(row.get, names)] for label, row in rows.items()])
     print("\nAnswering automatically:")
-    _table(
+    table(
         ["from confidence", "share of traffic", "accuracy"],
         [
             [f"{row['confidence']:.2f}", row["share"], row["accuracy"]]
@@ -105,7 +104,7 @@ def promotion(result: PromoteResult) -> None:
         rankers = {
             _SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
         }
-        _ranking_table(rankers, (*_RANKING, "ece", "nll", "coverage"))
+        ranking_table(rankers, (*_RANKING, "ece", "nll", "coverage"))
     for warning in result["warnings"]:
         print(f"Note: {warning}.")
     if result["promoted"]:
@@ -135,29 +134,6 @@ def pruned(result: PruneResult) -> None:
     print(f"Removed {result['removed']:,} impressions.")
 
 
-def audit(result: CheckResult) -> None:
-    from pickrank.data.splits import describe_splits
-
-    length = result["list_length"]
-    print(
-        f"{result['lists']:,} lists, {result['candidates']:,} candidates, "
-        f"{result['picks']:,} picks. {result['usable_lists']:,} lists teach something.\n"
-        f"Candidates in a list: least {length['min']}, median {length['median']}, "
-        f"most {length['max']}."
-    )
-    print(f"By default they split into {describe_splits(result['splits'])}.\n")
-    picks = dict(list(result["picks_by_position"].items())[: length["max"]])
-    _table(["position", *picks], [["picks", *picks.values()]])
-    if base := result["base"]:
-        print(f"\nThe base ranker, on a sample of {base['lists']:,} lists:")
-        _ranking_table({base["ranker"]: base})
-    print("\nProblems:" if result["problems"] else "\nNo problems.")
-    for problem in result["problems"]:
-        print(f"  {problem['count']:,} {problem['meaning']}", *problem["examples"], sep="\n    ")
-    if result["skipped_file"]:
-        print(f"\nThe broken records are in {result['skipped_file']}.")
-
-
 def versions(result: ModelsResult) -> None:
     if not result["versions"]:
         print("No models yet. Train one with `pickrank train DATA --name NAME`.")
@@ -175,7 +151,7 @@ def versions(result: ModelsResult) -> None:
         ]
         for row in result["versions"]
     ]
-    _table(
+    table(
         [
             "name",
             "version",
@@ -218,7 +194,7 @@ def _promoted(gate: PromoteResult) -> str:
 
 def _quality(summary: Summary) -> None:
     base = f"base ({summary['base_ranker']})"
-    _ranking_table({"model": summary["model"], base: summary["base"], _SHOWN: summary["shown"]})
+    ranking_table({"model": summary["model"], base: summary["base"], _SHOWN: summary["shown"]})
     if (queries := summary["queries"]) and queries["seen"]["lists"]:
         print()
         rows = [
@@ -232,7 +208,7 @@ def _quality(summary: Summary) -> None:
             for name, part in queries.items()
             if part["model"] and part["base"]
         ]
-        _table(["queries", "lists", _RANKING[0], f"base {_RANKING[0]}", "ece"], rows)
+        table(["queries", "lists", _RANKING[0], f"base {_RANKING[0]}", "ece"], rows)
 
 
 def _weighting(result: Summary | Verdict) -> str:
@@ -241,10 +217,10 @@ def _weighting(result: Summary | Verdict) -> str:
     return f", weighted for a position bias of {result['position_bias']:g}"
 
 
-def _ranking_table(
+def ranking_table(
     rankers: Mapping[str, Mapping[str, object]], columns: Sequence[str] = _RANKING
 ) -> None:
-    _table(["", *columns], [[name, *map(row.get, columns)] for name, row in rankers.items()])
+    table(["", *columns], [[name, *map(row.get, columns)] for name, row in rankers.items()])
 
 
 def _with_interval(rate: LiveRate | OffPolicyEstimate) -> str:
@@ -252,7 +228,7 @@ def _with_interval(rate: LiveRate | OffPolicyEstimate) -> str:
     return f"{_cell(rate['pick_rate'])} ({ends})"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -46,7 +46,8 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
     served, others = Reservoir[Lists](_SAMPLE), Reservoir[Lists](_SAMPLE)
     for lists in shards:
         served.add(lists, np.flatnonzero(lists.offers_choice & lists.has_propensities))
-        others.add(lists, np.flatnonzero(lists.offers_choice & ~lists.has_propensities))
+        is_other = ~lists.has_propensities & ~lists.is_whole_catalogue
+        others.add(lists, np.flatnonzero(lists.offers_choice & is_other))
     return PositionBias(
         with_propensities=_estimate(served.lists, "served lists (those with propensities)"),
         others=_estimate(others.lists, "lists from your own logs"),

@@ -12,12 +12,12 @@ from pickrank.data.contents import Content, Contents, content_of, inline_bytes
 from pickrank.data.lists import LIST_COLUMNS, Lists
 from pickrank.errors import InputError, quote
 from pickrank.schema.parsing import at
-from pickrank.schema.records import ShownList
+from pickrank.schema.records import Candidate, Record, ShownList
 from pickrank.settings import Limits
 
 # What a shard holds at most. One shard at a time is in memory.
 SHARD_LISTS = 32_768
-_SHARD_CANDIDATES = 500_000
+SHARD_CANDIDATES = 500_000
 _SHARD_VECTOR_VALUES = 2**25
 _SHARD_INLINE_BYTES = 2**27
 _ASSUMED_DIM = 512
@@ -63,7 +63,8 @@ class ListsBuilder:
         self._inline_bytes = 0
         self._query_of, self._item_of, self._lengths = array("q"), array("q"), array("q")
         self._places: list[str] = []
-        self._values: dict[Column[Any], list[Any]] = {c: [] for c in LIST_COLUMNS if c.field}
+        given = [column for column in LIST_COLUMNS if column.field or column.read]
+        self._values: dict[Column[Any], list[Any]] = {column: [] for column in given}
 
     def __len__(self) -> int:
         return len(self._lengths)
@@ -74,8 +75,12 @@ class ListsBuilder:
         return _is_full(len(self), len(self._item_of), distinct, self._dims.dim, self._inline_bytes)
 
     def add(self, record: ShownList, place: str = "") -> None:
-        """Adds the whole record, or raises an InputError and adds none of it."""
-        query, candidates = record.query, record.candidates
+        """Adds the whole record, or raises an InputError and adds none of it.
+
+        A list of the whole catalogue is added in short form; see `whole_catalogue.py`.
+        """
+        shown = _short_form(record) if record.is_whole_catalogue else record
+        query, candidates = record.query, shown.candidates
         self._limits.check("candidates", len(candidates), at(place, "candidates"))
         keys: list[Content | int] = []
         vectors = {"query": query.embedding} if query.embedding else {}
@@ -85,7 +90,7 @@ class ListsBuilder:
             elif candidate.id in self._catalogue_rows:
                 keys.append(self._catalogue_rows[candidate.id])
             else:
-                raise self._unknown(record, index, place)
+                raise self.unknown_id_error(record, str(candidate.id), place)
             if candidate.embedding:
                 vectors[f"candidates[{index}]"] = candidate.embedding
         self._dims.accept(vectors, place)
@@ -93,7 +98,7 @@ class ListsBuilder:
         self._places.append(place)
         self._lengths.append(len(candidates))
         for column, values in self._values.items():
-            values.extend(column.values_in(record))
+            values.extend(column.values_in(record if column.level == "list" else shown))
         if content_of(query) not in self._queries:
             self._inline_bytes += inline_bytes(query.text, query.image)
         self._query_of.append(self._queries.setdefault(content_of(query), len(self._queries)))
@@ -103,6 +108,11 @@ class ListsBuilder:
                 row = self._items[key] = len(self._items)
                 self._inline_bytes += inline_bytes(candidate.text, candidate.image)
             self._item_of.append(row)
+
+    def unknown_ids(self, record: ShownList) -> list[str]:
+        """Returns the ids of the candidates that neither the record nor the catalogue describes."""
+        rows = self._catalogue_rows
+        return [str(c.id) for c in record.candidates if c.is_bare and c.id not in rows]
 
     def build(self) -> Lists:
         """Returns the lists that were added since the last call."""
@@ -125,12 +135,19 @@ class ListsBuilder:
         self._start_shard()
         return lists
 
-    def _unknown(self, record: ShownList, index: int, place: str) -> InputError:
-        cause = f"the id {quote(record.ids[index])} is not in the catalogue; add it there"
+    def unknown_id_error(self, record: ShownList, id_: str, place: str) -> InputError:
+        cause = f"the id {quote(id_)} is not in the catalogue; add it there"
         if not self._catalogue:
             cause = "has only an id, and there is no catalogue; train with --catalogue"
         cure = "or give its `text`, `image` or `embedding`"
-        return InputError(at(place, f"candidates[{index}]: {cause}, {cure}"))
+        return InputError(at(place, f"candidates[{record.ids.index(id_)}]: {cause}, {cure}"))
+
+
+def _short_form(record: ShownList) -> ShownList:
+    """Returns a list of the record's picks, and then one candidate for all the other items."""
+    picks = list(dict.fromkeys(record.chosen or ())) if isinstance(record, Record) else []
+    candidates = [Candidate.model_construct(id=id_, text=id_) for id_ in [*picks, ""]]
+    return type(record).model_construct(query=record.query, candidates=candidates, chosen=picks)
 
 
 def fit_in_one_shard(parts: Sequence[Lists]) -> bool:
@@ -147,7 +164,7 @@ def fit_in_one_shard(parts: Sequence[Lists]) -> bool:
 def _is_full(lists: int, candidates: int, distinct: int, dim: int | None, text_bytes: int) -> bool:
     return (
         lists >= SHARD_LISTS
-        or candidates >= _SHARD_CANDIDATES
+        or candidates >= SHARD_CANDIDATES
         or distinct * (dim or _ASSUMED_DIM) >= _SHARD_VECTOR_VALUES
         or text_bytes >= _SHARD_INLINE_BYTES
     )

@@ -23,12 +23,13 @@ class Catalogue:
     @classmethod
     def joined(cls, parts: Sequence["Catalogue"]) -> Self:
         """Joins catalogues. Where an id is in several, the last one's item counts."""
-        if len({(part.encoder, part.contents.dim) for part in parts}) > 1:
+        encoders = {part.encoder for part in parts} - {None}
+        if len(encoders) > 1 or len({part.contents.dim for part in parts} - {0}) > 1:
             raise InputError("the data's catalogues come from different encoders; give --catalogue")
         items: dict[str, Content] = {}
         for part in parts:
             items.update(zip(part.ids, part.contents, strict=True))
-        return cls(objects(items), Contents.of(list(items.values())), parts[0].encoder)
+        return cls(objects(items), Contents.of(list(items.values())), next(iter(encoders), None))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -68,7 +68,7 @@ def embed_contents(
     is_missing = ~contents.has_embedding
     if not is_missing.any():
         return contents
-    encoded = embedder.compute(Encode(pin, pin.prompt(role)), contents.inputs[is_missing].tolist())
+    encoded = embedder.compute(Encode(pin, role), contents.inputs[is_missing].tolist())
     length = len(encoded[0]) // 4
     if dim not in (0, length):
         raise _OtherLengthError(
@@ -86,7 +86,7 @@ def uncached_inputs(
     seen: set[bytes] = set()
 
     def uncached(contents: Contents, role: Role) -> Iterator[tuple[Task, KeyedInputs]]:
-        task = Encode(pin, pin.prompt(role))
+        task = Encode(pin, role)
         inputs = contents.inputs[~contents.has_embedding].tolist()
         by_key = dict(zip(cache_keys(task, inputs), inputs, strict=True))
         unseen = [key for key in by_key if key not in seen]

@@ -123,7 +123,7 @@ def _columns(lists: Lists) -> list[np.ndarray]:
     # A dated list takes its high bits from the occasion, and only its low bits from the whole.
     dated = (occasions & ~OUTCOME_BITS) | (whole & OUTCOME_BITS)
     identities = np.where(np.isnan(lists.timestamps), whole, dated)
-    is_pair = lists.lengths == 2
+    is_pair = (lists.lengths == 2) & ~lists.is_whole_catalogue
     contents = lists.content_hashes()
     columns = queries, groups, lists.timestamps, is_pair, contents, identities
     offers_choice = lists.offers_choice
@@ -145,10 +145,10 @@ def _outcomes(lists: Lists) -> Hashes:
     longest = lists.lengths.max(initial=0)
     position_hashes = stable_hashes(b"%d" % number for number in range(longest))
     is_own_id = ids != position_hashes[lists.positions]
-    has_own_ids = np.logical_or.reduceat(is_own_id, lists.starts)
+    has_own_ids = np.logical_or.reduceat(is_own_id, lists.starts) | lists.is_whole_catalogue
 
     contents = lists.items.keys()[lists.item_of]
     candidates = np.where(has_own_ids[lists.list_of], ids, contents)
-    labelled = mix(candidates, lists.labels.astype(np.float64))
+    labelled = mix(candidates, lists.labels.astype(np.float64)) * lists.identifies_list
     # A sum of hashes does not depend on their order.
     return np.add.reduceat(labelled, lists.starts)

@@ -61,6 +61,8 @@ class Lists:
     timestamps = Column("list", FLOAT64, "timestamp", read=_seconds)
     # The shown candidates' share of the base's probability. It is below 1 if `top_n` cut others.
     shown_shares = Column("list", FLOAT32, "shown_share", default=1, is_logged=True)
+    # 1 where the candidates were left out, and so are the whole catalogue, in no order shown.
+    whole_catalogue = Column("list", FLOAT32, read=lambda r: r.is_whole_catalogue, default=0)
 
     ids = Column("candidate", TEXT, "id", read=_shared_ids, is_logged=True)
     labels = Column("candidate", FLOAT32, "label", read=lambda record: record.labels)
@@ -161,6 +163,19 @@ class Lists:
         return np.asarray((self.labels > 0) & (self.labels == highest[self.list_of]))
 
     @property
+    def is_whole_catalogue(self) -> NDArray[np.bool_]:
+        """(L,) whether the list's candidates are the whole catalogue."""
+        return np.asarray(self.whole_catalogue == 1)
+
+    @property
+    def identifies_list(self) -> NDArray[np.bool_]:
+        """(C,) whether a candidate counts towards its list's identity.
+
+        Of the whole catalogue only the picks do, so that a list keeps its split as that grows.
+        """
+        return np.asarray(~self.is_whole_catalogue[self.list_of] | (self.labels > 0))
+
+    @property
     def has_propensities(self) -> NDArray[np.bool_]:
         """(L,) whether the ranker that showed the list logged its chances."""
         return ~np.isnan(self.propensities[self.starts])
@@ -204,6 +219,7 @@ class Lists:
     def content_hashes(self) -> Hashes:
         """Returns (L,) hashes of the query, and of the candidates and their labels in any order."""
         candidates = mix(self.items.keys()[self.item_of], self.labels.astype(np.float64))
+        candidates *= self.identifies_list
         return mix(self.queries.keys()[self.query_of], np.add.reduceat(candidates, self.starts))
 
     def hashes(self) -> Hashes:

@@ -38,8 +38,9 @@ class PositionBias(BaseModel):
         return max(self.with_propensities, self.others)
 
     def of_each(self, lists: Lists) -> NDArray[np.float64]:
-        """Returns the bias that applies to each list, (L,)."""
-        return np.where(lists.has_propensities, self.with_propensities, self.others).astype(float)
+        """Returns the bias that applies to each list, (L,). The whole catalogue has no order."""
+        biases = np.where(lists.has_propensities, self.with_propensities, self.others)
+        return np.where(lists.is_whole_catalogue, 0.0, biases)
 
     def weights(self, lists: Lists) -> NDArray[np.float64]:
         """Returns each list's inverse propensity weight, (L,): how many lists it stands for.

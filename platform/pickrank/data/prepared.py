@@ -24,7 +24,7 @@ from pickrank.errors import InputError, first_line
 from pickrank.schema.parsing import parse
 from pickrank.system.storage import Location, UnreachableError, read_manifest, writing_folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "prepared.json"
 _CATALOGUE = "catalogue.parquet"
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
+from pickrank.data.field_use import FieldUse, describe_unused
 from pickrank.errors import InputError
 from pickrank.schema.results import ProblemRow
 from pickrank.settings import log_file
@@ -15,8 +16,22 @@ MEANINGS = {
     "broken_record": "records that cannot be read, each a whole list or event",
     "duplicate_id": "lists in which an id is repeated",
     "pick_not_shown": "picks of an item that was not shown",
+    "misspelt_field": "unused fields whose names are nearly those of fields that pickrank reads",
+    "rows_in_quotes": "quoted cells that seem to hold whole rows (look for a stray quote)",
+    "unknown_item": "candidates that are left out of their lists, as nothing describes them",
+    "lost_pick": "lists that are left out, as nothing describes what was picked",
+    "undescribed_item": "items that are left out of the catalogue, as nothing describes them",
+    "overridden_pick": "picks that are overridden, as another candidate has a higher `label`",
+    "pick_among_negatives": "negatives that repeat their row's positive, and are dropped",
+    "new_category": "categories that the catalogue lacks, which join it under their own names",
+    "unknown_category": "rows that are left out, as the model does not have their category",
+    "respelt_category": "other spellings of a category, which are read as that category",
+    "wordless_category": "categories with no words in their names (--catalogue can describe them)",
+    "lone_category": "categories that only one row has",
+    "conflicting_category": "rows that give an earlier row's text another category",
     "unknown_list": "clicks that name a list which is not in the data",
-    "unjoined": "clicks that name no list",
+    "unjoined": "clicks that name no list, or no item",
+    "later_page": "later pages of a query's results, which are added to its first",
     "repeated_event": "repeated rows or events, counted once",
     "not_a_pick": "events whose action is not a pick (see --pick-action)",
     "no_query": "rankings with no query, read as an empty one",
@@ -28,10 +43,17 @@ MEANINGS = {
     "huge_group": "lists of a group with over a tenth of all (harmless: it is split list by list)",
     "empty_split": "splits that get no list, as the groups are too few (add --set split=list)",
     "list_on_both_sides": "held-out lists with the query, candidates and picks of a training list",
+    "reversed_base": "lists that base_score orders backwards, so it seems reversed (higher must "
+    "be better, so negate a distance or a rank)",
+    "cut_text": "texts that are longer than the encoder reads, so that their ends are cut off",
 }
 EXAMPLES = 3
 
 OnBroken = Literal["stop", "skip", "count"]
+
+
+class LayoutError(InputError):
+    """A fault of a whole file, such as columns that fit no format. Skipping cannot mend it."""
 
 
 class Problems:
@@ -45,6 +67,7 @@ class Problems:
         self._on_broken = on_broken
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, list[str]] = defaultdict(list)
+        self.fields = FieldUse()
         self.broken_count = 0
         self.skipped_file: Path | None = None
 
@@ -59,6 +82,8 @@ class Problems:
 
     def broken(self, error: InputError, record: Any) -> None:
         """Handles a record that cannot be read, in the way that `on_broken` asks."""
+        if isinstance(error, LayoutError):
+            raise error
         if self._on_broken == "stop":
             raise InputError(f"{error} (--skip-bad leaves such records out)") from error
         self.broken_count += 1
@@ -70,6 +95,9 @@ class Problems:
 
     def as_rows(self) -> list[ProblemRow]:
         """Returns a row for each kind of problem that was found, in the order of `MEANINGS`."""
+        misspelt = self.fields.misspelt()
+        self._counts["misspelt_field"] = len(misspelt)
+        self._examples["misspelt_field"] = misspelt
         return [
             {
                 "kind": kind,
@@ -87,7 +115,10 @@ class Problems:
         return [f"{row['count']:,} {row['meaning']}, such as {row['examples'][0]}" for row in rows]
 
     def warn(self) -> None:
-        """Logs the problems that were found, and where the skipped records are."""
+        """Logs the unused fields, the problems, and where the skipped records are."""
+        for part in self.fields.as_rows():
+            if part["unused"]:
+                log.warning(f"Not used ({part['format']}): {describe_unused(part['unused'])}")
         for line in self.lines():
             log.warning(f"Found {line}")
         if self.skipped_file:

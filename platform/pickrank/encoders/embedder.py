@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pickrank.encoders.cache import Cache, MemoryCache
-from pickrank.encoders.pretrained import Pretrained, Rows, Task
+from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task
 from pickrank.schema.images import Image
 from pickrank.system.progress import with_bar
 
@@ -44,7 +44,11 @@ class Embedder:
 
 def cache_keys(task: Task, inputs: Sequence[Any]) -> list[bytes]:
     """Hashes each input with its task. Users' caches hold these, so keep the tasks' class names."""
-    scope = type(task).__name__, task.pin.name, task.pin.revision, getattr(task, "prompt", "")
+    # The prompt, and the tower if there are two. Otherwise both roles give the same vector.
+    settings = [""]
+    if not isinstance(task, ScorePairs):
+        settings = [task.pin.prompt(task.role), *filter(None, [task.pin.task(task.role)])]
+    scope = type(task).__name__, task.pin.name, task.pin.revision, *settings
     named = (["image", value.digest] if isinstance(value, Image) else value for value in inputs)
     return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in named]
 

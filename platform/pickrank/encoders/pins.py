@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -16,6 +16,10 @@ from pickrank.schema.records import Role
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_IMAGE_ENCODER = "google/siglip-base-patch16-224"
 _SETTINGS = "config_sentence_transformers.json"
+_TOWER_NAMES = {
+    "query_task": ("query", "question", "qry", "QRY"),
+    "candidate_task": ("document", "doc", "passage", "answer", "DOC", "DOCPOS"),
+}
 
 
 class ModelPin(BaseModel):
@@ -66,15 +70,19 @@ class ModelPin(BaseModel):
 
 
 class EncoderPin(ModelPin):
-    """A pinned encoder, with the prompt that it wants in front of a text in each role."""
+    """A pinned encoder, with the prompt and the tower that it has for each role."""
 
     query_prompt: str = ""
     candidate_prompt: str = ""
+    # sentence-transformers' `task` for each role, which chooses the tower in an encoder with two.
+    # It is empty where it would change nothing, and in pins from before bundle format 4.
+    query_task: str = ""
+    candidate_task: str = ""
 
     @classmethod
     def resolve(cls, name: str) -> Self:
         pin = super().resolve(name)
-        settings = pin._settings()
+        settings = pin._json(_SETTINGS) or {}
         prompts = {key: value for key, value in settings.get("prompts", {}).items() if value}
         # The e5 models were trained with these, but only their model cards say so.
         if not prompts and re.search(r"\be5-(small|base|large)(?!-instruct)", Path(name).name):
@@ -90,21 +98,42 @@ class EncoderPin(ModelPin):
             "query_prompt": first("query"),
             "candidate_prompt": first("document", "passage", "corpus"),
         }
-        return pin.model_copy(update=found)
+        return pin.model_copy(update=found | pin._tasks())
 
     def prompt(self, role: Role) -> str:
         return self.query_prompt if role == "query" else self.candidate_prompt
 
-    def _settings(self) -> dict[str, Any]:
+    def task(self, role: Role) -> str:
+        return self.query_task if role == "query" else self.candidate_task
+
+    def _tasks(self) -> dict[str, str]:
+        """Returns each role's task, if a module of the encoder treats the two differently."""
+        for module in self._json("modules.json") or ():
+            folder, kind = PurePosixPath(module.get("path", "")), module.get("type", "")
+            if kind.endswith((".Router", ".Asym")):
+                config = self._json(f"{folder}/router_config.json")
+                config = config or self._json(f"{folder}/config.json") or {}
+                # The keys of `route_mappings` are written as "('query', 'text')".
+                mappings = config.get("parameters", {}).get("route_mappings") or ()
+                routes = {*config.get("structure", ()), *re.findall(r"\w+", " ".join(mappings))}
+                return {
+                    key: next((name for name in names if name in routes), "")
+                    for key, names in _TOWER_NAMES.items()
+                }
+        return {}
+
+    def _json(self, name: str) -> Any:
+        """Reads one of the encoder's files, or returns None if it has no such file."""
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import EntryNotFoundError
 
         with suppress(EntryNotFoundError, FileNotFoundError):
-            path = Path(self.name, _SETTINGS)
+            path = Path(self.name, name)
             if not self.is_folder:
-                path = Path(hf_hub_download(self.name, _SETTINGS, revision=self.revision))
-            return dict(json.loads(path.read_bytes()))
-        return {}
+                in_repository = str(PurePosixPath(name))
+                path = Path(hf_hub_download(self.name, in_repository, revision=self.revision))
+            return json.loads(path.read_bytes())
+        return None
 
 
 def _folder_hash(folder: Path) -> str:

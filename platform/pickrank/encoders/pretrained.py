@@ -1,5 +1,6 @@
 """Running a pretrained model: encoding texts and images, and scoring pairs of texts."""
 
+import math
 import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from pickrank.encoders.pins import DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
 from pickrank.errors import InputError
 from pickrank.schema.images import Image
+from pickrank.schema.records import Role
 
 # Models read a few hundred tokens. Cutting first keeps the tokenizer's work bounded.
 MAX_CHARACTERS = 20_000
@@ -50,10 +52,12 @@ class Encode:
     """The task of turning texts and images into (n, d) unit vectors."""
 
     pin: EncoderPin
-    prompt: str
+    role: Role
 
     def apply(self, model: Any, inputs: Sequence[str | Image]) -> Rows:
         encode = partial(model.encode, normalize_embeddings=True, show_progress_bar=False)
+        if task := self.pin.task(self.role):
+            encode = partial(encode, task=task)
         texts = {n: v[:MAX_CHARACTERS] for n, v in enumerate(inputs) if isinstance(v, str)}
         images = [(n, value) for n, value in enumerate(inputs) if isinstance(value, Image)]
         if images and not model.supports("image"):
@@ -69,7 +73,7 @@ class Encode:
     def _text_arguments(self, model: Any, texts: dict[int, str]) -> dict[str, Any]:
         arguments: dict[str, Any] = {
             "inputs": _as_text(model, texts.values()),
-            "prompt": self.prompt,
+            "prompt": self.pin.prompt(self.role),
         }
         # SigLIP reads its last position, so any other padding makes a vector depend on its batch.
         if getattr(getattr(model, "config", None), "model_type", "").startswith("siglip"):
@@ -104,13 +108,12 @@ class Excess:
     """The task of counting, (n, 1), the characters to cut from a text's start so that it fits."""
 
     pin: EncoderPin
-    prompt: str
+    role: Role
 
     def apply(self, model: Any, inputs: Sequence[str]) -> Rows:
         def excess(text: str) -> int:
             def fits(cut: int) -> bool:
-                tokens = model.tokenizer(self.prompt + text[cut:], verbose=False)["input_ids"]
-                return bool(len(tokens) <= model.max_seq_length)
+                return _fits(model, self.pin.prompt(self.role) + text[cut:])
 
             least = max(0, len(text) - MAX_CHARACTERS)
             return least if fits(least) else bisect_left(range(len(text)), True, least, key=fits)
@@ -118,4 +121,24 @@ class Excess:
         return np.array([[excess(text)] for text in inputs], np.float32)
 
 
-Task = Encode | ScorePairs | Excess
+@dataclass(frozen=True)
+class IsCut:
+    """The task of marking, (n, 1), the texts that the encoder does not read to their end."""
+
+    pin: EncoderPin
+    role: Role
+
+    def apply(self, model: Any, inputs: Sequence[str]) -> Rows:
+        prompt = self.pin.prompt(self.role)
+        marks = [len(text) > MAX_CHARACTERS or not _fits(model, prompt + text) for text in inputs]
+        return np.array(marks, np.float32)[:, None]
+
+
+def _fits(model: Any, text: str) -> bool:
+    # Static embeddings have no limit, and no tokenizer that can be called.
+    if model.max_seq_length in (None, math.inf):
+        return True
+    return bool(len(model.tokenizer(text, verbose=False)["input_ids"]) <= model.max_seq_length)
+
+
+Task = Encode | ScorePairs | Excess | IsCut

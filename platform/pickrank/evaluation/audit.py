@@ -22,7 +22,8 @@ class Audit:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         self._lengths: Counter[int] = Counter()
-        self._picks = np.zeros(_POSITIONS + 1, int)
+        self._whole_lists = self._picks = 0
+        self._picks_by_position = np.zeros(_POSITIONS + 1, int)
         self._columns: dict[str, list[np.ndarray]] = {
             name: [] for name in ("places", "pairs", "reversed", "pair_rows")
         }
@@ -32,9 +33,13 @@ class Audit:
         self.sample = Reservoir[Lists](_BASE_SAMPLE)
 
     def add(self, lists: Lists) -> None:
-        self._lengths.update(lists.lengths.tolist())
-        picks = lists.positions[lists.labels > 0].clip(max=_POSITIONS)
-        self._picks += np.bincount(picks, minlength=_POSITIONS + 1)
+        """Takes a shard, in which lists of the whole catalogue may be in short form."""
+        is_whole, is_pick = lists.is_whole_catalogue, lists.labels > 0
+        self._whole_lists += int(is_whole.sum())
+        self._lengths.update(lists.lengths[~is_whole].tolist())
+        self._picks += int(is_pick.sum())
+        positions = lists.positions[is_pick & ~is_whole[lists.list_of]].clip(max=_POSITIONS)
+        self._picks_by_position += np.bincount(positions, minlength=_POSITIONS + 1)
         self._note("no_pick", lists.places[lists.outcomes == Outcome.NO_PICK])
         self._note("no_choice", lists.places[lists.outcomes == Outcome.TIE])
         self.sample.add(lists, np.flatnonzero(lists.offers_choice))
@@ -42,21 +47,22 @@ class Audit:
             self._remember(usable)
             self.usable += len(usable)
 
-    def finish(self) -> DataCounts:
+    def finish(self, catalogue_items: int) -> DataCounts:
         """Notes the problems that lie between lists, and returns the counts."""
         if self.usable:
             self._compare_lists()
+        self._lengths += Counter({catalogue_items: self._whole_lists})
         lengths, counts = np.array(sorted(self._lengths.items()) or [(0, 0)]).T
         median = lengths[counts.cumsum().searchsorted(counts.sum() / 2)]
         labels = [*map(str, range(1, _POSITIONS + 1)), f"{_POSITIONS + 1}+"]
         return {
             "lists": int(counts.sum()),
             "candidates": int(lengths @ counts),
-            "picks": int(self._picks.sum()),
+            "picks": self._picks,
             "usable_lists": self.usable,
             "splits": self._split_sizes,
             "list_length": {"min": int(lengths[0]), "median": int(median), "max": int(lengths[-1])},
-            "picks_by_position": dict(zip(labels, self._picks.tolist(), strict=True)),
+            "picks_by_position": dict(zip(labels, self._picks_by_position.tolist(), strict=True)),
         }
 
     def _remember(self, lists: Lists) -> None:

@@ -34,14 +34,14 @@ def feedback_records(
         raise InputError(
             f"feedback:{model}: nothing is recorded; run `pickrank serve {model} --feedback`"
         )
-    encoder = json.loads(newest.request)["encoder"]
+    encoder = _encoder_of(json.loads(newest.request))
     last = newest.shown_at if until is None else min(until, newest.shown_at)
     records = _records(store, model, last, encoder, unshown)
-    return EncodedRecords(records, encoder and EncoderPin(**encoder), f"feedback:{model}")
+    return EncodedRecords(records, encoder, f"feedback:{model}")
 
 
 def _records(
-    store: FeedbackStore, model: str, last: float, encoder: Any, unshown: bool
+    store: FeedbackStore, model: str, last: float, encoder: EncoderPin | None, unshown: bool
 ) -> Iterator[dict[str, Any]]:
     order = impressions.c.shown_at, impressions.c.request_id
     query = impressions.select().filter_by(model=model).where(order[0] <= last).order_by(*order)
@@ -61,7 +61,7 @@ def _records(
             break
         after = page[-1].shown_at, page[-1].request_id
         for row, request in zip(page, requests, strict=True):
-            is_current = request["encoder"] == encoder
+            is_current = _encoder_of(request) == encoder
             count = len(request["ids"]) if unshown else request["shown"]
             cut += count < len(request["ids"])
             used = [stored[key] for key in (request["query"], *request["items"][:count])]
@@ -88,6 +88,11 @@ def _records(
         log.warning(
             f"top_n cut {cut:,} impressions, so calibration on them suits only such short lists"
         )
+
+
+def _encoder_of(request: dict[str, Any]) -> EncoderPin | None:
+    """Returns an impression's encoder. Fields that were added since get their defaults."""
+    return EncoderPin(**request["encoder"]) if request["encoder"] else None
 
 
 def _add_logged_columns(record: dict[str, Any], request: dict[str, Any]) -> None:

@@ -1,8 +1,11 @@
 """From a request to its reply. Python, the command line, HTTP and MLflow all answer here."""
 
+from collections.abc import Sequence
+
 from pickrank.data.builder import ListsBuilder
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.errors import InputError
+from pickrank.data.whole_catalogue import rankable, written_out
+from pickrank.errors import InputError, quote
 from pickrank.model.exploration import explored
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
@@ -18,14 +21,19 @@ def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
     """Ranks one request."""
     lists = model.embed(as_lists(model, request, limits))
     ranking = rank_within_limits(model, lists, request, limits)
-    return make_reply(model, lists, ranking, request)
+    return make_reply(model, lists, ranking, request, notes=request.notes)
 
 
 def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
     """Returns a request as one list, with its ids looked up in the model's catalogue."""
     builder = ListsBuilder(limits, model.dim, model.catalogue)
     builder.add(shown)
-    return builder.build()
+    if not shown.is_whole_catalogue:
+        return builder.build()
+    catalogue = rankable(model.catalogue, limits)
+    for pick in set(getattr(shown, "chosen", None) or ()).difference(catalogue.row_of):
+        raise InputError(f"the pick {quote(pick)} is not in the catalogue")
+    return written_out(builder.build(), catalogue)
 
 
 def rank_within_limits(
@@ -48,7 +56,12 @@ def check_options(model: Model, options: RankOptions, limits: Limits, longest_li
 
 
 def make_reply(
-    model: Model, lists: Lists, ranking: Ranking, options: RankOptions, row: int = 0
+    model: Model,
+    lists: Lists,
+    ranking: Ranking,
+    options: RankOptions,
+    row: int = 0,
+    notes: Sequence[str] = (),
 ) -> RankReply:
     """Returns the reply for one of the ranked lists."""
     request_id, best_first = new_request_id(), ranking.best_first(row)
@@ -76,4 +89,4 @@ def make_reply(
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
     results = [dict(zip(fields, values, strict=True)) for values in rows]
     reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
-    return RankReply.model_validate(reply | {"uncertainty": uncertainty})
+    return RankReply.model_validate(reply | {"uncertainty": uncertainty, "notes": notes})

@@ -29,7 +29,7 @@ from pickrank.system.storage import Location, Place, read_manifest, writing_fold
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.shortlists import Shortlister
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 

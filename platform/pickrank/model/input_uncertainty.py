@@ -46,7 +46,7 @@ def input_uncertainty(
             own = GenNorm(*(parameter[index] for parameter in noise))
             result.samples = unit_samples(own, request.samples, generator).tolist()
         results.append(result)
-    return UncertaintyReply(model=model.identity.for_reply(), results=results)
+    return UncertaintyReply(model=model.identity.for_reply(), results=results, notes=request.notes)
 
 
 def input_coherence(model: Model, request: CoherenceRequest, limits: Limits) -> CoherenceReply:
@@ -66,7 +66,12 @@ def input_coherence(model: Model, request: CoherenceRequest, limits: Limits) -> 
         std=float(volumes.std(correction=0)),
         interval=np.quantile(volumes, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2]).tolist(),
     )
-    return CoherenceReply(model=model.identity.for_reply(), volume=volume, samples=request.samples)
+    return CoherenceReply(
+        model=model.identity.for_reply(),
+        volume=volume,
+        samples=request.samples,
+        notes=request.notes,
+    )
 
 
 def _vectors(model: Model, inputs: Sequence[Item], role: Role) -> Tensor:

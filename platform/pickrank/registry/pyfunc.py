@@ -71,14 +71,15 @@ class _Pyfunc:
     def predict(
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> list[dict[str, Any]]:
-        """Returns one rank reply for each row of `query` and `candidates`."""
+        """Returns one rank reply for each row of `query` and, unless left out, `candidates`."""
         options = dict(params or {})
         # A parameter's default cannot be None, so 0 stands for "all".
         options["top_n"] = options.get("top_n") or None
-        rows = zip(model_input["query"], model_input["candidates"], strict=True)
         requests = []
-        for number, (query, candidates) in enumerate(rows, 1):
-            request = {"query": query, "candidates": candidates, **options}
+        for number, row in enumerate(model_input.to_dict("records"), 1):
+            # pandas fills a gap with NaN.
+            given = {name: cell for name, cell in row.items() if not isinstance(cell, float)}
+            request = given | options
             requests.append(parse(RankRequest, request, f"row {number}", Context(self._limits)))
         return [answer(self._model, request, self._limits).model_dump() for request in requests]
 
@@ -91,13 +92,16 @@ def _signature() -> ModelSignature:
     defaults = RankOptions()
     anything = AnyType()
     return ModelSignature(
-        inputs=Schema([ColSpec(anything, "query"), ColSpec(Array(anything), "candidates")]),
+        inputs=Schema(
+            [ColSpec(anything, "query"), ColSpec(Array(anything), "candidates", required=False)]
+        ),
         outputs=Schema(
             [
                 ColSpec("string", "request_id"),
                 ColSpec(anything, "model"),
                 ColSpec(Array(anything), "results"),
                 ColSpec(anything, "uncertainty"),
+                ColSpec(Array(anything), "notes"),
             ]
         ),
         params=ParamSchema(

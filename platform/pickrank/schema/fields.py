@@ -16,7 +16,7 @@ from pickrank.schema.parsing import Context
 MAX_DIMENSIONS = 16_384
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """Turns a whole number into text: both 7 and 7.0, as pandas writes it, become "7"."""
     if type(value) is str:
         return value
@@ -29,9 +29,21 @@ def _as_text(value: Any) -> Any:
     return value
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether a cell holds several values. pandas holds a Parquet list as an array."""
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def values_in(cell: Any) -> list[Any]:
+    """Lists what a cell holds, which is several values, one, or none."""
+    if cell is None:
+        return []
+    return list(cell) if is_sequence(cell) else [cell]
+
+
 def as_id(value: Any, place: str, name: str) -> str:
     """Returns a cell as an id, or raises an InputError that names its place and column."""
-    if isinstance(id_ := _as_text(value), str) and id_:
+    if isinstance(id_ := as_text(value), str) and id_:
         return id_
     if value is None or value == "":
         raise InputError(f"{place}: {name} is missing; fill it, or name its column with --column")
@@ -85,7 +97,7 @@ def _in_utc(moment: datetime) -> datetime:
 
 
 # A length bound makes pydantic check that the string is valid Unicode.
-Text = Annotated[str, Field(min_length=0), BeforeValidator(_as_text)]
+Text = Annotated[str, Field(min_length=0), BeforeValidator(as_text)]
 Ids = Annotated[list[Text], BeforeValidator(_as_list)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Vector = Annotated[bytes, PlainValidator(_as_unit_vector, json_schema_input_type=list[float] | str)]

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import re
 import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -21,6 +22,7 @@ from pickrank.system.storage import Location
 # Pillow knows more formats, some of which it reads by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _LONGEST_PATH = 4096
+_URL = re.compile(r"\s*((https?|ftp):)?//[\w-]+\.\w|\s*https?://|\s*www\.", re.IGNORECASE)
 # Encoders look at a few hundred pixels a side. Shrinking first keeps a batch of photos small.
 _LONGEST_SIDE = 1024
 
@@ -47,6 +49,8 @@ class Image:
         if not isinstance(value, str | PathLike):
             raise ValueError("must be a path or base64")
         text = str(value)
+        if folder and is_url(text):
+            raise ValueError("is a URL, which pickrank never opens; give the image itself")
         if folder and len(text) < _LONGEST_PATH and not text.startswith("data:"):
             path = (folder / text).absolute()
             if (size := path.size()) is not None:
@@ -78,6 +82,11 @@ class Image:
                 return PIL.ImageOps.exif_transpose(image).convert("RGB")
         except (OSError, ValueError, SyntaxError) as error:
             raise InputError(f"{name}: cannot be decoded ({first_line(error)})") from error
+
+
+def is_url(text: str) -> bool:
+    """Whether the text is a web address. An s3:// URI is not, as it names a file."""
+    return bool(_URL.match(text))
 
 
 @lru_cache(maxsize=2**16)

@@ -5,7 +5,7 @@ Files, requests and Python calls are all checked by these models.
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +20,9 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from pickrank.errors import quote
+from pickrank.schema.conversations import conversation_text, is_conversation, turns_of
 from pickrank.schema.fields import Ids, ImageInput, Number, Text, Timestamp, Vector, within_limit
+from pickrank.schema.unused import check_candidates_are_left_out
 
 # The two sides of a ranking. Each has its own prompt, adapter and novelty index.
 Role = Literal["query", "candidate"]
@@ -28,13 +30,15 @@ ROLES: tuple[Role, Role] = ("query", "candidate")
 
 
 def _as_item(value: Any) -> Any:
-    """Turns a bare text, image or vector into the object that it is short for."""
+    """Turns a bare text, conversation, image or vector into the object that it is short for."""
     if type(value) is dict:
         return value
     if isinstance(value, str):
         return {"text": value}
     if isinstance(value, PIL.Image.Image | PathLike):
         return {"image": value}
+    if is_conversation(value):
+        return {"text": conversation_text(turns_of(value))}
     if isinstance(value, list | tuple) or hasattr(value, "__array__"):
         return {"embedding": value}
     if isinstance(value, Mapping | BaseModel):
@@ -76,12 +80,12 @@ CandidateInput = Annotated[
 
 
 class ShownList(BaseModel):
-    """A query and its candidates, in the order shown."""
+    """A query and its candidates, in the order shown. Left out, they are the whole catalogue."""
 
     query: ItemInput
     candidates: Annotated[
         list[CandidateInput], Field(min_length=1, fail_fast=True), BeforeValidator(within_limit)
-    ]
+    ] = Field(default_factory=list)
     query_id: Text | None = None
     group: Text | None = None
     timestamp: Timestamp | None = None
@@ -95,6 +99,18 @@ class ShownList(BaseModel):
     def labels(self) -> list[float]:
         """Each candidate's label. They are NaN, since what will be picked is not known yet."""
         return [math.nan] * len(self.candidates)
+
+    @property
+    def is_whole_catalogue(self) -> bool:
+        return not self.candidates
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_candidates_are_left_out(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or value.get("candidates") is not None:
+            return value
+        check_candidates_are_left_out(value)
+        return {name: cell for name, cell in value.items() if name != "candidates"}
 
     @model_validator(mode="after")
     def _ids_are_distinct(self) -> Self:
@@ -112,20 +128,46 @@ class Record(ShownList):
 
     @cached_property
     def labels(self) -> list[float]:
-        """Each candidate's grade if it has one, and else 1 for a pick and 0 for the others."""
-        graded = [c.label for c in self.candidates if c.label is not None]
+        """Each candidate's grade, or else 1 for a pick and 0 for the others.
+
+        Grades that are all equal prefer nothing, so picks take their place.
+        """
+        if len(set(self._grades)) > 1 or (self._grades and not self.chosen):
+            return self._grades
         picks = set(self.chosen or ())
-        return graded or [float(id_ in picks) for id_ in self.ids]
+        return [float(id_ in picks) for id_ in self.ids]
+
+    @property
+    def overridden_picks(self) -> list[str]:
+        """The picks that do not count as such, because another candidate has a higher grade."""
+        if not (self._grades and self.chosen):
+            return []
+        label_of, best = dict(zip(self.ids, self.labels, strict=True)), max(self.labels)
+        return [id_ for id_ in self.chosen if label_of[id_] < best]
+
+    def without(self, ids: Collection[str]) -> "Record":
+        """Returns the list as if those candidates had not been shown. The others keep their ids."""
+        pairs = zip(self.ids, self.candidates, strict=True)
+        values = {name: getattr(self, name) for name in type(self).model_fields}
+        values["candidates"] = [c.model_copy(update={"id": i}) for i, c in pairs if i not in ids]
+        values["chosen"] = [id_ for id_ in self.chosen or () if id_ not in ids]
+        return self.model_construct(**values)
+
+    @cached_property
+    def _grades(self) -> list[float]:
+        return [c.label for c in self.candidates if c.label is not None]
 
     @model_validator(mode="after")
     def _picks_were_shown(self) -> Self:
+        if self.is_whole_catalogue:
+            return self
         if unknown := sorted(set(self.chosen or ()).difference(self.ids)):
             problem = (
                 f"the pick {quote(unknown[0])} is not among the candidates; "
                 f"`chosen` holds ids, such as {quote(self.ids[0])}"
             )
             raise PydanticCustomError("pick_not_shown", "{problem}", {"problem": problem})
-        if len(self.labels) < len(self.candidates):
+        if 0 < len(self._grades) < len(self.candidates):
             raise ValueError("only some candidates have a `label`; label all, or use `chosen`")
         return self
 

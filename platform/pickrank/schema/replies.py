@@ -2,11 +2,15 @@
 
 import secrets
 import time
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 UNSAVED = "unsaved"
+
+Notes = Annotated[
+    list[str], Field(default_factory=list, description="Such as the fields that were not used.")
+]
 
 
 def new_request_id() -> str:
@@ -75,6 +79,7 @@ class RankReply(_Reply):
     model: ModelIdentity
     results: list[Result] = Field(description="Best first.")
     uncertainty: Uncertainty | None = Field(description="Null when `samples` is 0.")
+    notes: Notes
 
 
 class InputUncertainty(_Reply):
@@ -91,6 +96,7 @@ class UncertaintyReply(_Reply):
 
     model: ModelIdentity
     results: list[InputUncertainty]
+    notes: Notes
 
 
 class Volume(_Reply):
@@ -107,3 +113,4 @@ class CoherenceReply(_Reply):
     model: ModelIdentity
     volume: Volume = Field(description="0 for linearly dependent inputs, 1 for orthogonal ones.")
     samples: int
+    notes: Notes

@@ -1,16 +1,43 @@
 """Requests to a model, which are the same in Python, on the command line and over HTTP."""
 
-from typing import Annotated
+from collections.abc import Collection
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from pickrank.schema.fields import within_limit
-from pickrank.schema.records import ItemInput, Role, ShownList
+from pickrank.schema.records import Candidate, Item, ItemInput, Role, ShownList
+from pickrank.schema.unused import notes_on_unused
 
 DEFAULT_SAMPLES = 256
 DEFAULT_COVERAGE = 0.9
 
 Seed = Annotated[int, Field(ge=0, lt=2**63, description="Selects the Monte-Carlo draws.")]
+
+
+class Request(BaseModel):
+    """A request. Fields that pickrank does not use are let through, and the reply notes them."""
+
+    _notes: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        return self._notes
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_unused_fields(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        request = validate(value)
+        if not isinstance(value, dict):
+            return request
+        objects: list[tuple[str, Any, Collection[str]]] = [("", value, cls.model_fields)]
+        if "query" in cls.model_fields and isinstance(value["query"], dict):
+            objects.append(("query.", value["query"], Item.model_fields))
+        for name, schema in (("candidates", Candidate), ("inputs", Item)):
+            if name in cls.model_fields:
+                objects.append((f"{name}[].", value.get(name), schema.model_fields))
+        request._notes = notes_on_unused(objects)
+        return request
 
 
 class RankOptions(BaseModel):
@@ -32,11 +59,11 @@ DEFAULT_OPTIONS = RankOptions()
 SCORES_ONLY = RankOptions(samples=0)
 
 
-class RankRequest(RankOptions, ShownList):
-    """A query and the candidates to order."""
+class RankRequest(Request, RankOptions, ShownList):
+    """A query and the candidates to order. Left out, they are the model's whole catalogue."""
 
 
-class InputOptions(BaseModel):
+class InputOptions(Request):
     """The options of the calls that look at single inputs."""
 
     role: Role = Field("query", description="Whose adapter and training sample to use.")

@@ -213,9 +213,31 @@ BaseQuality = TypedDict(
 )
 
 
+class LayoutRow(TypedDict):
+    """How one part of the input was understood. Its format may also be "catalogue" or "clicks"."""
+
+    format: str
+    rows: int
+    # Each field's name in the data → what it became.
+    used: dict[str, str]
+    # Each field that was not used → the name that was probably meant, if any.
+    unused: dict[str, str | None]
+
+
+class ExampleRecord(TypedDict):
+    """One list as it was read, with long texts cut short and only a few of its candidates."""
+
+    place: str
+    record: dict[str, Any]
+    more_candidates: int
+
+
 class CheckResult(DataCounts):
     """The result of `check`."""
 
+    layout: list[LayoutRow]
+    examples: list[ExampleRecord]
+    catalogue_items: int
     base: BaseQuality | None
     broken_records: int
     skipped_file: str | None

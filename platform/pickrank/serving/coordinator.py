@@ -63,7 +63,7 @@ class Coordinator:
         manifest = manifest_of(files)
         tasks: list[Task] = []
         if manifest.encoder:
-            tasks.append(Encode(manifest.encoder, ""))
+            tasks.append(Encode(manifest.encoder, "query"))
         if manifest.base.cross_encoder:
             tasks.append(ScorePairs(manifest.base.cross_encoder))
         return tasks

@@ -13,14 +13,14 @@ from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
 from pickrank.schema.parsing import Context, parse, with_limits
-from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
+from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest, Request
 from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.service import Service
 
 Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(within_limit)]
 
 
-class CohereRequest(BaseModel):
+class CohereRequest(Request):
     """A request in Cohere's format."""
 
     model: str = Field("", description="Ignored: a server has one model.")
@@ -62,7 +62,7 @@ def rerank_routes(service: Service) -> APIRouter:
         return {
             "id": reply.request_id,
             "results": results,
-            "meta": {"api_version": {"version": "2"}},
+            "meta": {"api_version": {"version": "2"}, "warnings": request.notes},
         }
 
     @router.post(TEI_ROUTE)
@@ -101,8 +101,8 @@ def _kept_ends(model: Model, request: TeiRequest) -> list[str]:
     texts = [request.query, *request.texts]
     if not (pin := model.manifest.encoder):
         return texts
-    rows = model.embedder.compute(Excess(pin, pin.query_prompt), texts[:1])
-    rows += model.embedder.compute(Excess(pin, pin.candidate_prompt), texts[1:])
+    rows = model.embedder.compute(Excess(pin, "query"), texts[:1])
+    rows += model.embedder.compute(Excess(pin, "candidate"), texts[1:])
     excess = as_matrix(rows, len(texts))[:, 0]
     for index, cut in enumerate(excess):
         if cut and request.truncate is False:

@@ -52,7 +52,7 @@ class Service:
         def work() -> tuple[RankReply, Impression | None]:
             lists = encoded or embed()
             ranking = rank_within_limits(model, lists, request, self.limits)
-            reply = make_reply(model, lists, ranking, request)
+            reply = make_reply(model, lists, ranking, request, notes=request.notes)
             if not recorder:
                 return reply, None
             return reply, Impression.of(model, lists, ranking, reply, request.explore)

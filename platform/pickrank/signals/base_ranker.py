@@ -112,7 +112,9 @@ class BaseRanker(Signal):
         typical_gap = max(float(gaps[gaps != 0].abs().median()), 1e-300)
         scales: NDArray[np.float64] = np.geomspace(0.1, 30, 41) / typical_gap
         best = max(scales, key=log_likelihood)
-        if best == scales[0]:
+        if self.kind == "base_score" and reversed_lists(train).any():
+            log.warning("base_score seems reversed: higher must be better, so negate a distance")
+        elif best == scales[0]:
             warn_of_bound(f"the scale of {self.source}", "it says next to nothing about the picks")
         elif best == scales[-1]:
             warn_of_bound(f"the scale of {self.source}", "it foretells the picks suspiciously well")
@@ -123,6 +125,23 @@ class BaseRanker(Signal):
         scores = lists.pair_scores if self.cross_encoder else lists.base_scores
         halves, list_of = torch.from_numpy(scores) / 2, torch.from_numpy(lists.list_of)
         return halves - list_max(halves, list_of, len(lists))[list_of]
+
+
+def reversed_lists(lists: Lists) -> NDArray[np.bool_]:
+    """Marks the lists, (L,), whose picks have lower base scores than their other candidates.
+
+    It marks none unless those clearly outnumber the opposite ones, as they do if the scores are
+    distances.
+    """
+    # Ranks, so that no wild score decides. Equal scores share one.
+    ranks = np.unique(lists.base_scores, return_inverse=True)[1].astype(float)
+    ranks[np.isnan(lists.base_scores)] = np.nan
+    mean_ranks = np.add.reduceat(ranks, lists.starts) / lists.lengths
+    covariances = np.add.reduceat((ranks - mean_ranks[lists.list_of]) * lists.picked, lists.starts)
+    backwards, forwards = (covariances < -1e-6).sum(), (covariances > 1e-6).sum()
+    # A one-sided sign test at 5%, and a margin so that a huge, useless base is not called reversed.
+    is_reversed = backwards - forwards > 1.64 * (backwards + forwards) ** 0.5
+    return np.asarray((covariances < -1e-6) & is_reversed & (backwards > 1.2 * forwards))
 
 
 def _compress(gaps: Tensor, scale: float) -> Tensor:

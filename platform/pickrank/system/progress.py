@@ -4,13 +4,16 @@ Progress is shown only if the `pickrank` logger shows INFO.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
 T = TypeVar("T")
+
+_SECONDS_BETWEEN_LINES = 5
 
 log = logging.getLogger("pickrank")
 
@@ -24,4 +27,19 @@ def with_bar(steps: Sequence[T], description: str) -> Iterable[T]:
     """Wraps the steps in a progress bar, if there are several and progress is being shown."""
     if len(steps) < 2 or not log.isEnabledFor(logging.INFO):
         return steps
-    return track(steps, description, console=Console(stderr=True))
+    console = Console(stderr=True)
+    if console.is_terminal:
+        return track(steps, description, console=console)
+    # A bar is drawn only on a terminal, so a pipe or a log file gets lines.
+    log.info(description)
+    return with_lines(steps, lambda done: f"{description}: {done / len(steps):.0%}")
+
+
+def with_lines(steps: Iterable[T], describe: Callable[[int], str]) -> Iterator[T]:
+    """Passes the steps through. Every few seconds it logs a line about the number that are done."""
+    shown_at = time.monotonic()
+    for done, step in enumerate(steps):
+        if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
+            log.info(describe(done))
+            shown_at = time.monotonic()
+        yield step

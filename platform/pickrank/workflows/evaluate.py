@@ -51,7 +51,7 @@ def evaluate(
     if names:
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
     with scratch_folder() as spill:
-        dataset = read_dataset(data, reading, spill, loaded)
+        dataset = read_dataset(data, reading, spill, "measure", loaded)
         total = dataset.info.lists
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
         if names and report is None and not any(lists.offers_choice.any() for lists in dataset):

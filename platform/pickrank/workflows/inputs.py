@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from pickrank.data.dataset import Dataset
-from pickrank.data.readers.options import Data, Reading
+from pickrank.data.readers.options import Data, Purpose, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.data.readers.sources import sources_of
 from pickrank.encoders.cache import DiskCache
@@ -57,11 +57,11 @@ def _feedback_model(source: Data) -> str | None:
 
 
 def read_dataset(
-    data: Data, reading: Reading, spill: Location, model: Model | None = None
+    data: Data, reading: Reading, spill: Location, purpose: Purpose, model: Model | None = None
 ) -> Dataset:
     """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it."""
-    reader = Reader(reading, model.dim, model.catalogue) if model else Reader(reading)
-    return reader.dataset(opened(data), spill)
+    dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
+    return Reader(reading, dim, catalogue, purpose=purpose).dataset(opened(data), spill)
 
 
 def disk_embedder() -> Embedder:

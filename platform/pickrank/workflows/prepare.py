@@ -35,7 +35,7 @@ def prepare(
         raise InputError("--workers and --gpu need Ray; leave out --in-process")
     embedder = disk_embedder()
     with scratch_folder() as spill:
-        dataset = read_dataset(data, reading, spill)
+        dataset = read_dataset(data, reading, spill, "learn")
         pin = choose_encoder(dataset, encoder)
         if pin and not in_process:
             embed_on_pool(dataset, pin, embedder, workers, gpu)

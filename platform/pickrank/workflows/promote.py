@@ -92,6 +92,6 @@ def _verdict(
         lists = unseen_test_lists(candidate, champion, tests[0]) if tests[0] else None
     else:
         with scratch_folder() as spill:
-            dataset = read_dataset(data, reading, spill, candidate)
+            dataset = read_dataset(data, reading, spill, "measure", candidate)
             lists = unseen_sample(models, tests, dataset, bool(feedback_models(data)))
     return judge(candidate, champion, lists, bias, champions_lists=tests[-1])

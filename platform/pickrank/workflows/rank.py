@@ -36,7 +36,7 @@ def rank_lines(
     loaded, limits = model_for_files(model), Limits.from_environment()
     check_options(loaded, options, limits, longest_list=1)
     with scratch_folder() as spill:
-        tasks = _in_tasks(read_dataset(data, reading, spill, loaded))
+        tasks = _in_tasks(read_dataset(data, reading, spill, "rank", loaded))
         if not workers:
             yield from (_lines(loaded, options, limits, lists) for lists in tasks)
             return

@@ -46,7 +46,9 @@ def register(source: str, name: str | None, reading: Reading) -> RegisterResult:
     else:
         description = f"register {model}"
         test = Registry().test_lists(model.identity)
-    if catalogue := Reader(reading, model.dim).catalogue:
+    reader = Reader(reading, model.dim)
+    reader.problems.warn()
+    if catalogue := reader.catalogue:
         model = model.with_catalogue(
             embed_catalogue(catalogue, model.manifest.encoder, model.embedder)
         )

@@ -102,7 +102,7 @@ def train(
     with ExitStack() as stack:
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
-        logged = read_dataset(data, reading, spill / "read", parent)
+        logged = read_dataset(data, reading, spill / "read", "learn", parent)
         if gpu and not in_process and (pin := encoder_for(logged, chosen, parent)):
             embed_on_pool(logged, pin, embedder, workers, gpu)
         plan = plan_training(name, logged, chosen, parent, embedder, spill / "embedded")

@@ -1,6 +1,6 @@
 import pytest
 
-from common import SHOP_CATALOGUE, SHOP_TABLE, assert_reads_as_shop
+from common import SHOP_CATALOGUE, SHOP_TABLE, assert_reads_as_shop, problems_in, unused_in, written
 from pickrank import InputError
 from synthetic import read_lists
 
@@ -14,3 +14,16 @@ def test_the_users_own_column_names():
     assert_reads_as_shop(
         SHOP_TABLE.drop(columns="candidate"), catalogue=items, columns={"text": "title"}
     )
+
+
+def test_a_column_that_another_replaces_is_listed_as_unused():
+    table = SHOP_TABLE.assign(typed=SHOP_TABLE["query"], query="raw")
+    assert_reads_as_shop(table, columns={"query": "typed"})
+    assert list(unused_in(table, columns={"query": "typed"})) == ["query (set aside)"]
+
+
+@pytest.mark.parametrize("header", ["Kunde,Betrag,Datum", "id,amount,timestamp"])
+def test_an_unknown_layout_is_one_message(tmp_path, header):
+    path = written(tmp_path, "a.csv", header, *["a,1,2"] * 500)
+    with pytest.raises(InputError, match=f"(?i){header.split(',')[1]}.*--column query=NAME"):
+        problems_in(path)

@@ -3,7 +3,8 @@
 import pandas as pd
 import pytest
 
-from common import SHOP_TABLE, assert_reads_as_shop
+from common import SHOP_TABLE, as_read, assert_reads_as_shop, written
+from pickrank import InputError
 from synthetic import read_lists
 
 
@@ -39,3 +40,12 @@ def test_decimal_commas(tmp_path):
     scores = [0.5, -1.25, 1234.5, 3.0, 0.125]
     (tmp_path / "a.csv").write_text(csv(SHOP_TABLE.assign(base_score=scores), sep=";", decimal=","))
     assert list(read_lists(tmp_path / "a.csv").base_scores) == scores
+
+
+def test_ids_that_were_saved_as_numbers(tmp_path):
+    items = written(tmp_path, "items.csv", "id,text", "41.0,saw", "41.5,awl", "041,axe")
+    rows = ["query,candidate_id,chosen", "cut,41,1.0", "cut,41.5,", "cut,041,0"]
+    data = written(tmp_path, "a.csv", *rows)
+    assert as_read(data, catalogue=items) == [("cut", ["saw", "awl", "axe"], [1, 0, 0])]
+    with pytest.raises(InputError, match="has lost its last digits"):
+        as_read(written(tmp_path, "b.csv", rows[0], "cut,4.00638E+12,1"), catalogue=items)

@@ -1,3 +1,6 @@
+import pytest
+
+from common import TOOLS, as_read, unused_in, written
 from pickrank.data.readers.reader import Reader
 
 
@@ -5,3 +8,51 @@ def test_an_items_text_does_not_depend_on_the_order_of_its_fields():
     fields = {"id": "a", "size": "large", "colour": "red", "title": "Mug"}
     for item in (fields, dict(reversed(fields.items()))):
         assert Reader({"catalogue": [item]}).catalogue.contents.texts.tolist() == ["Mug red large"]
+
+
+def texts_of(catalogue):
+    return Reader({"catalogue": catalogue}).catalogue.contents.texts.tolist()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("$9.99", "9,50 €", "EUR 12", "12%", "-3.5", "1e-5", "NaN", "#DIV/0!", "#N/A", "TRUE"),
+        *(
+            "2026-03-04",
+            "2026-03-04T09:30:00Z",
+            "04/03/2026 9:30 AM",
+            "4 Mar 2026",
+            "March 4, 2026",
+        ),
+        "https://shop.example/mug.jpg",
+    ],
+)
+def test_a_value_that_describes_nothing_stays_out_of_the_text(value):
+    assert texts_of([{"id": "a", "title": "Mug", "size": "12 oz", "extra": value}]) == ["Mug 12 oz"]
+
+
+def test_a_title_may_be_a_number():
+    films = [
+        {"id": "a", "title": "1984", "genre": "drama"},
+        {"id": "b", "title": 300, "year": 2006},
+    ]
+    assert texts_of(films) == ["1984 drama", "300"]
+
+
+def test_an_image_url_is_passed_over_and_listed():
+    items = [
+        {"id": item["id"], "title": item["text"], "image": "https://a.example/x"} for item in TOOLS
+    ]
+    record = {"query": "cut", "candidates": [{"id": "saw"}]}
+    assert as_read([record], catalogue=items) == [("cut", ["Hand saw"], [0])]
+    assert unused_in([record], catalogue=items) == {"image": None}
+
+
+def test_the_flags_for_the_data_do_not_rename_the_catalogues_columns(tmp_path):
+    data = written(tmp_path, "a.csv", "text,kind", "cut it,saw")
+    columns = {"query": "text", "chosen": "kind"}
+    by_kind = [{"kind": item["id"], "description": item["text"]} for item in TOOLS]
+    for items in (TOOLS, by_kind):
+        ((_, texts, labels),) = as_read(data, columns=columns, catalogue=items)
+        assert (texts, labels) == ([item["text"] for item in TOOLS], [1, 0, 0])

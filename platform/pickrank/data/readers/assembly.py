@@ -3,19 +3,28 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
-from pickrank.data.problems import Problems
-from pickrank.data.readers import table, triplets, trl
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.field_use import as_named
+from pickrank.data.problems import LayoutError, Problems
+from pickrank.data.readers import labels, metarank, table, triplets, trl
 from pickrank.data.readers.clicks import ClickJoin
 from pickrank.data.readers.column_names import FORMATS, Renamer, format_of, unknown_format
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.events import EventLog
 from pickrank.data.readers.files import Row
-from pickrank.data.readers.metarank import MetarankReader
-from pickrank.data.readers.options import PICK_ACTIONS, Reading
-from pickrank.data.readers.spill import Groups
+from pickrank.data.readers.item_events import ItemHistory
+from pickrank.data.readers.options import PICK_ACTIONS, Purpose, Reading
 from pickrank.data.readers.ubi import UbiReader
 from pickrank.errors import InputError, quote, suggest
-from pickrank.schema.fields import as_id
+from pickrank.schema.records import Candidate, Item, Record
+from pickrank.schema.unused import names_within
+
+# How many rows may go by before one shows the format. JSON rows often leave out a blank field.
+_ROWS_TO_RECOGNISE = 100
+_RECORD_ROLES = as_named(*Record.model_fields)
+_QUERY_ROLES = as_named(*Item.model_fields)
+_CANDIDATE_ROLES = as_named(*Candidate.model_fields)
+_CLICK_ROLES = as_named("query_id", "candidate_id", "chosen")
 
 
 class Assembler:
@@ -25,28 +34,42 @@ class Assembler:
     over rows that may come in any order, so their records follow after the last row.
     """
 
-    def __init__(self, reading: Reading, rename: Renamer, problems: Problems) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        rename: Renamer,
+        problems: Problems,
+        catalogue: Catalogue | None,
+        purpose: Purpose,
+    ) -> None:
         self._forced_format = (reading.get("format") or "").lower()
         if self._forced_format and self._forced_format not in FORMATS:
             cure = suggest(self._forced_format, FORMATS)
             raise InputError(f"--format cannot be {quote(self._forced_format)}; {cure}")
         self._last_format: str | None = None
+        self._rename = rename
         self._problems = problems
+        self._catalogue = catalogue
+        self._purpose = purpose
         self.dates = Dates(reading.get("dates"))
-        self._table_rows: Groups[Row] = Groups()
-        self._join = ClickJoin(problems)
+        self.items = ItemHistory(rename, problems, self.dates, metarank.PART)
+        self.has_events = False
 
+        self._table = table.TableReader(problems, self.dates)
+        self._labels = labels.LabelsReader(problems, is_forced=bool(self._forced_format))
+        self._join = ClickJoin(problems)
         pick_actions = reading.get("pick_actions") or PICK_ACTIONS
         log = EventLog(self._join, problems, self.dates, pick_actions)
-        self._metarank = MetarankReader(log, rename, problems)
+        self._metarank = metarank.MetarankReader(log, self.items, rename, problems)
+        self._ubi = UbiReader(log, problems)
         self._event_formats: dict[str, Callable[[Row], None]] = {
             "metarank": self._metarank.add,
-            "ubi": UbiReader(log).add,
+            "ubi": self._ubi.add,
         }
 
     def records(self, rows: Iterable[Row], clicks: Iterable[Row] | None) -> Iterator[Row]:
         """Yields the records in `rows`, joined to the rows of `--clicks` if there are any."""
-        with closing(self._table_rows), closing(self._join):
+        with closing(self._table), closing(self._ubi), closing(self._join):
             for record in self._records_before_join(rows):
                 if clicks is None:
                     yield record
@@ -57,72 +80,113 @@ class Assembler:
                     self._problems.broken(error, record.cells)
             for row in clicks or ():
                 self._add_click(row)
+            self._ubi.finish()
+            known_ids = self._catalogue.row_of if self._catalogue else {}
             for record in self._join.records():
-                yield self._metarank.with_item_content(record)
+                yield self._metarank.with_item_content(record, known_ids)
 
     def _records_before_join(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Yields the records of every format but the event logs, whose rows go into the join."""
-        for row in rows:
+        for row, format_name in self._with_formats(rows):
             try:
-                record = self._add(row)
+                record = self._add(row, format_name)
             except InputError as error:
                 self._problems.broken(error, row.cells)
                 continue
             if record is not None:
                 yield record
-        for query_id in self._table_rows:
-            list_rows = self._table_rows[query_id]
-            try:
-                record = table.record_of_rows(query_id, list_rows, self._problems)
-            except InputError as error:
-                self._problems.broken(error, [row.cells for row in list_rows])
-                continue
-            yield record
+        self._labels.finish()
+        yield from self._table.records()
 
-    def _add(self, row: Row) -> Row | None:
-        """Returns the row's record, or None if the row is only part of a list and must wait."""
-        match self._format_of(row):
-            case "records":
-                return row
-            case "trl" if trl.is_unpaired(row):
-                self._add_to_table(trl.as_table_row(row))
-            case "trl":
-                return trl.record_of_row(row, self._problems)
-            case "triplets":
-                return triplets.record_of_row(row, self._problems)
-            case "table":
-                self._add_to_table(row)
-            case str(name) if name in self._event_formats:
-                self._event_formats[name](row)
-            case _:
-                raise unknown_format(row.cells, row.place)
-        return None
+    def _with_formats(self, rows: Iterable[Row]) -> Iterator[tuple[Row, str]]:
+        """Gives each row with its format. If the first rows fit none, that is one error for all."""
+        waiting: list[Row] = []
+        for row in rows:
+            waiting.append(row)
+            if format_name := self._format_of(row):
+                yield from ((each, format_name) for each in waiting)
+                waiting.clear()
+            elif len(waiting) == _ROWS_TO_RECOGNISE:
+                break
+        if waiting:
+            raise unknown_format(
+                [self._rename.of_data(n) for n in waiting[0].cells], waiting[0].place
+            )
 
     def _format_of(self, row: Row) -> str | None:
         if self._forced_format:
             return self._forced_format
         # A row that lacks a column is better explained as a broken row of the format before it.
         self._last_format = format_of(tuple(row.cells)) or self._last_format
+        if self._last_format is None and labels.is_labelled(row.cells, self._purpose != "rank"):
+            has_own_names = {"query", "chosen"} <= row.cells.keys() - self._rename.theirs.keys()
+            self._last_format = "records" if has_own_names and self._catalogue else "labels"
         return self._last_format
 
-    def _add_to_table(self, row: Row) -> None:
-        self.dates.observe(row.cells.get("timestamp"))
-        query_id = as_id(row.cells.get("query_id"), row.place, "query_id")
-        self._table_rows.add(query_id, row)
+    def _add(self, row: Row, format_name: str) -> Row | None:
+        """Returns the row's record, or None if the row is only part of a list and must wait."""
+        match format_name:
+            case "records":
+                self._problems.fields.note_row(format_name, row.cells, _RECORD_ROLES)
+                self._note_items(format_name, row, "query", "candidates")
+                return row if row.cells.get("candidates") is not None else self._of_catalogue(row)
+            case "labels":
+                self._note_items(format_name, row, "query", "")
+                return self._labels.record_of_row(row)
+            case "trl" if trl.is_unpaired(row):
+                self._table.add(trl.as_table_row(row, self._problems))
+            case "trl":
+                return trl.record_of_row(row, self._rename, self._problems)
+            case "triplets":
+                return triplets.record_of_row(row, self._problems)
+            case "table":
+                self._problems.fields.note_row(format_name, row.cells, table.ROLES)
+                self._note_items(format_name, row, "query", "candidate")
+                self._table.add(row)
+            case _:
+                self.has_events = True
+                self._event_formats[format_name](row)
+        return None
+
+    def _note_items(self, part: str, row: Row, query: str, candidates: str) -> None:
+        """Notes the fields within the two columns, where those hold objects."""
+        note = self._problems.fields.note
+        if isinstance(value := row.cells.get(query), dict):
+            note(part, names_within(value), _QUERY_ROLES, f"{query}.")
+        if isinstance(value := row.cells.get(candidates), dict):
+            note(part, names_within(value), _CANDIDATE_ROLES, f"{candidates}.")
+        elif candidates == "candidates":
+            note(part, names_within(value), _CANDIDATE_ROLES, f"{candidates}[].")
+
+    def _of_catalogue(self, row: Row) -> Row:
+        """Checks a record without candidates. Unlike a row of labels, it can add no item."""
+        if not self._catalogue:
+            cure = "give them, or add --catalogue to rank all its items"
+            raise InputError(f"{row.place}: candidates: are missing; {cure}")
+        picks = labels.categories_in(row.cells.get("chosen"), row.place)
+        for pick in picks:
+            if pick not in self._catalogue.row_of and self._purpose != "rank":
+                raise InputError(
+                    f"{row.place}: the pick {quote(pick)} is not in the catalogue; add it there, "
+                    "or add --format labels if the picks are categories"
+                )
+        return row._replace(cells=row.cells | {"chosen": picks})
 
     def _add_click(self, row: Row) -> None:
         """Adds a row of `--clicks`, which is an event or a query id with a candidate id."""
         cells = row.cells
-        is_event = format_of(tuple(cells)) in self._event_formats
-        if not is_event and not {"query_id", "candidate_id"} <= cells.keys():
-            raise InputError(
-                f"{row.place}: clicks need the columns query_id and candidate_id; "
-                "--column ours=theirs names yours"
-            )
+        format_name = format_of(tuple(cells))
         try:
-            if is_event:
-                self._add(row)
-            elif "chosen" not in cells or table.is_pick(row):
+            if format_name in self._event_formats:
+                self._add(row, str(format_name))
+                return
+            if not {"query_id", "candidate_id"} <= cells.keys():
+                raise LayoutError(
+                    f"{row.place}: clicks need the columns query_id and candidate_id; "
+                    "--column ours=theirs names yours"
+                )
+            self._problems.fields.note_row("clicks", cells, _CLICK_ROLES)
+            if "chosen" not in cells or table.is_pick(row):
                 self._join.add_click(row.place, cells["query_id"], cells["candidate_id"])
         except InputError as error:
             self._problems.broken(error, cells)

@@ -7,7 +7,7 @@ from pickrank.data.problems import Problems
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.spill import Groups
 from pickrank.errors import InputError, quote
-from pickrank.schema.fields import as_id
+from pickrank.schema.fields import as_id, values_in
 
 
 class _Click(NamedTuple):
@@ -35,7 +35,7 @@ class ClickJoin:
         self._times[query_id] = min(time, earliest)
 
     def add_click(self, place: str, query_id: Any, item_id: Any) -> None:
-        if query_id is None or query_id == "":
+        if query_id is None or query_id == "" or item_id is None:
             self._problems.note("unjoined", place)
         else:
             click = _Click(place, as_id(item_id, place, "the clicked item's id"))
@@ -90,16 +90,8 @@ class ClickJoin:
                 self._problems.note("repeated_event", place)
             else:
                 clicked.add(item_id)
-        chosen = [*_logged_picks(record), *sorted(clicked)]
+        chosen = [*values_in(record.cells.get("chosen")), *sorted(clicked)]
         return record._replace(cells=record.cells | {"chosen": chosen})
-
-
-def _logged_picks(record: Row) -> list[Any]:
-    """Lists the picks that the impression itself holds. Its `chosen` may be a single value."""
-    chosen = record.cells.get("chosen")
-    if chosen is None:
-        return []
-    return chosen if isinstance(chosen, list) else [chosen]
 
 
 def _shown_ids(record: Row) -> set[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pickrank.data.columns import FLOAT32, FLOAT64
 from pickrank.data.lists import LIST_COLUMNS, Lists
+from pickrank.data.problems import LayoutError
 from pickrank.errors import InputError, quote, suggest
 from pickrank.schema.records import Record
 
@@ -19,16 +20,25 @@ _SIGNATURES = [
     ("metarank", {"event", "timestamp"}),
     ("ubi", {"user_query"}),
     ("ubi", {"action_name"}),
+    ("ubi", {"query_response_hit_ids"}),
     ("trl", {"chosen", "rejected"}),
     ("trl", {"prompt", "completion"}),
     ("triplets", {"positive", "negative"}),
     ("triplets", {"positive", "negative_1"}),
+    ("triplets", {"positive", "negatives"}),
+    ("triplets", {"positives", "negatives"}),
+    ("triplets", {"pos", "neg"}),
     ("table", {"candidate"}),
     ("table", {"candidate_id"}),
     ("table", {"candidate_image"}),
     ("table", {"candidate_embedding"}),
 ]
-FORMATS = tuple(dict.fromkeys(name for name, _ in _SIGNATURES))
+# Rows that fit none of those may be `labels`, whose two columns go by many names.
+FORMATS = (*dict.fromkeys(name for name, _ in _SIGNATURES), "labels")
+TEXT_NAMES = ["text", "utterance", "sentence", "message", "question", "body", "content"]
+TEXT_NAMES += ["description", "ticket", "request", "review", "comment"]
+CATEGORY_NAMES = ["category", "label", "intent", "class", "topic", "tag", "queue", "department"]
+CATEGORY_NAMES += ["team", "categories", "labels", "intents", "tags"]
 
 # The columns of `Lists` that a table gives under their own names. The two ids are read apart.
 _PLAIN = [column for column in LIST_COLUMNS if column not in (Lists.query_ids, Lists.ids)]
@@ -41,10 +51,13 @@ _NUMBER_FIELDS = {
 # In a CSV file, the cells of these columns are parsed as numbers or as vectors.
 NUMBERS = frozenset({"position", *_NUMBER_FIELDS.intersection(LIST_FIELDS + CANDIDATE_FIELDS)})
 VECTORS = frozenset({"embedding", "query_embedding", "candidate_embedding"})
-# These are the columns that `--column` can name, and by which a CSV file's header is found.
-OURS = frozenset({"query_id", "query", "query_image", "anchor", "id", "text", "image"}).union(
-    LIST_FIELDS, CANDIDATE_FIELDS, NUMBERS, VECTORS, *(columns for _, columns in _SIGNATURES)
-)
+IDS = frozenset({"id", "query_id", "candidate_id", "group", "chosen"})
+# These are the columns that `--column` can name.
+OURS = frozenset({"query_id", "query", "query_image", "anchor", "id", "text", "image", "images"})
+OURS = OURS.union(LIST_FIELDS, CANDIDATE_FIELDS, NUMBERS, VECTORS, *(c for _, c in _SIGNATURES))
+# A CSV file's header is found by these.
+KNOWN_NAMES = OURS.union(TEXT_NAMES, CATEGORY_NAMES)
+_OF_ITEMS = ("id", "text", "image", "embedding", "candidate")
 
 
 @lru_cache(maxsize=4096)
@@ -62,17 +75,19 @@ def format_of(columns: tuple[str, ...]) -> str | None:
     return None
 
 
-def unknown_format(columns: Collection[str], place: str) -> InputError:
-    return InputError(
-        f"{place}: has the columns {quote(list(columns), 200)}, which fit no format; a record has "
-        "`query` and `candidates`, and a table has query_id, query, candidate and chosen. "
-        "--column ours=theirs names yours"
+def unknown_format(columns: Collection[str], place: str) -> LayoutError:
+    return LayoutError(
+        f"{place}: has the columns {quote(list(columns), 300)}, which fit no format. For texts "
+        "with their categories, add --column query=NAME --column chosen=NAME. For one candidate a "
+        "row, add --column candidate=NAME too, and --column query_id=NAME if queries recur. A "
+        "record has `query` and `candidates`"
     )
 
 
 class Renamer:
     """A renamer normalizes column names, and applies the user's `--column ours=theirs` flags.
 
+    A flag with nothing after its `=` says that no column is to be read as that one of ours.
     It remembers which flags matched a column, so that a mistyped one can be reported.
     """
 
@@ -83,9 +98,21 @@ class Renamer:
         for ours in self.theirs.keys() - OURS:
             cure = suggest(ours, sorted(OURS))
             raise InputError(f"--column {ours}=…: pickrank has no such column; {cure}")
-        self._used: set[str] = set()
+        self._used = {ours for ours, theirs in self.theirs.items() if not theirs}
+        self._data_flags = self.theirs
         # Most rows have the same columns as the row before.
         self._names = lru_cache(maxsize=256)(self._names_of)
+
+    def for_items(self) -> "Renamer":
+        """Returns a catalogue's renamer, in which `--column query=text` must rename nothing."""
+        flags = self.theirs.items()
+        renamer = Renamer({ours: name for ours, name in flags if ours.startswith(_OF_ITEMS)})
+        renamer._used, renamer._data_flags = self._used, self.theirs
+        return renamer
+
+    def of_data(self, ours: str) -> str:
+        """Returns the name that one of our columns has in DATA."""
+        return self._data_flags.get(ours, ours)
 
     def __call__(self, cells: Mapping[Any, Any], place: str) -> dict[str, Any]:
         """Returns a row's cells under our names."""
@@ -103,7 +130,7 @@ class Renamer:
     def field(self, ours: str, fields: Collection[str]) -> str | None:
         """Returns the name that our column has among `fields`, or None if it is not there."""
         name = self.theirs.get(ours, ours)
-        if name not in fields:
+        if not name or name not in fields:
             return None
         self._used.add(ours)
         return name
@@ -119,12 +146,16 @@ class Renamer:
             name = normalize_name(str(column))
             if name in index_of and name in OURS:
                 raise ValueError(f"two columns are named {quote(name)}; remove one")
-            index_of[name] = index
+            index_of[f"{name} (column {index + 1})" if name in index_of else name] = index
 
         renamed = {}
         for ours in self.theirs:
             theirs = self.field(ours, index_of)
             if theirs:
                 renamed[ours] = index_of[theirs]
-        kept = {name: index for name, index in index_of.items() if index not in renamed.values()}
+        kept = {}
+        for name, index in index_of.items():
+            if index not in renamed.values():
+                is_displaced = name in renamed or self.theirs.get(name) == ""
+                kept[f"{name} (set aside)" if is_displaced else name] = index
         return kept | renamed

@@ -7,13 +7,23 @@ import csv
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
 
 from pickrank.data.problems import Problems
-from pickrank.data.readers.column_names import NUMBERS, OURS, VECTORS, Renamer, unknown_format
+from pickrank.data.readers.column_names import (
+    CATEGORY_NAMES,
+    IDS,
+    KNOWN_NAMES,
+    NUMBERS,
+    TEXT_NAMES,
+    VECTORS,
+    Renamer,
+    format_of,
+    unknown_format,
+)
+from pickrank.data.readers.quoting import Lines, split_rows
 from pickrank.errors import InputError, quote
 from pickrank.settings import Limits
 
@@ -21,9 +31,8 @@ _TITLE_LINES = 30
 # In "1,234" or "1.234", the mark may be a decimal mark or a thousands separator.
 _AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _THOUSANDS_SEPARATOR = re.compile(r"[.,](?=\d{3}(?!\d))")
-
-# Each line comes with its number in the file.
-Lines = Iterator[tuple[int, str]]
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)[.,]0+")
+_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+[eE]\+\d\d")
 
 
 def delimited_rows(
@@ -31,21 +40,18 @@ def delimited_rows(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each row's place, and its cells under the names that the header gives them."""
     csv.field_size_limit(limits.body_bytes)
-    header_line, header, delimiter = _header(lines, file, rename)
+    header_line, header, delimiter, lines = _header(lines, file, rename)
     index_of = rename.names(tuple(header), f"{file} line {header_line}")
     parsers = _cell_parsers(index_of, delimiter)
     width = len(header)
+    # Columns may share a name that is not ours, such as a blank one.
+    names = [n if n not in header[:at] else f"{n} (column {at + 1})" for at, n in enumerate(header)]
 
-    reader = csv.reader(
-        (line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    while True:
-        place = f"{file} line {header_line + reader.line_num + 1}"
-        cells: list[Any] = []
+    for place, texts in split_rows(lines, file, delimiter, width, problems):
+        cells: list[Any] = [_cleaned(text) for text in texts]
+        if not any(cells) or cells[:width] == header:  # Joined files repeat their header.
+            continue
         try:
-            cells = [_cleaned(cell) for cell in next(reader)]
-            if not any(cells) or cells[:width] == header:  # Joined files repeat their header.
-                continue
             if len(cells) < width or any(cells[width:]):
                 raise ValueError(
                     f"has {len(cells)} cells, and the header has {width}; fill the row, or put "
@@ -54,39 +60,46 @@ def delimited_rows(
             for index, parse in parsers.items():
                 if cells[index] is not None:
                     cells[index] = parse(cells[index])
-        except StopIteration:
-            return
-        except (UnicodeDecodeError, InputError):
-            raise  # These concern the whole file, so they must not count as one broken row.
-        except csv.Error as error:
-            raise InputError(f"{place}: is not CSV ({error}); look for a stray quote") from None
         except ValueError as error:
             problems.broken(InputError(f"{place}: {error}"), cells)
         else:
-            yield place, dict(zip(header, cells, strict=False))
+            yield place, dict(zip(names, cells, strict=False))
 
 
-def _header(lines: Lines, file: str, rename: Renamer) -> tuple[int, list[str], str]:
-    """Finds the header, and returns its line number, its names and its delimiter.
+def _header(lines: Lines, file: str, rename: Renamer) -> tuple[int, list[str], str, Lines]:
+    """Finds the header, and returns its line number, its names, its delimiter and the later lines.
 
-    The header is the first line that has several columns, of which one is ours. Any lines above it
+    The header is the first line that has several columns, of which one is known. Any lines above it
     are a title. If there is no header, the error quotes the widest line as the likeliest one.
     """
+    top = list(itertools.islice(lines, _TITLE_LINES))
     widest_names: list[str] = []
     widest_place = file
-    for number, line in itertools.islice(lines, _TITLE_LINES):
-        with suppress(csv.Error):
-            delimiter = csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            names = [cell.strip() for cell in cells]
-            while names and not names[-1]:
-                names.pop()
-            place = f"{file} line {number}"
-            if len(names) > 1 and OURS.intersection(rename.names(tuple(names), place)):
-                return number, names, delimiter
-            if len(names) > len(widest_names):
-                widest_names, widest_place = names, place
-    raise unknown_format(widest_names, widest_place)
+    for index, (number, line) in enumerate(top):
+        place, later = f"{file} line {number}", itertools.chain(top[index + 1 :], lines)
+        names, delimiter = _names_in(line)
+        if len(names) > 1 and KNOWN_NAMES.intersection(rename.names(tuple(names), place)):
+            return number, names, delimiter, later
+        if len(names) > len(widest_names):
+            widest_names, widest_place = names, place
+    # Texts to rank need no second column.
+    number, line = top[0]
+    if {"query", *TEXT_NAMES}.intersection(rename.names((line.strip('"\r\n'),), file)):
+        return number, [line.strip('"\r\n')], "\t", itertools.chain(top[1:], lines)
+    raise unknown_format(widest_names or [line.strip()], widest_place)
+
+
+def _names_in(line: str) -> tuple[list[str], str]:
+    """Returns a line's cells and its delimiter, or no cells if it has no delimiter."""
+    try:
+        delimiter = csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return [], ""
+    names = [cell.strip() for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names, delimiter
 
 
 def _cleaned(cell: str) -> str | None:
@@ -95,16 +108,27 @@ def _cleaned(cell: str) -> str | None:
 
 
 def _cell_parsers(index_of: dict[str, int], delimiter: str) -> dict[int, Callable[[str], Any]]:
-    """Maps the index of each column of numbers or vectors to the function that reads its cells."""
+    """Maps the index of each column of ids, numbers or vectors to the function that reads it."""
     numbers = _NumberNormalizer(delimiter)
+    # Where there are no candidates, `label` is a category.
+    is_labels = format_of(tuple(index_of)) is None
     parsers: dict[int, Callable[[str], Any]] = {}
     for name, index in index_of.items():
-        if name in NUMBERS:
+        if name in IDS or (is_labels and name in CATEGORY_NAMES):
+            parsers[index] = _id
+        elif name in NUMBERS:
             parsers[index] = numbers.normalize
-    for name, index in index_of.items():
-        if name in VECTORS:
+        elif name in VECTORS:
             parsers[index] = _vector
     return parsers
+
+
+def _id(cell: str) -> str:
+    """Reads an id that a spreadsheet or pandas may have saved as a number, such as 7001.0."""
+    if _ROUNDED_NUMBER.fullmatch(cell):
+        raise ValueError(f"the id {quote(cell)} has lost its last digits; save its column as text")
+    whole_number = _WHOLE_NUMBER.fullmatch(cell)
+    return whole_number[1] if whole_number else cell
 
 
 class _NumberNormalizer:

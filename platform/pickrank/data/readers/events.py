@@ -43,12 +43,14 @@ class EventLog:
 
     def add_action(self, row: Row, *, action: Any, query_id: Any, item_id: Any) -> None:
         """Adds what a user did with an item. An action that is no pick is counted and left out."""
-        if normalize_name(str(action)) in self._pick_actions:
+        if self.is_pick(action):
             self._join.add_click(row.place, query_id, item_id)
         else:
             self._problems.note("not_a_pick", f"{row.place} ({quote(action)})")
 
+    def is_pick(self, action: Any) -> bool:
+        return normalize_name(str(action)) in self._pick_actions
+
     def time_of(self, row: Row) -> float:
         """Returns an event's time in seconds since 1970, or 0 if it has no timestamp."""
-        moment = self._dates.read(row.cells.get("timestamp"), row.place)
-        return moment.timestamp() if moment else 0
+        return self._dates.seconds(row.cells.get("timestamp"), row.place)

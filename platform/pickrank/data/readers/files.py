@@ -5,24 +5,27 @@ This module knows the file types (JSON, CSV, TSV and Parquet), but not what the 
 
 import io
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from pickrank.data.problems import Problems
+from pickrank.data.problems import LayoutError, Problems
 from pickrank.data.readers.column_names import Renamer
-from pickrank.data.readers.delimited import Lines, delimited_rows
+from pickrank.data.readers.delimited import delimited_rows
 from pickrank.data.readers.options import Data
+from pickrank.data.readers.parquet import parquet_batches
+from pickrank.data.readers.quoting import Lines
 from pickrank.errors import InputError, first_line
 from pickrank.settings import Limits
-from pickrank.system.progress import log
+from pickrank.system.progress import log, with_lines
 from pickrank.system.storage import Location
 
 _COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
@@ -31,7 +34,10 @@ _PARQUET = ("parquet", "pq")
 _DELIMITED = ("csv", "tsv")
 _IN_FOLDERS = (*_JSON, *_PARQUET, *_DELIMITED)
 _UNREADABLE = ("zip", "xz", "7z", "tar", "xls", "xlsx", "ods")
-_ROWS_PER_BATCH = 512
+# Up to this size once unpacked, a file may expand by any factor.
+_ALWAYS_UNPACKED_BYTES = 2**28
+# In a bulk file for OpenSearch or Elasticsearch, a line with such a key precedes each record.
+_BULK_ACTIONS = ({"index"}, {"create"})
 # Jobs leave markers such as _SUCCESS, and editors leave hidden files.
 _HIDDEN = re.compile(r"(^|/)[._]")
 # A glob is the folders before the first wildcard, and then a pattern.
@@ -70,7 +76,8 @@ class RowReader:
         left_out = {Location.of(path).absolute() for path in paths}
         for file in find_files(Location.of(data), left_out):
             try:
-                yield from self._named(self._values(file), file.parent)
+                values = with_lines(self._values(file), partial(_rows_read, file))
+                yield from self._named(values, file.parent)
             except UnicodeDecodeError:
                 raise InputError(f"{file}: is not UTF-8 text; save the file as UTF-8") from None
             except (OSError, pa.ArrowException) as error:
@@ -81,6 +88,8 @@ class RowReader:
             try:
                 if not isinstance(value, Mapping):
                     raise InputError(f"{place}: is not an object, with `query` and `candidates`")
+                if len(value) == 1 and _is_bulk_action(value):
+                    continue
                 # Documents that were exported from OpenSearch come wrapped.
                 source = value.get("_source")
                 document = source if isinstance(source, Mapping) else value
@@ -98,7 +107,7 @@ class RowReader:
             if kind in _PARQUET:
                 # Parquet needs to seek, which a decompressing stream cannot do.
                 seekable = pa.BufferReader(stream.read()) if compression else stream
-                yield from _parquet(seekable, file)
+                yield from self._parquet(seekable, file)
             else:
                 text = io.TextIOWrapper(io.BufferedReader(stream), "utf-8-sig", newline="")
                 yield from self._text_values(text, kind, file)
@@ -124,7 +133,7 @@ class RowReader:
 
     def _lines(self, text: TextIO, file: Location) -> Lines:
         """Yields numbered lines, and refuses an overlong line before it can fill memory."""
-        limit = self.limits.body_bytes
+        limit, unpacked, most = self.limits.body_bytes, 0, self._most_unpacked(file)
         for number in itertools.count(1):
             line = text.readline(limit + 1)
             if not line:
@@ -133,7 +142,29 @@ class RowReader:
             is_json_array = number == 1 and line.startswith("[")
             if len(line) > limit and not is_json_array:
                 self.limits.check("body_bytes", len(line), f"or more bytes in {file} line {number}")
+            if (unpacked := unpacked + len(line)) > most:
+                raise self._expands_too_much(file)
             yield number, line
+
+    def _parquet(self, stream: pa.NativeFile, file: Location) -> Placed:
+        numbers, unpacked, most = itertools.count(1), 0, self._most_unpacked(file)
+        for batch in parquet_batches(stream, str(file), self.limits):
+            if (unpacked := unpacked + batch.nbytes) > most:
+                raise self._expands_too_much(file)
+            for row in batch.to_pylist():
+                yield f"{file} row {next(numbers)}", row
+
+    def _most_unpacked(self, file: Location) -> float:
+        size = file.size()  # A pipe has none.
+        return (
+            math.inf if size is None else max(_ALWAYS_UNPACKED_BYTES, self.limits.expansion * size)
+        )
+
+    def _expands_too_much(self, file: Location) -> LayoutError:
+        return LayoutError(
+            f"{file}: unpacks to over {self.limits.expansion:,} times its size; give repeated "
+            "texts once in a --catalogue, or raise PICKRANK_MAX_EXPANSION"
+        )
 
     def _json_lines(self, lines: Lines, file: Location) -> Placed:
         for number, line in lines:
@@ -208,11 +239,12 @@ def _kind(name: str) -> tuple[str, str | None]:
     return kind, compression
 
 
-def _parquet(stream: pa.NativeFile, file: Location) -> Placed:
-    batches = pq.ParquetFile(stream).iter_batches(_ROWS_PER_BATCH)
-    rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
-    for number, row in enumerate(rows, 1):
-        yield f"{file} row {number}", row
+def _is_bulk_action(value: Mapping[Any, Any]) -> bool:
+    return value.keys() in _BULK_ACTIONS and isinstance(next(iter(value.values())), Mapping)
+
+
+def _rows_read(file: Location, count: int) -> str:
+    return f"Read {count:,} rows of {file}"
 
 
 def _in_memory(data: Any) -> Placed:

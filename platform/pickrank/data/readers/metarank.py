@@ -4,79 +4,85 @@ A `ranking` event is a list that was shown, an `interaction` is what a user did 
 items, and an `item` or `metadata` event sets an item's fields.
 """
 
-from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import Any
 
+from pickrank.data.field_use import as_named
 from pickrank.data.problems import Problems
-from pickrank.data.readers.column_names import Renamer, normalize_name
+from pickrank.data.readers.column_names import Renamer
+from pickrank.data.readers.descriptions import describe
 from pickrank.data.readers.events import EventLog
 from pickrank.data.readers.files import Row
-from pickrank.data.readers.items import item_of_fields
+from pickrank.data.readers.item_events import (
+    EVENT_TYPES,
+    ITEM_EVENT_ROLES,
+    ITEM_EVENTS,
+    ItemHistory,
+    event_type,
+    fields_of,
+)
 from pickrank.errors import InputError, quote, suggest
 from pickrank.schema.fields import as_id
+from pickrank.schema.unused import names_within
 
-_EVENT_TYPES = ("ranking", "interaction", "item", "metadata", "user")
-
-
-class _FieldUpdate(NamedTuple):
-    """An update is the value that an item event gave to a field, and the time when it did."""
-
-    time: float
-    value: Any
-
-    def replaces(self, other: "_FieldUpdate") -> bool:
-        # The values break a tie in time, so that the order of the log cannot matter.
-        return (self.time, str(self.value)) > (other.time, str(other.value))
+PART = "metarank"
+_ROLES = ITEM_EVENT_ROLES | {"id": "query_id", "items": "candidates", "item": "candidate_id"}
+_ROLES |= {"user": "group", "session": "group", "ranking": "query_id", "type": "the action"}
+_SHOWN_ROLES = {**as_named("id", "label", "fields"), "relevancy": "base_score"}
 
 
 class MetarankReader:
-    """This reader adds rankings and interactions to an event log, and remembers items' fields."""
+    """This reader adds rankings and interactions to an event log, and items to their history."""
 
-    def __init__(self, log: EventLog, rename: Renamer, problems: Problems) -> None:
+    def __init__(
+        self, log: EventLog, history: ItemHistory, rename: Renamer, problems: Problems
+    ) -> None:
         self._log = log
+        self._history = history
         self._rename = rename
         self._problems = problems
-        # Item id → field name → the latest update.
-        self._items: dict[str, dict[str, _FieldUpdate]] = defaultdict(dict)
 
     def add(self, row: Row) -> None:
-        match normalize_name(str(row.cells.get("event"))):
-            case "ranking":
-                self._add_ranking(row)
-            case "interaction":
-                self._add_interaction(row)
-            case "item" | "metadata":
-                self._update_item(row)
-            case "user":
-                pass  # A model ranks for a query, and has no use for a user's fields.
-            case other:
-                cure = suggest(other, _EVENT_TYPES)
-                raise InputError(f"{row.place}: event: {quote(other)} is unknown; {cure}")
+        cells, kind = row.cells, event_type(row)
+        self._problems.fields.note_row(PART, cells, _ROLES)
+        if kind not in EVENT_TYPES:
+            cure = suggest(kind, EVENT_TYPES)
+            raise InputError(f"{row.place}: event: {quote(kind)} is unknown; {cure}")
+        if kind == "ranking":
+            self._add_ranking(row)
+        elif kind in ITEM_EVENTS:
+            self._history.add(row)
+        else:
+            self._problems.fields.note(PART, fields_of(cells, row.place), {}, f"{kind}.fields.")
+        if kind == "interaction":
+            list_id, item_id = cells.get("ranking"), cells.get("item")
+            self._log.add_action(row, action=cells.get("type"), query_id=list_id, item_id=item_id)
 
-    def with_item_content(self, record: Row) -> Row:
-        """Gives a record's candidates the content that item events have set for them.
+    def with_item_content(self, record: Row, catalogue: Container[str]) -> Row:
+        """Gives a record's candidates the content that they had when it was shown.
 
         Call it after the last row is added, because item events may come last in the log.
         """
-        if not self._items:
+        if not self._history:
             return record
-        candidates = [self._with_content(candidate) for candidate in record.cells["candidates"]]
+        time, candidates = self._log.time_of(record), []
+        for candidate in record.cells["candidates"]:
+            item_id = str(candidate.get("id")) if isinstance(candidate, dict) else ""
+            described = self._history.at(item_id, time)
+            # A text that is only made of odd fields is worse than the catalogue's.
+            if described and (described.is_explicit or item_id not in catalogue):
+                candidate = candidate | described.item
+            candidates.append(candidate)
         return record._replace(cells=record.cells | {"candidates": candidates})
-
-    def _with_content(self, candidate: Any) -> Any:
-        if not isinstance(candidate, dict):
-            return candidate
-        updates = self._items.get(str(candidate.get("id")))
-        if not updates:
-            return candidate
-        fields = {name: update.value for name, update in updates.items()}
-        return candidate | item_of_fields(fields, self._rename)
 
     def _add_ranking(self, row: Row) -> None:
         cells = row.cells
-        fields = _fields(cells, row.place)
+        fields = fields_of(cells, row.place)
         candidates = self._candidates(row)
         query_field = self._rename.field("query", fields)
+        self._problems.fields.note(
+            PART, fields, {query_field or "query": "query"}, "ranking.fields."
+        )
         if not query_field:
             self._problems.note("no_query", row.place)
         self._log.add_impression(
@@ -91,37 +97,22 @@ class MetarankReader:
         items = row.cells.get("items")
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise InputError(f"{row.place}: items: must be a list of objects, each with an `id`")
-        is_graded = any(item.get("label") is not None for item in items)
-        candidates = []
-        for item in items:
-            candidate = item_of_fields(_fields(item, row.place), self._rename)
-            candidate["id"] = as_id(item.get("id"), row.place, "an item's id")
-            candidate["base_score"] = item.get("relevancy")
-            if is_graded:
-                candidate["label"] = item.get("label") or 0
-            candidates.append(candidate)
+        self._problems.fields.note(PART, names_within(items), _SHOWN_ROLES, "items[].")
+        candidates = [self._candidate(item, row.place) for item in items]
+        if any(candidate["label"] is not None for candidate in candidates):
+            return [candidate | {"label": candidate["label"] or 0} for candidate in candidates]
         return candidates
 
-    def _add_interaction(self, row: Row) -> None:
-        cells = row.cells
-        self._log.add_action(
-            row, action=cells.get("type"), query_id=cells.get("ranking"), item_id=cells.get("item")
-        )
-
-    def _update_item(self, row: Row) -> None:
-        item_id = as_id(row.cells.get("item"), row.place, "item")
-        latest = self._items[item_id]
-        time = self._log.time_of(row)
-        for name, value in _fields(row.cells, row.place).items():
-            update = _FieldUpdate(time, value)
-            if name not in latest or update.replaces(latest[name]):
-                latest[name] = update
-
-
-def _fields(event_or_item: dict[str, Any], place: str) -> dict[str, Any]:
-    """Turns Metarank's `fields`, a list of {"name": …, "value": …}, into a dictionary."""
-    fields = event_or_item.get("fields") or []
-    try:
-        return {normalize_name(field["name"]): field["value"] for field in fields}
-    except (TypeError, KeyError, AttributeError):
-        raise InputError(f"{place}: fields: must be a list of `name` and `value`") from None
+    def _candidate(self, item: dict[str, Any], place: str) -> dict[str, Any]:
+        candidate: dict[str, Any] = {"id": as_id(item.get("id"), place, "an item's id")}
+        fields, roles = fields_of(item, place), {}
+        if fields and (described := describe(fields, self._rename)).is_explicit:
+            # Other fields here say why the item was shown, as `source: bm25` does.
+            candidate, roles = candidate | described.item, described.roles
+        for ours, theirs in (("base_score", "relevancy"), ("label", "label")):
+            name = self._rename.field(ours, fields) or theirs
+            roles[name] = ours
+            given = (value for value in (fields.get(name), item.get(theirs)) if value is not None)
+            candidate[ours] = next(given, None)
+        self._problems.fields.note(PART, fields, roles, "items[].fields.")
+        return candidate

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 # A file, folder, glob or URI; a pandas DataFrame; rows in memory; or a list of several of these.
 Data = str | PathLike[str] | Iterable[Any]
+
+# What data is read for. Only "learn" adds to the catalogue, and "rank" leaves nothing out.
+Purpose = Literal["learn", "measure", "rank"]
 
 # The actions in an event log that count as picks, unless the user names others.
 PICK_ACTIONS = ("click", "pick", "select", "add_to_cart", "cart", "purchase", "watch", "like")

@@ -4,8 +4,9 @@ from typing import Any
 
 from pickrank.data.problems import Problems
 from pickrank.data.readers.files import Row
+from pickrank.data.readers.table import is_same_value
 
-_COPIED_COLUMNS = ("query_id", "group", "timestamp")
+COPIED_COLUMNS = ("query_id", "group", "timestamp")
 
 
 def preference_record(
@@ -13,13 +14,24 @@ def preference_record(
 ) -> Row:
     """Builds a record that lists the chosen candidates, as picks, and then the rejected ones.
 
-    If every rejected text is also a chosen one, the row prefers nothing, so it gets no picks.
+    A rejected candidate that is also a chosen one is dropped. If all are, the row prefers nothing,
+    so it gets no picks.
     """
-    is_tie = all(isinstance(candidate, str) and candidate in chosen for candidate in rejected)
+    losers = [each for each in rejected if not any(_same(each, pick) for pick in chosen)]
+    is_tie = not losers
     if is_tie:
         problems.note("no_difference", row.place)
-    record = {name: row.cells.get(name) for name in _COPIED_COLUMNS}
+    else:
+        problems.note_many("pick_among_negatives", len(rejected) - len(losers), [row.place])
+        rejected = losers
+    record = {name: row.cells.get(name) for name in COPIED_COLUMNS}
     record["query"] = query
     record["candidates"] = chosen + rejected
     record["chosen"] = [] if is_tie else list(range(len(chosen)))
     return row._replace(cells=record)
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return first.strip() == second.strip()
+    return is_same_value(first, second)

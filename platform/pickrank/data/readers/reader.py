@@ -13,17 +13,21 @@ from pickrank.data.lists import Lists
 from pickrank.data.prepared import is_prepared, load_prepared
 from pickrank.data.problems import Problems
 from pickrank.data.readers.assembly import Assembler
+from pickrank.data.readers.categories import Categories
 from pickrank.data.readers.column_names import Renamer
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row, RowReader
-from pickrank.data.readers.items import catalogue_of
-from pickrank.data.readers.options import Data, Reading
+from pickrank.data.readers.items import CatalogueBuilder, catalogue_of
+from pickrank.data.readers.options import Data, Purpose, Reading
 from pickrank.data.readers.sources import merged, sources_of
+from pickrank.data.readers.unknown_items import UnknownItems
+from pickrank.data.whole_catalogue import rankable, written_out_in_shards
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, quote, suggest
 from pickrank.schema.parsing import Context, parse
 from pickrank.schema.records import Record, ServedRecord
 from pickrank.settings import Limits
+from pickrank.system.progress import with_lines
 from pickrank.system.storage import Location
 
 _HERE = Location(".")
@@ -42,7 +46,10 @@ class EncodedRecords:
 
 
 class Reader:
-    """Reads one job's data. `dim` and `catalogue` are a model's, if the data is for one."""
+    """Reads one job's data. `dim` and `catalogue` are a model's, if the data is for one.
+
+    Once the data has been read, `catalogue` also has the categories and the items that it brought.
+    """
 
     def __init__(
         self,
@@ -51,38 +58,77 @@ class Reader:
         catalogue: Catalogue | None = None,
         problems: Problems | None = None,
         limits: Limits | None = None,
+        purpose: Purpose = "learn",
     ) -> None:
         self._reading = reading = reading or {}
         for name in reading.keys() - Reading.__annotations__.keys():
             raise TypeError(f"unknown argument {name!r}; {suggest(name, Reading.__annotations__)}")
         self._dim = dim
+        self._purpose = purpose
         self.problems = problems or Problems("skip" if reading.get("skip_bad") else "stop")
         self._rename = Renamer(reading.get("columns"))
+        self.problems.fields.theirs = self._rename.theirs
         self.limits = limits or Limits.from_environment()
         self._rows = RowReader(self._rename, self.problems, self.limits)
+        self._categories = Categories(self.problems, self.limits, purpose == "learn")
+        self._from_events: list[Catalogue] = []
         self.catalogue = catalogue
         if (items := reading.get("catalogue")) is not None:
-            rows = self._rows.rows(items)
-            self.catalogue = catalogue_of(rows, self._rename, self.problems, self.limits)
+            rename = self._rename.for_items()
+            rows = replace(self._rows, rename=rename).rows(items)
+            self.catalogue = catalogue_of(rows, rename, self.problems, self.limits)
             if dim and (length := self.catalogue.contents.dim) not in (0, dim):
                 raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
 
     def dataset(self, data: Data, spill: Location) -> Dataset:
         """Reads and checks all the data. If it is large, it lies in `spill` while the job runs."""
         sources = sources_of(data)
-        catalogue = self._catalogue_for(sources)
         if len(sources) == 1 and (prepared := _prepared(sources[0])):
-            return replace(prepared, catalogue=catalogue)
-        dataset = hold_shards(
-            self._shards(sources, catalogue, may_be_empty=False), spill, catalogue
-        )
+            return replace(prepared, catalogue=self._catalogue_for(sources))
+        dataset = hold_shards(self._shards(sources, may_be_empty=False), spill, None)
+        if self._categories.first_place:
+            shards = (shard for lists in dataset for shard in self.written_out(lists))
+            dataset = hold_shards(shards, spill / "whole", None)
+            if not dataset.info.lists:
+                raise self._empty(data)
         self.problems.warn()
-        return dataset
+        return replace(dataset, catalogue=self.catalogue)
 
     def shards(self, data: Data) -> Iterator[Lists]:
-        """Reads the data once through, and keeps none of it."""
-        sources = sources_of(data)
-        return self._shards(sources, self._catalogue_for(sources), may_be_empty=True)
+        """Reads the data once through, and keeps none of it.
+
+        Lists of the whole catalogue come in short form, which `written_out` can undo afterwards.
+        """
+        return self._shards(sources_of(data), may_be_empty=True)
+
+    def written_out(self, lists: Lists) -> Iterator[Lists]:
+        """Gives the lists as shards, with the catalogue's items where candidates were left out."""
+        if not (self.catalogue and lists.is_whole_catalogue.any()):
+            return iter([lists])
+        lists = self._categories.respelt(lists)
+        if self._purpose == "measure":
+            lists = self._categories.within(lists, self.catalogue)
+        return written_out_in_shards(lists, self.catalogue, mixed=self._purpose == "learn")
+
+    def _shards(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
+        self.catalogue = self._catalogue_for(sources)
+        shards = self._each_source(sources, may_be_empty)
+        for lists in merged(shards) if len(sources) > 1 else shards:
+            self._categories.add(lists)
+            yield lists
+        if self._from_events:
+            # A log's items are newer than a model's, but --catalogue has the last word.
+            known = [self.catalogue] if self.catalogue else []
+            is_named = self._reading.get("catalogue") is not None
+            parts = self._from_events + known if is_named else known + self._from_events
+            self.catalogue = Catalogue.joined(parts)
+        self.catalogue = self._categories.catalogue(self.catalogue)
+        if place := self._categories.first_place:
+            if not self.catalogue and self._purpose == "learn":
+                raise InputError(
+                    f"{place}: no row has a category; name them with --column chosen=NAME"
+                )
+            rankable(self.catalogue, self.limits, place)
 
     def _catalogue_for(self, sources: list[Data]) -> Catalogue | None:
         """Returns the one that was named, else those of prepared data, else the model's.
@@ -98,60 +144,78 @@ class Reader:
             found.append(ours)
         return Catalogue.joined(found) if len(found) > 1 else next(iter(found), self.catalogue)
 
-    def _shards(
-        self, sources: list[Data], catalogue: Catalogue | None, may_be_empty: bool
-    ) -> Iterator[Lists]:
+    def _each_source(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
         files = [s for s in sources if not isinstance(s, EncodedRecords) and not _prepared(s)]
         # Each is read by itself, with its own format and dates, unless all share a table of clicks.
         shares_clicks = self._reading.get("clicks") is not None
-
-        def shards_of(source: Data) -> Iterable[Lists]:
-            if isinstance(source, EncodedRecords):
-                return self._read_encoded(source, catalogue)
-            together = files if shares_clicks else [source]
-            return _prepared(source) or self._read(together, catalogue)
-
-        def each_source() -> Iterator[Lists]:
-            for source in sources:
-                if shares_clicks and any(source is later for later in files[1:]):
-                    continue
-                is_empty = True
-                for lists in shards_of(source):
-                    is_empty = False
-                    yield lists
-                if is_empty and not may_be_empty:
-                    self._rename.check_all_used()
-                    raise self._empty(source)
-            if files:
+        for source in sources:
+            if shares_clicks and any(source is later for later in files[1:]):
+                continue
+            is_empty = True
+            for lists in self._stored(source) or self._read(files if shares_clicks else [source]):
+                is_empty = False
+                yield lists
+            if is_empty and not may_be_empty:
                 self._rename.check_all_used()
+                raise self._empty(source)
+        if files:
+            self._rename.check_all_used()
 
-        return merged(each_source()) if len(sources) > 1 else each_source()
+    def _stored(self, source: Data) -> Iterable[Lists] | None:
+        """Gives what pickrank wrote itself, to which the flags for users' files do not apply."""
+        if isinstance(source, EncodedRecords):
+            return self._read_encoded(source)
+        if prepared := _prepared(source):
+            self.problems.fields.rows["prepared"] += prepared.info.lists
+        return prepared
 
-    def _read(self, files: list[Data], catalogue: Catalogue | None) -> Iterator[Lists]:
+    def _read(self, files: list[Data]) -> Iterator[Lists]:
         clicks, items = self._reading.get("clicks"), self._reading.get("catalogue")
         others = [other for other in (clicks, items) if other is not None]
         rows = (row for data in files for row in self._rows.rows(data, others))
-        assembler = Assembler(self._reading, self._rename, self.problems)
+        assembler = Assembler(
+            self._reading, self._rename, self.problems, self.catalogue, self._purpose
+        )
         records = assembler.records(rows, None if clicks is None else self._rows.rows(clicks))
-        return self._built(records, Record, assembler.dates, catalogue)
+        builder = ListsBuilder(self.limits, self._dim, self.catalogue)
+        unknown = UnknownItems(builder, self.problems)
+        # Every list that is ranked gets a reply for all its candidates, or else an error.
+        sift = None if self._purpose == "rank" else unknown
+        yield from self._built(builder, records, Record, assembler.dates, sift)
+        unknown.finish(assembler.has_events)
 
-    def _read_encoded(self, data: EncodedRecords, catalogue: Catalogue | None) -> Iterator[Lists]:
-        """Reads records that pickrank wrote itself, so the flags for users' files do not apply."""
+        if self._purpose == "learn":
+            logged_items = CatalogueBuilder(self.limits)
+            logged_items.add_history(assembler.items, self.problems)
+            self._from_events += filter(None, [logged_items.build()])
+
+    def _read_encoded(self, data: EncodedRecords) -> Iterator[Lists]:
         rows = (Row(f"{data.name} record {n}", cells, _HERE) for n, cells in enumerate(data, 1))
-        for lists in self._built(rows, ServedRecord, Dates(None), catalogue):
+        builder = ListsBuilder(self.limits, self._dim, self.catalogue)
+        for lists in self._built(builder, rows, ServedRecord, Dates("unix")):
+            self.problems.fields.rows["feedback"] += len(lists)
             yield replace(lists, encoder=data.encoder)
 
     def _built(
-        self, records: Iterable[Row], kind: type[Record], dates: Dates, catalogue: Catalogue | None
+        self,
+        builder: ListsBuilder,
+        records: Iterable[Row],
+        kind: type[Record],
+        dates: Dates,
+        unknown: UnknownItems | None = None,
     ) -> Iterator[Lists]:
-        builder = ListsBuilder(self.limits, self._dim, catalogue)
-        for place, cells, folder in records:
+        for place, cells, folder in with_lines(records, "Checked {:,} lists".format):
             if (query_id := cells.get("query_id")) is not None:
                 place = f"{place} (query_id {quote(query_id)})"
             try:
                 moment = dates.read(cells.get("timestamp"), place)
-                context = Context(self.limits, folder)
-                builder.add(parse(kind, cells | {"timestamp": moment}, place, context), place)
+                record = parse(
+                    kind, cells | {"timestamp": moment}, place, Context(self.limits, folder)
+                )
+                overridden = [f"{place} (item {quote(id_)})" for id_ in record.overridden_picks]
+                self.problems.note_many("overridden_pick", len(overridden), overridden)
+                if kept := unknown.without_unknown(record, place) if unknown else record:
+                    builder.add(kept, place)
             except InputError as error:
                 self.problems.broken(error, cells)
             if builder.is_full:
@@ -163,7 +227,9 @@ class Reader:
         found = "; ".join(self.problems.lines())
         source = data if isinstance(data, str | PathLike) else "the data"
         source = data.name if isinstance(data, EncodedRecords) else source
-        return InputError(f"{source}: holds no records{found and ' of lists, but '}{found}")
+        if self.problems.fields.rows.keys() & {"metarank", "ubi"}:
+            found += f"{found and '; '}give the files of one event log as one folder or glob"
+        return InputError(f"{source}: holds no records{found and ' of lists: '}{found}")
 
 
 def _prepared(data: Data) -> Dataset | None:

@@ -1,35 +1,88 @@
-"""The `table` format has one row for each candidate. Rows with the same query id form a list."""
+"""The `table` format has one row for each candidate. Rows with the same query id form a list.
+
+A table with no such column, such as one of judgements, has one list for each query and group.
+"""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from pickrank.data.field_use import as_named
 from pickrank.data.problems import Problems
 from pickrank.data.readers.column_names import CANDIDATE_FIELDS, LIST_FIELDS
+from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row
+from pickrank.data.readers.spill import Groups
 from pickrank.errors import InputError, quote
-from pickrank.schema.fields import Number, as_id
+from pickrank.schema.fields import Number, as_id, as_text, is_sequence
 
-_PER_LIST = ("query", "query_image", "query_embedding", *LIST_FIELDS)
+_QUERY = ("query", "query_image", "query_embedding")
+_CANDIDATE = ("candidate_id", "candidate", "candidate_image", "candidate_embedding")
+_PER_LIST = (*_QUERY, *LIST_FIELDS)
+ROLES = as_named("query_id", "position", "chosen", *_PER_LIST, *_CANDIDATE, *CANDIDATE_FIELDS)
+
 _FLAG = TypeAdapter(bool)
 _NUMBER = TypeAdapter(Number)
 
 
-def record_of_rows(query_id: str, rows: list[Row], problems: Problems) -> Row:
+class TableReader:
+    """This reader collects a table's rows, which may come in any order, into their lists."""
+
+    def __init__(self, problems: Problems, dates: Dates) -> None:
+        self._problems = problems
+        self._dates = dates
+        self._rows: Groups[Row] = Groups()
+        self._has_ids: bool | None = None
+
+    def add(self, row: Row) -> None:
+        cells = row.cells
+        self._dates.observe(cells.get("timestamp"))
+        if self._has_ids is None:
+            self._has_ids = "query_id" in cells
+        if self._has_ids:
+            self._rows.add(as_id(cells.get("query_id"), row.place, "query_id"), row)
+        elif cells.get("query_id") is not None:
+            raise InputError(f"{row.place}: has a query_id, but the first row has none; fill it")
+        elif all(_present(cells.get(name)) is None for name in _QUERY):
+            raise InputError(f"{row.place}: has neither a query nor a query_id; fill one")
+        else:
+            parts = [as_text(cells.get(name)) for name in (*_QUERY, "group")]
+            # NumPy would print only the ends of a long vector.
+            key = repr([part.tolist() if hasattr(part, "tolist") else part for part in parts])
+            self._rows.add(key, row)
+
+    def records(self) -> Iterator[Row]:
+        """Yields a record for each list. Call it after the last row is added."""
+        for key in self._rows:
+            rows = self._rows[key]
+            try:
+                record = _record_of_rows(key if self._has_ids else None, rows, self._problems)
+            except InputError as error:
+                self._problems.broken(error, [row.cells for row in rows])
+            else:
+                yield record
+
+    def close(self) -> None:
+        self._rows.close()
+
+
+def _record_of_rows(query_id: str | None, rows: list[Row], problems: Problems) -> Row:
     """Turns one list's rows, in any order, into a record that has the place of the top row."""
+    if query_id is None:
+        _check_is_one_list(rows)
     rows = _without_repeats(rows, problems)
-    shared = {}
-    for name in _PER_LIST:
-        if name in rows[0].cells:
-            shared[name] = _shared_value(name, rows, query_id)
+    names = set().union(*(row.cells for row in rows))
+    shared = {name: _shared_value(name, rows, query_id) for name in _PER_LIST if name in names}
     if any(_present(row.cells.get("position")) is not None for row in rows):
         rows = sorted(rows, key=_position)
     candidates = [_candidate(row, index) for index, row in enumerate(rows)]
     chosen = [candidates[index]["id"] for index, row in enumerate(rows) if is_pick(row)]
     record = {
         "query_id": query_id,
-        "query": _content(shared, "query"),
+        "query": content_in(shared, "query"),
         "candidates": candidates,
         "chosen": chosen,
         **{name: shared.get(name) for name in LIST_FIELDS},
@@ -37,11 +90,11 @@ def record_of_rows(query_id: str, rows: list[Row], problems: Problems) -> Row:
     return Row(rows[0].place, record, rows[0].folder)
 
 
-def _content(cells: dict[str, Any], column: str) -> dict[str, Any]:
+def content_in(cells: dict[str, Any], column: str) -> dict[str, Any]:
     """Builds a query or a candidate from `column`, `{column}_image` and `{column}_embedding`."""
     value = _present(cells.get(column))
     if not isinstance(value, dict):
-        is_vector = isinstance(value, list) or getattr(value, "ndim", 0) > 0
+        is_vector = is_sequence(value)
         value = {"embedding" if is_vector else "text": value}
     for part in ("image", "embedding"):
         given = cells.get(f"{column}_{part}")
@@ -67,7 +120,7 @@ def is_pick(row: Row, column: str = "chosen") -> bool:
 
 
 def _candidate(row: Row, index: int) -> dict[str, Any]:
-    candidate = _content(row.cells, "candidate")
+    candidate = content_in(row.cells, "candidate")
     id_ = _present(row.cells.get("candidate_id"))
     if id_ is not None:
         candidate["id"] = as_id(id_, row.place, "candidate_id")
@@ -80,7 +133,7 @@ def _candidate(row: Row, index: int) -> dict[str, Any]:
     return candidate
 
 
-def _shared_value(name: str, rows: list[Row], query_id: str) -> Any:
+def _shared_value(name: str, rows: list[Row], query_id: str | None) -> Any:
     """Returns the value of a column that describes the whole list, such as its query.
 
     The value may stand in every row or in just one, but rows must not disagree. Timestamps may
@@ -93,12 +146,28 @@ def _shared_value(name: str, rows: list[Row], query_id: str) -> Any:
     if name == "timestamp":
         return first.cells[name]
     for row in others:
-        if not _same(row.cells[name], first.cells[name]):
+        if not is_same_value(row.cells[name], first.cells[name]):
             raise InputError(
                 f"{row.place}: query_id {quote(query_id)} has another {name} at "
                 f"{first.place}; give each list its own query_id"
             )
     return first.cells[name]
+
+
+def _check_is_one_list(rows: list[Row]) -> None:
+    """Refuses a query's rows if they repeat a candidate or a position, as several lists would."""
+    first_rows: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        names = "position", "candidate_id" if "candidate_id" in row.cells else "candidate"
+        for name in names:
+            if (value := _present(row.cells.get(name))) is None or not np.isscalar(value):
+                continue
+            first = first_rows.setdefault((name, str(value)), row)
+            if first is not row:
+                raise InputError(
+                    f"{row.place}: its query has the {name} {quote(value)} at {first.place} too, "
+                    "so these are several lists; tell them apart with --column query_id=NAME"
+                )
 
 
 def _without_repeats(rows: list[Row], problems: Problems) -> list[Row]:
@@ -108,7 +177,7 @@ def _without_repeats(rows: list[Row], problems: Problems) -> list[Row]:
     for row in rows:
         key = str(row.cells.get("candidate_id")), str(row.cells.get("position"))
         first = first_rows.setdefault(key, row)
-        if first is not row and _is_logged_event(row) and _same(first.cells, row.cells):
+        if first is not row and _is_logged_event(row) and is_same_value(first.cells, row.cells):
             problems.note("repeated_event", row.place)
         else:
             kept.append(row)
@@ -140,12 +209,11 @@ def _present(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _same(first: Any, second: Any) -> bool:
+def is_same_value(first: Any, second: Any) -> bool:
     """Compares two values as `==` would, but allows for arrays and treats NaN as blank."""
     if isinstance(first, dict) and isinstance(second, dict):
         if first.keys() != second.keys():
             return False
-        return all(_same(first[name], second[name]) for name in first)
-    if hasattr(first, "tolist") and hasattr(second, "tolist"):
-        first, second = first.tolist(), second.tolist()
+        return all(is_same_value(first[name], second[name]) for name in first)
+    first, second = (v.tolist() if hasattr(v, "tolist") else v for v in (first, second))
     return bool(_present(first) == _present(second))

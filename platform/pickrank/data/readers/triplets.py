@@ -1,37 +1,47 @@
 """The `triplets` format holds training examples as sentence-transformers lays them out.
 
 A row has an `anchor` (the query), a `positive`, and a `negative` or `negative_1`, `negative_2`, ….
+FlagEmbedding calls them `query`, `pos` and `neg`.
 """
 
 import re
+from numbers import Real
 from typing import Any
 
+from pickrank.data.field_use import as_named
 from pickrank.data.problems import Problems
 from pickrank.data.readers.files import Row
-from pickrank.data.readers.preferences import preference_record
+from pickrank.data.readers.preferences import COPIED_COLUMNS, preference_record
 from pickrank.errors import InputError
+from pickrank.schema.fields import values_in
 
-_NEGATIVE_COLUMN = re.compile(r"negative(_\d+)?")
+_QUERY_COLUMNS = ("anchor", "query", "question")
+_POSITIVE_COLUMN = re.compile(r"pos|positives|positive(_\d+)?")
+_NEGATIVE_COLUMN = re.compile(r"neg|negatives|negative(_\d+)?")
 
 
 def record_of_row(row: Row, problems: Problems) -> Row:
     """Turns a triplet into a record whose picks are the positives."""
     cells = row.cells
-    query = cells.get("anchor", cells.get("query"))
-    if query is None:
-        raise InputError(f"{row.place}: has no `anchor`; add it, or --column anchor=NAME")
-    positives = _candidates_in(cells.get("positive"))
-    negatives = []
+    query_column = next((name for name in _QUERY_COLUMNS if name in cells), "anchor")
+    roles = {query_column: "query", **as_named(*COPIED_COLUMNS)}
+    positives, negatives = [], []
     for name, cell in cells.items():
-        if _NEGATIVE_COLUMN.fullmatch(name):
+        if _POSITIVE_COLUMN.fullmatch(name):
+            positives += _candidates_in(cell)
+            roles[name] = "chosen"
+        elif _NEGATIVE_COLUMN.fullmatch(name):
             negatives += _candidates_in(cell)
+            roles[name] = "rejected"
+    problems.fields.note_row("triplets", cells, roles)
+    if cells.get(query_column) is None:
+        raise InputError(f"{row.place}: has no `anchor`; add it, or --column anchor=NAME")
     if not positives or not negatives:
         raise InputError(f"{row.place}: needs both a `positive` and a `negative`")
-    return preference_record(row, query, positives, negatives, problems)
+    return preference_record(row, cells[query_column], positives, negatives, problems)
 
 
 def _candidates_in(cell: Any) -> list[Any]:
-    """Lists a cell's candidates. A list of texts is several, but a list of numbers is a vector."""
-    if isinstance(cell, list) and cell and isinstance(cell[0], str):
-        return [text for text in cell if text is not None]
-    return [] if cell is None else [cell]
+    """Lists a cell's candidates. A list of numbers is one vector, and any other list is several."""
+    values = [value for value in values_in(cell) if value is not None]
+    return [cell] if values and isinstance(values[0], Real) else values

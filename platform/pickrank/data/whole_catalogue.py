@@ -1,0 +1,83 @@
+"""Lists whose candidates are the whole catalogue, such as the rows of a `text,category` file.
+
+While data is read, such a list is held in short form: its picks, and then one candidate that stands
+for all the other items. So reading takes no time or memory for each pair of a row and an item.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from pickrank.data.builder import SHARD_CANDIDATES
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.embedding import for_encoder
+from pickrank.data.lists import LIST_COLUMNS, Lists
+from pickrank.errors import InputError
+from pickrank.schema.parsing import at
+from pickrank.settings import Limits
+
+
+def rankable(catalogue: Catalogue | None, limits: Limits, place: str = "") -> Catalogue:
+    """Returns the catalogue if it can be ranked whole, and raises an InputError if not."""
+    if not catalogue:
+        cure = "give them, or train with --catalogue"
+        raise InputError(at(place, f"candidates: are left out, but there is no catalogue; {cure}"))
+    if len(catalogue) > limits.candidates:
+        cause = (
+            f"candidates: are left out, but the catalogue's {len(catalogue):,} items exceed the "
+            f"limit of {limits.candidates:,}; give the candidates, or raise PICKRANK_MAX_CANDIDATES"
+        )
+        raise InputError(at(place, cause))
+    return catalogue
+
+
+def written_out(lists: Lists, catalogue: Catalogue) -> Lists:
+    """Returns the lists, in their order, with the catalogue's items in those that are of it.
+
+    A pick that the catalogue lacks is dropped.
+    """
+    is_whole = lists.is_whole_catalogue
+    if not is_whole.any():
+        return lists
+    lists = for_encoder(lists, catalogue.encoder)
+    whole = _with_every_item(lists.where(is_whole), catalogue)
+    if is_whole.all():
+        return whole
+    joined = Lists.joined([lists.where(~is_whole), whole])
+    rows_in_joined = np.argsort(is_whole, kind="stable")
+    return joined[rows_in_joined.argsort()]
+
+
+def written_out_in_shards(lists: Lists, catalogue: Catalogue, mixed: bool) -> Iterator[Lists]:
+    """Writes the lists out as shards that each fit in memory.
+
+    With `mixed`, the lists are dealt to the shards in turn. Training shuffles only within a shard,
+    and many files are sorted by their category.
+    """
+    lengths = np.where(lists.is_whole_catalogue, len(catalogue), lists.lengths)
+    count = min(len(lists), math.ceil(lengths.sum() / SHARD_CANDIDATES))
+    rows = np.arange(len(lists))
+    parts = [rows[first::count] for first in range(count)] if mixed else np.array_split(rows, count)
+    for part in parts:
+        yield written_out(lists[part], catalogue)
+
+
+def _with_every_item(short: Lists, catalogue: Catalogue) -> Lists:
+    count, size = len(short), len(catalogue)
+    # An item that was not picked has the label 0, or NaN in a request.
+    labels = np.repeat(np.where(np.isnan(short.labels[short.starts]), np.nan, 0), size)
+    for pick in np.flatnonzero(short.labels > 0):
+        if (row := catalogue.row_of.get(short.ids[pick])) is not None:
+            labels[short.list_of[pick] * size + row] = 1
+    columns = {c.name: short.columns[c.name] for c in LIST_COLUMNS if c.level == "list"}
+    return Lists(
+        queries=short.queries,
+        items=catalogue.contents,
+        query_of=short.query_of,
+        item_of=np.tile(np.arange(size), count),
+        lengths=np.full(count, size),
+        columns=columns
+        | {"ids": np.tile(catalogue.ids, count), "labels": labels.astype(np.float32)},
+        encoder=catalogue.encoder or short.encoder,
+    )
