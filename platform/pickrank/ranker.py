@@ -197,13 +197,16 @@ class Ranker:
         return input_coherence(self._model, request, self._limits)
 
     def learn(
-        self, query: ItemLike, candidates: Items | None, chosen: str | int | Sequence[str | int]
+        self,
+        query: ItemLike,
+        candidates: Items | None = None,
+        chosen: str | int | Sequence[str | int] = (),
     ) -> dict[str, float]:
         """Takes one DPO step towards a pick. Probabilities are then stale until `recalibrate`.
 
         Args:
             query: The query that was shown.
-            candidates: The candidates that were shown, or None for the whole catalogue.
+            candidates: The candidates that were shown. Left out, they are the whole catalogue.
             chosen: The ids of the picks, or their positions if the candidates have no ids.
 
         Returns:

@@ -5,7 +5,7 @@ import pytest
 import synthetic
 from common import post_pick
 from pickrank import InputError, Ranker
-from pickrank.data import whole_catalogue
+from pickrank.data import builder, whole_catalogue
 from pickrank.data.keys import ListKeys
 from pickrank.data.readers.reader import Reader
 from pickrank.system.storage import Location
@@ -46,9 +46,10 @@ def test_reading_holds_only_the_picks_and_a_list_keeps_its_split_as_the_catalogu
 
 def test_a_sorted_file_is_mixed_over_the_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(whole_catalogue, "SHARD_CANDIDATES", 30)
+    monkeypatch.setattr(builder, "SHARD_LISTS", 15)
     rows = [{"text": f"text {n}", "category": "abc"[n // 10]} for n in range(30)]
     shards = list(Reader().dataset(rows, Location.of(tmp_path)))
-    assert [set(lists.ids[lists.picked]) for lists in shards] == [{"a", "b", "c"}] * 3
+    assert [set(lists.ids[lists.picked]) for lists in shards] == [{"a", "b", "c"}] * 4
 
 
 def test_python_http_and_a_file_rank_the_whole_catalogue(folder, cli, tmp_path):
@@ -63,14 +64,14 @@ def test_python_http_and_a_file_rank_the_whole_catalogue(folder, cli, tmp_path):
         assert (misnamed.status_code, "'documents'" in misnamed.text) == (422, True)
     line = cli("rank", folder, synthetic.write_jsonl(tmp_path / "a.jsonl", [{"query": QUERY}])).out
     assert [r["id"] for r in json.loads(line)["results"]] == [r["id"] for r in expected]
-    assert ranker.learn(QUERY, None, "i7")["pairs"] == len(CATALOGUE) - 1
+    assert ranker.learn(QUERY, chosen="i7")["pairs"] == len(CATALOGUE) - 1
 
 
 def test_no_catalogue_or_too_large_a_one_is_refused(folder, ranker, monkeypatch):
     with pytest.raises(InputError, match="there is no catalogue"):
         ranker.rank(QUERY)
     with pytest.raises(InputError, match="the pick 'gone' is not in the catalogue"):
-        read_lists([{"query": QUERY, "chosen": "gone"}], catalogue=CATALOGUE)
+        read_lists([{"query": QUERY, "chosen": ["gone"]}], catalogue=CATALOGUE)
     monkeypatch.setenv("PICKRANK_MAX_CANDIDATES", "29")
     for refused in (
         lambda: Ranker.load(folder).rank(QUERY),

@@ -44,7 +44,7 @@ def as_measured(result: CheckResult, earlier: CheckResult) -> None:
     _problems("More problems:" if earlier["problems"] else "Problems:", new)
     if not result["problems"]:
         has_unused = any(part["unused"] for part in result["layout"])
-        print("\nNothing is wrong, but see the unused fields." if has_unused else "\nNo problems.")
+        print("\nSome fields are not used; see above." if has_unused else "\nNo problems.")
 
 
 def _layout(part: LayoutRow) -> None:

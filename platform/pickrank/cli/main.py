@@ -1,5 +1,6 @@
 """The `pickrank` program: its log, its signals, and its one-line errors."""
 
+import io
 import logging
 import os
 import signal
@@ -22,6 +23,9 @@ def main() -> NoReturn:
     # --debug is taken out here, so that it works before and after the command's name.
     debug = "--debug" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    # Results quote the user's texts, which a terminal's encoding may not hold.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)
     log.propagate = False

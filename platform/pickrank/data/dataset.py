@@ -26,6 +26,7 @@ class DatasetInfo(BaseModel):
     without_base_score: int = 0
     dim: int = 0
     has_images: bool = False
+    has_whole_catalogue: bool = False
     is_embedded: bool = True
     encoder: EncoderPin | None = None
 
@@ -47,6 +48,7 @@ class DatasetInfo(BaseModel):
             without_base_score=self.without_base_score + int(np.isnan(lists.base_scores).sum()),
             dim=self.dim or lists.dim,
             has_images=self.has_images or has_images,
+            has_whole_catalogue=self.has_whole_catalogue or bool(lists.is_whole_catalogue.any()),
             is_embedded=self.is_embedded and is_embedded,
             encoder=self.encoder or lists.encoder,
         )

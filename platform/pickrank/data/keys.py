@@ -149,6 +149,6 @@ def _outcomes(lists: Lists) -> Hashes:
 
     contents = lists.items.keys()[lists.item_of]
     candidates = np.where(has_own_ids[lists.list_of], ids, contents)
-    labelled = mix(candidates, lists.labels.astype(np.float64)) * lists.identifies_list
+    labelled = np.where(lists.identifies_list, mix(candidates, lists.labels.astype(np.float64)), 0)
     # A sum of hashes does not depend on their order.
     return np.add.reduceat(labelled, lists.starts)

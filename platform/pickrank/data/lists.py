@@ -219,7 +219,7 @@ class Lists:
     def content_hashes(self) -> Hashes:
         """Returns (L,) hashes of the query, and of the candidates and their labels in any order."""
         candidates = mix(self.items.keys()[self.item_of], self.labels.astype(np.float64))
-        candidates *= self.identifies_list
+        candidates[~self.identifies_list] = 0
         return mix(self.queries.keys()[self.query_of], np.add.reduceat(candidates, self.starts))
 
     def hashes(self) -> Hashes:

@@ -94,7 +94,8 @@ def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -
     offsets = np.append(0, lists.lengths.cumsum())
     for name, values in per_candidate.items():
         per_list[name] = pa.LargeListArray.from_arrays(offsets, values)
-    _write(per_list, _file(folder, "lists", number))
+    # Lists of the whole catalogue repeat its ids, which a dictionary stores only once.
+    _write(per_list, _file(folder, "lists", number), bool(lists.is_whole_catalogue.any()))
     _write(_contents_to_arrow(lists.queries), _file(folder, "queries", number))
     _write(_contents_to_arrow(lists.items), _file(folder, "items", number))
 
@@ -140,10 +141,12 @@ def _file(folder: Location, part: str, number: int) -> Location:
     return folder / f"{part}-{number:05}.parquet"
 
 
-def _write(arrays: dict[str, pa.Array], path: Location) -> None:
+def _write(arrays: dict[str, pa.Array], path: Location, use_dictionary: bool = False) -> None:
     compression = dict.fromkeys(arrays, "snappy") | {"embedding": "none"}
     with path.create() as file:
-        pq.write_table(pa.table(arrays), file, use_dictionary=False, compression=compression)
+        pq.write_table(
+            pa.table(arrays), file, use_dictionary=use_dictionary, compression=compression
+        )
 
 
 def _read(path: Location) -> pa.Table:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pickrank.data.field_use import FieldUse, describe_unused
-from pickrank.errors import InputError
+from pickrank.errors import InputError, quote
 from pickrank.schema.results import ProblemRow
 from pickrank.settings import log_file
 from pickrank.system.progress import log
@@ -27,6 +27,7 @@ MEANINGS = {
     "unknown_category": "rows that are left out, as the model does not have their category",
     "respelt_category": "other spellings of a category, which are read as that category",
     "wordless_category": "categories with no words in their names (--catalogue can describe them)",
+    "joined_category": "categories that seem to be several (write them as a list: ['a', 'b'])",
     "lone_category": "categories that only one row has",
     "conflicting_category": "rows that give an earlier row's text another category",
     "unknown_list": "clicks that name a list which is not in the data",
@@ -96,17 +97,12 @@ class Problems:
     def as_rows(self) -> list[ProblemRow]:
         """Returns a row for each kind of problem that was found, in the order of `MEANINGS`."""
         misspelt = self.fields.misspelt()
-        self._counts["misspelt_field"] = len(misspelt)
-        self._examples["misspelt_field"] = misspelt
+        counts = self._counts + Counter(misspelt_field=len(misspelt))
+        examples = self._examples | {"misspelt_field": misspelt}
         return [
-            {
-                "kind": kind,
-                "count": self._counts[kind],
-                "meaning": meaning,
-                "examples": self._examples[kind],
-            }
+            {"kind": kind, "count": counts[kind], "meaning": meaning, "examples": examples[kind]}
             for kind, meaning in MEANINGS.items()
-            if self._counts[kind]
+            if counts[kind]
         ]
 
     def lines(self) -> list[str]:
@@ -117,6 +113,9 @@ class Problems:
     def warn(self) -> None:
         """Logs the unused fields, the problems, and where the skipped records are."""
         for part in self.fields.as_rows():
+            texts = [name for name, role in part["used"].items() if role == "text" != name]
+            if part["format"] == "catalogue" and len(texts) > 1:
+                log.info(f"The items' texts are made of {quote(texts, 200)}")
             if part["unused"]:
                 log.warning(f"Not used ({part['format']}): {describe_unused(part['unused'])}")
         for line in self.lines():

@@ -2,6 +2,7 @@
 
 While data is read, such a list is held in short form: its picks, and then one candidate that stands
 for all the other items. So reading takes no time or memory for each pair of a row and an item.
+Once the catalogue is known, the list is written out, which gives it every item as a candidate.
 """
 
 import math
@@ -18,14 +19,18 @@ from pickrank.schema.parsing import at
 from pickrank.settings import Limits
 
 
-def rankable(catalogue: Catalogue | None, limits: Limits, place: str = "") -> Catalogue:
+def whole_catalogue_within_limits(
+    catalogue: Catalogue | None, limits: Limits, place: str = ""
+) -> Catalogue:
     """Returns the catalogue if it can be ranked whole, and raises an InputError if not."""
     if not catalogue:
         cure = "give them, or train with --catalogue"
-        raise InputError(at(place, f"candidates: are left out, but there is no catalogue; {cure}"))
+        raise InputError(
+            at(place, f"there are no `candidates`, and there is no catalogue to rank; {cure}")
+        )
     if len(catalogue) > limits.candidates:
         cause = (
-            f"candidates: are left out, but the catalogue's {len(catalogue):,} items exceed the "
+            f"there are no `candidates`, and the catalogue's {len(catalogue):,} items exceed the "
             f"limit of {limits.candidates:,}; give the candidates, or raise PICKRANK_MAX_CANDIDATES"
         )
         raise InputError(at(place, cause))
@@ -52,8 +57,7 @@ def written_out(lists: Lists, catalogue: Catalogue) -> Lists:
 def written_out_in_shards(lists: Lists, catalogue: Catalogue, mixed: bool) -> Iterator[Lists]:
     """Writes the lists out as shards that each fit in memory.
 
-    With `mixed`, the lists are dealt to the shards in turn. Training shuffles only within a shard,
-    and many files are sorted by their category.
+    With `mixed`, the lists are dealt to the shards in turn, so that each has every category.
     """
     lengths = np.where(lists.is_whole_catalogue, len(catalogue), lists.lengths)
     count = min(len(lists), math.ceil(lengths.sum() / SHARD_CANDIDATES))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pickrank.data.builder import ListsBuilder
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.whole_catalogue import rankable, written_out
+from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
 from pickrank.errors import InputError, quote
 from pickrank.model.exploration import explored
 from pickrank.model.model import Model
@@ -30,7 +30,7 @@ def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
     builder.add(shown)
     if not shown.is_whole_catalogue:
         return builder.build()
-    catalogue = rankable(model.catalogue, limits)
+    catalogue = whole_catalogue_within_limits(model.catalogue, limits)
     for pick in set(getattr(shown, "chosen", None) or ()).difference(catalogue.row_of):
         raise InputError(f"the pick {quote(pick)} is not in the catalogue")
     return written_out(builder.build(), catalogue)

@@ -22,7 +22,7 @@ def is_message(value: Any) -> bool:
 
 
 def is_conversation(value: Any) -> bool:
-    return is_sequence(value) and len(value) > 0 and is_message(value[0])
+    return is_sequence(value) and is_message(next(iter(value), None))
 
 
 def turns_of(messages: Sequence[Any]) -> list[str]:

@@ -21,6 +21,7 @@ from pickrank.system.progress import log
 from pickrank.workflows.inputs import disk_embedder, opened
 
 _EXAMPLES = 2
+_FEWEST_LISTS = 20
 _IMAGE_SAMPLE = SampleSize(20, 200)
 # The default encoder takes about half a minute for this much text on one core.
 _CHARACTERS_TO_ENCODE = 300_000
@@ -103,6 +104,6 @@ def _affordable(sample: Lists) -> Lists:
         sides = lists.queries, lists.items
         return sum(side[np.flatnonzero(~side.has_embedding)].inline_bytes for side in sides)
 
-    while len(sample) > _IMAGE_SAMPLE.lists and characters(sample) > _CHARACTERS_TO_ENCODE:
+    while len(sample) > _FEWEST_LISTS and characters(sample) > _CHARACTERS_TO_ENCODE:
         sample = sample[np.arange(0, len(sample), 2)]
     return sample

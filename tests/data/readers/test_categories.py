@@ -2,6 +2,7 @@ import pytest
 
 from common import as_read, problems_in
 from pickrank import InputError
+from pickrank.data.prepared import save_prepared
 from pickrank.data.readers.categories import readable
 from pickrank.data.readers.reader import Reader
 from pickrank.system.storage import Location
@@ -16,7 +17,8 @@ def rows(*categories):
     ("name", "words"),
     [
         ("card_arrival", "card arrival"),
-        ("CardArrival", "Card Arrival"),
+        ("AddToPlaylist", "Add To Playlist"),
+        ("RateABook", "Rate A Book"),
         ("billing.late-fee", "billing late fee"),
         ("Wi-Fi and iPhone", "Wi-Fi and iPhone"),
         ("_", "_"),
@@ -53,3 +55,23 @@ def test_more_categories_than_the_limit_are_refused(monkeypatch):
     monkeypatch.setenv("PICKRANK_MAX_CANDIDATES", "2")
     with pytest.raises(InputError, match=r"over 2 categories.*PICKRANK_MAX_CANDIDATES"):
         read_lists(rows("a", "b", "c"), skip_bad=True)
+
+
+def test_a_model_keeps_its_categories_beside_a_partial_catalogue_or_prepared_data(tmp_path):
+    spill = Location.of(tmp_path)
+    known = Reader().dataset(rows("fees", "change_pin"), spill).catalogue
+    new = Reader().dataset(rows("Change PIN", "loan"), spill)
+    save_prepared(new, spill / "prepared", new.catalogue)
+    partial = {"catalogue": [{"id": "loan", "text": "Borrow money"}]}
+    for data, reading in ((tmp_path / "prepared", {}), (rows("Change PIN", "loan"), partial)):
+        (lists,) = Reader(reading, catalogue=known).dataset(data, spill)
+        assert sorted(lists.ids[:3]) == ["change_pin", "fees", "loan"]
+        assert lists.ids[lists.picked].tolist() == ["change_pin", "loan"]
+    (lists,) = Reader(catalogue=known, purpose="measure").dataset(tmp_path / "prepared", spill)
+    assert lists.ids.tolist() == ["change_pin", "fees"]
+
+
+def test_several_categories_in_one_cell_are_reported_or_refused():
+    assert problems_in(rows("fees", "fees;pin", "fees;pin"))["joined_category"] == (1, "'fees;pin'")
+    with pytest.raises(InputError, match="has a 0 or 1 for each category"):
+        problems_in(rows([0, 1, 0]))

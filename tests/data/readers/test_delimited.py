@@ -43,9 +43,24 @@ def test_decimal_commas(tmp_path):
 
 
 def test_ids_that_were_saved_as_numbers(tmp_path):
-    items = written(tmp_path, "items.csv", "id,text", "41.0,saw", "41.5,awl", "041,axe")
-    rows = ["query,candidate_id,chosen", "cut,41,1.0", "cut,41.5,", "cut,041,0"]
+    items = written(tmp_path, "items.csv", "id,text", "41.0,saw", "4a,awl", "041,axe")
+    rows = ["query,candidate_id,chosen", "cut,41,1.0", "cut,4a,", "cut,041,0"]
     data = written(tmp_path, "a.csv", *rows)
     assert as_read(data, catalogue=items) == [("cut", ["saw", "awl", "axe"], [1, 0, 0])]
     with pytest.raises(InputError, match="has lost its last digits"):
         as_read(written(tmp_path, "b.csv", rows[0], "cut,4.00638E+12,1"), catalogue=items)
+
+
+def test_a_title_with_a_known_word_is_no_header_and_versions_are_no_numbers(tmp_path):
+    lines = ["Category,Tools", "query,candidate_id,candidate,chosen", "q,2.0,old,0", "q,2.1,new,1"]
+    assert read_lists(written(tmp_path, "a.csv", *lines)).ids.tolist() == ["2.0", "2.1"]
+
+
+@pytest.mark.parametrize("cell", ["['awl', 'axe']", "['awl' 'axe']", '["awl", "axe"]'])
+def test_a_list_that_was_saved_in_a_cell(tmp_path, cell):
+    pd.DataFrame([{"anchor": "cut", "positive": "saw", "negative": cell}]).to_csv(
+        tmp_path / "a.csv"
+    )
+    assert as_read(tmp_path / "a.csv") == [("cut", ["saw", "awl", "axe"], [1, 0, 0])]
+    pd.DataFrame([{"text": "make holes", "tags": cell}]).to_csv(tmp_path / "b.csv")
+    assert as_read(tmp_path / "b.csv") == [("make holes", ["awl", "axe"], [1, 1])]

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from common import as_read, problems_in, unused_in, written
+from common import GOOD_RECORD, as_read, problems_in, unused_in, written
 from pickrank import InputError
 from pickrank.data.readers.reader import Reader
 from pickrank.system.storage import Location
@@ -63,3 +63,25 @@ def test_texts_to_rank_need_no_category_and_keep_their_order(tmp_path):
         (lists,) = reader.dataset(written(tmp_path, "a.csv", *lines), Location.of(tmp_path))
         assert lists.queries.texts[lists.query_of].tolist() == ["yes, please", "no"]
         assert lists.ids.tolist() == ["a", "b"] * 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"text": f"q{n // 10}", "doc": n, "label": "ab"[n % 10 == 9]} for n in range(100)],
+        [{"query": "cut", "passage": "A saw cuts.", "label": "relevant"}],
+    ],
+)
+def test_judgements_with_few_conflicts_are_not_taken_for_labels_either(rows):
+    with pytest.raises(InputError, match="each row may be one candidate"):
+        problems_in(rows)
+
+
+def test_a_broken_first_record_does_not_make_a_labels_file():
+    with pytest.raises(InputError, match="record 1: has no candidates, unlike record 2"):
+        problems_in([{"query": "q", "chosen": ["a"]}, GOOD_RECORD])
+
+
+def test_the_categorys_column_stays_the_same():
+    rows = [{"text": "a", "label": "x"}, {"text": "b", "label": ["x", "y"], "label_name": None}]
+    assert [labels for _, _, labels in as_read(rows)] == [[1, 0], [1, 1]]

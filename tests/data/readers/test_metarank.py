@@ -63,9 +63,10 @@ def test_relevancy_among_an_items_fields_is_its_base_score():
 
 
 def test_fields_that_are_not_descriptions_do_not_replace_the_catalogues_texts():
-    shown = [{"id": id_, "fields": metarank_fields(via="knn")} for id_ in ("saw", "awl")]
+    shown = [{"id": id_, "fields": metarank_fields(ranker_name="knn")} for id_ in ("saw", "awl")]
     assert as_read(search(shown), catalogue=TOOLS) == READ
-    assert unused_in(search(shown), catalogue=TOOLS) == {"items[].fields.via": None}
+    assert unused_in(search(shown), catalogue=TOOLS) == {"items[].fields.ranker_name": None}
+    assert as_read(search(shown))[0][1] == ["knn", "knn"]  # Nothing else describes them.
     shelves = [item_event(id_, shelf="top", stock="sold out") for id_ in ("saw", "awl")]
     assert as_read(shelves + search(["saw", "awl"]), catalogue=TOOLS) == READ
 

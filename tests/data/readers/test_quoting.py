@@ -12,7 +12,7 @@ HEADER = "query_id\tquery\tcandidate\tlabel"
     "texts",
     [
         ['"Shut the gate.', "The sheep ran.", 'Shut it now."', "It rained."],
-        ['"North Wind" is a poem.', "It is short."],
+        ['"Short."', '"North Wind" is a poem.'],
         ['A 12" saw', '"Never closed'],
     ],
 )

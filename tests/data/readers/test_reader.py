@@ -13,7 +13,7 @@ from synthetic import read_lists
         ('{"query": "a", ', "is not JSON"),
         ("[" * 5000, "is not JSON"),
         ("42", "is not an object"),
-        ({"query": "a"}, "candidates: are missing"),
+        ({"query": "a"}, "has no `candidates`"),
         (GOOD_RECORD | {"candidates": []}, "candidates: List should have at least 1 item"),
         (GOOD_RECORD | {"chosen": ["red cup"]}, "the pick 'red cup' is not among the candidates"),
         (GOOD_RECORD | {"query": [1, float("nan")]}, "query.embedding: holds a NaN"),

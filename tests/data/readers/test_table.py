@@ -36,3 +36,12 @@ def test_a_pick_that_grades_override_is_counted(source):
     else:
         reading["clicks"] = [{"query_id": 1, "candidate_id": "awl"}]
     assert problems_in(rows, **reading)["overridden_pick"][0] == 1
+
+
+def test_picks_are_not_merged_by_their_query_while_a_column_could_be_the_lists_id():
+    rows = [
+        {"search": n, "query": "cut", "candidate": text, "chosen": 1} for n, text in enumerate("ab")
+    ]
+    with pytest.raises(InputError, match=r"'search'.*--column query_id=NAME"):
+        as_read(rows)
+    assert len(as_read(rows, columns={"query_id": ""})) == 1

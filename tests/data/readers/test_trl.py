@@ -38,7 +38,12 @@ def test_no_prompt_is_derived_while_a_column_could_be_one():
     derived = [("Try a", ["saw", "spoon"], [1, 0])]
     assert as_read(rows, columns={"prompt": ""}) == derived
     assert as_read([PAIR | {"source": "forum", "row_id": "r1", "votes": "12"}]) == derived
-    assert as_read([PAIR | {"question": "Try"}]) == derived
+    assert as_read([PAIR | {"question": "Try", "image": float("nan")}]) == derived
+    system = {"role": "system", "content": "Be nice."}
+    with_system = {side: [system, bot(text)] for side, text in PAIR.items()}
+    for row in (PAIR | {"task": "how to cut oak"}, with_system | {"asked": "how to cut oak"}):
+        with pytest.raises(InputError, match="could be one"):
+            as_read([row])
 
 
 def test_a_shared_opening_is_added_to_the_prompt_unless_it_repeats_it():

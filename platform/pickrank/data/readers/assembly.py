@@ -16,6 +16,7 @@ from pickrank.data.readers.item_events import ItemHistory
 from pickrank.data.readers.options import PICK_ACTIONS, Purpose, Reading
 from pickrank.data.readers.ubi import UbiReader
 from pickrank.errors import InputError, quote, suggest
+from pickrank.schema.fields import is_sequence
 from pickrank.schema.records import Candidate, Item, Record
 from pickrank.schema.unused import names_within
 
@@ -55,7 +56,7 @@ class Assembler:
         self.items = ItemHistory(rename, problems, self.dates, metarank.PART)
         self.has_events = False
 
-        self._table = table.TableReader(problems, self.dates)
+        self._table = table.TableReader(rename, problems, self.dates)
         self._labels = labels.LabelsReader(problems, is_forced=bool(self._forced_format))
         self._join = ClickJoin(problems)
         pick_actions = reading.get("pick_actions") or PICK_ACTIONS
@@ -83,7 +84,11 @@ class Assembler:
             self._ubi.finish()
             known_ids = self._catalogue.row_of if self._catalogue else {}
             for record in self._join.records():
-                yield self._metarank.with_item_content(record, known_ids)
+                yield (
+                    self._metarank.with_item_content(record, known_ids)
+                    if self.has_events
+                    else record
+                )
 
     def _records_before_join(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Yields the records of every format but the event logs, whose rows go into the join."""
@@ -119,8 +124,14 @@ class Assembler:
         # A row that lacks a column is better explained as a broken row of the format before it.
         self._last_format = format_of(tuple(row.cells)) or self._last_format
         if self._last_format is None and labels.is_labelled(row.cells, self._purpose != "rank"):
-            has_own_names = {"query", "chosen"} <= row.cells.keys() - self._rename.theirs.keys()
-            self._last_format = "records" if has_own_names and self._catalogue else "labels"
+            is_record = "query" in row.cells and is_sequence(row.cells.get("chosen"))
+            self._last_format = "records" if is_record and self._catalogue else "labels"
+        may_be_mixed = self._last_format == "records" and self._catalogue
+        if (first := self._labels.first_row) and self._last_format != "labels" and not may_be_mixed:
+            raise LayoutError(
+                f"{first.place}: has no candidates, unlike {row.place}; mend it, or give each "
+                "format as a DATA of its own"
+            )
         return self._last_format
 
     def _add(self, row: Row, format_name: str) -> Row | None:
@@ -128,10 +139,10 @@ class Assembler:
         match format_name:
             case "records":
                 self._problems.fields.note_row(format_name, row.cells, _RECORD_ROLES)
-                self._note_items(format_name, row, "query", "candidates")
+                self._note_items(format_name, row, "candidates")
                 return row if row.cells.get("candidates") is not None else self._of_catalogue(row)
             case "labels":
-                self._note_items(format_name, row, "query", "")
+                self._note_items(format_name, row, candidates=None)
                 return self._labels.record_of_row(row)
             case "trl" if trl.is_unpaired(row):
                 self._table.add(trl.as_table_row(row, self._problems))
@@ -141,19 +152,19 @@ class Assembler:
                 return triplets.record_of_row(row, self._problems)
             case "table":
                 self._problems.fields.note_row(format_name, row.cells, table.ROLES)
-                self._note_items(format_name, row, "query", "candidate")
+                self._note_items(format_name, row, "candidate")
                 self._table.add(row)
             case _:
                 self.has_events = True
                 self._event_formats[format_name](row)
         return None
 
-    def _note_items(self, part: str, row: Row, query: str, candidates: str) -> None:
-        """Notes the fields within the two columns, where those hold objects."""
+    def _note_items(self, part: str, row: Row, candidates: str | None) -> None:
+        """Notes the fields within the query and the column `candidates`, if they hold objects."""
         note = self._problems.fields.note
-        if isinstance(value := row.cells.get(query), dict):
-            note(part, names_within(value), _QUERY_ROLES, f"{query}.")
-        if isinstance(value := row.cells.get(candidates), dict):
+        if isinstance(value := row.cells.get("query"), dict):
+            note(part, names_within(value), _QUERY_ROLES, "query.")
+        if candidates and isinstance(value := row.cells.get(candidates), dict):
             note(part, names_within(value), _CANDIDATE_ROLES, f"{candidates}.")
         elif candidates == "candidates":
             note(part, names_within(value), _CANDIDATE_ROLES, f"{candidates}[].")
@@ -162,10 +173,10 @@ class Assembler:
         """Checks a record without candidates. Unlike a row of labels, it can add no item."""
         if not self._catalogue:
             cure = "give them, or add --catalogue to rank all its items"
-            raise InputError(f"{row.place}: candidates: are missing; {cure}")
+            raise InputError(f"{row.place}: has no `candidates`; {cure}")
         picks = labels.categories_in(row.cells.get("chosen"), row.place)
         for pick in picks:
-            if pick not in self._catalogue.row_of and self._purpose != "rank":
+            if pick not in self._catalogue.row_of and self._purpose == "learn":
                 raise InputError(
                     f"{row.place}: the pick {quote(pick)} is not in the catalogue; add it there, "
                     "or add --format labels if the picks are categories"

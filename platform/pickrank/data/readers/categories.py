@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from pickrank.errors import InputError, quote
 from pickrank.settings import Limits
 
 # An underscore; a hyphen or a dot between letters; or the place where a capital starts a word.
-_BETWEEN_WORDS = re.compile(r"_+|(?<=[^\W\d])[-.](?=[^\W\d])|(?<=[a-z]{2})(?=[A-Z][a-z])")
+_BETWEEN_WORDS = re.compile(
+    r"_+|(?<=[^\W\d])[-.](?=[^\W\d])|(?<=\w[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+)
 
 
 class Categories:
@@ -35,6 +38,9 @@ class Categories:
         self._id_of: dict[str, str] = {}
         # Where the first list without candidates is, if there is one.
         self.first_place: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
 
     def add(self, lists: Lists) -> None:
         if not lists.is_whole_catalogue.any():
@@ -75,7 +81,7 @@ class Categories:
         ids[picks] = objects(self._id_of[name] for name in ids[picks])
         return lists.with_columns(ids=ids)
 
-    def within(self, lists: Lists, catalogue: Catalogue) -> Lists:
+    def without_unknown(self, lists: Lists, catalogue: Catalogue) -> Lists:
         """Leaves out the lists with a category that the catalogue lacks, and counts them."""
         unknown = [pick for pick in _picks(lists) if lists.ids[pick] not in catalogue.row_of]
         is_left_out = np.zeros(len(lists), bool)
@@ -90,8 +96,18 @@ class Categories:
                 self._problems.note("new_category", quote(name))
             if not any(map(str.isalpha, name)):
                 self._problems.note("wordless_category", quote(name))
+            parts = re.split(r"[,;|]", name)
+            if len(parts) > 1 and any(_key(part) in self._spellings for part in parts):
+                self._problems.note("joined_category", quote(name))
             if self._spellings[_key(name)].total() == 1:
                 self._problems.note("lone_category", quote(name))
+
+
+def without_other_spellings(catalogue: Catalogue, others: Iterable[Catalogue | None]) -> Catalogue:
+    """Returns the categories that none of the other catalogues has, in any spelling."""
+    known = {_key(id_) for other in others if other for id_ in other.ids}
+    rows = np.flatnonzero([_key(id_) not in known for id_ in catalogue.ids])
+    return Catalogue(catalogue.ids[rows], catalogue.contents[rows], catalogue.encoder)
 
 
 def readable(name: str) -> str:

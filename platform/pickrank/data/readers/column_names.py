@@ -4,7 +4,8 @@ As in `--column ours=theirs`, "ours" is pickrank's name for a column and "theirs
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -75,12 +76,22 @@ def format_of(columns: tuple[str, ...]) -> str | None:
     return None
 
 
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Adds its column's number to each name that an earlier column has, so that none is lost."""
+    first_of: dict[str, int] = {}
+    return [
+        name if first_of.setdefault(name, index) == index else f"{name} (column {index + 1})"
+        for index, name in enumerate(names)
+    ]
+
+
 def unknown_format(columns: Collection[str], place: str) -> LayoutError:
     return LayoutError(
         f"{place}: has the columns {quote(list(columns), 300)}, which fit no format. For texts "
         "with their categories, add --column query=NAME --column chosen=NAME. For one candidate a "
         "row, add --column candidate=NAME too, and --column query_id=NAME if queries recur. A "
-        "record has `query` and `candidates`"
+        "record has `query` and `candidates`, and a pair has `prompt`, `chosen` and `rejected`. "
+        "A CSV file needs a header"
     )
 
 
@@ -141,12 +152,11 @@ class Renamer:
             raise InputError(f"--column {ours}={self.theirs[ours]}: the data has no such column")
 
     def _names_of(self, columns: tuple[Any, ...]) -> dict[str, int]:
-        index_of: dict[str, int] = {}
-        for index, column in enumerate(columns):
-            name = normalize_name(str(column))
-            if name in index_of and name in OURS:
+        names = [normalize_name(str(column)) for column in columns]
+        for name, count in Counter(names).items():
+            if count > 1 and name in OURS:
                 raise ValueError(f"two columns are named {quote(name)}; remove one")
-            index_of[f"{name} (column {index + 1})" if name in index_of else name] = index
+        index_of = {name: index for index, name in enumerate(distinct_names(names))}
 
         renamed = {}
         for ours in self.theirs:

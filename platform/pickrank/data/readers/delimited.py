@@ -3,10 +3,12 @@
 Such a file may have a title above its header, any common delimiter, and decimal commas.
 """
 
+import ast
 import csv
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -20,6 +22,7 @@ from pickrank.data.readers.column_names import (
     TEXT_NAMES,
     VECTORS,
     Renamer,
+    distinct_names,
     format_of,
     unknown_format,
 )
@@ -27,11 +30,16 @@ from pickrank.data.readers.quoting import Lines, split_rows
 from pickrank.errors import InputError, quote
 from pickrank.settings import Limits
 
+_MAY_HOLD_LIST = re.compile(
+    r"candidates|prompt|rejected|completion|conversations|(pos|neg)(\w*ives?)?"
+)
 _TITLE_LINES = 30
+_ROWS_LOOKED_AHEAD = 200
 # In "1,234" or "1.234", the mark may be a decimal mark or a thousands separator.
 _AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _THOUSANDS_SEPARATOR = re.compile(r"[.,](?=\d{3}(?!\d))")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)[.,]0+")
+_FRACTION = re.compile(r"-?\d+[.,]0*[1-9]\d*")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+[eE]\+\d\d")
 
 
@@ -42,12 +50,12 @@ def delimited_rows(
     csv.field_size_limit(limits.body_bytes)
     header_line, header, delimiter, lines = _header(lines, file, rename)
     index_of = rename.names(tuple(header), f"{file} line {header_line}")
-    parsers = _cell_parsers(index_of, delimiter)
-    width = len(header)
-    # Columns may share a name that is not ours, such as a blank one.
-    names = [n if n not in header[:at] else f"{n} (column {at + 1})" for at, n in enumerate(header)]
+    width, rows = len(header), split_rows(lines, file, delimiter, len(header), problems)
+    first_rows = list(itertools.islice(rows, _ROWS_LOOKED_AHEAD))
+    parsers = _cell_parsers(index_of, delimiter, [texts for _, texts in first_rows])
+    names = distinct_names(header)
 
-    for place, texts in split_rows(lines, file, delimiter, width, problems):
+    for place, texts in itertools.chain(first_rows, rows):
         cells: list[Any] = [_cleaned(text) for text in texts]
         if not any(cells) or cells[:width] == header:  # Joined files repeat their header.
             continue
@@ -69,24 +77,28 @@ def delimited_rows(
 def _header(lines: Lines, file: str, rename: Renamer) -> tuple[int, list[str], str, Lines]:
     """Finds the header, and returns its line number, its names, its delimiter and the later lines.
 
-    The header is the first line that has several columns, of which one is known. Any lines above it
-    are a title. If there is no header, the error quotes the widest line as the likeliest one.
+    The header is the first line with two columns that pickrank knows, or else with one. Any lines
+    above it are a title. If there is no header, the error quotes the widest line as the likeliest.
     """
     top = list(itertools.islice(lines, _TITLE_LINES))
-    widest_names: list[str] = []
-    widest_place = file
+    best: tuple[int, list[str], str] | None = None
     for index, (number, line) in enumerate(top):
-        place, later = f"{file} line {number}", itertools.chain(top[index + 1 :], lines)
         names, delimiter = _names_in(line)
-        if len(names) > 1 and KNOWN_NAMES.intersection(rename.names(tuple(names), place)):
-            return number, names, delimiter, later
-        if len(names) > len(widest_names):
-            widest_names, widest_place = names, place
+        if len(names) < 2:
+            continue
+        if known := KNOWN_NAMES.intersection(rename.names(tuple(names), f"{file} line {number}")):
+            best = (index, names, delimiter) if len(known) > 1 or not best else best
+        if len(known) > 1:
+            break
+    if best:
+        index, names, delimiter = best
+        return top[index][0], names, delimiter, itertools.chain(top[index + 1 :], lines)
     # Texts to rank need no second column.
     number, line = top[0]
     if {"query", *TEXT_NAMES}.intersection(rename.names((line.strip('"\r\n'),), file)):
         return number, [line.strip('"\r\n')], "\t", itertools.chain(top[1:], lines)
-    raise unknown_format(widest_names or [line.strip()], widest_place)
+    number, line = max(top, key=lambda numbered: len(_names_in(numbered[1])[0]))
+    raise unknown_format(_names_in(line)[0] or [line.strip()], f"{file} line {number}")
 
 
 def _names_in(line: str) -> tuple[list[str], str]:
@@ -107,7 +119,9 @@ def _cleaned(cell: str) -> str | None:
     return cell.strip().replace("\r\n", "\n") or None
 
 
-def _cell_parsers(index_of: dict[str, int], delimiter: str) -> dict[int, Callable[[str], Any]]:
+def _cell_parsers(
+    index_of: dict[str, int], delimiter: str, first_rows: list[list[str]]
+) -> dict[int, Callable[[str], Any]]:
     """Maps the index of each column of ids, numbers or vectors to the function that reads it."""
     numbers = _NumberNormalizer(delimiter)
     # Where there are no candidates, `label` is a category.
@@ -115,7 +129,11 @@ def _cell_parsers(index_of: dict[str, int], delimiter: str) -> dict[int, Callabl
     parsers: dict[int, Callable[[str], Any]] = {}
     for name, index in index_of.items():
         if name in IDS or (is_labels and name in CATEGORY_NAMES):
-            parsers[index] = _id
+            # Beside an id such as 2.1, the id 2.0 is not the number 2.
+            cells = (row[index].strip() for row in first_rows if index < len(row))
+            parsers[index] = _list_or_text if any(map(_FRACTION.fullmatch, cells)) else _id
+        elif _MAY_HOLD_LIST.fullmatch(name):
+            parsers[index] = _list_or_text
         elif name in NUMBERS:
             parsers[index] = numbers.normalize
         elif name in VECTORS:
@@ -128,7 +146,18 @@ def _id(cell: str) -> str:
     if _ROUNDED_NUMBER.fullmatch(cell):
         raise ValueError(f"the id {quote(cell)} has lost its last digits; save its column as text")
     whole_number = _WHOLE_NUMBER.fullmatch(cell)
-    return whole_number[1] if whole_number else cell
+    return whole_number[1] if whole_number else _list_or_text(cell)
+
+
+def _list_or_text(cell: str) -> Any:
+    """Reads a list of texts or of objects, as pandas or JSON writes one in a cell."""
+    if cell.startswith(("['", '["', "[{", "[]")):
+        with suppress(ValueError):
+            return from_json(cell)
+        # NumPy leaves out the commas, and Python would then join the texts.
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(re.sub(r"""(?<=['"}])\s+(?=['"{])""", ", ", cell))
+    return cell
 
 
 class _NumberNormalizer:

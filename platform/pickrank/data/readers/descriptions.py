@@ -14,10 +14,12 @@ from pickrank.schema.images import is_url
 
 _PARTS = ("text", "image", "embedding")
 _TITLES = ("name", "title")
-_NAME_OF_DESCRIPTION = re.compile(r"(.*_)?(name|title|description|summary|overview)")
+_NAME_OF_DESCRIPTION = re.compile(r"((product|item)_?)?(name|title)|.*description|summary|overview")
+# Names are in lower case by now, so `stockStatus` is `stockstatus`.
 _NAME_OF_NO_DESCRIPTION = re.compile(
-    r"(.*_)?(ids?|uuid|sku|ean|gtin|isbn|asin|url|uri|link|price|cost|currency|stock|availability"
-    r"|status|source|date|timestamp|at)"
+    r"(.*_)?(ids?|uuid|ean|gtin|isbn|asin|uri|link|cost|source|at|notes?|comments?|remarks?)"
+    r"|.*(sku|url|price|currency|stock|availability|status|date|timestamp)"
+    r"|(seller|vendor|shop|store|brand|category|product|item|user|parent)id"
 )
 
 # What spreadsheets, pandas and databases write in a cell that has no value.
@@ -33,7 +35,8 @@ _DATE = (
 # In a CSV file every cell is a string, but amounts, flags, dates and times are not text.
 _NOT_TEXT = re.compile(
     rf"[-(]?{_CURRENCY}?[-+−\d.,'\s]*(?:\de[-+]?\d+)? ?(?:{_CURRENCY}|%)?\)?"
-    rf"|true|false|yes|no|none|-?inf|{_DATE}(?:,?[ T]{_TIME})?|{_TIME}",
+    rf"|true|false|yes|no|(?-i:Y|N)|none|\d+/\d+|\S+@\S+\.\w+|-?inf|(?:in|out of) stock|sold out"
+    rf"|{_DATE}(?:,?[ T]{_TIME})?|{_TIME}",
     re.IGNORECASE,
 )
 _LONGEST_NOT_TEXT = 64
@@ -58,7 +61,8 @@ def describe(fields: Mapping[str, Any], rename: Renamer) -> Description:
     for part in _PARTS:
         name = rename.field(part, fields) or part
         value = fields.get(name)
-        if value is not None and not (part == "image" and is_url(str(value))):
+        is_url_image = part == "image" and is_url(str(value))
+        if value is not None and not is_url_image and not _is_marked_missing(value):
             item[part], roles[name] = value, part
     if item:
         return Description(item, roles, is_explicit=True)
@@ -66,25 +70,31 @@ def describe(fields: Mapping[str, Any], rename: Renamer) -> Description:
     texts = []
     # An order of our own, so that the order of the columns cannot matter.
     for name in sorted(fields, key=lambda name: (name not in _TITLES, name)):
-        if words := _words_in(name, fields[name]):
+        if words := _words_in(name, fields[name], is_alone=len(fields) == 1):
             texts += words
             roles[name] = "text"
     is_explicit = any(_NAME_OF_DESCRIPTION.fullmatch(name) for name in roles)
     return Description({"text": " ".join(texts)} if texts else {}, roles, is_explicit)
 
 
-def _words_in(name: str, value: Any) -> list[str]:
+def _words_in(name: str, value: Any, is_alone: bool) -> list[str]:
     """Returns the values of a field that describe its item."""
     if _NAME_OF_NO_DESCRIPTION.fullmatch(name):
         return []
     values = values_in(value)
-    if name in _TITLES:  # A film may be called "1917".
+    if name.endswith(_TITLES):  # A film may be called "1917".
         return [text for text in map(as_text, values) if _is_filled(text)]
-    return [text for text in values if _is_filled(text) and not _is_not_text(text.strip())]
+    texts = list(filter(_is_filled, values))
+    # An item whose only field is `answer: Yes` has nothing else to go by.
+    return texts if is_alone else [text for text in texts if not _is_not_text(text.strip())]
 
 
 def _is_filled(value: Any) -> bool:
-    return isinstance(value, str) and bool(value) and not NO_VALUE.fullmatch(value)
+    return isinstance(value, str) and bool(value) and not _is_marked_missing(value)
+
+
+def _is_marked_missing(value: Any) -> bool:
+    return isinstance(value, str) and bool(NO_VALUE.fullmatch(value))
 
 
 def _is_not_text(value: str) -> bool:

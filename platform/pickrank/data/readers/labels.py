@@ -4,13 +4,19 @@ A row becomes a record without candidates, whose pick is the category. `categori
 catalogue of all the categories.
 """
 
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 from typing import Any
 
 from pickrank.data.field_use import as_named
 from pickrank.data.problems import LayoutError, Problems
-from pickrank.data.readers.column_names import CATEGORY_NAMES, LIST_FIELDS, TEXT_NAMES
+from pickrank.data.readers.column_names import (
+    CATEGORY_NAMES,
+    LIST_FIELDS,
+    TEXT_NAMES,
+    normalize_name,
+)
 from pickrank.data.readers.descriptions import NO_VALUE
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.table import content_in
@@ -31,6 +37,7 @@ _TIERS: dict[str, tuple[Sequence[str], ...]] = {
     "chosen": (("chosen",), ("label_text", "label_name", "category_name"), CATEGORY_NAMES),
     "query_id": (("query_id",), ("id",)),
 }
+_GRADE = re.compile(r"[0-4]|true|false|yes|no|.*(relevant|match)", re.IGNORECASE)
 
 
 def is_labelled(names: Collection[str], needs_category: bool) -> bool:
@@ -46,18 +53,21 @@ class LabelsReader:
         """`is_forced` says that the user named the format, so it is not in doubt."""
         self._problems = problems
         self._is_forced = is_forced
-        self._roles = lru_cache(maxsize=256)(self._roles_of)
-        # Columns that lost to another. They stay unused in a row that lacks the other.
+        # Each of our columns → the one that is read as it. Those that lost to it stay unused.
+        self._columns: dict[str, str] = {}
         self._passed_over: set[str] = set()
-        # The hash of each text → the hash of its first categories.
+        # The hash of each text → the hash of its first categories, and how many rows have it.
         self._categories_of: dict[int, int] = {}
-        self._rows = self._conflicts = 0
-        self._first_conflict: Row | None = None
+        self._rows_of: Counter[int] = Counter()
+        self._conflicting_texts: set[int] = set()
+        self._are_all_grades = True
+        self.first_row: Row | None = None
 
     def record_of_row(self, row: Row) -> Row:
         cells = row.cells
+        self.first_row = self.first_row or row
         try:
-            roles = self._roles(tuple(cells))
+            roles = self._roles(cells)
             if not self._is_forced:
                 check_candidates_are_left_out(cells)
         except ValueError as error:
@@ -72,44 +82,58 @@ class LabelsReader:
         return row._replace(cells=record | {"query": query, "chosen": categories})
 
     def finish(self) -> None:
-        """Refuses a file whose texts often recur with another label, as judged queries do."""
-        row = self._first_conflict
-        if self._is_forced or row is None or self._conflicts < self._rows / 8:
+        """Refuses rows that look like judgements, whose candidates are in an unused column."""
+        if self._is_forced or not (row := self.first_row) or "chosen" not in self._columns:
             return
-        if unused := [
-            name for name in row.cells if name and name not in self._roles(tuple(row.cells))
-        ]:
+        roles = self._roles(row.cells)
+        unused = {name: cell for name, cell in row.cells.items() if name and name not in roles}
+        conflicting_rows = sum(self._rows_of[text] for text in self._conflicting_texts)
+        if conflicting_rows > self._rows_of.total() / 2:
+            cause = "most texts recur with other labels"
+        elif self._are_all_grades and self._columns["query"] in ("query", "question"):
+            cause = "the labels look like grades"
+        else:
+            return
+        if unused:
             raise LayoutError(
-                f"{row.place}: texts recur with other labels, so each row may be one candidate of "
-                f"a query. If so, add --column candidate=NAME or --column candidate_id=NAME for "
-                f"one of {quote(unused, 200)}. If the labels are categories, add --format labels"
+                f"{row.place}: {cause}, so each row may be one candidate of a query. If so, add "
+                "--column candidate=NAME or --column candidate_id=NAME for one of "
+                f"{quote(list(unused), 200)}. If the labels are categories, add --format labels"
             )
 
-    def _roles_of(self, names: tuple[str, ...]) -> dict[str, str]:
+    def _roles(self, names: Collection[str]) -> dict[str, str]:
         roles = as_named(*LIST_FIELDS)
-        for ours, tiers in _TIERS.items():
-            present = [
-                [n for n in tier if n in names and n not in self._passed_over] for tier in tiers
-            ]
-            first, *others = next(filter(None, present), [ours])
-            if others:
-                raise ValueError(
-                    f"either of the columns {first!r} and {others[0]!r} could be `{ours}`; say "
-                    f"which, as in --column {ours}={first}"
-                )
-            self._passed_over.update(name for tier in present for name in tier if name != first)
-            is_media = first.endswith(("embedding", "image"))
-            roles[first] = f"query_{first.removeprefix('query_')}" if is_media else ours
+        for ours in _TIERS:
+            if self._columns.get(ours) not in names:
+                self._choose_column(ours, names)
+            name = self._columns.get(ours, ours)
+            is_media = name.endswith(("embedding", "image"))
+            roles[name] = f"query_{name.removeprefix('query_')}" if is_media else ours
         return roles
 
+    def _choose_column(self, ours: str, names: Collection[str]) -> None:
+        tiers = [
+            [n for n in tier if n in names and n not in self._passed_over] for tier in _TIERS[ours]
+        ]
+        if not any(tiers):
+            return
+        first, *others = next(filter(None, tiers))
+        if others:
+            raise ValueError(
+                f"either of the columns {first!r} and {others[0]!r} could be `{ours}`; say "
+                f"which, as in --column {ours}={first}"
+            )
+        self._columns[ours] = first
+        self._passed_over.update(name for tier in tiers for name in tier if name != first)
+
     def _compare_with_earlier(self, row: Row, text: Any, categories: list[str]) -> None:
-        self._rows += 1
+        self._are_all_grades &= all(map(_GRADE.fullmatch, categories))
         if not isinstance(text, str):
             return
-        key = hash(frozenset(category.casefold() for category in categories))
+        self._rows_of[hash(text)] += 1
+        key = hash(frozenset(map(normalize_name, categories)))
         if self._categories_of.setdefault(hash(text), key) != key:
-            self._conflicts += 1
-            self._first_conflict = self._first_conflict or row
+            self._conflicting_texts.add(hash(text))
             self._problems.note("conflicting_category", row.place)
 
 
@@ -121,4 +145,8 @@ def categories_in(cell: Any, place: str) -> list[str]:
             value = str(value)
         if value is not None and str(value).strip() and not NO_VALUE.fullmatch(str(value)):
             categories.append(as_id(value, place, "the category").strip())
+    if len(categories) > 2 and set(categories) <= {"0", "1"}:
+        raise LayoutError(
+            f"{place}: has a 0 or 1 for each category; list the names of those with 1"
+        )
     return categories

@@ -10,7 +10,7 @@ from typing import Any
 from pickrank.data.field_use import as_named
 from pickrank.data.problems import Problems
 from pickrank.data.readers.column_names import Renamer
-from pickrank.data.readers.descriptions import describe
+from pickrank.data.readers.descriptions import Description, describe
 from pickrank.data.readers.events import EventLog
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.item_events import (
@@ -26,8 +26,15 @@ from pickrank.schema.fields import as_id
 from pickrank.schema.unused import names_within
 
 PART = "metarank"
+# The key under which a candidate holds what its ranking says of it, until the items are known.
+_IN_RANKING = "described_in_ranking"
 _ROLES = ITEM_EVENT_ROLES | {"id": "query_id", "items": "candidates", "item": "candidate_id"}
-_ROLES |= {"user": "group", "session": "group", "ranking": "query_id", "type": "the action"}
+_ROLES |= {
+    "user": "group",
+    "session": "group, if there is no user",
+    "ranking": "query_id",
+    "type": "the action",
+}
 _SHOWN_ROLES = {**as_named("id", "label", "fields"), "relevancy": "base_score"}
 
 
@@ -63,17 +70,24 @@ class MetarankReader:
 
         Call it after the last row is added, because item events may come last in the log.
         """
-        if not self._history:
-            return record
-        time, candidates = self._log.time_of(record), []
-        for candidate in record.cells["candidates"]:
-            item_id = str(candidate.get("id")) if isinstance(candidate, dict) else ""
-            described = self._history.at(item_id, time)
-            # A text that is only made of odd fields is worse than the catalogue's.
-            if described and (described.is_explicit or item_id not in catalogue):
-                candidate = candidate | described.item
-            candidates.append(candidate)
+        time = self._log.time_of(record) if self._history else 0
+        candidates = [
+            self._with_content(each, time, catalogue) for each in record.cells["candidates"]
+        ]
         return record._replace(cells=record.cells | {"candidates": candidates})
+
+    def _with_content(self, candidate: Any, time: float, catalogue: Container[str]) -> Any:
+        """Takes a title or the like, else the catalogue's content, else a text of odd fields."""
+        if not isinstance(candidate, dict):
+            return candidate
+        item_id = str(candidate.get("id"))
+        found = [self._history.at(item_id, time), candidate.get(_IN_RANKING)]
+        descriptions = [each for each in found if isinstance(each, Description) and each.item]
+        is_known = item_id in catalogue or candidate.get("text") is not None
+        explicit = [each for each in descriptions if each.is_explicit]
+        if best := explicit or ([] if is_known else descriptions):
+            return candidate | best[0].item
+        return candidate
 
     def _add_ranking(self, row: Row) -> None:
         cells = row.cells
@@ -106,9 +120,9 @@ class MetarankReader:
     def _candidate(self, item: dict[str, Any], place: str) -> dict[str, Any]:
         candidate: dict[str, Any] = {"id": as_id(item.get("id"), place, "an item's id")}
         fields, roles = fields_of(item, place), {}
-        if fields and (described := describe(fields, self._rename)).is_explicit:
-            # Other fields here say why the item was shown, as `source: bm25` does.
-            candidate, roles = candidate | described.item, described.roles
+        if fields:
+            candidate[_IN_RANKING] = described = describe(fields, self._rename)
+            roles = dict(described.roles) if described.is_explicit else {}
         for ours, theirs in (("base_score", "relevancy"), ("label", "label")):
             name = self._rename.field(ours, fields) or theirs
             roles[name] = ours

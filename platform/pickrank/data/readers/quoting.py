@@ -14,16 +14,23 @@ from pickrank.errors import InputError
 # Each line comes with its number in the file.
 Lines = Iterator[tuple[int, str]]
 
+_LINES_LOOKED_AHEAD = 1_000
+
 
 def split_rows(
     lines: Lines, file: str, delimiter: str, width: int, problems: Problems
 ) -> Iterator[tuple[str, list[str]]]:
     """Yields each row's place and its cells. `width` is the number of cells in the header."""
     # Each line comes with the one after it, which says whether a quoted cell goes on there.
+    pairs: Iterator[tuple[tuple[int, str], tuple[int, str]]]
     pairs = itertools.pairwise(itertools.chain(lines, [(0, "")]))
+    is_tsv, top = delimiter == "\t", list(itertools.islice(pairs, _LINES_LOOKED_AHEAD))
+    quotes_nothing = is_tsv and any(_is_unquoted(one, next_, width) for (_, one), (_, next_) in top)
+    pairs = itertools.chain(top, pairs)
     for (number, line), (_, following) in pairs:
         place = f"{file} line {number}"
-        if '"' not in line or (delimiter == "\t" and _is_unquoted(line, following, width)):
+        quotes_nothing = quotes_nothing or (is_tsv and _is_unquoted(line, following, width))
+        if quotes_nothing or '"' not in line:
             yield place, line.split(delimiter)
             continue
         taken = [line]
@@ -36,14 +43,19 @@ def split_rows(
                 raise problem from None
             problems.broken(problem, line)
             continue
-        if width > 2 and len(taken) > 1 and all(t.count(delimiter) == width - 1 for t in taken):
+        # With two columns, two lines that have a comma each are often just a text.
+        if (
+            len(taken) > 1
+            and len(taken) * width > 4
+            and all(t.count(delimiter) == width - 1 for t in taken)
+        ):
             problems.note("rows_in_quotes", place)
         yield place, cells
 
 
 def _is_unquoted(line: str, following: str, width: int) -> bool:
     """Whether a line of TSV is a whole row as it stands, and would not be if its quotes quoted."""
-    if not _is_whole_row(line, width):
+    if '"' not in line or not _is_whole_row(line, width):
         return False
     try:
         return len(_parsed(iter([line]), "\t")) < width

@@ -8,11 +8,12 @@ from typing import Any
 from pickrank.data.builder import ListsBuilder
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
-from pickrank.data.holding import hold_shards
+from pickrank.data.holding import dealt, hold_shards
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import is_prepared, load_prepared
 from pickrank.data.problems import Problems
 from pickrank.data.readers.assembly import Assembler
+from pickrank.data.readers.catalogues import Catalogues
 from pickrank.data.readers.categories import Categories
 from pickrank.data.readers.column_names import Renamer
 from pickrank.data.readers.dates import Dates
@@ -21,7 +22,7 @@ from pickrank.data.readers.items import CatalogueBuilder, catalogue_of
 from pickrank.data.readers.options import Data, Purpose, Reading
 from pickrank.data.readers.sources import merged, sources_of
 from pickrank.data.readers.unknown_items import UnknownItems
-from pickrank.data.whole_catalogue import rankable, written_out_in_shards
+from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out_in_shards
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, quote, suggest
 from pickrank.schema.parsing import Context, parse
@@ -71,23 +72,31 @@ class Reader:
         self.limits = limits or Limits.from_environment()
         self._rows = RowReader(self._rename, self.problems, self.limits)
         self._categories = Categories(self.problems, self.limits, purpose == "learn")
-        self._from_events: list[Catalogue] = []
-        self.catalogue = catalogue
+        named = None
         if (items := reading.get("catalogue")) is not None:
             rename = self._rename.for_items()
             rows = replace(self._rows, rename=rename).rows(items)
-            self.catalogue = catalogue_of(rows, rename, self.problems, self.limits)
-            if dim and (length := self.catalogue.contents.dim) not in (0, dim):
+            named = catalogue_of(rows, rename, self.problems, self.limits)
+            if dim and (length := named.contents.dim) not in (0, dim):
                 raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
+        self._catalogues = Catalogues(named, catalogue, purpose)
+        self.catalogue = named or catalogue
 
     def dataset(self, data: Data, spill: Location) -> Dataset:
         """Reads and checks all the data. If it is large, it lies in `spill` while the job runs."""
         sources = sources_of(data)
-        if len(sources) == 1 and (prepared := _prepared(sources[0])):
-            return replace(prepared, catalogue=self._catalogue_for(sources))
+        prepared = _prepared(sources[0]) if len(sources) == 1 else None
+        # Its lists of the whole catalogue are written out again if there is another catalogue.
+        if prepared and not (prepared.info.has_whole_catalogue and self.catalogue):
+            return replace(prepared, catalogue=self._catalogues.before_reading([prepared], False))
         dataset = hold_shards(self._shards(sources, may_be_empty=False), spill, None)
         if self._categories.first_place:
-            shards = (shard for lists in dataset for shard in self.written_out(lists))
+            # Vectors of several encoders cannot share a shard.
+            may_mix = (
+                self._purpose == "learn" and len({lists.encoder for lists in dataset} - {None}) < 2
+            )
+            short = dealt(dataset, spill / "dealt") if may_mix else dataset
+            shards = (shard for lists in short for shard in self.written_out(lists))
             dataset = hold_shards(shards, spill / "whole", None)
             if not dataset.info.lists:
                 raise self._empty(data)
@@ -107,42 +116,23 @@ class Reader:
             return iter([lists])
         lists = self._categories.respelt(lists)
         if self._purpose == "measure":
-            lists = self._categories.within(lists, self.catalogue)
+            lists = self._categories.without_unknown(lists, self.catalogue)
         return written_out_in_shards(lists, self.catalogue, mixed=self._purpose == "learn")
 
     def _shards(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
-        self.catalogue = self._catalogue_for(sources)
+        prepared = list(filter(None, map(_prepared, sources)))
+        self.catalogue = self._catalogues.before_reading(prepared, len(sources) > len(prepared))
         shards = self._each_source(sources, may_be_empty)
         for lists in merged(shards) if len(sources) > 1 else shards:
             self._categories.add(lists)
             yield lists
-        if self._from_events:
-            # A log's items are newer than a model's, but --catalogue has the last word.
-            known = [self.catalogue] if self.catalogue else []
-            is_named = self._reading.get("catalogue") is not None
-            parts = self._from_events + known if is_named else known + self._from_events
-            self.catalogue = Catalogue.joined(parts)
-        self.catalogue = self._categories.catalogue(self.catalogue)
+        self.catalogue = self._catalogues.after_reading(self.catalogue, self._categories)
         if place := self._categories.first_place:
             if not self.catalogue and self._purpose == "learn":
                 raise InputError(
                     f"{place}: no row has a category; name them with --column chosen=NAME"
                 )
-            rankable(self.catalogue, self.limits, place)
-
-    def _catalogue_for(self, sources: list[Data]) -> Catalogue | None:
-        """Returns the one that was named, else those of prepared data, else the model's.
-
-        Among several DATA, a prepared folder is usually a model's first data, and the model has
-        newer items. So those count too, and last.
-        """
-        if self._reading.get("catalogue") is not None:
-            return self.catalogue
-        found = [each.catalogue for each in map(_prepared, sources) if each and each.catalogue]
-        ours = self.catalogue
-        if found and len(sources) > 1 and ours and ours.encoder == found[0].encoder:
-            found.append(ours)
-        return Catalogue.joined(found) if len(found) > 1 else next(iter(found), self.catalogue)
+            whole_catalogue_within_limits(self.catalogue, self.limits, place)
 
     def _each_source(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
         files = [s for s in sources if not isinstance(s, EncodedRecords) and not _prepared(s)]
@@ -180,14 +170,14 @@ class Reader:
         builder = ListsBuilder(self.limits, self._dim, self.catalogue)
         unknown = UnknownItems(builder, self.problems)
         # Every list that is ranked gets a reply for all its candidates, or else an error.
-        sift = None if self._purpose == "rank" else unknown
-        yield from self._built(builder, records, Record, assembler.dates, sift)
+        tolerant = None if self._purpose == "rank" else unknown
+        yield from self._built(builder, records, Record, assembler.dates, tolerant)
         unknown.finish(assembler.has_events)
 
         if self._purpose == "learn":
             logged_items = CatalogueBuilder(self.limits)
             logged_items.add_history(assembler.items, self.problems)
-            self._from_events += filter(None, [logged_items.build()])
+            self._catalogues.from_events += filter(None, [logged_items.build()])
 
     def _read_encoded(self, data: EncodedRecords) -> Iterator[Lists]:
         rows = (Row(f"{data.name} record {n}", cells, _HERE) for n, cells in enumerate(data, 1))
@@ -228,8 +218,8 @@ class Reader:
         source = data if isinstance(data, str | PathLike) else "the data"
         source = data.name if isinstance(data, EncodedRecords) else source
         if self.problems.fields.rows.keys() & {"metarank", "ubi"}:
-            found += f"{found and '; '}give the files of one event log as one folder or glob"
-        return InputError(f"{source}: holds no records{found and ' of lists: '}{found}")
+            found = f"{found or 'events'}; give the files of one log as one folder or glob"
+        return InputError(f"{source}: holds no records{found and ' of lists, but '}{found}")
 
 
 def _prepared(data: Data) -> Dataset | None:

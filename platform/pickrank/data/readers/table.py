@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from pickrank.data.field_use import as_named
-from pickrank.data.problems import Problems
-from pickrank.data.readers.column_names import CANDIDATE_FIELDS, LIST_FIELDS
+from pickrank.data.problems import LayoutError, Problems
+from pickrank.data.readers.column_names import CANDIDATE_FIELDS, LIST_FIELDS, Renamer
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.spill import Groups
@@ -31,7 +31,8 @@ _NUMBER = TypeAdapter(Number)
 class TableReader:
     """This reader collects a table's rows, which may come in any order, into their lists."""
 
-    def __init__(self, problems: Problems, dates: Dates) -> None:
+    def __init__(self, rename: Renamer, problems: Problems, dates: Dates) -> None:
+        self._rename = rename
         self._problems = problems
         self._dates = dates
         self._rows: Groups[Row] = Groups()
@@ -42,6 +43,7 @@ class TableReader:
         self._dates.observe(cells.get("timestamp"))
         if self._has_ids is None:
             self._has_ids = "query_id" in cells
+            self._check_no_column_is_the_id(row)
         if self._has_ids:
             self._rows.add(as_id(cells.get("query_id"), row.place, "query_id"), row)
         elif cells.get("query_id") is not None:
@@ -53,6 +55,16 @@ class TableReader:
             # NumPy would print only the ends of a long vector.
             key = repr([part.tolist() if hasattr(part, "tolist") else part for part in parts])
             self._rows.add(key, row)
+
+    def _check_no_column_is_the_id(self, row: Row) -> None:
+        """Picks, unlike judgements, come from many lists with one query, which must stay apart."""
+        if self._has_ids or "chosen" not in row.cells or self._rename.theirs.get("query_id") == "":
+            return
+        if unused := [name for name in row.cells if name and name not in ROLES]:
+            raise LayoutError(
+                f"{row.place}: has no query_id, but one of {quote(unused, 200)} could be that; add "
+                "--column query_id=NAME, or a bare --column query_id= if each query is one list"
+            )
 
     def records(self) -> Iterator[Row]:
         """Yields a record for each list. Call it after the last row is added."""
@@ -156,6 +168,12 @@ def _shared_value(name: str, rows: list[Row], query_id: str | None) -> Any:
 
 def _check_is_one_list(rows: list[Row]) -> None:
     """Refuses a query's rows if they repeat a candidate or a position, as several lists would."""
+    times = {str(row.cells["timestamp"]) for row in rows if row.cells.get("timestamp")}
+    if len(times) > 1 and "chosen" in rows[0].cells:
+        raise InputError(
+            f"{rows[0].place}: its query was shown at several times, so these are several lists; "
+            "tell them apart with --column query_id=NAME"
+        )
     first_rows: dict[tuple[str, str], Row] = {}
     for row in rows:
         names = "position", "candidate_id" if "candidate_id" in row.cells else "candidate"

@@ -14,8 +14,11 @@ from pickrank.data.readers.files import Row
 from pickrank.data.readers.preferences import COPIED_COLUMNS, preference_record
 from pickrank.errors import InputError
 from pickrank.schema.fields import values_in
+from pickrank.schema.records import Candidate
+from pickrank.schema.unused import names_within
 
 _QUERY_COLUMNS = ("anchor", "query", "question")
+_CANDIDATE_ROLES = as_named(*Candidate.model_fields)
 _POSITIVE_COLUMN = re.compile(r"pos|positives|positive(_\d+)?")
 _NEGATIVE_COLUMN = re.compile(r"neg|negatives|negative(_\d+)?")
 
@@ -29,11 +32,14 @@ def record_of_row(row: Row, problems: Problems) -> Row:
     for name, cell in cells.items():
         if _POSITIVE_COLUMN.fullmatch(name):
             positives += _candidates_in(cell)
-            roles[name] = "chosen"
+            roles[name] = "positive"
         elif _NEGATIVE_COLUMN.fullmatch(name):
             negatives += _candidates_in(cell)
-            roles[name] = "rejected"
+            roles[name] = "negative"
     problems.fields.note_row("triplets", cells, roles)
+    problems.fields.note(
+        "triplets", names_within(positives + negatives), _CANDIDATE_ROLES, "candidates[]."
+    )
     if cells.get(query_column) is None:
         raise InputError(f"{row.place}: has no `anchor`; add it, or --column anchor=NAME")
     if not positives or not negatives:

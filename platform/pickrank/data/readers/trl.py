@@ -4,6 +4,7 @@ A paired row has `prompt`, `chosen` and `rejected`. An unpaired row has `prompt`
 a yes-or-no `label`. Prompts and completions are texts, or conversations (lists of messages).
 """
 
+import math
 import re
 from os.path import commonprefix
 from typing import Any
@@ -27,13 +28,12 @@ from pickrank.schema.unused import names_within
 
 _PART = "trl"
 # Where there is no `prompt`, these columns make it, in this order.
-_PROMPT_COLUMNS = ["conversations", "conversation", "context", "instruction", "input"]
-_PROMPT_COLUMNS += ["query", "question"]
+_PROMPT_COLUMNS = ("conversations", "conversation", "instruction", "input", "query", "question")
 _MEDIA_COLUMNS = ("images", "image", "videos", "video", "audios", "audio")
-# Columns that say where a row came from, and so cannot be its prompt.
+# Columns that say where a row came from, and are not its prompt if they hold a word or two.
 _ABOUT_THE_ROW = re.compile(
     r"(.*_)?(id|uuid|source|origin|dataset|subset|split|model|lang|language|category|type|task"
-    r"|domain|topic|status|license|date|time|score|rating|chosen|rejected)|.* \(set aside\)"
+    r"|domain|topic|status|license|date|time|score|rating|chosen|rejected)"
 )
 # Scripts without spaces break at their full-width punctuation.
 _WORD_BREAK = re.compile(r"[\s。？！：，]")
@@ -67,7 +67,7 @@ def record_of_row(row: Row, rename: Renamer, problems: Problems) -> Row:
         chosen, rejected = _turns(row, "chosen"), _turns(row, "rejected")
         # Each side keeps its last turn, even if they are the same.
         shared = list(commonprefix([chosen[:-1], rejected[:-1]]))
-        if not prompt and not _starts_with_question(row.cells["chosen"][: len(shared)]):
+        if not prompt and not _has_question(row.cells["chosen"][: len(shared)]):
             _check_no_column_is_the_prompt(row, roles, rename, "\n".join(shared))
         prompt = shared if _repeats(prompt, shared, row) else prompt + shared
         chosen, rejected = "\n".join(chosen[len(shared) :]), "\n".join(rejected[len(shared) :])
@@ -78,6 +78,8 @@ def record_of_row(row: Row, rename: Renamer, problems: Problems) -> Row:
         if all(isinstance(turn, str) and turn.strip() in start for turn in prompt):
             prompt, (chosen, rejected) = [start], rests
     else:
+        if not prompt:
+            _check_no_column_is_the_prompt(row, roles, rename, "")
         chosen, rejected = _joined(_turns(row, "chosen")), _joined(_turns(row, "rejected"))
 
     query = _query(prompt, row)
@@ -131,7 +133,11 @@ def _check_no_column_is_the_prompt(
     if rename.theirs.get("prompt") == "":
         return
     for name, value in row.cells.items():
-        if name in roles or _ABOUT_THE_ROW.fullmatch(name):
+        if (
+            name in roles
+            or name.endswith("(set aside)")
+            or (_ABOUT_THE_ROW.fullmatch(name) and str(value).count(" ") < 2)
+        ):
             continue
         is_text = isinstance(value, str) and any(map(str.isalpha, value))
         if (is_text and value.strip() not in shared_start) or is_conversation(value):
@@ -143,16 +149,16 @@ def _check_no_column_is_the_prompt(
 
 def _repeats(prompt: list[Any], shared: list[str], row: Row) -> bool:
     """Whether both sides start with the prompt again, as some data sets have it."""
-    if not _starts_with_question(row.cells["chosen"][: len(shared)]):
+    if not _has_question(row.cells["chosen"][: len(shared)]):
         return False
     given, start = "\n".join(map(str, prompt)).strip(), "\n".join(shared).strip()
-    return given in start or start in given
+    # The prompt may also be the same turns within a chat template.
+    return given in start or (start in given and len(start) > len(given) / 3)
 
 
-def _starts_with_question(messages: Any) -> bool:
-    """Whether a conversation's first turn is not the assistant's."""
-    first = messages[0] if len(messages) else {"role": "assistant"}
-    return str(first.get("role") or first.get("from")).lower() not in ("assistant", "gpt", "model")
+def _has_question(messages: Any) -> bool:
+    speakers = (str(message.get("role") or message.get("from")).lower() for message in messages)
+    return not {"user", "human"}.isdisjoint(speakers)
 
 
 def _split_prompt(chosen: str, rejected: str) -> tuple[str, str, str]:
@@ -195,4 +201,6 @@ def _query(prompt: list[Any], row: Row) -> Any:
 
 
 def _is_filled(value: Any) -> bool:
-    return value is not None and (not hasattr(value, "__len__") or len(value) > 0)
+    if hasattr(value, "__len__"):
+        return len(value) > 0
+    return bool(value) and not (isinstance(value, float) and math.isnan(value))

@@ -97,15 +97,16 @@ class UbiReader:
     def _hits(self, pages: list[Row]) -> list[Any]:
         """Returns the hits of a query's pages, which are in the order of time."""
         ids: list[Any] = []
+        earlier: set[str] = set()
         for page in pages:
             hits = page.cells.get(_HITS[0]) or page.cells.get(_HITS[1]) or []
             if not isinstance(hits, list):
                 raise InputError(f"{page.place}: {_HITS[0]}: must be a list of ids")
-            earlier = set(map(str, ids))
             new = [hit for hit in hits if str(hit) not in earlier]
             if page is not pages[0]:
                 self._problems.note("later_page" if new else "repeated_event", page.place)
             ids += new
+            earlier.update(map(str, new))
         return ids
 
     def _note_attributes(self, event: Row) -> None:
@@ -134,6 +135,8 @@ def _first_filled(rows: list[Row], name: str) -> Any:
 def _ordinal(event: Row) -> float:
     """Returns where an event's item was shown. Those with no position go last."""
     ordinal = _attribute(event, "position", "ordinal")
+    if isinstance(ordinal, dict):
+        ordinal = ordinal.get("index")
     try:
         return math.inf if ordinal is None else float(ordinal)
     except (TypeError, ValueError):
