@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow
+from numpy.typing import NDArray
 
 from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import choose_encoder, embed_lists
+from pickrank.data.histories import with_histories
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
@@ -44,20 +46,37 @@ class DataSet:
     def file(self, stem: str) -> Path | None:
         return next(self.folder.glob(f"{stem}.jsonl*"), None)
 
-    def dataset(self, stem: str) -> Dataset:
-        return Reader().dataset(self.file(stem) or self.folder / f"{stem}.jsonl", new_folder())
+    def dataset(self, *stems: str) -> Dataset:
+        files = [self.file(stem) or self.folder / f"{stem}.jsonl" for stem in stems]
+        return Reader({"catalogue": self.file("catalogue")}).dataset(files, new_folder())
 
-    def embedded(self, stem: str) -> EmbeddedLists:
-        dataset = self.dataset(stem)
+    def embedded(self, *stems: str) -> EmbeddedLists:
+        """The files' lists in order, each with the history that the earlier ones give it."""
+        dataset = with_histories(self.dataset(*stems), new_folder())
         return embed_lists(Lists.joined(list(dataset)), choose_encoder(dataset, None), EMBEDDER)
 
     @cached_property
-    def test(self) -> EmbeddedLists:
-        return self.embedded("test").with_choice()
+    def is_test(self) -> NDArray[np.bool_]:
+        """Marks the test file's lists among those of both files."""
+        return np.repeat([False, True], [self.dataset(s).info.lists for s in ("train", "test")])
 
-    def plan(self, **keys: Any) -> Plan:
-        recipe = make_recipe(keys)
-        return plan_training(self.name, self.dataset("train"), recipe, None, EMBEDDER, new_folder())
+    @cached_property
+    def both(self) -> EmbeddedLists:
+        return self.embedded("train", "test")
+
+    @cached_property
+    def test(self) -> EmbeddedLists:
+        return self.both.where(self.is_test).with_choice()
+
+    @property
+    def is_plain_text(self) -> bool:
+        with pyarrow.input_stream(self.file("train")) as stream:
+            first = json.loads(io.BufferedReader(stream).readline())
+        return all(isinstance(each, str) or "text" in each for each in first["candidates"])
+
+    def plan(self, dataset: Dataset | None = None, **keys: Any) -> Plan:
+        dataset, recipe = dataset or self.dataset("train"), make_recipe(keys)
+        return plan_training(self.name, dataset, recipe, None, EMBEDDER, new_folder())
 
 
 def as_records(lists: Lists) -> list[dict[str, Any]]:
@@ -79,18 +98,10 @@ def as_records(lists: Lists) -> list[dict[str, Any]]:
     ]
 
 
-def find_sets(folders: list[Path]) -> list[DataSet]:
-    """Of the sets inside a folder, those whose candidates have no text are left out."""
-    inner = [place for folder in folders for place in sorted(folder.glob("*/"))]
-    places = [*folders, *(place for place in inner if _is_plain_text(DataSet(place)))]
-    if not (sets := [found for found in map(DataSet, places) if found.file("train")]):
+def find_sets(folders: list[Path], with_features: bool = False) -> list[DataSet]:
+    """Of the sets inside a folder, those whose candidates have no text count only on request."""
+    inner = [DataSet(place) for folder in folders for place in sorted(folder.glob("*/"))]
+    inner = [data for data in inner if data.file("train") and (with_features or data.is_plain_text)]
+    if not (sets := [*(data for data in map(DataSet, folders) if data.file("train")), *inner]):
         raise SystemExit(f"no train.jsonl under {folders[0]}; name the data with --data DIR")
     return sets
-
-
-def _is_plain_text(data: DataSet) -> bool:
-    if not (file := data.file("train")):
-        return False
-    with pyarrow.input_stream(file) as stream:
-        first = json.loads(io.BufferedReader(stream).readline())
-    return all(isinstance(each, str) or "text" in each for each in first["candidates"])

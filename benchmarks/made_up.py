@@ -14,7 +14,7 @@ from pickrank.nn.networks import Networks, Shapes
 from pickrank.recipe import Recipe
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
-from pickrank.signals import SIGNALS
+from pickrank.signals import BASIC_SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.uncertainty.novelty import MAX_EXAMPLES, NoveltyIndex
 from pickrank.uncertainty.shortlists import Shortlister
@@ -56,7 +56,7 @@ def random_lists(
 def untrained_model(dim: int) -> Model:
     """Of the default sizes, so that it costs what a trained one does."""
     shapes = Shapes(embedding_dim=dim, hidden_dim=256, adapter_hidden_dim=256, adapter_layers=3)
-    networks = Networks(shapes, signal_dim=len(SIGNALS)).requires_grad_(False).eval()
+    networks = Networks(shapes, signal_dim=len(BASIC_SIGNALS)).requires_grad_(False).eval()
     torch.nn.init.normal_(networks.head.layers[-1].weight, std=0.1)
     for role in ROLES:
         start_as_gaussian(networks.adapter(role), (2 / dim) ** 0.5)
@@ -67,7 +67,7 @@ def untrained_model(dim: int) -> Model:
         shapes=shapes,
         encoder=None,
         base=BaseRanker(),
-        signals=tuple(SIGNALS),
+        signals=BASIC_SIGNALS,
         recipe=Recipe(),
         data_fingerprint="",
     )

@@ -74,7 +74,14 @@ UBI_EVENTS = [ubi_event("click", "q1", 7), ubi_event("click", "q2", LONG_ID)]
 
 
 def described(lists):
-    columns = (lists.query_ids, lists.ids, lists.labels, lists.timestamps, lists.hashes())
+    columns = (
+        lists.query_ids,
+        lists.ids,
+        lists.labels,
+        lists.timestamps,
+        lists.content_hashes(),
+        lists.content_keys,
+    )
     return [list(column) for column in columns]
 
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+import shoppers
 import synthetic
 from pickrank import Ranker
 from pickrank.cli.main import main
@@ -60,6 +61,17 @@ def bundle_folder(model, tmp_path_factory):
 @pytest.fixture(scope="session")
 def ranker(bundle_folder):
     return Ranker.load(bundle_folder)
+
+
+@pytest.fixture(scope="session")
+def shop():
+    """A model with features, counts and history, and with no encoder."""
+    return synthetic.fit(shoppers.records(2500), catalogue=shoppers.CATALOGUE, epochs=4)
+
+
+@pytest.fixture(scope="session")
+def shop_folder(shop, tmp_path_factory):
+    return synthetic.saved(shop, tmp_path_factory.mktemp("model") / "shop")
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from pickrank.evaluation.summary import Evaluation
 from pickrank.model.bundle import bundle_files, digest, save_bundle
 from pickrank.recipe import make_recipe
 from pickrank.settings import home
-from pickrank.signals import SIGNALS
+from pickrank.signals import BASIC_SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.featurise import featurise
 from pickrank.system.storage import Location
@@ -87,7 +87,7 @@ def embedded(some_records):
 
 def batch(some_records):
     """What a head on the cosine sees of the records."""
-    return featurise(embedded(some_records), BaseRanker(), SIGNALS)
+    return featurise(embedded(some_records), BaseRanker(), BASIC_SIGNALS)
 
 
 def measure(model, some_records):

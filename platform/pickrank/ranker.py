@@ -81,9 +81,10 @@ class Ranker:
 
     def rank(
         self,
-        query: ItemLike,
+        query: ItemLike | None = None,
         candidates: Items | None = None,
         *,
+        history: Sequence[str | int | Mapping[str, Any]] | None = None,
         top_n: int | None = None,
         samples: int = DEFAULT_SAMPLES,
         coverage: float = DEFAULT_COVERAGE,
@@ -94,9 +95,10 @@ class Ranker:
         """Orders the candidates, as `POST /v1/rank` does.
 
         Args:
-            query: What the candidates are ranked for.
+            query: What the candidates are ranked for. It may be left out if training had none.
             candidates: One or more. One with no id goes by its position, from 0. Left out, they
                 are the model's whole catalogue.
+            history: What this user picked before, oldest first, as ids or as items.
             top_n: How many results to return. By default, all.
             samples: The number of Monte-Carlo samples. With 0, there are only scores.
             coverage: How often the shortlist should hold the pick.
@@ -119,6 +121,7 @@ class Ranker:
             RankRequest,
             query=query,
             candidates=candidates,
+            history=history,
             top_n=top_n,
             samples=samples,
             coverage=coverage,
@@ -245,7 +248,8 @@ class Ranker:
         dim, catalogue = self._model.dim, self._model.catalogue
         reader = Reader(dim=dim, catalogue=catalogue, limits=self._limits, purpose="measure")
         with scratch_folder() as spill:
-            model = recalibrate(self._model, reader.dataset(data, spill))
+            dataset = self._model.histories_for(reader.dataset(data, spill), spill)
+            model = recalibrate(self._model, dataset)
         identity = ModelIdentity(name=self.name, version=digest(bundle_files(model)))
         self._model = replace(model, identity=identity)
 

@@ -33,6 +33,7 @@ class Recipe(BaseModel):
     query_prompt: str | None = None
     candidate_prompt: str | None = None
     base: str = "auto"
+    signals: str = "auto"
     split: SplitBy = "auto"
     split_seed: int = Field(0, ge=0)
     seed: int = Field(0, ge=0, lt=2**32)

@@ -65,9 +65,14 @@ class Limits:
     samples: int = 4_096
     exact_draws: int = 250_000
     expansion: int = 1_000
+    features: int = 500
+    history: int = 10_000
+    # How long a request waits for its history from the feedback store.
+    history_ms: int = 250
     image_pixels: int = 50_000_000
     json_bytes: int = 256 * 2**20
     returned_values: int = 2_000_000
+    tags: int = 500
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -123,7 +123,7 @@ def impression(request_id):
     return {"request_id": request_id, "model": "a", "version": "1", "shown_at": 1, "request": "{}"}
 
 
-def test_a_version_1_store_is_marked_2_only_by_new_impressions(home):
+def test_a_version_1_store_is_marked_3_only_by_new_impressions(home):
     FeedbackStore().add_impressions([impression("old")], [])
     with closing(sqlite3.connect(home / "feedback.db", isolation_level=None)) as connection:
         connection.execute("UPDATE pickrank_format SET version = 1")
@@ -131,5 +131,39 @@ def test_a_version_1_store_is_marked_2_only_by_new_impressions(home):
         assert store.pick_counts() == {("a", "1"): (1, 0)}
         assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(1,)]
         store.add_impressions([impression("new")], [])
-        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(2,)]
+        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(3,)]
     assert FeedbackStore().pick_counts() == {("a", "1"): (2, 0)}
+
+
+def serve_and_pick(client, group, query):
+    body = {"query": query, "candidates": REQUEST["candidates"], "group": group}
+    reply = client.post("/v1/rank", json=body).json()
+    assert post_pick(client, reply["request_id"], reply["results"][0]["id"]).status_code == 200
+    return reply["results"][0]["id"]
+
+
+def test_forget_removes_one_user_and_the_others_go_on(store, bundle_folder, cli):
+    private, shared = (synthetic.ITEMS[:2] + 1).tolist()
+    with api_client(bundle_folder, feedback=True) as client:
+        for group, query in (("kim", private), ("kim", shared), ("kim's friend", shared)):
+            serve_and_pick(client, group, query)
+        removed = json.loads(cli("forget", "kim", "--json").out)
+        assert removed == {"impressions": 2, "picks": 2, "texts": 1}
+        # The server must write that text again, although it wrote it before.
+        serve_and_pick(client, "lee", private)
+    assert [record["group"] for record in feedback_records("test")] == ["kim's friend", "lee"]
+    assert store.history("test", "kim") == "[]"
+    assert len(json.loads(store.history("test", "kim's friend"))) == 1
+
+
+def test_an_older_stores_picks_become_histories(store, bundle_folder):
+    with api_client(bundle_folder, feedback=True) as client:
+        picked = [serve_and_pick(client, "kim", query) for query in synthetic.ITEMS[:2].tolist()]
+    with store.transaction() as connection:
+        for statement in (
+            "DROP TABLE pickrank_histories",
+            "DROP TABLE pickrank_forgettings",
+            "UPDATE pickrank_format SET version = 2",
+        ):
+            connection.exec_driver_sql(statement)
+    assert [entry[0] for entry in json.loads(FeedbackStore().history("test", "kim"))] == picked

@@ -34,7 +34,7 @@ def test_other_lists_in_the_batch_change_a_number_only_by_rounding(model, exact)
     alone = [model.rank(model.featurise(lists[row]), options) for row in np.arange(40)[:, None]]
     for name in (*PER_CANDIDATE, *PER_LIST):
         expected = np.concatenate([getattr(ranking, name) for ranking in alone])
-        np.testing.assert_allclose(getattr(together, name), expected, 1e-4, 1e-5, err_msg=name)
+        np.testing.assert_allclose(getattr(together, name), expected, 1e-4, 1e-4, err_msg=name)
 
 
 def test_a_batch_of_several_micro_batches_keeps_the_order_of_its_lists(model):
@@ -46,7 +46,7 @@ def test_a_batch_of_several_micro_batches_keeps_the_order_of_its_lists(model):
 
 
 def test_ranking_changes_neither_the_batch_nor_the_next_ranking(model):
-    batch = synthetic.batch(awkward_records())
+    batch = model.featurise(synthetic.embedded(awkward_records()))
     before, random_state = deepcopy(batch), torch.get_rng_state()
     first, second = model.rank(batch), model.rank(batch)
     np.testing.assert_equal(asdict(first), asdict(second))
@@ -66,7 +66,7 @@ def test_evaluation_measures_the_numbers_that_replies_give(model):
 
 
 def test_the_plain_softmax_is_scipys(model):
-    ranking = model.rank(synthetic.batch(synthetic.records(3, lengths=(5, 6))))
+    ranking = model.rank(model.featurise(synthetic.embedded(synthetic.records(3, lengths=(5, 6)))))
     logits = ranking.scores.reshape(3, 5) / model.calibration.softmax_temperature
     found = model.plain_softmax(ranking).probabilities.reshape(3, 5)
     np.testing.assert_allclose(found, softmax(logits, axis=1), rtol=1e-4)

@@ -119,7 +119,7 @@ def test_a_new_model_goes_without_it_if_one_list_lacks_what_it_needs(registered)
 
 def test_it_is_not_run_on_a_split_that_has_no_lists(registered):
     tiny = synthetic.fit(longest_is_picked(3), **TRAINING)
-    assert tiny.manifest.signal_dim == 2 + 1
+    assert tiny.manifest.signals[-1].name == "text_length"
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_model_with_it_is_not_continued_on_data_without_what_it_needs(trained)
 
 def test_a_model_from_before_it_is_continued_without_it(model, registered):
     child = synthetic.fit(synthetic.records(100), model, epochs=0, adapter_epochs=0)
-    assert [signal.name for signal in child.manifest.signals] == ["similarity", "base_probability"]
+    assert "text_length" not in [signal.name for signal in child.manifest.signals]
 
 
 def test_a_pickrank_without_it_names_what_is_missing(folder, monkeypatch):

@@ -34,7 +34,7 @@ def test_a_fit_that_ends_at_its_bound_says_so(caplog):
     synthetic.fit(records, epochs=0, adapter_epochs=0)
     assert "the scale of base_score ended at its bound" in caplog.text
     assert "the temperature ended at its bound" in caplog.text
-    synthetic.fit(synthetic.records(600), epochs=1, adapter_epochs=0)
+    synthetic.fit(synthetic.records(600), epochs=1, adapter_epochs=0, signals="basic")
     assert "the head ended at its bound" in caplog.text
 
 

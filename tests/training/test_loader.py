@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+import shoppers
 import synthetic
+from pickrank.signals.featurise import featurise
 from pickrank.training.loader import ShardLoader
 from pickrank.training.process_group import ProcessGroup
 from synthetic import measure
@@ -38,3 +40,18 @@ def test_streamed_shards_train_like_kept_ones(monkeypatch):
         kept.networks.state_dict(), streamed.networks.state_dict(), atol=0, rtol=0
     )
     assert measure(streamed, synthetic.records(200, seed=1))["gain"]["interval"][0] > 0.05
+
+
+def test_signals_are_the_same_from_several_shards_as_from_one(monkeypatch):
+    def signals():
+        plan = synthetic.plan(shoppers.records(600), catalogue=shoppers.CATALOGUE)
+        manifest, parts = plan.manifest, list(plan.subsets["train"])
+        return len(parts), torch.cat(
+            [featurise(p, manifest.base, manifest.signals).signals for p in parts]
+        )
+
+    _, whole = signals()
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
+    shards, streamed = signals()
+    assert shards == 600 / 150
+    torch.testing.assert_close(streamed, whole, atol=2e-3, rtol=0)

@@ -20,14 +20,14 @@ def hard_cases(model, count):
 def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(model):
     child = synthetic.fit(hard_cases(model, 200), model, epochs=0)
     assert child.manifest.calibration == model.manifest.calibration
+    assert child.shortlister is model.shortlister
     for record in synthetic.records(5, seed=1):
         replies = [
             Ranker(each).rank(record["query"], record["candidates"]) for each in (child, model)
         ]
-        # The confidence also reads the distance from training queries, which are now more.
+        # The counts, the memory and the distance from training queries now have more lists.
         confidences = [reply.uncertainty.confidence for reply in replies]
         assert confidences[0] == pytest.approx(confidences[1], abs=0.03)
-        assert replies[0].uncertainty.shortlist == replies[1].uncertainty.shortlist
     assert len(child.novelty["query"].held_out) == len(model.novelty["query"].held_out)
 
 

@@ -7,7 +7,7 @@ from pickrank.schema.requests import RankOptions
 def deviations(model, records, noise_scale, **options):
     """(L, S, N), for records of one length."""
     noisy = model.with_calibration(noise_scale=noise_scale, sampler="fast")
-    (sampled,) = noisy.sample(synthetic.batch(records), RankOptions(**options))
+    (sampled,) = noisy.sample(model.featurise(synthetic.embedded(records)), RankOptions(**options))
     return sampled.deviations
 
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import shoppers
 import synthetic
 from common import written
 from pickrank.system.storage import Location
@@ -84,3 +85,23 @@ def test_check_counts_the_texts_that_are_cut(cli, tmp_path):
     counts = {problem["kind"]: problem["count"] for problem in result["problems"]}
     # The long text counts once as a query, and once as a candidate.
     assert counts["cut_text"] == 1 + 1
+
+
+def test_check_describes_each_feature_and_warns_of_one_that_gives_the_pick_away(cli, tmp_path):
+    records = shoppers.records(50)
+    for record in records:
+        for at, candidate in enumerate(record["candidates"]):
+            is_picked = candidate["id"] in record["chosen"]
+            candidate["features"] = {"dwell_time": 30 if is_picked else None, "tags": [f"t{at}"]}
+    result = json.loads(cli("check", write_jsonl(tmp_path / "a.jsonl", records), "--json").out)
+    assert [tuple(row.values()) for row in result["features"]] == [
+        ("candidate", "dwell_time", "number", 3 / 4, 1),
+        ("candidate", "tags", "tags", 0, 4),
+        ("query", "device", "category", 0, 2),
+    ]
+    (leak,) = (row for row in result["problems"] if row["kind"] == "leaky_feature")
+    assert leak["examples"] == ["'dwell_time', which alone puts 100% of the pairs in order"]
+    assert (
+        "give the pick away"
+        not in cli("check", write_jsonl(tmp_path / "b.jsonl", shoppers.records(50))).out
+    )

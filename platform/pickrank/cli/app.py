@@ -9,7 +9,7 @@ from typer import Option
 import pickrank
 from pickrank.cli.data_commands import check, evaluate, prepare, rank, train
 from pickrank.cli.model_commands import models, promote, register, rollback
-from pickrank.cli.server_commands import demo, prune, serve, ui
+from pickrank.cli.server_commands import demo, forget, prune, serve, ui
 from pickrank.cli.submit_command import submit
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -27,7 +27,7 @@ def pickrank_program(
 
 
 _COMMANDS: list[Callable[..., None]] = [demo, check, prepare, train, submit, evaluate, rank]
-_COMMANDS += [register, models, promote, rollback, serve, prune, ui]
+_COMMANDS += [register, models, promote, rollback, serve, prune, forget, ui]
 for command in _COMMANDS:
     # `submit` passes the flags that it does not know on to the command that it runs.
     add_command = app.command(context_settings={"ignore_unknown_options": command is submit})

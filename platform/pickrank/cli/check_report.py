@@ -30,6 +30,19 @@ def as_read(result: CheckResult) -> None:
     if any(picks.values()):
         print()
         table(["position", *picks], [["picks", *picks.values()]])
+    if result["features"]:
+        print()
+        rows = [
+            [
+                repr(row["name"])[1:-1],
+                row["of"],
+                row["kind"],
+                f"{row['missing']:.0%}",
+                f"{row['distinct']:,}",
+            ]
+            for row in result["features"]
+        ]
+        table(["feature", "of", "kind", "missing", "distinct values"], rows)
     _problems("Problems:", result["problems"])
     if result["skipped_file"]:
         print(f"\nThe broken records are in {result['skipped_file']}.")

@@ -46,9 +46,12 @@ _READING = {
         str | None, "--format", "NAME", "records, labels, table, trl, triplets, metarank or ubi."
     ),
     "columns": _reading(list[str] | None, "--column", "OURS=THEIRS", "Names a column. Repeatable."),
+    "features": _reading(
+        list[str] | None, "--feature", "COLUMN", "Uses a column as a feature. Repeatable."
+    ),
     "clicks": _reading(str | None, "--clicks", "FILE", "A table of clicks on the lists in DATA."),
     "catalogue": _reading(
-        str | None, "--catalogue", "FILE", "Items: id, and text, image or embedding."
+        str | None, "--catalogue", "FILE", "Items: an id, a text, and any features."
     ),
     "pick_actions": _reading(list[str] | None, "--pick-action", "NAME", "An event that is a pick."),
     "dates": _reading(

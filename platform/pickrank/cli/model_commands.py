@@ -15,12 +15,16 @@ def register(
     model: flags.ModelArgument,
     reading: Reading,
     name: Annotated[str | None, Option(help="Default: the model's own.")] = None,
+    counts: Annotated[
+        list[str] | None,
+        Option(metavar="DATA", help="Add these lists' picks to its counts. Repeatable."),
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Register a bundle as a new version, or with --catalogue any model with today's items."""
+    """Register a bundle as a new version, or any model with today's --catalogue or --counts."""
     from pickrank.workflows.register import register as register_model
 
-    printing.show(register_model(model, name, reading), printing.registered, as_json)
+    printing.show(register_model(model, name, reading, counts), printing.registered, as_json)
 
 
 def models(name: flags.AnyName = None, as_json: flags.AsJson = False) -> None:

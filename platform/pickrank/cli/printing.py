@@ -8,6 +8,7 @@ from pickrank.schema.results import (
     DemoResult,
     EvaluateResult,
     FeedbackOnlyResult,
+    ForgetResult,
     LiveRate,
     ModelsResult,
     OffPolicyEstimate,
@@ -132,6 +133,13 @@ def prepared(result: PrepareResult) -> None:
 
 def pruned(result: PruneResult) -> None:
     print(f"Removed {result['removed']:,} impressions.")
+
+
+def forgotten(result: ForgetResult) -> None:
+    print(
+        f"Removed {result['impressions']:,} impressions, {result['picks']:,} picks and "
+        f"{result['texts']:,} texts."
+    )
 
 
 def versions(result: ModelsResult) -> None:

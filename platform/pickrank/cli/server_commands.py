@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from pickrank.cli import flags, printing
 from pickrank.schema.results import PruneResult
@@ -64,6 +64,17 @@ def prune(
 
     removed = FeedbackStore().prune(time.time() - days * 86_400, name)
     printing.show(PruneResult(removed=removed), printing.pruned, as_json)
+
+
+def forget(
+    group: Annotated[str, Argument(metavar="GROUP", help="The user, as requests name them.")],
+    as_json: flags.AsJson = False,
+) -> None:
+    """Remove one user's impressions, picks and texts from the feedback store."""
+    from pickrank.feedback.forgetting import forget as forget_group
+    from pickrank.feedback.store import FeedbackStore
+
+    printing.show(forget_group(FeedbackStore(), group), printing.forgotten, as_json)
 
 
 def ui(host: flags.Host = "127.0.0.1", port: flags.Port = 5000) -> None:

@@ -85,12 +85,7 @@ class ListsBuilder:
         keys: list[Content | int] = []
         vectors = {"query": query.embedding} if query.embedding else {}
         for index, candidate in enumerate(candidates):
-            if not candidate.is_bare:
-                keys.append(content_of(candidate))
-            elif candidate.id in self._catalogue_rows:
-                keys.append(self._catalogue_rows[candidate.id])
-            else:
-                raise self.unknown_id_error(record, str(candidate.id), place)
+            keys.append(self._key(candidate, record, place))
             if candidate.embedding:
                 vectors[f"candidates[{index}]"] = candidate.embedding
         self._dims.accept(vectors, place)
@@ -99,20 +94,38 @@ class ListsBuilder:
         self._lengths.append(len(candidates))
         for column, values in self._values.items():
             values.extend(column.values_in(record if column.level == "list" else shown))
+        self._inline_bytes += len(self._values[Lists.histories][-1] or "")
         if content_of(query) not in self._queries:
-            self._inline_bytes += inline_bytes(query.text, query.image)
+            self._inline_bytes += inline_bytes(query.text, query.image, query.features)
         self._query_of.append(self._queries.setdefault(content_of(query), len(self._queries)))
         for key, candidate in zip(keys, candidates, strict=True):
             row = self._items.get(key)
             if row is None:
                 row = self._items[key] = len(self._items)
-                self._inline_bytes += inline_bytes(candidate.text, candidate.image)
+                self._inline_bytes += inline_bytes(candidate.text, candidate.image, None)
+            self._inline_bytes += len(candidate.features or "")
             self._item_of.append(row)
 
     def unknown_ids(self, record: ShownList) -> list[str]:
         """Returns the ids of the candidates that neither the record nor the catalogue describes."""
         rows = self._catalogue_rows
-        return [str(c.id) for c in record.candidates if c.is_bare and c.id not in rows]
+        ids_alone = (c.id for c in record.candidates if c.is_bare and c.features is None)
+        return [str(id_) for id_ in ids_alone if id_ not in rows]
+
+    def _key(self, candidate: Candidate, record: ShownList, place: str) -> Content | int:
+        """Returns a candidate's row of the catalogue, or else its content."""
+        row = self._catalogue_rows.get(candidate.id)  # type: ignore[arg-type]
+        if not candidate.is_bare:
+            # Its own features stay out, so that an item whose price changes is still held once.
+            features = None
+            if self._catalogue and row is not None:
+                features = self._catalogue.contents.features[row]
+            return candidate.text, candidate.image, candidate.embedding, features
+        if row is not None:
+            return row
+        if candidate.features is None:
+            raise self.unknown_id_error(record, str(candidate.id), place)
+        return content_of(candidate)
 
     def build(self) -> Lists:
         """Returns the lists that were added since the last call."""
@@ -139,7 +152,7 @@ class ListsBuilder:
         cause = f"the id {quote(id_)} is not in the catalogue; add it there"
         if not self._catalogue:
             cause = "has only an id, and there is no catalogue; train with --catalogue"
-        cure = "or give its `text`, `image` or `embedding`"
+        cure = "or give its `text`, `image`, `embedding` or `features`"
         return InputError(at(place, f"candidates[{record.ids.index(id_)}]: {cause}, {cure}"))
 
 

@@ -148,6 +148,13 @@ def objects(values: Iterable[Any]) -> Objects:
     return np.fromiter(values, dtype=object)
 
 
+def factorised(values: Objects) -> tuple[list[Any], Indices]:
+    """Returns the distinct values in the order first seen, and each value's row among them."""
+    distinct = list(dict.fromkeys(values.tolist()))
+    row_of = {value: row for row, value in enumerate(distinct)}
+    return distinct, np.fromiter(map(row_of.__getitem__, values.tolist()), np.int64, len(values))
+
+
 def is_none(values: Objects) -> NDArray[np.bool_]:
     return TEXT.is_missing(values)
 

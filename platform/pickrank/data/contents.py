@@ -1,8 +1,7 @@
 """What queries and candidates are made of: a text, an image or a vector."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +35,8 @@ class Contents:
     images = Column("content", MEDIA, "image")
     # Unit vectors: those that the user gave, and later those from the encoder too.
     embeddings = Column("content", VECTOR, "embedding")
+    # A query's features, or a catalogue's for its item. A candidate's own are a column of `Lists`.
+    features = Column("content", TEXT, "features")
 
     columns: Mapping[str, Objects]
 
@@ -87,6 +88,15 @@ class Contents:
         return ~is_none(self.embeddings)
 
     @property
+    def is_empty(self) -> NDArray[np.bool_]:
+        """(V,) whether it has no content but perhaps features. Its text is then the empty one."""
+        return np.asarray((self.texts == "") & is_none(self.images))
+
+    @property
+    def needs_encoder(self) -> bool:
+        return bool((~self.has_embedding & ~self.is_empty).any())
+
+    @property
     def inputs(self) -> Objects:
         """(V,) what an encoder reads: the image, else the text, else None."""
         return np.where(is_none(self.images), self.texts, self.images)
@@ -94,18 +104,22 @@ class Contents:
     @property
     def inline_bytes(self) -> int:
         """Roughly the memory that the texts and the images take."""
-        return sum(map(inline_bytes, self.texts, self.images))
+        return sum(map(inline_bytes, self.texts, self.images, self.features))
 
     def matrix(self) -> NDArray[np.float32]:
         """Returns the vectors as a new (V, d) array. Every row must have one."""
         return as_matrix(self.embeddings, len(self))
 
     def keys(self) -> Hashes:
-        """Returns (V,) hashes of the input, else of the vector. Embedding does not change them."""
+        """Returns (V,) hashes of the input, features or vector. Embedding does not change them."""
         named = []
-        for value, embedding in zip(self.inputs, self.embeddings, strict=True):
+        for value, embedding, features in zip(
+            self.inputs, self.embeddings, self.features, strict=True
+        ):
             if isinstance(value, Image):
                 value = value.digest
+            elif value == "" and features not in (None, "{}"):
+                value = features
             named.append(embedding if value is None else value.encode())
         return stable_hashes(named)
 
@@ -113,9 +127,12 @@ class Contents:
 CONTENT_COLUMNS = declared_on(Contents)
 # The columns that are stored as JSON where the vectors are stored as bytes.
 DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column is not Contents.embeddings]
-# Takes the row of a record's query or candidate.
-content_of: Callable[[Item], Content] = attrgetter(*(str(c.field) for c in CONTENT_COLUMNS))
 
 
-def inline_bytes(text: str | None, image: Image | None) -> int:
-    return len(text or "") + (len(image.source or "") if image else 0)
+def content_of(item: Item) -> Content:
+    """Returns the row of a record's query or item."""
+    return "" if item.is_bare else item.text, item.image, item.embedding, item.features
+
+
+def inline_bytes(text: str | None, image: Image | None, features: str | None) -> int:
+    return len(text or "") + len(features or "") + (len(image.source or "") if image else 0)

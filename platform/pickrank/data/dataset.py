@@ -27,6 +27,7 @@ class DatasetInfo(BaseModel):
     dim: int = 0
     has_images: bool = False
     has_whole_catalogue: bool = False
+    needs_encoder: bool = False
     is_embedded: bool = True
     encoder: EncoderPin | None = None
 
@@ -49,6 +50,7 @@ class DatasetInfo(BaseModel):
             dim=self.dim or lists.dim,
             has_images=self.has_images or has_images,
             has_whole_catalogue=self.has_whole_catalogue or bool(lists.is_whole_catalogue.any()),
+            needs_encoder=self.needs_encoder or is_mixed or any(s.needs_encoder for s in sides),
             is_embedded=self.is_embedded and is_embedded,
             encoder=self.encoder or lists.encoder,
         )
@@ -64,6 +66,11 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Lists]:
         return (load() for load in self.shards)
+
+    @property
+    def dim(self) -> int:
+        """The length of the vectors that it has so far, or 0 if there are none."""
+        return self.info.dim or (self.catalogue.contents.dim if self.catalogue else 0)
 
     def with_choice(self) -> Iterator[Lists]:
         """Gives the lists that prefer some candidate to another, and raises if none does."""

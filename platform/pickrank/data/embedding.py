@@ -6,6 +6,7 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import is_none, objects
 from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset
+from pickrank.data.feature_vectors import FEATURE_DIM, feature_vectors
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder, KeyedInputs, by_length, cache_keys
 from pickrank.encoders.pins import DEFAULT_ENCODER, DEFAULT_IMAGE_ENCODER, EncoderPin
@@ -23,7 +24,7 @@ def choose_encoder(
     info = dataset.info
     items = dataset.catalogue.contents if dataset.catalogue else Contents.of([])
     if not name and not info.encoder:
-        if info.is_embedded and items.has_embedding.all():
+        if not info.needs_encoder and not items.needs_encoder:
             return None
         has_images = info.has_images or not is_none(items.images).all()
         name = DEFAULT_IMAGE_ENCODER if has_images else DEFAULT_ENCODER
@@ -33,49 +34,66 @@ def choose_encoder(
     return pin.model_copy(update=given)
 
 
-def embed_lists(lists: Lists, pin: EncoderPin | None, embedder: Embedder) -> EmbeddedLists:
-    """Encodes each query and item that has no vector yet."""
+def embed_lists(
+    lists: Lists, pin: EncoderPin | None, embedder: Embedder, dim: int = 0
+) -> EmbeddedLists:
+    """Gives a vector to each query and item that has none yet.
+
+    `dim` is the length for those that have only features, if nothing else shows it.
+    """
     lists = for_encoder(lists, pin)
     if lists.queries.has_embedding.all() and lists.items.has_embedding.all():
         return EmbeddedLists.of(lists)
     if pin is None:
-        lists.refuse_contents(lambda contents: ~contents.has_embedding, NO_ENCODER)
-    assert pin is not None
+        lists.refuse_contents(
+            lambda contents: ~contents.has_embedding & ~contents.is_empty, NO_ENCODER
+        )
+    dim = lists.dim or (0 if pin else dim)
     try:
-        queries = embed_contents(lists.queries, pin, "query", embedder, lists.dim)
-        items = embed_contents(lists.items, pin, "candidate", embedder, lists.dim)
+        queries = embed_contents(lists.queries, pin, "query", embedder, dim)
+        items = embed_contents(lists.items, pin, "candidate", embedder, dim)
     except _OtherLengthError as error:
         lists.refuse_contents(lambda contents: contents.has_embedding, str(error))
         raise
     return EmbeddedLists.of(lists, queries=queries, items=items, encoder=pin)
 
 
-def embed_catalogue(catalogue: Catalogue, pin: EncoderPin | None, embedder: Embedder) -> Catalogue:
-    """Encodes each item that has no vector yet."""
+def embed_catalogue(
+    catalogue: Catalogue, pin: EncoderPin | None, embedder: Embedder, dim: int = 0
+) -> Catalogue:
+    """Gives a vector to each item that has none yet. `dim` is as in `embed_lists`."""
     contents = _catalogue_for_encoder(catalogue, pin)
-    if pin:
-        contents = embed_contents(contents, pin, "candidate", embedder, contents.dim)
-        return Catalogue(catalogue.ids, contents, pin)
-    if len(ids := catalogue.ids[~contents.has_embedding]):
+    if not pin and len(ids := catalogue.ids[~contents.has_embedding & ~contents.is_empty]):
         raise InputError(f"the catalogue's item {ids[0]!r} {NO_ENCODER}")
-    return catalogue
+    contents = embed_contents(
+        contents, pin, "candidate", embedder, contents.dim or (0 if pin else dim)
+    )
+    return Catalogue(catalogue.ids, contents, pin or catalogue.encoder)
 
 
 def embed_contents(
-    contents: Contents, pin: EncoderPin, role: Role, embedder: Embedder, dim: int
+    contents: Contents, pin: EncoderPin | None, role: Role, embedder: Embedder, dim: int
 ) -> Contents:
-    """Encodes the rows with no vector. `dim` is the length that they must have, or 0 for any."""
+    """Encodes the rows with no vector. `dim` is the length that they must have, or 0 for any.
+
+    A row with only features gets its vector from those. Without an encoder, every row must be such.
+    """
     is_missing = ~contents.has_embedding
     if not is_missing.any():
         return contents
-    encoded = embedder.compute(Encode(pin, role), contents.inputs[is_missing].tolist())
-    length = len(encoded[0]) // 4
-    if dim not in (0, length):
-        raise _OtherLengthError(
-            f"has {dim} numbers, but {pin.name} gives {length}; use one encoder"
-        )
-    embeddings = contents.embeddings.copy()
-    embeddings[is_missing] = objects(encoded)
+    embeddings, by_features = contents.embeddings.copy(), is_missing
+    if pin:
+        encoded = embedder.compute(Encode(pin, role), contents.inputs[is_missing].tolist())
+        length = len(encoded[0]) // 4
+        if dim not in (0, length):
+            raise _OtherLengthError(
+                f"has {dim} numbers, but {pin.name} gives {length}; use one encoder"
+            )
+        embeddings[is_missing], dim = objects(encoded), length
+        has_features = ~is_none(contents.features) & (contents.features != "{}")
+        by_features = is_missing & contents.is_empty & has_features
+    features = contents.features[by_features].tolist()
+    embeddings[by_features] = objects(feature_vectors(features, dim or FEATURE_DIM))
     return contents.with_embeddings(embeddings)
 
 

@@ -37,13 +37,15 @@ class FieldUse:
         self.rows: Counter[str] = Counter()
         # Our name for a column → the user's, where `--column` has renamed it.
         self.theirs: Mapping[str, str] = {}
+        # The columns that `--feature` names, which every format uses.
+        self.always_used: Roles = {}
         self._used: dict[str, dict[str, str]] = defaultdict(dict)
         # Each unused field comes with the known one that it seems to be a misspelling of, if any.
         self._unused: dict[str, dict[str, str | None]] = defaultdict(dict)
 
     def note_row(self, part: str, names: Iterable[str], roles: Roles) -> None:
         self.rows[part] += 1
-        self.note(part, names, roles)
+        self.note(part, names, {**self.always_used, **roles} if self.always_used else roles)
 
     def note(self, part: str, names: Iterable[str], roles: Roles, path: str = "") -> None:
         """Notes some fields, of which those in `roles` are used. `path` says where they nest."""

@@ -136,19 +136,7 @@ def _outcomes(lists: Lists) -> Hashes:
     A candidate is known by its id, which outlasts an edit of its text. Where a list's ids are only
     its positions, it is known by its content.
     """
-    # Each distinct id gets a row, so that it is hashed only once.
-    row_of: dict[str, int] = {}
-    rows = np.fromiter((row_of.setdefault(id_, len(row_of)) for id_ in lists.ids), np.int64)
-    ids = stable_hashes(id_.encode() for id_ in row_of)[rows]
-
-    # A list has ids of its own unless they are just "0", "1", "2" and so on.
-    longest = lists.lengths.max(initial=0)
-    position_hashes = stable_hashes(b"%d" % number for number in range(longest))
-    is_own_id = ids != position_hashes[lists.positions]
-    has_own_ids = np.logical_or.reduceat(is_own_id, lists.starts) | lists.is_whole_catalogue
-
-    contents = lists.items.keys()[lists.item_of]
-    candidates = np.where(has_own_ids[lists.list_of], ids, contents)
+    candidates = np.where(lists.has_own_ids[lists.list_of], lists.id_hashes, lists.content_keys)
     labelled = np.where(lists.identifies_list, mix(candidates, lists.labels.astype(np.float64)), 0)
     # A sum of hashes does not depend on their order.
     return np.add.reduceat(labelled, lists.starts)

@@ -5,20 +5,31 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pickrank.data.columns import FLOAT32, FLOAT64, TEXT, Column, Indices, declared_on, is_none
+from pickrank.data.columns import (
+    FLOAT32,
+    FLOAT64,
+    TEXT,
+    Column,
+    Indices,
+    declared_on,
+    factorised,
+    is_none,
+)
 from pickrank.data.contents import Contents
 from pickrank.data.hashing import Hashes, mix, stable_hashes
+from pickrank.data.history_entries import history_of
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 from pickrank.nn.batch import MICRO_BATCH_CANDIDATES
 from pickrank.nn.packed import spans
+from pickrank.schema.features import Value, decoded
 from pickrank.schema.parsing import at
 from pickrank.schema.records import ShownList
 
@@ -44,6 +55,17 @@ def _shared_ids(record: ShownList) -> Iterable[str]:
     return map(sys.intern, record.ids)
 
 
+class FeatureRows(NamedTuple):
+    """The distinct features of some queries or candidates, and (N,) the row that each of them has."""
+
+    distinct: list[Mapping[str, Value]]
+    row_of: Indices
+
+    def values(self, name: str) -> list[Value | None]:
+        """Returns one feature's value in each of the distinct rows."""
+        return [features.get(name) for features in self.distinct]
+
+
 @dataclass(frozen=True)
 class Lists:
     """L lists with C candidates in all, packed end to end in the order shown.
@@ -63,12 +85,22 @@ class Lists:
     shown_shares = Column("list", FLOAT32, "shown_share", default=1, is_logged=True)
     # 1 where the candidates were left out, and so are the whole catalogue, in no order shown.
     whole_catalogue = Column("list", FLOAT32, read=lambda r: r.is_whole_catalogue, default=0)
+    # What the user had picked before; see `history_entries.py`.
+    histories = Column("list", TEXT, "served_history", read=history_of, is_logged=True)
+    # JSON: the features of the candidates that `top_n` cut, which the others were compared with.
+    unshown_features = Column("list", TEXT, "unshown_features")
+    # In training, which picks the list's signals may be made of; see `folds.py`.
+    folds = Column("list", FLOAT32)
+    # 1 where a few of its items are to look new, so that the head learns to rank new items.
+    hides_items = Column("list", FLOAT32, default=0)
 
     ids = Column("candidate", TEXT, "id", read=_shared_ids, is_logged=True)
     labels = Column("candidate", FLOAT32, "label", read=lambda record: record.labels)
     base_scores = Column("candidate", FLOAT64, "base_score", is_logged=True)
     # The chance that the logging ranker showed the candidate first.
     propensities = Column("candidate", FLOAT64, "propensity", is_logged=True)
+    # The candidate's own features, as JSON. Its item may have more.
+    features = Column("candidate", TEXT, "features", is_logged=True)
     # A cross-encoder's logits, where that is the base ranker.
     pair_scores = Column("candidate", FLOAT64)
 
@@ -162,6 +194,42 @@ class Lists:
         highest = np.maximum.reduceat(self.labels, self.starts)
         return np.asarray((self.labels > 0) & (self.labels == highest[self.list_of]))
 
+    @cached_property
+    def id_hashes(self) -> Hashes:
+        """(C,) a hash of each candidate's id."""
+        distinct, row_of = factorised(self.ids)
+        return stable_hashes(id_.encode() for id_ in distinct)[row_of]
+
+    @cached_property
+    def content_keys(self) -> Hashes:
+        """(C,) a hash of each candidate's content."""
+        return self.items.keys()[self.item_of]
+
+    @cached_property
+    def has_own_ids(self) -> NDArray[np.bool_]:
+        """(L,) whether the candidates' ids are more than their positions: "0", "1", "2" and so on."""
+        longest = self.lengths.max(initial=0)
+        position_hashes = stable_hashes(b"%d" % number for number in range(longest))
+        is_own_id = self.id_hashes != position_hashes[self.positions]
+        return np.asarray(np.logical_or.reduceat(is_own_id, self.starts) | self.is_whole_catalogue)
+
+    @cached_property
+    def query_features(self) -> FeatureRows:
+        distinct, row_of = factorised(self.queries.features)
+        return FeatureRows(list(map(decoded, distinct)), row_of[self.query_of])
+
+    @cached_property
+    def candidate_features(self) -> FeatureRows:
+        """Each candidate's features: its item's, with its own added."""
+        of_items, item_rows = factorised(self.items.features)
+        own, own_rows = factorised(self.features)
+        pairs, row_of = np.unique(
+            item_rows[self.item_of] * len(own) + own_rows, return_inverse=True
+        )
+        items, owns = list(map(decoded, of_items)), list(map(decoded, own))
+        merged = [{**items[pair // len(own)], **owns[pair % len(own)]} for pair in pairs.tolist()]
+        return FeatureRows(list(merged), row_of)
+
     @property
     def is_whole_catalogue(self) -> NDArray[np.bool_]:
         """(L,) whether the list's candidates are the whole catalogue."""
@@ -218,14 +286,24 @@ class Lists:
 
     def content_hashes(self) -> Hashes:
         """Returns (L,) hashes of the query, and of the candidates and their labels in any order."""
-        candidates = mix(self.items.keys()[self.item_of], self.labels.astype(np.float64))
+        candidates = mix(self.content_keys, self.labels.astype(np.float64))
         candidates[~self.identifies_list] = 0
         return mix(self.queries.keys()[self.query_of], np.add.reduceat(candidates, self.starts))
 
     def hashes(self) -> Hashes:
         """Returns (L,) hashes of all that training sees of each list, whatever its format was."""
         scores = np.nan_to_num(self.base_scores, nan=np.inf)
-        shown = mix(self.items.keys()[self.item_of], self.positions, scores)
+        shown = mix(self.content_keys, self.positions, scores)
+        # Left out where there are none, so that older runs keep their fingerprints.
+        for features in (
+            self.features,
+            self.items.features[self.item_of],
+            self.queries.features[self.query_of[self.list_of]],
+        ):
+            distinct, row_of = factorised(features)
+            hashes = stable_hashes((each or "").encode() for each in distinct)
+            has_any = np.array([each not in (None, "{}") for each in distinct], bool)
+            shown = np.where(has_any[row_of], mix(shown, hashes[row_of]), shown)
         return mix(
             self.content_hashes(),
             np.add.reduceat(shown, self.starts),

@@ -35,7 +35,7 @@ MEANINGS = {
     "later_page": "later pages of a query's results, which are added to its first",
     "repeated_event": "repeated rows or events, counted once",
     "not_a_pick": "events whose action is not a pick (see --pick-action)",
-    "no_query": "rankings with no query, read as an empty one",
+    "no_query": "rankings with no query text",
     "no_candidates": "queries that returned nothing",
     "no_difference": "pairs whose two sides are the same",
     "no_pick": "lists with no pick",
@@ -46,6 +46,8 @@ MEANINGS = {
     "list_on_both_sides": "held-out lists with the query, candidates and picks of a training list",
     "reversed_base": "lists that base_score orders backwards, so it seems reversed (higher must "
     "be better, so negate a distance or a rank)",
+    "leaky_feature": "features that all but give the pick away (are they known before the pick?)",
+    "mixed_feature": "features of numbers with a few words, which are read as missing",
     "cut_text": "texts that are longer than the encoder reads, so that their ends are cut off",
 }
 EXAMPLES = 3
@@ -113,7 +115,7 @@ class Problems:
     def warn(self) -> None:
         """Logs the unused fields, the problems, and where the skipped records are."""
         for part in self.fields.as_rows():
-            texts = [name for name, role in part["used"].items() if role == "text" != name]
+            texts = [name for name, role in part["used"].items() if role.startswith("text")]
             if part["format"] == "catalogue" and len(texts) > 1:
                 log.info(f"The items' texts are made of {quote(texts, 200)}")
             if part["unused"]:

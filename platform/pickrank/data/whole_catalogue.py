@@ -13,7 +13,7 @@ import numpy as np
 from pickrank.data.builder import SHARD_CANDIDATES
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.embedding import for_encoder
-from pickrank.data.lists import LIST_COLUMNS, Lists
+from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists, Lists
 from pickrank.errors import InputError
 from pickrank.schema.parsing import at
 from pickrank.settings import Limits
@@ -65,6 +65,19 @@ def written_out_in_shards(lists: Lists, catalogue: Catalogue, mixed: bool) -> It
     parts = [rows[first::count] for first in range(count)] if mixed else np.array_split(rows, count)
     for part in parts:
         yield written_out(lists[part], catalogue)
+
+
+def catalogue_as_list(embedded: Catalogue) -> EmbeddedLists:
+    """Returns one list of all the items, for code that describes candidates. Its query is any."""
+    first, size = np.array([0]), len(embedded)
+    return EmbeddedLists(
+        queries=embedded.contents[first],
+        items=embedded.contents,
+        query_of=first,
+        item_of=np.arange(size),
+        lengths=np.array([size]),
+        columns={"ids": embedded.ids, "whole_catalogue": np.ones(1, np.float32)},
+    )
 
 
 def _with_every_item(short: Lists, catalogue: Catalogue) -> Lists:

@@ -1,5 +1,6 @@
 """Whether the requests that a champion answers today would still be answered rightly."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -7,10 +8,16 @@ from torch import Tensor
 from pickrank.data.columns import is_none
 from pickrank.data.contents import Contents
 from pickrank.data.lists import Lists
+from pickrank.errors import quote
 from pickrank.model.model import Model
+from pickrank.schema.features import decoded
 from pickrank.schema.records import ROLES, Role
+from pickrank.signals.field_values import Fields
+from pickrank.signals.history import History
 
 _SAME_VECTOR_COSINE = 0.9999
+# A version needs a feature that is missing from less than this share of its training data.
+_NEEDED_BELOW = 0.5
 
 
 @dataclass
@@ -31,7 +38,7 @@ def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> C
     new, old, found = version.manifest, champion.manifest, Compatibility()
     if (dim := new.shapes.embedding_dim) != old.shapes.embedding_dim:
         found.breaks.append(f"vectors now need {dim} numbers, not {old.shapes.embedding_dim}")
-    elif not old.encoder and not _share_a_vector(version, champion):
+    elif not old.encoder and old.base.kind != "none" and not _share_a_vector(version, champion):
         if new.encoder:
             found.other_space = f"are not known to come from its encoder, {new.encoder.name}"
         else:
@@ -53,12 +60,55 @@ def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> C
             # The clients of most models send texts anyway, so only some of them would fail.
             changes = found.warnings if column is Contents.texts else found.breaks
             changes.append(f"every {who} now needs `{column.field}`")
+    found.breaks += _changed_features(version, champion, its_lists)
+    if old.takes_no_query and not new.takes_no_query:
+        found.breaks.append("every request now needs a `query`")
+    if new.signal(History) and not old.signal(History):
+        found.warnings.append("it ranks better with a `history`, or with a `group` and --feedback")
     if champion.catalogue and not version.catalogue:
         found.breaks.append("it has no catalogue")
     elif champion.catalogue and version.catalogue:  # noqa: SIM102
         if gone := sorted(champion.catalogue.row_of.keys() - version.catalogue.row_of.keys()):
             found.warnings.append(f"{len(gone):,} ids have left the catalogue, such as {gone[0]!r}")
     return found
+
+
+def _changed_features(version: Model, champion: Model, its_lists: Lists | None) -> list[str]:
+    """Describes the features that the version needs and clients do not send, or send otherwise.
+
+    A request may lack any feature. But if most training lists had one, the version was neither
+    trained nor judged without it.
+    """
+    new, old = (model.manifest.signal(Fields) or Fields() for model in (version, champion))
+    changes = []
+    for side, features, earlier in (
+        ("query", new.of_query, old.of_query),
+        ("candidate", new.of_candidate, old.of_candidate),
+    ):
+        kinds = {feature.name: feature.kind for feature in earlier}
+        available = set(kinds)
+        if side == "candidate":
+            available = (available - _names_in_catalogue(champion)) | _names_in_catalogue(version)
+        if its_lists:
+            sent = its_lists.queries.features if side == "query" else its_lists.features
+            available |= _names_in(sent)
+        for feature in features:
+            name = quote(feature.name)
+            if feature.name not in available and feature.missing_share < _NEEDED_BELOW:
+                changes.append(f"every {side} now needs the feature {name}")
+            elif kinds.get(feature.name, feature.kind) not in (feature.kind, *feature.accepted):
+                changes.append(
+                    f"the feature {name} is now a {feature.kind}, not a {kinds[feature.name]}"
+                )
+    return changes
+
+
+def _names_in_catalogue(model: Model) -> set[str]:
+    return _names_in(model.catalogue.contents.features) if model.catalogue else set()
+
+
+def _names_in(features: Iterable[str | None]) -> set[str]:
+    return {name for each in set(features) for name in decoded(each)}
 
 
 def _share_a_vector(first: Model, second: Model) -> bool:

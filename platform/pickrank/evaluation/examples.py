@@ -1,5 +1,6 @@
 """A few lists as they were read, so that a person can see whether that was right."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from pickrank.data.contents import Contents
 from pickrank.data.lists import Lists
+from pickrank.schema.features import Value, decoded
 from pickrank.schema.results import ExampleRecord
 
 _CANDIDATES = 4
@@ -24,6 +26,8 @@ def example_of(lists: Lists, row: int) -> ExampleRecord:
         candidate = {"id": lists.ids[member]} | _content(lists.items, lists.item_of[member])
         if not np.isnan(lists.base_scores[member]):
             candidate["base_score"] = float(lists.base_scores[member])
+        if own := decoded(lists.features[member]):
+            candidate["features"] = candidate.get("features", {}) | _shortened(own)
         if is_graded:
             candidate["label"] = float(lists.labels[member])
         candidates.append(candidate)
@@ -41,12 +45,17 @@ def example_of(lists: Lists, row: int) -> ExampleRecord:
     }
 
 
+def _shortened(features: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: v[:_CANDIDATES] if isinstance(v, list) else v for name, v in features.items()}
+
+
 def _content(contents: Contents, row: int) -> dict[str, Any]:
-    described = {}
-    if (text := contents.texts[row]) is not None:
+    described: dict[str, Any] = {}
+    features = decoded(contents.features[row])
+    if (text := contents.texts[row]) or (text == "" and not features):
         described["text"] = text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
     if image := contents.images[row]:
         described["image"] = image.source if isinstance(image.source, str) else image.digest[:12]
     if embedding := contents.embeddings[row]:
         described["embedding"] = f"{len(embedding) // 4} numbers"
-    return described
+    return described | ({"features": _shortened(features)} if features else {})

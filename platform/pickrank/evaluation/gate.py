@@ -13,6 +13,7 @@ from pickrank.evaluation.ranking_quality import RankingQuality, ndcg_of
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.schema.results import Verdict
+from pickrank.signals.counts import Counts
 
 # The most that a version is tested on, after training and in the gate.
 TEST_SAMPLE = SampleSize(5_000, 100_000)
@@ -133,9 +134,17 @@ def _worse_probabilities(
 def _check_space(candidate: Model, champion: Model, champions_lists: Lists | None) -> list[str]:
     """Refuses a model that ranks the champion's own lists so badly that its vectors must differ."""
     doubt = "it shares no training vector with the champion, so the two may use other encoders"
+    if _ids_have_other_vectors(candidate, champion):
+        return [f"{doubt}, and the two saw other vectors under the same ids"]
     if not champions_lists:
         return [f"{doubt}, and the champion has no test lists that could tell"]
     gain = (ndcg_of(candidate, champions_lists) - ndcg_of(champion, champions_lists)).mean()
     if gain < MIN_LOWER_END:
         return [f"{doubt}, and on the champion's test lists it loses {-gain:.3f} of nDCG@10"]
     return []
+
+
+def _ids_have_other_vectors(candidate: Model, champion: Model) -> bool:
+    """Counts go by id, so they can hide from a test on lists what wrong vectors cost."""
+    ours, theirs = candidate.manifest.signal(Counts), champion.manifest.signal(Counts)
+    return bool(ours and theirs and ours.items.differ_in_vectors(theirs.items))

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sql
+from pydantic_core import to_json
 
 from pickrank.data.contents import DESCRIBED_COLUMNS
+from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import EncodedRecords
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 from pickrank.feedback.impression import LOGGED_COLUMNS
 from pickrank.feedback.store import FeedbackStore, contents, impressions, picks, where_in
+from pickrank.schema.features import decoded
 from pickrank.system.progress import log
-
-_PAGE = 500
 
 
 def feedback_records(
@@ -43,30 +44,29 @@ def feedback_records(
 def _records(
     store: FeedbackStore, model: str, last: float, encoder: EncoderPin | None, unshown: bool
 ) -> Iterator[dict[str, Any]]:
-    order = impressions.c.shown_at, impressions.c.request_id
-    query = impressions.select().filter_by(model=model).where(order[0] <= last).order_by(*order)
-    after, cut, foreign = (0.0, ""), 0, 0
-    while True:
+    query = impressions.select().filter_by(model=model).where(impressions.c.shown_at <= last)
+    cut = foreign = 0
+    for page in store.pages(query):
+        requests = [json.loads(row.request) for row in page]
+        keys = set()
+        for request in requests:
+            keys.update([request["query"], *request["items"]])
         with store.transaction() as connection:
-            page = connection.execute(query.where(sql.tuple_(*order) > after).limit(_PAGE)).all()
-            requests = [json.loads(row.request) for row in page]
-            keys = set()
-            for request in requests:
-                keys.update([request["query"], *request["items"]])
             stored = {row.key: row for row in where_in(connection, contents.c.key, list(keys))}
             picked = defaultdict(list)
             for pick in where_in(connection, picks.c.request_id, [row.request_id for row in page]):
                 picked[pick.request_id].append(pick.position)
-        if not page:
-            break
-        after = page[-1].shown_at, page[-1].request_id
         for row, request in zip(page, requests, strict=True):
             is_current = _encoder_of(request) == encoder
             count = len(request["ids"]) if unshown else request["shown"]
             cut += count < len(request["ids"])
-            used = [stored[key] for key in (request["query"], *request["items"][:count])]
-            query_item, *candidates = items = [_item(content, is_current) for content in used]
-            if not is_current and any(item["text"] is None for item in items):
+            used = [stored.get(key) for key in (request["query"], *request["items"])]
+            if not all(used):  # It was written while `forget` removed a text that it shares.
+                continue
+            query_item, *candidates = items = [
+                _item(content, is_current) for content in used if content
+            ]
+            if not is_current and any(item["text"] is None for item in items[: 1 + count]):
                 foreign += 1
                 continue
             record = {
@@ -77,6 +77,9 @@ def _records(
                 "chosen": [request["ids"][at] for at in picked[row.request_id]],
             }
             _add_logged_columns(record, request)
+            record["candidates"] = candidates[:count]
+            if features := [c["features"] for c in candidates[count:] if c.get("features")]:
+                record["unshown_features"] = f"[{','.join(features)}]"
             if unshown:
                 record["shown_share"] = 1.0
             yield record
@@ -104,6 +107,9 @@ def _add_logged_columns(record: dict[str, Any], request: dict[str, Any]) -> None
         else:
             values = request.get(column.name) or repeat(column.default)
             for candidate, value in zip(record["candidates"], values, strict=False):
+                if column is Lists.features and candidate.get(field):
+                    # The catalogue's features, as they were when it was served, come with its item.
+                    value = to_json({**decoded(candidate[field]), **decoded(value)}).decode()
                 candidate[field] = value
 
 

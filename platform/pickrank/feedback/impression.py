@@ -30,6 +30,8 @@ class Impression:
     lists: EmbeddedLists
     # How many of the candidates were returned.
     shown: int
+    # Whether the request's ids were more than positions, which the reply's order no longer shows.
+    has_own_ids: bool
 
     @classmethod
     def of(
@@ -45,12 +47,13 @@ class Impression:
         shown_share = np.array([base_probabilities[order[:shown]].sum()], np.float32)
         lists = lists.with_columns(propensities=propensities, shown_shares=shown_share)
         served = replace(lists.reordered(order), encoder=model.manifest.encoder)
-        return cls(reply.request_id, model.identity, served, shown)
+        return cls(reply.request_id, model.identity, served, shown, bool(lists.has_own_ids[0]))
 
     @property
     def size(self) -> int:
         """Roughly the bytes that it takes while it waits to be written."""
-        size = _BYTES_PER_RESULT * len(self.lists.ids)
+        size = _BYTES_PER_RESULT * len(self.lists.ids) + len(self.lists.histories[0] or "")
+        size += sum(len(features or "") for features in self.lists.features)
         for side in (self.lists.queries, self.lists.items):
             size += 4 * side.dim * len(side) + side.inline_bytes
         return size
@@ -63,6 +66,9 @@ class Impression:
             "query": query_keys[0],
             "items": [item_keys[row] for row in self.lists.item_of.tolist()],
         }
+        if self.lists.groups[0]:  # For the user's history, should one be picked.
+            request["has_own_ids"] = self.has_own_ids
+            request["content_hashes"] = self.lists.content_keys[: self.shown].tolist()
         for column in LOGGED_COLUMNS:
             values = self.lists.columns[column.name]
             if column.level == "list":

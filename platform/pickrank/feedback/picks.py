@@ -4,10 +4,10 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import StoreDownError, UnknownRequestError
+from pickrank.feedback.time_limit import TimeLimit
 from pickrank.schema.replies import time_of
 
 # How long another replica may take to write an impression.
@@ -20,8 +20,7 @@ class PickWriter:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._threads = ThreadPoolExecutor(4)
-        self._overdue: Future[None] | None = None
+        self._time_limit = TimeLimit(_STORE_SECONDS)
 
     async def write(self, request_id: str, chosen: Sequence[str]) -> None:
         """Stores a pick, and waits briefly for its impression if that is not in the store yet.
@@ -47,19 +46,12 @@ class PickWriter:
             await asyncio.sleep(0.05)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False)
+        self._time_limit.close()
 
     async def _try(self, request_id: str, chosen: Sequence[str]) -> None:
-        """Tries once to store the pick, and raises StoreDownError if the store is too slow.
-
-        While an earlier call is overdue and still running, it fails at once.
-        """
-        # Each pick that waited would take one of the replica's places from a ranking.
-        if not self._overdue or self._overdue.done():
-            call = self._threads.submit(self._recorder.store.add_picks, request_id, chosen)
-            try:
-                return await asyncio.wait_for(asyncio.wrap_future(call), _STORE_SECONDS)
-            except TimeoutError:
-                if call.running():
-                    self._overdue = call
-        raise StoreDownError("the feedback store does not answer; send the pick again")
+        try:
+            await self._time_limit.run(self._recorder.store.add_picks, request_id, chosen)
+        except TimeoutError:
+            raise StoreDownError(
+                "the feedback store does not answer; send the pick again"
+            ) from None

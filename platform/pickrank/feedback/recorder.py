@@ -37,6 +37,7 @@ class Recorder:
         # The keys of contents that the store is known to have.
         self._known: set[str] = set()
         self._known_since = time.time()
+        self._forgot_at: float | None = None
         self._is_closed = threading.Event()
         self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
         self._writer.start()
@@ -86,7 +87,8 @@ class Recorder:
         """Writes that many of the oldest impressions, and their new contents, all or none."""
         now = time.time()
         is_due = now - self._known_since > CONTENT_REFRESH_SECONDS
-        if is_due or len(self._known) > _MAX_KNOWN_CONTENTS:
+        forgot_at, self._forgot_at = self._forgot_at, self.store.last_forgetting()
+        if is_due or len(self._known) > _MAX_KNOWN_CONTENTS or forgot_at != self._forgot_at:
             self._known, self._known_since = set(), now
         new: dict[str, dict[str, Any]] = {}
 

@@ -1,10 +1,12 @@
 """The feedback store: SQLite under PICKRANK_HOME, or the database at PICKRANK_FEEDBACK_URL."""
 
+import hashlib
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,15 +15,18 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
+from pickrank.data.history_entries import HISTORY_LENGTH, entry_json, history_json
 from pickrank.errors import InputError, PickrankError, first_line, quote
 from pickrank.settings import home, is_writable
 from pickrank.system.storage import check_format_version
 
-# Version 2 has the tables of version 1, and adds `shown_share` to an impression's record.
-FORMAT_VERSION = 2
+# Version 2 adds `shown_share` to an impression's record. Version 3 adds its features and its
+# history, and the tables of histories and of forgettings.
+FORMAT_VERSION = 3
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
+_PAGE = 500
 _BUSY_SECONDS = 10
 # SQLite lets one writer in at a time, and the others look for their turn ten times a second.
 _PRUNE_ROWS = 10_000
@@ -58,6 +63,23 @@ contents = sql.Table(
     sql.Column("description", sql.Text, nullable=False),
     sql.Column("vector", sql.LargeBinary, nullable=False),
     sql.Column("last_shown_at", sql.Double, nullable=False),
+)
+# Each pick of a group once more, so that a request finds its user's without reading impressions.
+histories = sql.Table(
+    "pickrank_histories",
+    _schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("position", sql.Integer, primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("group_key", sql.String(32), nullable=False),
+    sql.Column("shown_at", sql.Double, nullable=False),
+    # As `data/history_entries.py` writes one.
+    sql.Column("entry", sql.Text, nullable=False),
+    sql.Index("pickrank_histories_by_group", "group_key", "model", "shown_at"),
+)
+# When users were forgotten, and not who. Writers then stop assuming that the store has a content.
+forgettings = sql.Table(
+    "pickrank_forgettings", _schema, sql.Column("at", sql.Double, nullable=False)
 )
 
 
@@ -130,10 +152,8 @@ class FeedbackStore:
         self, rows: list[dict[str, Any]], new_contents: list[dict[str, Any]]
     ) -> None:
         """Stores impressions, with the queries and candidates that they use. A repeat is safe."""
+        self.upgrade()
         with self.transaction() as connection:
-            if self._version != FORMAT_VERSION:
-                older = _format.update().where(_format.c.version < FORMAT_VERSION)
-                connection.execute(older.values(version=FORMAT_VERSION))
             if new_contents:
                 insert = self._insert(contents)
                 seen = {"last_shown_at": insert.excluded.last_shown_at}
@@ -143,19 +163,20 @@ class FeedbackStore:
                     insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
                 )
             connection.execute(self._insert(impressions).on_conflict_do_nothing(), rows)
-        self._version = FORMAT_VERSION
 
     def add_picks(self, request_id: str, chosen: Sequence[str]) -> None:
         """Stores which of a ranking's results were chosen, by their ids.
 
         The picks are committed when it returns. A repeated pick counts once.
         """
+        self.upgrade()
         with self.transaction() as connection:
-            query = sql.select(impressions.c.request).filter_by(request_id=request_id)
-            stored = connection.scalar(query)
+            stored = connection.execute(
+                impressions.select().filter_by(request_id=request_id)
+            ).first()
             if stored is None:
                 raise UnknownRequestError(request_id)
-            request = json.loads(stored)
+            request = json.loads(stored.request)
             shown_ids = request["ids"][: request["shown"]]
             position_of = {id_: position for position, id_ in enumerate(shown_ids)}
             unshown = sorted(set(chosen) - position_of.keys())
@@ -166,6 +187,64 @@ class FeedbackStore:
             insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
             if rows:
                 connection.execute(insert.on_conflict_do_nothing(), rows)
+            if entries := _history_rows(stored, request, positions):
+                connection.execute(self._insert(histories).on_conflict_do_nothing(), entries)
+
+    def history(self, model: str, group: str) -> str:
+        """Returns the group's newest picks from any version of the model, as a list's history."""
+        self.upgrade()
+        newest_first = histories.c.shown_at.desc(), histories.c.request_id.desc()
+        query = sql.select(histories.c.shown_at, histories.c.entry).order_by(*newest_first)
+        query = query.filter_by(group_key=group_key(group), model=model).limit(HISTORY_LENGTH)
+        with self.transaction() as connection:
+            # Ties in time are broken by the entry, as in a history that is taken from a log.
+            return history_json(entry for _, entry in sorted(map(tuple, connection.execute(query))))
+
+    def last_forgetting(self) -> float | None:
+        self.upgrade()
+        with self.transaction() as connection:
+            last: float | None = connection.scalar(sql.func.max(forgettings.c.at))
+        return last
+
+    def pages(self, query: sql.Select[Any]) -> Iterator[Sequence[sql.Row[Any]]]:
+        """Gives the impressions that a query selects, oldest first, each page in one transaction."""
+        order = impressions.c.model, impressions.c.shown_at, impressions.c.request_id
+        after = "", 0.0, ""
+        while True:
+            later = query.where(sql.tuple_(*order) > after).order_by(*order).limit(_PAGE)
+            with self.transaction() as connection:
+                page = connection.execute(later).all()
+            if not page:
+                return
+            yield page
+            after = page[-1].model, page[-1].shown_at, page[-1].request_id
+
+    def upgrade(self) -> None:
+        """Brings an older store to this format, whole or not at all. Only reading needs no upgrade."""
+        if self._version == FORMAT_VERSION:
+            return
+        with self.transaction() as connection:
+            if self._version == FORMAT_VERSION:
+                return
+            self._lock(connection)
+            if _stored_version(connection) < FORMAT_VERSION:
+                _schema.create_all(connection)
+                self._fill_histories(connection)
+                connection.execute(_format.update().values(version=FORMAT_VERSION))
+        self._version = FORMAT_VERSION
+
+    def _fill_histories(self, connection: sql.Connection) -> None:
+        positions = defaultdict(set)
+        for request_id, position, _ in connection.execute(picks.select()):
+            positions[request_id].add(position)
+        for request_ids in chunks(list(positions)):
+            rows = []
+            for stored in list(where_in(connection, impressions.c.request_id, request_ids)):
+                rows += _history_rows(
+                    stored, json.loads(stored.request), positions[stored.request_id]
+                )
+            if rows:
+                connection.execute(histories.insert(), rows)
 
     def pick_counts(self) -> dict[tuple[str, str], tuple[int, int]]:
         """Counts, for each model and version, its impressions and those that got a pick."""
@@ -186,7 +265,10 @@ class FeedbackStore:
         is_old = impressions.c.shown_at < before
         if model:
             is_old = is_old & (impressions.c.model == model)
-        removed = self._remove(impressions.c.request_id, is_old, picks.c.request_id)
+        self.upgrade()
+        removed = self._remove(
+            impressions.c.request_id, is_old, picks.c.request_id, histories.c.request_id
+        )
         with self.transaction() as connection:
             names = connection.scalars(sql.select(contents.c.model).distinct()).all()
             first = sql.select(sql.func.min(impressions.c.shown_at))
@@ -232,15 +314,44 @@ class FeedbackStore:
         with self._engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                # Replicas start together, and only one may create the tables.
-                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x7069636B)))
+            self._lock(connection)
             version = _stored_version(connection)
             if not version:
                 _schema.create_all(connection)
                 connection.execute(_format.insert().values(version=FORMAT_VERSION))
         return version or FORMAT_VERSION
+
+    def _lock(self, connection: sql.Connection) -> None:
+        """Waits for its turn: replicas start together, and only one may create the tables."""
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x7069636B)))
+
+
+def group_key(group: str) -> str:
+    """Returns a key of a fixed length, which any database can index whatever the group's name."""
+    return hashlib.sha256(group.encode()).hexdigest()[:32]
+
+
+def _history_rows(
+    impression: sql.Row[Any], request: dict[str, Any], positions: Iterable[int]
+) -> list[dict[str, Any]]:
+    """Returns the rows that those picks from an impression add to the table of histories."""
+    if not request.get("group"):
+        return []
+    ids, hashes = request["ids"], request.get("content_hashes")
+    has_own_ids = request.get("has_own_ids", set(ids) != set(map(str, range(len(ids)))))
+    shared = {name: getattr(impression, name) for name in ("request_id", "model", "shown_at")}
+    shared["group_key"] = group_key(request["group"])
+    return [
+        shared
+        | {
+            "position": at,
+            "entry": entry_json(ids[at] if has_own_ids else None, hashes and hashes[at]),
+        }
+        for at in sorted(positions)
+    ]
 
 
 def _stored_version(connection: sql.Connection) -> int:
@@ -267,6 +378,10 @@ def where_in(
     connection: sql.Connection, column: sql.Column[str], keys: Sequence[str]
 ) -> Iterator[sql.Row[Any]]:
     """Yields the rows of the column's table that have one of those keys in the column."""
-    for start in range(0, len(keys), _KEYS_PER_QUERY):
-        part = keys[start : start + _KEYS_PER_QUERY]
+    for part in chunks(keys):
         yield from connection.execute(column.table.select().where(column.in_(part)))
+
+
+def chunks(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Cuts keys into parts that each fit in one statement."""
+    return (keys[at : at + _KEYS_PER_QUERY] for at in range(0, len(keys), _KEYS_PER_QUERY))

@@ -13,6 +13,8 @@ from pickrank.schema.records import ShownList
 from pickrank.schema.replies import RankReply, Uncertainty, new_request_id
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
 from pickrank.settings import Limits
+from pickrank.signals.field_values import Fields, unknown_features
+from pickrank.signals.history import History
 
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
@@ -21,12 +23,23 @@ def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
     """Ranks one request."""
     lists = model.embed(as_lists(model, request, limits))
     ranking = rank_within_limits(model, lists, request, limits)
-    return make_reply(model, lists, ranking, request, notes=request.notes)
+    return make_reply(model, lists, ranking, request, notes=notes_on(model, request, lists))
 
 
 def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
     """Returns a request as one list, with its ids looked up in the model's catalogue."""
+    if shown.query.is_bare and not model.manifest.takes_no_query:
+        raise InputError(
+            "query: needs `text`, `image` or `embedding`, as every list in training had"
+        )
     builder = ListsBuilder(limits, model.dim, model.catalogue)
+    fields = model.manifest.signal(Fields)
+    if not (fields and fields.of_candidate):
+        known = model.catalogue.row_of if model.catalogue else {}
+        for id_, candidate in zip(shown.ids, shown.candidates, strict=True):
+            if candidate.is_bare and candidate.features is not None and id_ not in known:
+                cause = "has only features, and the model was trained on none; give its content"
+                raise InputError(f"candidates[{shown.ids.index(id_)}]: {cause}")
     builder.add(shown)
     if not shown.is_whole_catalogue:
         return builder.build()
@@ -41,7 +54,18 @@ def rank_within_limits(
 ) -> Ranking:
     """Ranks lists with options that a user chose."""
     check_options(model, options, limits, int(lists.lengths.max()))
+    for signal in model.manifest.signals:
+        signal.check_request(lists)
     return model.rank(model.featurise(lists), options)
+
+
+def notes_on(model: Model, request: RankRequest, lists: EmbeddedLists) -> list[str]:
+    """Returns what a reply says of the parts of its request that the model did not use."""
+    manifest = model.manifest
+    notes = [*request.notes, *unknown_features(lists, manifest.signal(Fields) or Fields())]
+    if request.history and not manifest.signal(History):
+        notes.append("the field 'history' is not used, as training had too few histories")
+    return notes + [note for signal in manifest.signals for note in signal.notes(lists)]
 
 
 def check_options(model: Model, options: RankOptions, limits: Limits, longest_list: int) -> None:

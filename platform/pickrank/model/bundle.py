@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from functools import cache
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -25,6 +26,7 @@ from pickrank.schema.images import Image
 from pickrank.schema.parsing import parse
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import ModelIdentity
+from pickrank.signals.arrays import Array
 from pickrank.system.storage import Location, Place, read_manifest, writing_folder
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.shortlists import Shortlister
@@ -36,6 +38,8 @@ WEIGHTS = "weights.safetensors"
 # A bundle's files by their names.
 BundleFiles = Mapping[str, bytes]
 
+# In the manifest, a signal's array is an object with this one key, and its name among the weights.
+_TENSOR = "tensor"
 _NOVELTY_PARTS = ("examples", "held_out")
 _LEDGER_COLUMNS = ("identities", "splits", "queries")
 
@@ -59,10 +63,18 @@ def load_bundle(folder: Place) -> Model:
 
 def bundle_files(model: Model) -> BundleFiles:
     """Returns the model's files, in the newest format. The manifest comes last."""
-    weights, unlisted = safetensors.torch.save(_tensors(model)), model.ledger.unlisted
+    tensors, unlisted = _tensors(model), model.ledger.unlisted
+
+    def stored_apart(array: Array) -> dict[str, str]:
+        name = f"signals.{len(tensors)}"
+        tensors[name] = torch.tensor(array.values)
+        return {_TENSOR: name}
+
+    fields = json.loads(json.dumps(model.manifest.model_dump(), default=stored_apart))
+    weights = safetensors.torch.save(tensors)
     manifest = {
         "format_version": FORMAT_VERSION,
-        **model.manifest.model_dump(),
+        **fields,
         "unlisted_training": unlisted.model_dump() if unlisted else None,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
@@ -75,8 +87,9 @@ def digest(files: BundleFiles) -> str:
 
 
 def manifest_of(files: BundleFiles) -> Manifest:
-    """Reads only the manifest of a bundle that is known to be sound."""
-    return parse(Manifest, upgraded(json.loads(files[MANIFEST])), MANIFEST)
+    """Reads the manifest of a bundle that is known to be sound, and builds no network."""
+    stored = _with_arrays(json.loads(files[MANIFEST]), safetensors.torch.load(files[WEIGHTS]))
+    return parse(Manifest, upgraded(stored), MANIFEST)
 
 
 def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
@@ -87,7 +100,7 @@ def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
         stored = upgraded(stored)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    manifest, unlisted = parse(Manifest, stored, path), None
+    unlisted = None
     if stored.get("unlisted_training"):
         unlisted = parse(UnlistedTraining, stored["unlisted_training"], path)
     try:
@@ -100,9 +113,12 @@ def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
             if hashlib.sha256(read(WEIGHTS)).hexdigest() != stored["weights_sha256"]:
                 raise ValueError(f"its checksum differs from the one in {MANIFEST}")
             ledger = _take_ledger(tensors, unlisted)
+        manifest = parse(Manifest, _with_arrays(stored, tensors), path)
         # Of the files as they are, so that an older bundle keeps the version that feedback names.
         version = digest({name: read(name) for name in (WEIGHTS, MANIFEST)})
         return _model(ModelIdentity(name=manifest.name, version=version), manifest, ledger, tensors)
+    except InputError:
+        raise
     except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(
             f"{folder}/{WEIGHTS}: is damaged ({first_line(error)}); restore it, or train again"
@@ -155,6 +171,17 @@ def _model(
         catalogue_std=catalogue_std,
         ledger=ledger,
     )
+
+
+def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
+    """Takes the signals' arrays out of `tensors`, and puts them where the manifest names them."""
+    if isinstance(stored, list):
+        return [_with_arrays(value, tensors) for value in stored]
+    if not isinstance(stored, dict):
+        return stored
+    if stored.keys() == {_TENSOR}:
+        return Array(tensors.pop(stored[_TENSOR]).numpy())
+    return {key: _with_arrays(value, tensors) for key, value in stored.items()}
 
 
 def _take_ledger(tensors: dict[str, Tensor], unlisted: UnlistedTraining | None) -> Ledger:

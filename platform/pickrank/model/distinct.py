@@ -36,7 +36,7 @@ def score_distinct(head: ResidualHead, batch: Batch) -> DistinctScores:
     list_of = batch.list_of.numpy()
     content = batch.per_candidate(content_keys(batch.items)).numpy() + batch.base_logits.numpy()
     # The last key is the most significant.
-    keys = np.vstack([batch.signals.numpy().T, content, list_of])
+    keys = np.vstack([content_keys(batch.signals).numpy(), content, list_of])
     by_content = np.lexsort(keys)
     is_new = np.append(True, np.diff(keys[:, by_content]).any(axis=0))
     distinct = by_content[is_new]

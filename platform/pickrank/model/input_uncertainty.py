@@ -79,8 +79,8 @@ def _vectors(model: Model, inputs: Sequence[Item], role: Role) -> Tensor:
     given = {f"inputs[{n}]": item.embedding for n, item in enumerate(inputs) if item.embedding}
     DimCheck(model.dim).accept(given, "")
     contents = Contents.of([content_of(item) for item in inputs])
-    if encoder := model.manifest.encoder:
-        contents = embed_contents(contents, encoder, role, model.embedder, model.dim)
-    elif not contents.has_embedding.all():
-        raise InputError(f"inputs[{contents.has_embedding.argmin()}]: {NO_ENCODER}")
+    encoder, lacks_vector = model.manifest.encoder, ~contents.has_embedding & ~contents.is_empty
+    if not encoder and lacks_vector.any():
+        raise InputError(f"inputs[{lacks_vector.argmax()}]: {NO_ENCODER}")
+    contents = embed_contents(contents, encoder, role, model.embedder, model.dim)
     return torch.from_numpy(contents.matrix())

@@ -1,6 +1,6 @@
 """The manifest: all that describes a model apart from its tensors."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
@@ -16,6 +16,8 @@ from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.signal import Signal
 from pickrank.uncertainty.calibration import Calibration
+
+AnySignal = TypeVar("AnySignal", bound=Signal)
 
 
 def _signal_to_json(signal: Signal) -> dict[str, Any]:
@@ -58,6 +60,8 @@ class Manifest(BaseModel):
     base: BaseRanker
     # The inputs of the head beside the two vectors, in the order of its first layer's columns.
     signals: tuple[StoredSignal, ...]
+    # Whether training had lists with no query, or with only its features.
+    takes_no_query: bool = False
     calibration: Calibration = Calibration()
     recipe: Annotated[Recipe, BeforeValidator(_known_keys)]
     data_fingerprint: str
@@ -76,6 +80,10 @@ class Manifest(BaseModel):
     def signal_dim(self) -> int:
         """F, the number of columns in a batch's signals."""
         return sum(signal.width for signal in self.signals)
+
+    def signal(self, kind: type[AnySignal]) -> AnySignal | None:
+        """Returns the model's signal of that class, if it has one."""
+        return next((signal for signal in self.signals if isinstance(signal, kind)), None)
 
     @property
     def needs(self) -> list[Column[Any]]:

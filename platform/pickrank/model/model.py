@@ -1,19 +1,22 @@
 """`Model`: a trained model, and the one path from lists to scores and probabilities."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from pickrank.data.catalogue import Catalogue
+from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_lists
+from pickrank.data.histories import with_histories
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pretrained import Encode
 from pickrank.errors import InputError
 from pickrank.model.distinct import DistinctScores, equal_sized, score_distinct
 from pickrank.model.manifest import Manifest
@@ -27,6 +30,9 @@ from pickrank.schema.records import Role
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_OPTIONS, RankOptions
 from pickrank.signals.featurise import check_needs, featurise
+from pickrank.signals.history import History
+from pickrank.signals.signal import Signal
+from pickrank.system.storage import Location
 from pickrank.uncertainty.calibration import Calibration
 from pickrank.uncertainty.confidence_correction import confidence_features
 from pickrank.uncertainty.novelty import NoveltyIndex
@@ -74,15 +80,25 @@ class Model:
     def calibration(self) -> Calibration:
         return self.manifest.calibration
 
+    def histories_for(self, dataset: Dataset, spill: Location) -> Dataset:
+        """Returns the data with the histories that its own log gives, if this model reads them."""
+        if not self.manifest.signal(History):
+            return dataset
+        return with_histories(dataset, spill / "histories")
+
     def embed(self, lists: Lists) -> EmbeddedLists:
         """Checks that the lists suit this model, and adds its vectors and its base's scores."""
-        embedded = embed_lists(lists, self.manifest.encoder, self.embedder)
+        embedded = embed_lists(lists, self.manifest.encoder, self.embedder, self.dim)
         if len(embedded) and embedded.dim != self.dim:
             raise InputError(
                 f"{embedded.places[0]}: its vectors have {embedded.dim} numbers, but the model "
                 f"takes {self.dim}; use the encoder that it was trained with"
             )
         check_needs([embedded], self.manifest.signals)
+        if (history := self.manifest.signal(History)) and (pin := self.manifest.encoder):
+            embedded = history.with_vectors(
+                embedded, partial(self.embedder.compute, Encode(pin, "candidate"))
+            )
         return self.manifest.base.with_scores(embedded, self.embedder)
 
     def featurise(self, lists: EmbeddedLists) -> Batch:
@@ -132,6 +148,10 @@ class Model:
         """Returns a copy in which those fields of the calibration differ."""
         calibration = self.calibration.model_copy(update=changes)
         return replace(self, manifest=self.manifest.model_copy(update={"calibration": calibration}))
+
+    def with_signals(self, signals: Iterable[Signal]) -> Self:
+        """Returns a copy with other tables in its signals. Their columns must stay the same."""
+        return replace(self, manifest=self.manifest.model_copy(update={"signals": tuple(signals)}))
 
     def with_head(self, head: ResidualHead) -> Self:
         """Returns an unsaved copy with another head, for which the calibration is stale."""

@@ -9,8 +9,7 @@ from pickrank.data.position_bias import PositionBias
 from pickrank.data.splits import Splitter
 from pickrank.recipe import Recipe
 from pickrank.schema.parsing import parse
-from pickrank.signals.base_probability import BaseProbability
-from pickrank.signals.similarity import Similarity
+from pickrank.signals import BASIC_SIGNALS
 
 Fields = dict[str, Any]
 
@@ -22,6 +21,8 @@ def upgraded(fields: Fields) -> Fields:
         fields = _from_version_1(fields)
     if version < 3:
         fields = _from_version_2(fields)
+    if version < 4 and isinstance(fields.get("recipe"), dict):
+        fields = fields | {"recipe": fields["recipe"] | {"signals": "basic"}}
     return fields
 
 
@@ -50,4 +51,4 @@ def _from_version_1(fields: Fields) -> Fields:
 
 def _from_version_2(fields: Fields) -> Fields:
     """Version 2 does not list its signals, which were always these two."""
-    return fields | {"signals": [Similarity(), BaseProbability()]}
+    return fields | {"signals": BASIC_SIGNALS}

@@ -13,6 +13,9 @@ from pickrank.nn.policy import PolicyHead
 
 # Adam moves each weight by about the learning rate a step, and w may need to reach 1 / beta.
 BASE_GAIN_RATE = 200
+SIGNAL_GAIN_RATE = 10
+# The similarity and the base's probability.
+_BASIC_COLUMNS = 2
 
 
 class Standardiser(nn.Module):
@@ -40,10 +43,13 @@ class Standardiser(nn.Module):
 class ResidualHead(nn.Module):
     """The network that scores candidates, as a correction to the base ranker.
 
-        score = w · base logit + policy([standardised query, standardised candidate, signals])
+        score = w · base logit + v · signals + policy([query, candidate, signals])
 
-    w starts at 1 and the last layer at zero, so a new head is exactly the base ranker. DPO fits
-    the difference from the reference, so without w the network would have to learn the base anew.
+    The two vectors are standardised first. A head with only the basic signals has no v.
+
+    w starts at 1, and v and the last layer at zero, so a new head is exactly the base ranker.
+    DPO fits the difference from the reference, so without w the network would have to learn the
+    base anew.
     """
 
     def __init__(self, embedding_dim: int, hidden_dim: int, signal_dim: int) -> None:
@@ -56,6 +62,9 @@ class ResidualHead(nn.Module):
         self.query_input = Standardiser(embedding_dim)
         self.item_input = Standardiser(embedding_dim)
         self.base_gain = nn.Parameter(torch.zeros(()))
+        self.signal_gains = (
+            nn.Parameter(torch.zeros(signal_dim)) if signal_dim > _BASIC_COLUMNS else None
+        )
         for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
 
@@ -70,15 +79,29 @@ class ResidualHead(nn.Module):
     @property
     def is_base(self) -> bool:
         """Whether the head has learned nothing, so that its scores are the base's logits."""
-        return not any(weights.any() for weights in (self.base_gain, *self.layers[-1].parameters()))
+        has_logit = self.signal_gains is not None and self.signal_gains.any()
+        return self.is_linear and not self.base_gain and not has_logit
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its network has learned nothing, so that only w and v count."""
+        return not any(weights.any() for weights in self.layers[-1].parameters())
+
+    @torch.no_grad()
+    def set_linear_weights(self, base_weight: float, signal_weights: Tensor) -> None:
+        """Sets w, and the (F,) v."""
+        assert self.signal_gains is not None
+        self.base_gain.fill_((base_weight - 1) / BASE_GAIN_RATE)
+        self.signal_gains.copy_(signal_weights / SIGNAL_GAIN_RATE)
 
     @torch.no_grad()
     def scaled(self, factor: float) -> Self:
         """Returns a copy whose every score is `factor` times as large, in the same order."""
         head = deepcopy(self)
         head.base_gain.copy_((factor * self.base_weight - 1) / BASE_GAIN_RATE)
-        for parameter in head.layers[-1].parameters():
-            parameter.mul_(factor)
+        for parameter in (*head.layers[-1].parameters(), head.signal_gains):
+            if parameter is not None:
+                parameter.mul_(factor)
         return head
 
     def forward(self, batch: Batch, query_mask: Tensor | None = None) -> Tensor:
@@ -87,7 +110,11 @@ class ResidualHead(nn.Module):
         _, hidden = self._activations(batch, query_mask)
         # A shift of every score changes no loss, so Adam would step on this bias's rounding.
         residual = F.linear(hidden, last.weight, last.bias.detach())
-        return batch.base_logits * self.base_weight + residual[:, 0]
+        scores = batch.base_logits * self.base_weight + residual[:, 0]
+        if self.signal_gains is None:
+            return scores
+        # Not a matmul, which mixed precision would round to three digits.
+        return scores + SIGNAL_GAIN_RATE * (batch.signals * self.signal_gains).sum(dim=1)
 
     def gradients(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the gradient of each candidate's residual by each of its three inputs.
@@ -102,6 +129,8 @@ class ResidualHead(nn.Module):
         by_first_layer = (by_second_layer @ second.weight).mul_(lower.sign_())
         by_inputs = by_first_layer @ first.weight
         by_query, by_item, by_signals = by_inputs.split(self._input_widths, dim=1)
+        if self.signal_gains is not None:
+            by_signals = by_signals + SIGNAL_GAIN_RATE * self.signal_gains
         return by_query * self.query_input.scale, by_item * self.item_input.scale, by_signals
 
     def _activations(self, batch: Batch, query_mask: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -15,14 +15,26 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    ValidationInfo,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
 
 from pickrank.errors import quote
 from pickrank.schema.conversations import conversation_text, is_conversation, turns_of
-from pickrank.schema.fields import Ids, ImageInput, Number, Text, Timestamp, Vector, within_limit
-from pickrank.schema.unused import check_candidates_are_left_out
+from pickrank.schema.features import Features
+from pickrank.schema.fields import (
+    Ids,
+    ImageInput,
+    Number,
+    Text,
+    Timestamp,
+    Vector,
+    is_sequence,
+    within_limit,
+)
+from pickrank.schema.parsing import Context
+from pickrank.schema.unused import check_candidates_are_left_out, check_query_is_left_out
 
 # The two sides of a ranking. Each has its own prompt, adapter and novelty index.
 Role = Literal["query", "candidate"]
@@ -52,22 +64,29 @@ class Item(BaseModel):
     text: Text | None = None
     image: ImageInput | None = None
     embedding: Vector | None = None
+    features: Features | None = None
 
     @property
     def is_bare(self) -> bool:
+        """Whether it has no text, image or vector. It may still have an id and features."""
         return self.text is None and self.image is None and self.embedding is None
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
-        if self.__dict__.get("id") is None and self.is_bare:
-            raise ValueError("needs `text`, `image` or `embedding`")
+        if self.__dict__.get("id") is None and self.is_bare and self.features is None:
+            raise ValueError("needs `text`, `image`, `embedding` or `features`")
         return self
 
 
-class Candidate(Item):
-    """An item of a list. With an `id` alone, it is looked up in the catalogue."""
+class NamedItem(Item):
+    """An item that may have an `id`. With that alone, it is looked up in the catalogue."""
 
     id: Text | None = None
+
+
+class Candidate(NamedItem):
+    """An item of a list. Its features add to its catalogue's, and override those."""
+
     base_score: Number | None = None
     propensity: Annotated[Number, Field(ge=0, le=1)] | None = None
     label: Annotated[Number, Field(ge=0, le=1e30)] | None = None
@@ -79,16 +98,32 @@ CandidateInput = Annotated[
 ]
 
 
+def _as_pick(value: Any) -> Any:
+    """Turns an entry of a history into an object. Unlike a candidate's, a bare string is an id."""
+    return value if isinstance(value, Mapping | BaseModel) else {"id": value}
+
+
+def _history_within_limit(value: Any, info: ValidationInfo) -> Any:
+    if is_sequence(value):
+        (info.context or Context()).limits.check("history", len(value), "picks")
+    return value
+
+
+PickInput = Annotated[NamedItem, BeforeValidator(_as_pick, json_schema_input_type=str | NamedItem)]
+History = Annotated[list[PickInput], Field(fail_fast=True), BeforeValidator(_history_within_limit)]
+
+
 class ShownList(BaseModel):
     """A query and its candidates, in the order shown. Left out, they are the whole catalogue."""
 
-    query: ItemInput
+    query: ItemInput = Field(default_factory=lambda: Item.model_construct(features="{}"))
     candidates: Annotated[
         list[CandidateInput], Field(min_length=1, fail_fast=True), BeforeValidator(within_limit)
     ] = Field(default_factory=list)
     query_id: Text | None = None
     group: Text | None = None
     timestamp: Timestamp | None = None
+    history: History | None = Field(None, description="What the user picked before, oldest first.")
 
     @cached_property
     def ids(self) -> list[str]:
@@ -106,11 +141,17 @@ class ShownList(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_candidates_are_left_out(cls, value: Any) -> Any:
-        if not isinstance(value, dict) or value.get("candidates") is not None:
+    def _nulls_are_left_out(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
             return value
-        check_candidates_are_left_out(value)
-        return {name: cell for name, cell in value.items() if name != "candidates"}
+        if value.get("candidates") is None:
+            check_candidates_are_left_out(value)
+            value = {name: cell for name, cell in value.items() if name != "candidates"}
+        query = value.get("query")
+        if query is None or (isinstance(query, dict) and not query):
+            check_query_is_left_out(value)
+            value = {name: cell for name, cell in value.items() if name != "query"}
+        return value
 
     @model_validator(mode="after")
     def _ids_are_distinct(self) -> Self:
@@ -177,3 +218,6 @@ class ServedRecord(Record):
 
     # The share of the base's probability that the shown candidates had, where `top_n` cut others.
     shown_share: float = 1.0
+    # The history that it was ranked with, in the form of `data/history_entries.py`.
+    served_history: str | None = None
+    unshown_features: str | None = None

@@ -151,6 +151,14 @@ class PrepareResult(TypedDict):
     dim: int
 
 
+class ForgetResult(TypedDict):
+    """The result of `forget`: how many rows of each kind it removed."""
+
+    impressions: int
+    picks: int
+    texts: int
+
+
 class PruneResult(TypedDict):
     """The result of `prune`."""
 
@@ -224,6 +232,17 @@ class LayoutRow(TypedDict):
     unused: dict[str, str | None]
 
 
+class FeatureRow(TypedDict):
+    """One feature of the data's queries or candidates."""
+
+    of: str
+    name: str
+    kind: str
+    # The share that lack it, and its number of values, which is counted up to 10,000.
+    missing: float
+    distinct: int
+
+
 class ExampleRecord(TypedDict):
     """One list as it was read, with long texts cut short and only a few of its candidates."""
 
@@ -238,6 +257,7 @@ class CheckResult(DataCounts):
     layout: list[LayoutRow]
     examples: list[ExampleRecord]
     catalogue_items: int
+    features: list[FeatureRow]
     base: BaseQuality | None
     broken_records: int
     skipped_file: str | None

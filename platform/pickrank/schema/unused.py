@@ -12,6 +12,9 @@ _MOST_NOTES = 10
 _OTHER_NAMES_OF_CANDIDATES = frozenset(
     {"documents", "docs", "texts", "passages", "items", "results", "hits", "options", "choices"}
 )
+_OTHER_NAMES_OF_QUERY = frozenset(
+    {"q", "question", "prompt", "text", "input", "search", "search_term", "utterance", "message"}
+)
 
 
 def probably_meant(name: str, known: Collection[str]) -> str | None:
@@ -39,6 +42,19 @@ def check_candidates_are_left_out(cells: Mapping[Any, Any]) -> None:
             name in _OTHER_NAMES_OF_CANDIDATES or probably_meant(str(name), ["candidates"])
         ):
             raise ValueError(f"has {quote(name)} but no `candidates`; give the list that name")
+
+
+def check_query_is_left_out(cells: Mapping[Any, Any]) -> None:
+    """Raises a ValueError if a list without a `query` seems to have one under another name."""
+    for name, value in cells.items():
+        if name in ("query", "query_id") or not isinstance(value, str):
+            continue
+        if (
+            name in _OTHER_NAMES_OF_QUERY
+            or "query" in str(name)
+            or probably_meant(str(name), ["query"])
+        ):
+            raise ValueError(f"has {quote(name)} but no `query`; give the query that name")
 
 
 def notes_on_unused(objects: Iterable[tuple[str, Any, Collection[str]]]) -> list[str]:

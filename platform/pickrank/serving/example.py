@@ -1,11 +1,14 @@
 """Requests that a model can answer: one for the page to open with, and one to warm it up."""
 
 import base64
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
 from pickrank.model.model import Model
+from pickrank.signals.feature_columns import Feature
+from pickrank.signals.field_values import Fields
 
 _QUERY = "I can't get into my account"
 _CANDIDATES = (
@@ -27,6 +30,16 @@ def example_request(model: Model) -> dict[str, Any]:
         candidates = [
             {"id": name} | _blend(pair) for name, pair in zip("abcd", items, strict=False)
         ]
+    if (fields := model.manifest.signal(Fields)) and model.manifest.base.kind == "none":
+        # Medians and common values, so that no list of the training data is given away.
+        query = (
+            {"features": _typical(fields.of_query, 0)} if model.manifest.takes_no_query else query
+        )
+        if fields.of_candidate:
+            features = [_typical(fields.of_candidate, turn) for turn in range(3)]
+            candidates = [
+                {"id": id_, "features": each} for id_, each in zip("abc", features, strict=True)
+            ]
     if model.catalogue:
         candidates = [{"id": id_} for id_ in model.catalogue.ids[:6]]
     return _with_needs(model, query, candidates)
@@ -52,6 +65,17 @@ def _with_needs(
         for holder in holders[column.level]:
             holder.setdefault(str(column.field), column.kind.example)
     return request
+
+
+def _typical(features: Iterable[Feature], turn: int) -> dict[str, Any]:
+    """Returns usual values of the numbers and the categories, and other ones in each turn."""
+    values: dict[str, Any] = {}
+    for feature in features:
+        if feature.kind == "number":
+            values[feature.name] = feature.quantiles[(16, 8, 24)[turn]]
+        elif feature.kind == "category" and feature.common:
+            values[feature.name] = feature.common[turn % len(feature.common)]
+    return values
 
 
 def _blend(vectors: Tensor) -> dict[str, str]:

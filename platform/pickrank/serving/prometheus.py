@@ -28,6 +28,7 @@ class PrometheusMetrics:
             "rankings": ("Rankings, by the version that gave them.", model),
             "picks": ("Feedback calls that were acknowledged.", []),
             "impressions_lost": ("Impressions that were lost while the store was down.", []),
+            "histories_missed": ("Rankings without a history, as the store was slow or down.", []),
         }
         histograms = {
             "request_seconds": ("Time in the replica.", ["route"], _SECONDS),

@@ -5,18 +5,24 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from pickrank.data.columns import objects
 from pickrank.data.lists import EmbeddedLists
+from pickrank.errors import PickrankError
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import UnknownRequestError
-from pickrank.model.answering import as_lists, make_reply, rank_within_limits
+from pickrank.feedback.time_limit import TimeLimit
+from pickrank.model.answering import as_lists, make_reply, notes_on, rank_within_limits
 from pickrank.model.model import Model
 from pickrank.schema.replies import RankReply
 from pickrank.schema.requests import RankRequest
 from pickrank.serving.hot_swap import LiveModels
+from pickrank.signals.history import History
 
 T = TypeVar("T")
+
+_NO_HISTORY = "ranked without the user's history, as the feedback store is slow or down"
 
 
 class Service:
@@ -27,6 +33,7 @@ class Service:
         self.limits = models.limits
         self.recorder = recorder
         self._picks = PickWriter(recorder) if recorder else None
+        self._history_limit = TimeLimit(self.limits.history_ms / 1000)
         # A replica has one CPU, so a second thread would only slow the first down.
         self._ranking_thread = ThreadPoolExecutor(1)
         # These threads mostly wait for the encoder, so they must not hold up the ranking.
@@ -44,15 +51,22 @@ class Service:
         model = model or self.models.for_group(request.group)
         recorder = self.recorder if can_be_picked else None
 
+        history, notes = await self._history(model, request)
+
         def embed() -> EmbeddedLists:
-            return model.embed(as_lists(model, request, self.limits))
+            lists = as_lists(model, request, self.limits)
+            return model.embed(
+                lists.with_columns(histories=objects([history])) if history else lists
+            )
 
         encoded = await self.waiting(embed) if _needs_encoder(model, request) else None
 
         def work() -> tuple[RankReply, Impression | None]:
             lists = encoded or embed()
             ranking = rank_within_limits(model, lists, request, self.limits)
-            reply = make_reply(model, lists, ranking, request, notes=request.notes)
+            reply = make_reply(
+                model, lists, ranking, request, notes=notes + notes_on(model, request, lists)
+            )
             if not recorder:
                 return reply, None
             return reply, Impression.of(model, lists, ranking, reply, request.explore)
@@ -68,6 +82,19 @@ class Service:
             self.models.observe("impressions_lost")
         return reply
 
+    async def _history(self, model: Model, request: RankRequest) -> tuple[str | None, list[str]]:
+        """Returns the group's history from the store if the request needs it, and any note on that."""
+        is_wanted = request.group and request.history is None and model.manifest.signal(History)
+        if not (self.recorder and is_wanted):
+            return None, []
+        try:
+            look_up = self.recorder.store.history
+            return await self._history_limit.run(look_up, model.identity.name, request.group), []
+        except (TimeoutError, PickrankError, OSError):
+            self.models.observe("histories_missed")
+            # An empty one, so that the log holds what the ranking was made of.
+            return "[]", [_NO_HISTORY]
+
     async def pick(self, request_id: str, chosen: Sequence[str]) -> None:
         """Stores the picks from an earlier reply. They are committed when it returns."""
         if not self._picks:
@@ -76,6 +103,7 @@ class Service:
         self.models.observe("picks")
 
     def close(self) -> None:
+        self._history_limit.close()
         self._waiters.shutdown(wait=False)
         self._ranking_thread.shutdown(wait=False)
         if self.recorder and self._picks:
@@ -87,4 +115,5 @@ class Service:
 def _needs_encoder(model: Model, request: RankRequest) -> bool:
     if model.manifest.base.cross_encoder:
         return True
-    return not all(item.embedding or item.is_bare for item in (request.query, *request.candidates))
+    items = request.query, *request.candidates, *(request.history or ())
+    return not all(item.embedding or item.is_bare for item in items)

@@ -36,7 +36,7 @@ class BaseRanker(Signal):
 
     name: ClassVar[str] = "base"
 
-    kind: Literal["cosine", "base_score", "cross_encoder"] = "cosine"
+    kind: Literal["cosine", "base_score", "cross_encoder", "none"] = "cosine"
     cross_encoder: ModelPin | None = None
     scale: float = Field(COSINE_SCALE, gt=0, allow_inf_nan=False)
 
@@ -69,7 +69,7 @@ class BaseRanker(Signal):
 
     @property
     def needs(self) -> tuple[Column[Any], ...]:
-        if self.kind == "cosine":
+        if self.kind in ("cosine", "none"):
             return ()
         return (Contents.texts,) if self.cross_encoder else (Lists.base_scores,)
 
@@ -89,6 +89,8 @@ class BaseRanker(Signal):
 
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
         """Returns (C,) logits that are in the same order as the base's scores."""
+        if self.kind == "none":
+            return torch.zeros(len(lists.ids))
         if self.kind == "cosine":
             return lists.cosines * self.scale
         return _compress(self._half_gaps(lists), 2 * self.scale)
@@ -99,7 +101,7 @@ class BaseRanker(Signal):
         The scale stays above zero, so that even a poor base keeps its order.
         """
         if self.kind == "cosine":
-            return self
+            return self if has_cosines(train) else self.model_copy(update={"kind": "none"})
         gaps, list_of = self._half_gaps(train), torch.from_numpy(train.list_of)
         if not gaps.any():
             return self.model_copy(update={"scale": 1.0})
@@ -114,7 +116,7 @@ class BaseRanker(Signal):
         best = max(scales, key=log_likelihood)
         if self.kind == "base_score" and reversed_lists(train).any():
             log.warning("base_score seems reversed: higher must be better, so negate a distance")
-        elif best == scales[0]:
+        if best == scales[0]:
             warn_of_bound(f"the scale of {self.source}", "it says next to nothing about the picks")
         elif best == scales[-1]:
             warn_of_bound(f"the scale of {self.source}", "it foretells the picks suspiciously well")
@@ -125,6 +127,11 @@ class BaseRanker(Signal):
         scores = lists.pair_scores if self.cross_encoder else lists.base_scores
         halves, list_of = torch.from_numpy(scores) / 2, torch.from_numpy(lists.list_of)
         return halves - list_max(halves, list_of, len(lists))[list_of]
+
+
+def has_cosines(lists: Lists) -> bool:
+    """Whether both sides have some content. The cosine of features alone means nothing."""
+    return not (lists.queries.is_empty.all() or lists.items.is_empty.all())
 
 
 def reversed_lists(lists: Lists) -> NDArray[np.bool_]:

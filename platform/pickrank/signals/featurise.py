@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.errors import InputError, PickrankError
+from pickrank.errors import InputError, PickrankError, quote, suggest
 from pickrank.nn.batch import Batch
-from pickrank.signals import SIGNALS
+from pickrank.signals import BASIC_SIGNALS, SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.signal import Signal
 from pickrank.system.progress import log
@@ -23,19 +23,33 @@ def check_needs(shards: Iterable[Lists], signals: Sequence[Signal]) -> None:
                 signal.check(lists)
 
 
-def fit_signals(train: EmbeddedLists, shards: Iterable[Lists]) -> tuple[Signal, ...]:
-    """Returns the registered signals that apply to the data, fitted on a sample of its lists.
+def signals_named(names: str) -> list[Signal]:
+    """Returns the signals that a recipe's `signals` allows: "auto", "basic", or names with commas."""
+    if names == "auto":
+        return SIGNALS
+    wanted = set(names.replace(",", " ").split()) - {"basic"}
+    optional = [signal.name for signal in SIGNALS[len(BASIC_SIGNALS) :]]
+    for name in wanted.difference(optional):
+        cure = suggest(name, ["auto", "basic", *optional])
+        raise InputError(f"recipe: signals cannot be {quote(name)}; {cure}")
+    return [signal for signal in SIGNALS if signal.name in wanted or signal.name not in optional]
+
+
+def fit_signals(
+    signals: Sequence[Signal], sample: EmbeddedLists, shards: Iterable[Lists]
+) -> tuple[Signal, ...]:
+    """Returns the signals that apply to the data, fitted on a sample of its lists.
 
     A signal does not apply if some list of the shards lacks what it needs.
     """
     fitted = []
-    for signal in SIGNALS:
+    for signal in signals:
         try:
             check_needs(shards, [signal])
         except InputError as error:
             log.info(f"The model goes without {signal}: {error}")
         else:
-            fitted.append(signal.fit(train))
+            fitted.append(signal.fit(sample))
     return tuple(signal for signal in fitted if signal is not None)
 
 

@@ -1,14 +1,43 @@
 """`Signal`: the interface of everything that turns lists into numbers for the head."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Column
+from pickrank.data.dataset import Shard
+from pickrank.data.folds import PARENTS, Folds
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.position_bias import PositionBias
+
+
+@dataclass(frozen=True)
+class Log:
+    """All the lists that a model learns from, for the signals that a sample is not enough for."""
+
+    # Their lists are embedded, and have their folds.
+    shards: Sequence[Shard]
+    folds: Folds
+    bias: PositionBias
+    catalogue: Catalogue | None
+    # Whether each fold needs a table of its own. Refreshing a model's counts needs none.
+    is_for_training: bool = True
+
+    def lists(self) -> Iterator[EmbeddedLists]:
+        """Gives the lists that offer a choice. The picks of some must not be used; see `is_seen`."""
+        chosen = (EmbeddedLists.of(load().with_choice()) for load in self.shards)
+        return filter(len, chosen)
+
+    def is_seen(self, lists: Lists) -> NDArray[np.bool_]:
+        """(L,) whether a list's picks may be used: it is no test list, and no parent has it."""
+        return np.asarray(lists.folds < PARENTS)
 
 
 class Signal(BaseModel):
@@ -18,7 +47,7 @@ class Signal(BaseModel):
     pydantic fields, which are saved with the model.
     """
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
     # Bundles refer to the signal by this name, so it must never change.
     name: ClassVar[str]
@@ -46,8 +75,30 @@ class Signal(BaseModel):
         return 0.0
 
     def fit(self, train: EmbeddedLists) -> Self | None:
-        """Returns it as fitted on a sample of the training lists, or None if it does not apply."""
+        """Returns it as fitted on a sample of the lists, or None if it does not apply.
+
+        The sample is of all splits, so it must not look at the labels. `learn` may.
+        """
         return self
+
+    def learn(self, log: Log) -> Self:
+        """Returns it with what it takes from all the lists. A continued model calls this again."""
+        return self
+
+    def with_catalogue(self, catalogue: Catalogue) -> Self:
+        """Returns it as it should be with those embedded items."""
+        return self
+
+    def for_serving(self) -> Self:
+        """Returns it without what only training needs."""
+        return self
+
+    def check_request(self, lists: Lists) -> None:
+        """Raises an InputError for a value that training could put up with, and a client can mend."""
+
+    def notes(self, lists: EmbeddedLists) -> list[str]:
+        """Returns what a reply should tell its client about the request."""
+        return []
 
     @abstractmethod
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:

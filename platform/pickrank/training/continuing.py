@@ -14,9 +14,18 @@ from pickrank.nn.networks import Networks
 from pickrank.nn.pairs import make_pairs
 from pickrank.recipe import PROMPT_KEYS, Recipe
 from pickrank.schema.requests import SCORES_ONLY
+from pickrank.signals.featurise import featurise
 
 # A model that is continued keeps these, because its weights were made for them.
-_FIXED = ("encoder", *PROMPT_KEYS, "base", "hidden_dim", "adapter_hidden_dim", "adapter_layers")
+_FIXED = (
+    "encoder",
+    *PROMPT_KEYS,
+    "base",
+    "signals",
+    "hidden_dim",
+    "adapter_hidden_dim",
+    "adapter_layers",
+)
 _SHRINK_FACTORS = np.geomspace(1, 0.01, 21).tolist()
 
 
@@ -35,13 +44,16 @@ def check_fixed_keys(recipe: Recipe, parent: Manifest) -> None:
     for key in _FIXED:
         as_written = getattr(parent.recipe, key)
         kept = resolved.get(key, as_written)
-        if getattr(recipe, key) not in (kept, as_written):
+        if getattr(recipe, key) not in (kept, as_written) and (key, recipe.signals) != (
+            "signals",
+            "auto",
+        ):
             raise InputError(
                 f"recipe: a continued model keeps its {key}, {kept!r}; leave that out, or --from"
             )
 
 
-def warm_start(parent: Model, train: EmbeddedLists, recipe: Recipe) -> Networks:
+def warm_start(parent: Model, train: EmbeddedLists, manifest: Manifest) -> Networks:
     """Returns the parent's networks, with the scores shrunk by the factor of the least loss.
 
     The order stays the same. A parent that is too sure of itself, because tastes have moved or
@@ -49,7 +61,7 @@ def warm_start(parent: Model, train: EmbeddedLists, recipe: Recipe) -> Networks:
     """
     if parent.networks.head.is_base:
         return parent.networks
-    batch = parent.featurise(train)
+    recipe, batch = manifest.recipe, featurise(train, manifest.base, manifest.signals)
     scores = torch.from_numpy(parent.rank(batch, SCORES_ONLY).scores)
     pairs = make_pairs(torch.from_numpy(train.labels), batch.list_of, len(batch), recipe.pairs)
     loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)

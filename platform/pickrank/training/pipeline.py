@@ -5,36 +5,42 @@ then is a run started, in which `train_model` does the rest.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists
+from pickrank.data.folds import without_hiding
+from pickrank.data.histories import with_histories
 from pickrank.data.holding import hold_shards
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
+from pickrank.evaluation.feature_audit import leaky_features
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
+from pickrank.nn.head import ResidualHead
 from pickrank.nn.networks import Shapes
 from pickrank.recipe import PROMPT_KEYS, Recipe
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.signals.featurise import check_needs, fit_signals
+from pickrank.signals.featurise import check_needs, fit_signals, signals_named
+from pickrank.signals.history import History
+from pickrank.signals.signal import Log
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import calibrate, with_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
 from pickrank.training.fit_novelty import fit_novelty
-from pickrank.training.initial_weights import initial_networks
+from pickrank.training.initial_weights import initial_networks, with_logit
 from pickrank.training.parent_calibration import lists_to_borrow, with_parents_calibration
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import OnEpoch, Runner, TrainingJob
-from pickrank.training.subsets import subsets_and_samples
+from pickrank.training.subsets import sample_of_all, subsets_and_samples
 
 
 @dataclass(frozen=True)
@@ -68,33 +74,48 @@ def plan_training(
     next(dataset.with_choice())  # Raises if no list can teach anything.
     splitting = Splitting.of(dataset, recipe, parent)
 
+    signals = parent.manifest.signals if parent else signals_named(recipe.signals)
+    if any(isinstance(signal, History) for signal in signals):
+        dataset = with_histories(dataset, spill / "histories")
+
     encoder = encoder_for(dataset, recipe, parent)
     base = parent.manifest.base if parent else BaseRanker.choose(recipe.base, dataset.info)
-    embedded = _embed(dataset, encoder, base, embedder, spill)
-    subsets, samples, data_fingerprint = subsets_and_samples(embedded, splitting.splits)
-    train = samples["train"]
-    dim = parent.dim if parent else train.dim
-    _check_dim("data", train.dim, dim)
+    embedded = embed_dataset(dataset, encoder, base, embedder, spill, parent.dim if parent else 0)
+    embedded = replace(embedded, shards=splitting.folds.shards(embedded))
+    sample = sample_of_all(embedded)
+    dim = parent.dim if parent else sample.dim
+    _check_dim("data", sample.dim, dim)
     catalogue = None
     if dataset.catalogue:
-        catalogue = embed_catalogue(dataset.catalogue, encoder, embedder)
+        catalogue = embed_catalogue(dataset.catalogue, encoder, embedder, dim)
         _check_dim("catalogue", catalogue.contents.dim, dim)
 
-    check_needs(embedded, [base, *(parent.manifest.signals if parent else ())])
+    check_needs(embedded, [base, *(signals if parent else ())])
     # A continued model keeps its parent's signals, because its weights were made for them.
-    base = base if parent else base.fit(train)
-    signals = parent.manifest.signals if parent else fit_signals(train, embedded)
+    signals = signals if parent else fit_signals(signals, sample, embedded)
+    for feature in leaky_features(sample):
+        log.warning(f"A feature seems to give the pick away, and no request may have it: {feature}")
+    bias = resolve_bias(recipe.position_bias, dataset)
+    whole_log = Log(embedded.shards, splitting.folds, bias, catalogue)
+    signals = tuple(signal.learn(whole_log) for signal in signals)
+    signal_dim = sum(signal.width for signal in signals)
+    subsets, samples, data_fingerprint = subsets_and_samples(embedded, splitting.splits, signal_dim)
 
+    sizes = recipe.model_dump(include=set(Shapes.model_fields))
+    shapes = Shapes(embedding_dim=dim, **sizes)
     manifest = Manifest(
         name=name,
-        shapes=Shapes(embedding_dim=dim, **recipe.model_dump(include=set(Shapes.model_fields))),
+        shapes=shapes,
         encoder=encoder,
-        base=base,
+        base=base if parent else base.fit(samples["train"]),
         signals=signals,
+        takes_no_query=bool(
+            sample.queries.is_empty.any() or (parent and parent.manifest.takes_no_query)
+        ),
         recipe=recipe,
         data_fingerprint=data_fingerprint,
         splitter=splitting.splitter,
-        position_bias=resolve_bias(recipe.position_bias, dataset),
+        position_bias=bias,
         fitted_until=splitting.fitted_until,
     )
     skipped = dataset.info.lists - len(splitting.splits)
@@ -107,16 +128,23 @@ def train_model(
     """Trains the head and the adapters with `runner`, and then calibrates them."""
     manifest, parent, samples = plan.manifest, plan.parent, plan.samples
     if parent:
-        start = warm_start(parent, samples["train"], manifest.recipe)
+        start = warm_start(parent, samples["train"], manifest)
     else:
         start = initial_networks(manifest, samples["train"])
+    if start.head.is_base:
+        start = with_logit(start, manifest, samples["train"])
     job = TrainingJob(
         manifest, start, plan.subsets["train"], plan.subsets["validation"], checkpoint
     )
     trained = runner(job, report)
     networks, best_epochs = trained.networks, trained.best_epochs
-    _warn_of_best_epoch(plan, best_epochs["head"])
-    if parent and not best_epochs["head"]:
+    is_parents = bool(
+        parent
+        and not best_epochs["head"]
+        and (networks.head.is_base or not parent.networks.head.is_base)
+    )
+    _say_what_was_kept(plan, networks.head, best_epochs["head"], is_parents)
+    if parent and is_parents:
         # Its own head, and not the shrunk one that training started from.
         networks.head = parent.networks.head
 
@@ -132,7 +160,8 @@ def train_model(
     model = Model(
         identity, manifest.model_copy(update=found), networks, novelty, ledger=plan.ledger
     )
-    return _calibrate(model, plan)
+    model = _calibrate(model, plan, is_parents)
+    return model.with_signals(signal.for_serving() for signal in manifest.signals)
 
 
 def encoder_for(dataset: Dataset, recipe: Recipe, parent: Model | None) -> EncoderPin | None:
@@ -143,18 +172,21 @@ def encoder_for(dataset: Dataset, recipe: Recipe, parent: Model | None) -> Encod
     return choose_encoder(dataset, recipe.encoder, recipe.model_dump(include=set(PROMPT_KEYS)))
 
 
-def _embed(
+def embed_dataset(
     dataset: Dataset,
     encoder: EncoderPin | None,
     base: BaseRanker,
     embedder: Embedder,
     spill: Location,
+    dim: int,
 ) -> Dataset:
     """Returns shards with the model's vectors and its base's scores. Ready ones are not copied."""
     info = dataset.info
     if info.is_embedded and info.encoder in (None, encoder) and not base.cross_encoder:
         return dataset
-    embedded = (embed_lists(lists, encoder, embedder) for lists in dataset.with_choice())
+    embedded = (
+        embed_lists(lists, encoder, embedder, dim or dataset.dim) for lists in dataset.with_choice()
+    )
     return hold_shards((base.with_scores(lists, embedder) for lists in embedded), spill, None)
 
 
@@ -163,8 +195,10 @@ def _check_dim(what: str, length: int, dim: int) -> None:
         raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}; use one encoder")
 
 
-def _warn_of_best_epoch(plan: Plan, epoch: int) -> None:
-    if not epoch:
+def _say_what_was_kept(plan: Plan, head: ResidualHead, epoch: int, is_parents: bool) -> None:
+    if not epoch and not is_parents and not head.is_base:
+        log.info("The network gained no more than noise, so the model is a logit on the signals")
+    elif not epoch:
         log.warning(
             f"Training gained no more than noise on {plan.sizes['validation']:,} validation lists, "
             f"so the model keeps the order of {'its parent' if plan.parent else 'the base'}"
@@ -173,11 +207,11 @@ def _warn_of_best_epoch(plan: Plan, epoch: int) -> None:
         warn_of_bound("the head", f"its last epoch was its best, so try more than {epoch}")
 
 
-def _calibrate(model: Model, plan: Plan) -> Model:
+def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:
     samples, parent = plan.samples, plan.parent
     own = len(samples["conformal"])
     borrowed = lists_to_borrow(own, len(parent.shortlister)) if parent else 0
-    if parent and borrowed > own and not model.manifest.best_epochs["head"]:
+    if parent and borrowed > own and has_parents_head:
         log.info("The model keeps its parent's calibration, which rests on far more lists")
         return with_parents_calibration(model, parent).with_catalogue(plan.catalogue)
 
@@ -186,8 +220,8 @@ def _calibrate(model: Model, plan: Plan) -> Model:
         with_adapter_ranges(model, samples["validation"]).with_catalogue(plan.catalogue),
         for_temperature=samples["temperature"],
         for_shortlist=samples["conformal"],
-        # A head that is still the base has seen no list, so all of them can calibrate it.
-        spare=samples["train"] if model.networks.head.is_base else None,
+        # A few weights hardly fit noise, so the lists that they were fitted on can calibrate them.
+        spare=without_hiding(samples["train"]) if model.networks.head.is_linear else None,
         validation=samples["validation"],
         parent=parent,
     )

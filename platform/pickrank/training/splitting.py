@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from pickrank.data.dataset import Dataset
+from pickrank.data.folds import Folds
 from pickrank.data.keys import ListKeys
 from pickrank.data.ledger import Ledger
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter, empty_splits, repeats_training
@@ -26,6 +27,7 @@ class Splitting:
     ledger: Ledger
     # The newest list that this model or a parent is fitted on, in seconds since 1970.
     fitted_until: float | None
+    folds: Folds
 
     @classmethod
     def of(cls, dataset: Dataset, recipe: Recipe, parent: Model | None) -> Self:
@@ -46,7 +48,13 @@ class Splitting:
             earlier = parent.manifest.fitted_until
         newest = np.fmax.reduce(keys.timestamps[splits != TEST], initial=earlier)
         fitted_until = float(newest) if np.isfinite(newest) else None
-        return cls(splitter, splits, ledger.including(keys, splits), fitted_until)
+        return cls(
+            splitter,
+            splits,
+            ledger.including(keys, splits),
+            fitted_until,
+            Folds.of(keys, splits, ledger),
+        )
 
 
 def _warn_of_weak_splits(keys: ListKeys, own: Splits, splits: Splits) -> None:

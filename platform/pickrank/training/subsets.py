@@ -18,12 +18,20 @@ _SAMPLE_SIZES = {
     "conformal": CONFORMAL_SAMPLE,
     "test": TEST_SAMPLE,
 }
-# What a candidate takes in memory beside its vector: its indices, its label and its signals.
-_BYTES_PER_CANDIDATE = 32
+# What a candidate takes in memory beside its vector and its signals: its indices and its label.
+_BYTES_PER_CANDIDATE = 24
+
+
+def sample_of_all(embedded: Dataset) -> EmbeddedLists:
+    """Returns a sample of the lists that offer a choice. Which those are depends on no pick."""
+    reservoir = Reservoir[EmbeddedLists](_SAMPLE_SIZES["train"])
+    for lists in map(EmbeddedLists.of, embedded):
+        reservoir.add(lists, np.flatnonzero(lists.offers_choice))
+    return reservoir.lists
 
 
 def subsets_and_samples(
-    embedded: Dataset, splits: Splits
+    embedded: Dataset, splits: Splits, signal_dim: int
 ) -> tuple[dict[str, Subset], dict[str, EmbeddedLists], str]:
     """Returns each split's subset, each split's sample, and the fingerprint of all the lists.
 
@@ -40,7 +48,9 @@ def subsets_and_samples(
             reservoirs[split].add(lists, rows[split][-1])
         hashes.append(lists.hashes()[usable])
         vectors = len(lists) + len(lists.items)
-        total_bytes += 4 * lists.dim * vectors + _BYTES_PER_CANDIDATE * len(lists.ids)
+        total_bytes += 4 * lists.dim * vectors + (_BYTES_PER_CANDIDATE + 4 * signal_dim) * len(
+            lists.ids
+        )
     subsets = {s: Subset(embedded.shards, rows[s], total_bytes / total_lists) for s in SPLITS}
     samples = {split: reservoir.lists for split, reservoir in reservoirs.items()}
     return subsets, samples, fingerprint(hashes)

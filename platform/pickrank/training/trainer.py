@@ -100,7 +100,7 @@ class Trainer(Generic[Network, Examples]):
             }
             after_epoch(Epoch(objective.stage, stopping.epoch, metrics), state)
 
-        starting_quality, metrics = self._validate()
+        starting_quality, starting_losses, metrics = self._validate()
         if resumed:
             optimizer.restore(resumed["stepper"])
             objective.restore(resumed["objective"])
@@ -114,9 +114,12 @@ class Trainer(Generic[Network, Examples]):
             stopping.epoch += 1
             loss = self.train_epoch(stopping.epoch)
             statistics = _means(objective.statistics.take(), self._group)
-            quality, metrics = self._validate()
+            quality, losses, metrics = self._validate()
             gain, noise = _mean_and_noise(quality - starting_quality, self._group)
-            stopping.note(gain, noise if objective.schedule.needs_significance else 0)
+            # The loss varies less than a ranking metric, and so can show a gain on fewer lists.
+            loss_gain, loss_noise = _mean_and_noise(starting_losses - losses, self._group)
+            is_doubtful = objective.schedule.needs_significance and loss_gain <= 2 * loss_noise
+            stopping.note(gain, noise if is_doubtful else 0)
             if stopping.best_epoch == stopping.epoch:
                 best_weights = optimizer.averaged_weights.clone()
             report({"loss": loss} | statistics | metrics)
@@ -142,10 +145,10 @@ class Trainer(Generic[Network, Examples]):
         return total / (optimizer.steps - first_step)
 
     @torch.no_grad()
-    def _validate(self) -> tuple[Tensor, dict[str, float]]:
-        """Returns this worker's values of the watched metric, and every metric's global mean.
+    def _validate(self) -> tuple[Tensor, Tensor, dict[str, float]]:
+        """Returns this worker's watched values and its losses, and every metric's global mean.
 
-        The values' sign is such that more is better.
+        The watched values' sign is such that more is better.
         """
         objective = self._objective
         collected = MetricValues(objective.validation_metrics)
@@ -155,7 +158,7 @@ class Trainer(Generic[Network, Examples]):
         values = collected.take()
         means = {f"eval_{name}": mean for name, mean in _means(values, self._group).items()}
         watched = values[objective.watched].double()
-        return (watched if objective.more_is_better else -watched), means
+        return (watched if objective.more_is_better else -watched), values["loss"].double(), means
 
 
 def _means(values: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, float]:

@@ -13,10 +13,11 @@ from pickrank.encoders.embedder import Embedder
 from pickrank.errors import PickrankError
 from pickrank.evaluation.audit import Audit
 from pickrank.evaluation.examples import example_of
+from pickrank.evaluation.feature_audit import FeatureAudit, leaky_features
 from pickrank.evaluation.long_texts import LongTexts
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 from pickrank.schema.results import BaseQuality, CheckResult
-from pickrank.signals.base_ranker import BaseRanker, reversed_lists
+from pickrank.signals.base_ranker import BaseRanker, has_cosines, reversed_lists
 from pickrank.system.progress import log
 from pickrank.workflows.inputs import disk_embedder, opened
 
@@ -35,9 +36,10 @@ class Check:
         self.problems = problems = Problems("skip" if reading.get("skip_bad") else "count")
         reader, audit = Reader(reading, problems=problems), Audit(problems)
         self._long_texts = queries, items = LongTexts("query"), LongTexts("candidate")
-        info, first_lists = DatasetInfo(), None
+        info, first_lists, features = DatasetInfo(), None, FeatureAudit()
         for lists in reader.shards(opened(data)):
             audit.add(lists)
+            features.add(lists)
             queries.add(lists.queries)
             items.add(lists.items)
             first_lists = first_lists or lists[np.arange(min(len(lists), _EXAMPLES))]
@@ -51,6 +53,9 @@ class Check:
             info = info.including(self._sample.where(self._sample.is_whole_catalogue))
             backwards = self._sample.places[reversed_lists(self._sample)]
             problems.note_many("reversed_base", len(backwards), backwards)
+            leaky = leaky_features(self._sample)
+            problems.note_many("leaky_feature", len(leaky), leaky)
+        problems.note_many("mixed_feature", len(features.mixed()), features.mixed())
         self._dataset = Dataset([], info, reader.catalogue)
         shown = next(reader.written_out(first_lists)) if first_lists else None
         catalogue_items = len(reader.catalogue or ())
@@ -58,6 +63,7 @@ class Check:
             "layout": problems.fields.as_rows(),
             "examples": [example_of(shown, row) for row in range(len(shown))] if shown else [],
             "catalogue_items": catalogue_items,
+            "features": features.as_rows(),
             **audit.finish(catalogue_items),
             "base": None,
             "broken_records": problems.broken_count,
@@ -67,13 +73,13 @@ class Check:
 
     def with_encoder(self, encoder: str | None) -> CheckResult:
         """Returns the result with what may need an encoder: cut texts, and the base's quality."""
-        embedder, base = disk_embedder(), None
+        embedder, base, info = disk_embedder(), None, self._dataset.info
         try:
             if any(self._long_texts) and (pin := choose_encoder(self._dataset, encoder)):
                 log.info(f"Loading {pin.name} to count the texts that it cuts")
                 for texts in self._long_texts:
                     self.problems.note_many("cut_text", *texts.cut_by(pin, embedder))
-            if self._sample:
+            if self._sample and (has_cosines(self._sample) or not info.without_base_score):
                 base = self._base_quality(self._sample, encoder, embedder)
         except PickrankError as error:
             log.warning(f"Cannot measure the base ranker: {error}")
@@ -86,7 +92,7 @@ class Check:
             sample = sample_of(sample, _IMAGE_SAMPLE) if info.has_images else _affordable(sample)
             if pin := choose_encoder(self._dataset, encoder):
                 log.info(f"Measuring the cosine of {pin.name} on {len(sample):,} lists")
-            scores = embed_lists(sample, pin, embedder).cosines.numpy()
+            scores = embed_lists(sample, pin, embedder, self._dataset.dim).cosines.numpy()
         metrics = ranking_metrics(scores, sample.labels, sample.list_of)
         return {
             "ranker": base.source,

@@ -61,7 +61,8 @@ def read_dataset(
 ) -> Dataset:
     """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it."""
     dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
-    return Reader(reading, dim, catalogue, purpose=purpose).dataset(opened(data), spill)
+    dataset = Reader(reading, dim, catalogue, purpose=purpose).dataset(opened(data), spill)
+    return model.histories_for(dataset, spill) if model and purpose != "learn" else dataset
 
 
 def disk_embedder() -> Embedder:

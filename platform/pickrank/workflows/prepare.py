@@ -39,9 +39,14 @@ def prepare(
         pin = choose_encoder(dataset, encoder)
         if pin and not in_process:
             embed_on_pool(dataset, pin, embedder, workers, gpu)
-        catalogue = embed_catalogue(dataset.catalogue, pin, embedder) if dataset.catalogue else None
+        catalogue = (
+            embed_catalogue(dataset.catalogue, pin, embedder, dataset.dim)
+            if dataset.catalogue
+            else None
+        )
         shards = (
-            embed_lists(load(), pin, embedder) for load in with_bar(dataset.shards, "Writing")
+            embed_lists(load(), pin, embedder, dataset.dim)
+            for load in with_bar(dataset.shards, "Writing")
         )
         info = save_prepared(shards, out, catalogue, pin)
     return PrepareResult(

@@ -7,7 +7,7 @@ from typing import TypedDict
 from pickrank.data.embedding import embed_catalogue
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole, save_prepared
-from pickrank.data.readers.options import Reading
+from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
 from pickrank.model.bundle import is_bundle_folder, save_bundle
@@ -17,8 +17,9 @@ from pickrank.registry.pyfunc import TEST_LISTS
 from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
 from pickrank.schema.results import RegisterResult
-from pickrank.system.storage import Location
-from pickrank.workflows.inputs import model_for_files
+from pickrank.system.storage import Location, scratch_folder
+from pickrank.training.refreshing import with_counts
+from pickrank.workflows.inputs import model_for_files, read_dataset
 
 _UNFINISHED = "unfinished-run.json"
 
@@ -31,8 +32,10 @@ class _Unfinished(TypedDict):
     report: str | None
 
 
-def register(source: str, name: str | None, reading: Reading) -> RegisterResult:
-    """Registers a bundle folder, or a copy of a version, with a new catalogue if one is given."""
+def register(
+    source: str, name: str | None, reading: Reading, counts: Data | None = None
+) -> RegisterResult:
+    """Registers a bundle folder, or a copy of a version, with new items or counts if given."""
     model = model_for_files(source)
     name = name or model.identity.name
     check_name(name)
@@ -49,12 +52,17 @@ def register(source: str, name: str | None, reading: Reading) -> RegisterResult:
     reader = Reader(reading, model.dim)
     reader.problems.warn()
     if catalogue := reader.catalogue:
-        model = model.with_catalogue(
-            embed_catalogue(catalogue, model.manifest.encoder, model.embedder)
-        )
+        items = embed_catalogue(catalogue, model.manifest.encoder, model.embedder, model.dim)
+        signals = (signal.with_catalogue(items) for signal in model.manifest.signals)
+        model = model.with_catalogue(items).with_signals(signals)
         description += " with a new catalogue"
+    if counts:
+        with scratch_folder() as spill:
+            dataset = read_dataset(counts, reading, spill / "read", "measure", model)
+            model = with_counts(model, dataset, spill / "embedded")
+        description += " with new counts"
 
-    run = _run_for(name, description, None if catalogue else unfinished)
+    run = _run_for(name, description, None if catalogue or counts else unfinished)
     with run.running():
         run.log_params(model.manifest.recipe.model_dump())
         run.log_params({"data_fingerprint": model.manifest.data_fingerprint, "copy_of": model})

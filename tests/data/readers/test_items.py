@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from common import TOOLS, as_read, unused_in, written
@@ -47,6 +49,23 @@ def test_an_image_url_is_passed_over_and_listed():
     record = {"query": "cut", "candidates": [{"id": "saw"}]}
     assert as_read([record], catalogue=items) == [("cut", ["Hand saw"], [0])]
     assert unused_in([record], catalogue=items) == {"image": None}
+
+
+def test_a_catalogues_other_columns_are_features_of_their_own_kinds(tmp_path):
+    header = "id;title;Price;in stock;genres;maker_id;added;size"
+    rows = ["a;1917;9,50 €;TRUE;war|drama;12;2026-03-04;XL", "b;Up;#N/A;false;;007;;10"]
+    catalogue = Reader({"catalogue": written(tmp_path, "a.csv", header, *rows)}).catalogue
+    assert catalogue.contents.texts.tolist() == ["1917 war drama XL", "Up"]
+    assert list(map(json.loads, catalogue.contents.features)) == [
+        {
+            "price": 9.5,
+            "in_stock": True,
+            "genres": ["drama", "war"],
+            "maker_id": "12",
+            "size": "XL",
+        },
+        {"in_stock": False, "maker_id": "007", "size": 10},
+    ]
 
 
 def test_the_flags_for_the_data_do_not_rename_the_catalogues_columns(tmp_path):

@@ -12,7 +12,6 @@ from common import (
     item_event,
     metarank_fields,
     problems_in,
-    unused_in,
 )
 from pickrank.data.readers.reader import Reader
 from pickrank.system.storage import Location
@@ -65,7 +64,7 @@ def test_relevancy_among_an_items_fields_is_its_base_score():
 def test_fields_that_are_not_descriptions_do_not_replace_the_catalogues_texts():
     shown = [{"id": id_, "fields": metarank_fields(ranker_name="knn")} for id_ in ("saw", "awl")]
     assert as_read(search(shown), catalogue=TOOLS) == READ
-    assert unused_in(search(shown), catalogue=TOOLS) == {"items[].fields.ranker_name": None}
+    assert read_lists(search(shown), catalogue=TOOLS).features[0] == '{"ranker_name":"knn"}'
     assert as_read(search(shown))[0][1] == ["knn", "knn"]  # Nothing else describes them.
     shelves = [item_event(id_, shelf="top", stock="sold out") for id_ in ("saw", "awl")]
     assert as_read(shelves + search(["saw", "awl"]), catalogue=TOOLS) == READ
@@ -87,3 +86,19 @@ def test_a_click_is_used_unless_grades_override_it():
     graded = TITLES + search([{"id": "saw", "label": 2}, "awl"])
     assert as_read(graded)[0][2] == [2, 0]
     assert problems_in(graded) == {"overridden_pick": (1, "record 3 (query_id 'r') (item 'awl')")}
+
+
+def test_item_user_and_ranking_fields_are_features_as_they_were_then():
+    def user(day, **fields):
+        return item_event("", day, **fields) | {"event": "user", "user": "kim"}
+
+    ranking, click = search([{"id": "saw", "fields": metarank_fields(stock=3)}, "awl"])
+    ranking |= {"user": "kim", "fields": metarank_fields(page="home")}
+    prices = [item_event("saw", price=20), item_event("saw", "2026-06-01", price=30)]
+    users = [user("2026-01-01", plan="free"), user("2026-06-01", plan="paid")]
+    lists = read_lists([ranking, click, *prices, item_event("awl", price=4), *users])
+    assert lists.query_features.distinct == [{"page": "home", "plan": "free"}]
+    rows = lists.candidate_features
+    assert [rows.distinct[row] for row in rows.row_of] == [{"price": 20, "stock": 3}, {"price": 4}]
+    assert not lists.queries.needs_encoder
+    assert not lists.items.needs_encoder

@@ -31,7 +31,7 @@ def test_every_loss_beats_the_base(loss):
 
 def test_margins_are_measured_against_the_base():
     epochs = []
-    parent = synthetic.fit(synthetic.records(600), report=epochs.append, epochs=2)
+    parent = synthetic.fit(synthetic.records(600), report=epochs.append, epochs=2, signals="basic")
     assert curve(epochs, "eval_rewards/margins")[0] == 0
     assert curve(epochs, "eval_rewards/margins")[-1] > 0.3
     assert curve(epochs, "eval_kl")[-1] > 0.1

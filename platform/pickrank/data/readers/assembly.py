@@ -13,11 +13,12 @@ from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.events import EventLog
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.item_events import ItemHistory
+from pickrank.data.readers.named_features import NamedFeatures
 from pickrank.data.readers.options import PICK_ACTIONS, Purpose, Reading
 from pickrank.data.readers.ubi import UbiReader
 from pickrank.errors import InputError, quote, suggest
 from pickrank.schema.fields import is_sequence
-from pickrank.schema.records import Candidate, Item, Record
+from pickrank.schema.records import Candidate, Item, NamedItem, Record
 from pickrank.schema.unused import names_within
 
 # How many rows may go by before one shows the format. JSON rows often leave out a blank field.
@@ -25,6 +26,7 @@ _ROWS_TO_RECOGNISE = 100
 _RECORD_ROLES = as_named(*Record.model_fields)
 _QUERY_ROLES = as_named(*Item.model_fields)
 _CANDIDATE_ROLES = as_named(*Candidate.model_fields)
+_PICK_ROLES = as_named(*NamedItem.model_fields)
 _CLICK_ROLES = as_named("query_id", "candidate_id", "chosen")
 
 
@@ -39,6 +41,7 @@ class Assembler:
         self,
         reading: Reading,
         rename: Renamer,
+        features: NamedFeatures,
         problems: Problems,
         catalogue: Catalogue | None,
         purpose: Purpose,
@@ -49,6 +52,7 @@ class Assembler:
             raise InputError(f"--format cannot be {quote(self._forced_format)}; {cure}")
         self._last_format: str | None = None
         self._rename = rename
+        self._features = features
         self._problems = problems
         self._catalogue = catalogue
         self._purpose = purpose
@@ -56,12 +60,15 @@ class Assembler:
         self.items = ItemHistory(rename, problems, self.dates, metarank.PART)
         self.has_events = False
 
-        self._table = table.TableReader(rename, problems, self.dates)
-        self._labels = labels.LabelsReader(problems, is_forced=bool(self._forced_format))
+        self._table = table.TableReader(rename, features, problems, self.dates)
+        self._labels = labels.LabelsReader(
+            features.roles, problems, is_forced=bool(self._forced_format)
+        )
         self._join = ClickJoin(problems)
         pick_actions = reading.get("pick_actions") or PICK_ACTIONS
         log = EventLog(self._join, problems, self.dates, pick_actions)
-        self._metarank = metarank.MetarankReader(log, self.items, rename, problems)
+        users = ItemHistory(rename, problems, self.dates, metarank.PART, of="user")
+        self._metarank = metarank.MetarankReader(log, self.items, users, rename, problems)
         self._ubi = UbiReader(log, problems)
         self._event_formats: dict[str, Callable[[Row], None]] = {
             "metarank": self._metarank.add,
@@ -95,6 +102,8 @@ class Assembler:
         for row, format_name in self._with_formats(rows):
             try:
                 record = self._add(row, format_name)
+                if record is not None and self._features.names:
+                    record = self._features.added_to_query(record, row)
             except InputError as error:
                 self._problems.broken(error, row.cells)
                 continue
@@ -123,6 +132,13 @@ class Assembler:
             return self._forced_format
         # A row that lacks a column is better explained as a broken row of the format before it.
         self._last_format = format_of(tuple(row.cells)) or self._last_format
+        if (
+            self._last_format is None
+            and self._features.names
+            and "query_id" in row.cells
+            and "query" not in row.cells
+        ):
+            self._last_format = "table"  # Its candidates have only features.
         if self._last_format is None and labels.is_labelled(row.cells, self._purpose != "rank"):
             is_record = "query" in row.cells and is_sequence(row.cells.get("chosen"))
             self._last_format = "records" if is_record and self._catalogue else "labels"
@@ -140,6 +156,9 @@ class Assembler:
             case "records":
                 self._problems.fields.note_row(format_name, row.cells, _RECORD_ROLES)
                 self._note_items(format_name, row, "candidates")
+                self._problems.fields.note(
+                    format_name, names_within(row.cells.get("history")), _PICK_ROLES, "history[]."
+                )
                 return row if row.cells.get("candidates") is not None else self._of_catalogue(row)
             case "labels":
                 self._note_items(format_name, row, candidates=None)

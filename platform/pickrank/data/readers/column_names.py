@@ -42,7 +42,9 @@ CATEGORY_NAMES = ["category", "label", "intent", "class", "topic", "tag", "queue
 CATEGORY_NAMES += ["team", "categories", "labels", "intents", "tags"]
 
 # The columns of `Lists` that a table gives under their own names. The two ids are read apart.
-_PLAIN = [column for column in LIST_COLUMNS if column not in (Lists.query_ids, Lists.ids)]
+_PLAIN = [
+    column for column in LIST_COLUMNS if column not in (Lists.query_ids, Lists.ids, Lists.histories)
+]
 LIST_FIELDS = [str(c.field) for c in _PLAIN if c.level == "list" and c.field in Record.model_fields]
 CANDIDATE_FIELDS = [str(c.field) for c in _PLAIN if c.level == "candidate" and c.field]
 _NUMBER_FIELDS = {
@@ -54,7 +56,20 @@ NUMBERS = frozenset({"position", *_NUMBER_FIELDS.intersection(LIST_FIELDS + CAND
 VECTORS = frozenset({"embedding", "query_embedding", "candidate_embedding"})
 IDS = frozenset({"id", "query_id", "candidate_id", "group", "chosen"})
 # These are the columns that `--column` can name.
-OURS = frozenset({"query_id", "query", "query_image", "anchor", "id", "text", "image", "images"})
+OURS = frozenset(
+    {
+        "query_id",
+        "query",
+        "query_image",
+        "query_features",
+        "history",
+        "anchor",
+        "id",
+        "text",
+        "image",
+        "images",
+    }
+)
 OURS = OURS.union(LIST_FIELDS, CANDIDATE_FIELDS, NUMBERS, VECTORS, *(c for _, c in _SIGNATURES))
 # A CSV file's header is found by these.
 KNOWN_NAMES = OURS.union(TEXT_NAMES, CATEGORY_NAMES)

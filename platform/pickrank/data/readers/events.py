@@ -12,6 +12,7 @@ from pickrank.data.readers.column_names import normalize_name
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row
 from pickrank.errors import quote
+from pickrank.schema.fields import is_sequence
 
 
 class EventLog:
@@ -54,3 +55,9 @@ class EventLog:
     def time_of(self, row: Row) -> float:
         """Returns an event's time in seconds since 1970, or 0 if it has no timestamp."""
         return self._dates.seconds(row.cells.get("timestamp"), row.place)
+
+
+def query_with(content: Any, features: dict[str, Any]) -> dict[str, Any]:
+    """Returns a query in the record format, from its text or its vector."""
+    query = {"embedding" if is_sequence(content) else "text": content}
+    return query | ({"features": features} if features else {})

@@ -7,7 +7,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -62,6 +62,8 @@ class RowReader:
     rename: Renamer
     problems: Problems
     limits: Limits
+    # Whether a column holds a feature, whose cells a CSV file must give their kinds.
+    is_feature: Callable[[str], bool]
 
     def rows(self, data: Data, leaving_out: Collection[Data] = ()) -> Iterator[Row]:
         """Yields the rows of `data`, file by file.
@@ -124,7 +126,9 @@ class RowReader:
 
         is_json = kind in _JSON or (kind not in _DELIMITED and opening[0] in "[{")
         if not is_json:
-            yield from delimited_rows(lines, str(file), self.rename, self.problems, self.limits)
+            yield from delimited_rows(
+                lines, str(file), self.rename, self.problems, self.limits, self.is_feature
+            )
         elif opening.startswith("[") or opening == "{":
             document = first_text + text.read(self.limits.json_bytes)
             yield from self._json_document(document, file)

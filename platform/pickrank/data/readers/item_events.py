@@ -39,8 +39,11 @@ class _Version(NamedTuple):
 class ItemHistory:
     """This collects item events in any order. Ask it about items only after the last is added."""
 
-    def __init__(self, rename: Renamer, problems: Problems, dates: Dates, part: str) -> None:
-        """`part` is the name under which the items' fields are listed as used or unused."""
+    def __init__(
+        self, rename: Renamer, problems: Problems, dates: Dates, part: str, of: str = "item"
+    ) -> None:
+        """The fields are listed as used or unused under `part`. With `of`, they may be users'."""
+        self._of = of
         self._rename = rename
         self._problems = problems
         self._dates = dates
@@ -52,7 +55,7 @@ class ItemHistory:
         return bool(self._updates or self._versions)
 
     def add(self, row: Row) -> None:
-        item_id = as_id(row.cells.get("item"), row.place, "item")
+        item_id = as_id(row.cells.get(self._of), row.place, self._of)
         time = self._dates.seconds(row.cells.get("timestamp"), row.place)
         fields = fields_of(row.cells, row.place)
         self._updates[item_id].append(_Update(time, row._replace(cells=fields)))
@@ -65,13 +68,14 @@ class ItemHistory:
         if not (versions := self._versions_of(item_id)):
             return None
         later = bisect_right(versions, time, key=attrgetter("time"))
-        return versions[max(later - 1, 0)].description
+        # What is known of a user only later may follow from the very pick.
+        return None if self._of == "user" and not later else versions[max(later - 1, 0)].description
 
     def latest(self) -> Iterator[tuple[str, Row]]:
         """Yields each item's id with its content at the end of the log, in the order of the ids."""
         for item_id in sorted(self._updates.keys() | self._versions.keys()):
             if versions := self._versions_of(item_id):
-                yield item_id, versions[-1].row._replace(cells=versions[-1].description.item)
+                yield item_id, versions[-1].row._replace(cells=versions[-1].description.whole)
 
     def _versions_of(self, item_id: str) -> list[_Version]:
         if item_id in self._updates:
@@ -87,8 +91,11 @@ class ItemHistory:
             for _, row in simultaneous:
                 fields |= row.cells
             description = describe(fields, self._rename)
-            self._problems.fields.note(self._part, fields, description.roles, "item.fields.")
-            if description.item and not (versions and versions[-1].description == description):
+            if self._of == "user":
+                roles = dict.fromkeys(description.features, "feature")
+                description = Description({}, description.features, roles, is_explicit=False)
+            self._problems.fields.note(self._part, fields, description.roles, f"{self._of}.fields.")
+            if description.whole and not (versions and versions[-1].description == description):
                 versions.append(_Version(time, description, row))
         return versions
 

@@ -10,7 +10,7 @@ from pickrank.data.contents import Content, Contents, content_of
 from pickrank.data.problems import LayoutError, Problems
 from pickrank.data.readers.column_names import CATEGORY_NAMES, Renamer
 from pickrank.data.readers.dates import Dates
-from pickrank.data.readers.descriptions import describe
+from pickrank.data.readers.descriptions import describe, may_be_feature
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.item_events import (
     EVENT_TYPES,
@@ -20,6 +20,7 @@ from pickrank.data.readers.item_events import (
     event_type,
 )
 from pickrank.errors import InputError, quote
+from pickrank.schema.features import as_mapping
 from pickrank.schema.fields import as_id
 from pickrank.schema.parsing import Context, parse
 from pickrank.schema.records import Item
@@ -88,18 +89,27 @@ def catalogue_of(
     return catalogue
 
 
+def is_catalogue_feature(column: str) -> bool:
+    is_name = column.endswith(("name", "title"))
+    return column not in _SHARED_NAMES and not is_name and may_be_feature(column)
+
+
 def _add_item(builder: CatalogueBuilder, row: Row, rename: Renamer, problems: Problems) -> None:
     fields = {_SHARED_NAMES.get(name, name): value for name, value in row.cells.items()}
     id_name = _id_column(fields, rename, row.place)
     id_ = as_id(fields.pop(id_name), row.place, "id")
+    given = fields.pop("features", None)
     description = describe(fields, rename)
-    roles = description.roles | {id_name: "id"}
+    item = description.whole
+    if given is not None:
+        item["features"] = description.features | as_mapping(given, row.place)
+    roles = description.roles | {id_name: "id", "features": "features"}
     used = {
         name: roles[ours] for name in row.cells if (ours := _SHARED_NAMES.get(name, name)) in roles
     }
     problems.fields.note_row(_PART, row.cells, used)
-    if description.item:
-        builder.add(id_, row._replace(cells=description.item))
+    if item:
+        builder.add(id_, row._replace(cells=item))
     else:
         problems.note("undescribed_item", f"{row.place} ({quote(id_)})")
 

@@ -49,13 +49,14 @@ def is_labelled(names: Collection[str], needs_category: bool) -> bool:
 class LabelsReader:
     """This reader turns rows into records, and checks that they are not a table of judgements."""
 
-    def __init__(self, problems: Problems, is_forced: bool) -> None:
+    def __init__(self, features: Collection[str], problems: Problems, is_forced: bool) -> None:
         """`is_forced` says that the user named the format, so it is not in doubt."""
         self._problems = problems
         self._is_forced = is_forced
         # Each of our columns → the one that is read as it. Those that lost to it stay unused.
         self._columns: dict[str, str] = {}
-        self._passed_over: set[str] = set()
+        self._features = features
+        self._passed_over = set(features)
         # The hash of each text → the hash of its first categories, and how many rows have it.
         self._categories_of: dict[int, int] = {}
         self._rows_of: Counter[int] = Counter()
@@ -86,7 +87,11 @@ class LabelsReader:
         if self._is_forced or not (row := self.first_row) or "chosen" not in self._columns:
             return
         roles = self._roles(row.cells)
-        unused = {name: cell for name, cell in row.cells.items() if name and name not in roles}
+        unused = {
+            name: cell
+            for name, cell in row.cells.items()
+            if name and name not in {*roles, *self._features}
+        }
         conflicting_rows = sum(self._rows_of[text] for text in self._conflicting_texts)
         if conflicting_rows > self._rows_of.total() / 2:
             cause = "most texts recur with other labels"
@@ -102,7 +107,7 @@ class LabelsReader:
             )
 
     def _roles(self, names: Collection[str]) -> dict[str, str]:
-        roles = as_named(*LIST_FIELDS)
+        roles = as_named(*LIST_FIELDS, "history") | {"features": "query_features"}
         for ours in _TIERS:
             if self._columns.get(ours) not in names:
                 self._choose_column(ours, names)

@@ -20,6 +20,8 @@ class Reading(TypedDict, total=False):
     format: str | None
     # Our name for a column → its name in the data.
     columns: Mapping[str, str] | None
+    # The columns that are features.
+    features: Sequence[str] | None
     clicks: Data | None
     catalogue: Data | None
     pick_actions: Sequence[str] | None

@@ -18,7 +18,8 @@ from pickrank.data.readers.categories import Categories
 from pickrank.data.readers.column_names import Renamer
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row, RowReader
-from pickrank.data.readers.items import CatalogueBuilder, catalogue_of
+from pickrank.data.readers.items import CatalogueBuilder, catalogue_of, is_catalogue_feature
+from pickrank.data.readers.named_features import NamedFeatures
 from pickrank.data.readers.options import Data, Purpose, Reading
 from pickrank.data.readers.sources import merged, sources_of
 from pickrank.data.readers.unknown_items import UnknownItems
@@ -70,12 +71,16 @@ class Reader:
         self._rename = Renamer(reading.get("columns"))
         self.problems.fields.theirs = self._rename.theirs
         self.limits = limits or Limits.from_environment()
-        self._rows = RowReader(self._rename, self.problems, self.limits)
+        self._features = NamedFeatures(reading.get("features"))
+        self.problems.fields.always_used = self._features.roles
+        self._rows = RowReader(
+            self._rename, self.problems, self.limits, self._features.names.__contains__
+        )
         self._categories = Categories(self.problems, self.limits, purpose == "learn")
         named = None
         if (items := reading.get("catalogue")) is not None:
             rename = self._rename.for_items()
-            rows = replace(self._rows, rename=rename).rows(items)
+            rows = replace(self._rows, rename=rename, is_feature=is_catalogue_feature).rows(items)
             named = catalogue_of(rows, rename, self.problems, self.limits)
             if dim and (length := named.contents.dim) not in (0, dim):
                 raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
@@ -150,6 +155,7 @@ class Reader:
                 raise self._empty(source)
         if files:
             self._rename.check_all_used()
+            self._features.check_all_found()
 
     def _stored(self, source: Data) -> Iterable[Lists] | None:
         """Gives what pickrank wrote itself, to which the flags for users' files do not apply."""
@@ -164,7 +170,12 @@ class Reader:
         others = [other for other in (clicks, items) if other is not None]
         rows = (row for data in files for row in self._rows.rows(data, others))
         assembler = Assembler(
-            self._reading, self._rename, self.problems, self.catalogue, self._purpose
+            self._reading,
+            self._rename,
+            self._features,
+            self.problems,
+            self.catalogue,
+            self._purpose,
         )
         records = assembler.records(rows, None if clicks is None else self._rows.rows(clicks))
         builder = ListsBuilder(self.limits, self._dim, self.catalogue)

@@ -15,13 +15,21 @@ from pickrank.data.problems import LayoutError, Problems
 from pickrank.data.readers.column_names import CANDIDATE_FIELDS, LIST_FIELDS, Renamer
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row
+from pickrank.data.readers.named_features import NamedFeatures, with_features
 from pickrank.data.readers.spill import Groups
 from pickrank.errors import InputError, quote
 from pickrank.schema.fields import Number, as_id, as_text, is_sequence
+from pickrank.schema.unused import check_query_is_left_out
 
-_QUERY = ("query", "query_image", "query_embedding")
-_CANDIDATE = ("candidate_id", "candidate", "candidate_image", "candidate_embedding")
-_PER_LIST = (*_QUERY, *LIST_FIELDS)
+_QUERY = ("query", "query_image", "query_embedding", "query_features")
+_CANDIDATE = (
+    "candidate_id",
+    "candidate",
+    "candidate_image",
+    "candidate_embedding",
+    "candidate_features",
+)
+_PER_LIST = (*_QUERY, *LIST_FIELDS, "history")
 ROLES = as_named("query_id", "position", "chosen", *_PER_LIST, *_CANDIDATE, *CANDIDATE_FIELDS)
 
 _FLAG = TypeAdapter(bool)
@@ -31,12 +39,15 @@ _NUMBER = TypeAdapter(Number)
 class TableReader:
     """This reader collects a table's rows, which may come in any order, into their lists."""
 
-    def __init__(self, rename: Renamer, problems: Problems, dates: Dates) -> None:
+    def __init__(
+        self, rename: Renamer, features: NamedFeatures, problems: Problems, dates: Dates
+    ) -> None:
         self._rename = rename
         self._problems = problems
         self._dates = dates
         self._rows: Groups[Row] = Groups()
         self._has_ids: bool | None = None
+        self._features = features
 
     def add(self, row: Row) -> None:
         cells = row.cells
@@ -44,6 +55,7 @@ class TableReader:
         if self._has_ids is None:
             self._has_ids = "query_id" in cells
             self._check_no_column_is_the_id(row)
+            self._check_no_column_is_the_query(row)
         if self._has_ids:
             self._rows.add(as_id(cells.get("query_id"), row.place, "query_id"), row)
         elif cells.get("query_id") is not None:
@@ -60,22 +72,68 @@ class TableReader:
         """Picks, unlike judgements, come from many lists with one query, which must stay apart."""
         if self._has_ids or "chosen" not in row.cells or self._rename.theirs.get("query_id") == "":
             return
-        if unused := [name for name in row.cells if name and name not in ROLES]:
+        if unused := [
+            name for name in row.cells if name and name not in {*ROLES, *self._features.names}
+        ]:
             raise LayoutError(
                 f"{row.place}: has no query_id, but one of {quote(unused, 200)} could be that; add "
                 "--column query_id=NAME, or a bare --column query_id= if each query is one list"
             )
 
+    def _check_no_column_is_the_query(self, row: Row) -> None:
+        if "query" in row.cells or self._rename.theirs.get("query") == "":
+            return
+        unused = {
+            name: cell
+            for name, cell in row.cells.items()
+            if name not in {*ROLES, *self._features.names}
+        }
+        try:
+            check_query_is_left_out(unused)
+        except ValueError as error:
+            raise LayoutError(f"{row.place}: {error}, or add --column query=NAME") from None
+
     def records(self) -> Iterator[Row]:
         """Yields a record for each list. Call it after the last row is added."""
+        of_query = self._features_of_query()
         for key in self._rows:
             rows = self._rows[key]
             try:
+                rows = (
+                    [self._with_features(row, of_query) for row in rows]
+                    if self._features.names
+                    else rows
+                )
                 record = _record_of_rows(key if self._has_ids else None, rows, self._problems)
             except InputError as error:
                 self._problems.broken(error, [row.cells for row in rows])
             else:
                 yield record
+
+    def _features_of_query(self) -> set[str]:
+        """Returns the named features that never differ within a list, and so describe its query."""
+        constant = set(self._features.names)
+        compared: set[str] = set()
+        for key in self._rows:
+            if not constant:
+                break
+            first, *others = map(self._features.in_row, self._rows[key])
+            for other in others:
+                constant -= {n for n in constant if not is_same_value(first.get(n), other.get(n))}
+                compared.update(name for name, value in other.items() if value is not None)
+        return constant & compared
+
+    def _with_features(self, row: Row, of_query: set[str]) -> Row:
+        cells, features = dict(row.cells), self._features.in_row(row)
+        for column, is_query in (("query_features", True), ("features", False)):
+            named = {
+                name: value for name, value in features.items() if (name in of_query) == is_query
+            }
+            if named:
+                cells[column] = with_features({"features": cells.get(column)}, named, row.place)[
+                    "features"
+                ]
+        return row._replace(cells=cells)
 
     def close(self) -> None:
         self._rows.close()
@@ -92,9 +150,13 @@ def _record_of_rows(query_id: str | None, rows: list[Row], problems: Problems) -
         rows = sorted(rows, key=_position)
     candidates = [_candidate(row, index) for index, row in enumerate(rows)]
     chosen = [candidates[index]["id"] for index, row in enumerate(rows) if is_pick(row)]
+    query = content_in(shared, "query")
+    if "query" in names and all(value is None for value in query.values()):
+        raise InputError(f"{rows[0].place}: its list has no query; fill `query`")
     record = {
         "query_id": query_id,
-        "query": content_in(shared, "query"),
+        "query": query if any(value is not None for value in query.values()) else None,
+        "history": shared.get("history"),
         "candidates": candidates,
         "chosen": chosen,
         **{name: shared.get(name) for name in LIST_FIELDS},
@@ -103,12 +165,12 @@ def _record_of_rows(query_id: str | None, rows: list[Row], problems: Problems) -
 
 
 def content_in(cells: dict[str, Any], column: str) -> dict[str, Any]:
-    """Builds a query or a candidate from `column`, `{column}_image` and `{column}_embedding`."""
+    """Builds a query or a candidate from `column`, `{column}_image` and so on."""
     value = _present(cells.get(column))
     if not isinstance(value, dict):
         is_vector = is_sequence(value)
         value = {"embedding" if is_vector else "text": value}
-    for part in ("image", "embedding"):
+    for part in ("image", "embedding", "features"):
         given = cells.get(f"{column}_{part}")
         if given is not None:
             value = value | {part: given}
@@ -136,11 +198,11 @@ def _candidate(row: Row, index: int) -> dict[str, Any]:
     id_ = _present(row.cells.get("candidate_id"))
     if id_ is not None:
         candidate["id"] = as_id(id_, row.place, "candidate_id")
-    elif all(value is None for value in candidate.values()):
+    elif all(value is None for value in (*candidate.values(), row.cells.get("features"))):
         raise InputError(f"{row.place}: has no candidate; fill `candidate` or `candidate_id`")
     candidate.setdefault("id", str(index))
     for name in CANDIDATE_FIELDS:
-        if name in row.cells:
+        if row.cells.get(name) is not None:
             candidate[name] = _present(row.cells[name])
     return candidate
 

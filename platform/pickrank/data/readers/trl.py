@@ -68,18 +68,18 @@ def record_of_row(row: Row, rename: Renamer, problems: Problems) -> Row:
         # Each side keeps its last turn, even if they are the same.
         shared = list(commonprefix([chosen[:-1], rejected[:-1]]))
         if not prompt and not _has_question(row.cells["chosen"][: len(shared)]):
-            _check_no_column_is_the_prompt(row, roles, rename, "\n".join(shared))
+            _check_no_column_is_the_prompt(row, roles, rename, problems, "\n".join(shared))
         prompt = shared if _repeats(prompt, shared, row) else prompt + shared
         chosen, rejected = "\n".join(chosen[len(shared) :]), "\n".join(rejected[len(shared) :])
     elif columns != ["prompt"] and isinstance(chosen, str) and isinstance(rejected, str):
         start, *rests = _split_prompt(chosen, rejected)
         if not prompt:
-            _check_no_column_is_the_prompt(row, roles, rename, start)
+            _check_no_column_is_the_prompt(row, roles, rename, problems, start)
         if all(isinstance(turn, str) and turn.strip() in start for turn in prompt):
             prompt, (chosen, rejected) = [start], rests
     else:
         if not prompt:
-            _check_no_column_is_the_prompt(row, roles, rename, "")
+            _check_no_column_is_the_prompt(row, roles, rename, problems, "")
         chosen, rejected = _joined(_turns(row, "chosen")), _joined(_turns(row, "rejected"))
 
     query = _query(prompt, row)
@@ -127,7 +127,7 @@ def _note_fields(row: Row, roles: dict[str, str], problems: Problems) -> None:
 
 
 def _check_no_column_is_the_prompt(
-    row: Row, roles: dict[str, str], rename: Renamer, shared_start: str
+    row: Row, roles: dict[str, str], rename: Renamer, problems: Problems, shared_start: str
 ) -> None:
     """Refuses to take the sides' shared start for the prompt, while some column could be that."""
     if rename.theirs.get("prompt") == "":
@@ -135,6 +135,7 @@ def _check_no_column_is_the_prompt(
     for name, value in row.cells.items():
         if (
             name in roles
+            or name in problems.fields.always_used
             or name.endswith("(set aside)")
             or (_ABOUT_THE_ROW.fullmatch(name) and str(value).count(" ") < 2)
         ):

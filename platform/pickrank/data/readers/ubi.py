@@ -9,7 +9,8 @@ from typing import Any
 
 from pickrank.data.problems import Problems
 from pickrank.data.readers.column_names import normalize_name
-from pickrank.data.readers.events import EventLog
+from pickrank.data.readers.descriptions import features_among
+from pickrank.data.readers.events import EventLog, query_with
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.spill import Groups
 from pickrank.errors import InputError, quote
@@ -19,7 +20,7 @@ from pickrank.schema.unused import names_within
 _PART = "ubi"
 _HITS = ("query_response_hit_ids", "query_response_object_ids")
 _ROLES = {"query_id": "query_id", "user_query": "query", "client_id": "group"}
-_ROLES |= {"timestamp": "timestamp", "action_name": "the action"}
+_ROLES |= {"timestamp": "timestamp", "action_name": "the action", "query_attributes": "features"}
 _ROLES |= {"event_attributes": "the item acted on"} | dict.fromkeys(_HITS, "candidates")
 _ATTRIBUTE_ROLES = {"object": "candidate_id", "position": "position"}
 
@@ -89,10 +90,17 @@ class UbiReader:
         self._log.add_impression(
             first,
             query_id=query_id,
-            query="" if query is None else query,
+            query=query_with("" if query is None else query, self._features(first)),
             group=_first_filled(pages or events, "client_id"),
             candidates=[{"id": id_} for id_ in ids],
         )
+
+    def _features(self, query: Row) -> dict[str, Any]:
+        attributes = query.cells.get("query_attributes")
+        features = features_among(attributes) if isinstance(attributes, dict) else {}
+        roles = dict.fromkeys(features, "feature")
+        self._problems.fields.note(_PART, names_within(attributes), roles, "query_attributes.")
+        return features
 
     def _hits(self, pages: list[Row]) -> list[Any]:
         """Returns the hits of a query's pages, which are in the order of time."""

@@ -27,7 +27,7 @@ async function showingErrors(work) {
 function itemOf(line) {
   try {
     const value = JSON.parse(line);
-    if (["id", "text", "embedding"].some((field) => Object.hasOwn(value, field))) return value;
+    if (["id", "text", "embedding", "features"].some((field) => Object.hasOwn(value, field))) return value;
   } catch {
     // Not JSON, so it is the text itself.
   }

@@ -84,8 +84,8 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
             patience=recipe.patience_for(train_lists),
             batch_size=recipe.batch_size_for(train_lists),
             learning_rate=recipe.learning_rate,
-            # The base deserves the benefit of the doubt. A head from older picks does not.
-            needs_significance=head.is_base,
+            # The simpler model deserves the benefit of the doubt. A head from older picks does not.
+            needs_significance=head.is_linear,
         )
         self.prepare = partial(LabelledBatch.of, manifest)
         self._has_bias = manifest.position_bias.largest > 0

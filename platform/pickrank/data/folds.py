@@ -1,0 +1,109 @@
+"""Folds, which keep a signal that is made of picks from ever showing a list its own.
+
+A dated list sees only the picks of earlier periods, and of undated lists. An undated list sees those
+of the other undated folds. Leaving out just the list itself would not do: its own pick would then
+lower its item's count, and a model can learn that.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pickrank.data.dataset import Dataset, Shard
+from pickrank.data.hashing import mix
+from pickrank.data.keys import ListKeys
+from pickrank.data.ledger import Ledger
+from pickrank.data.lists import AnyLists, Lists
+from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
+
+_UNDATED_FOLDS = 5
+_PERIODS = 12
+# With fewer distinct periods than this, most lists would see nothing, so times are not used.
+_FEWEST_PERIODS = 4
+# The weight of a period's picks falls by this factor with each later period.
+_DECAY = 0.6
+# The picks that a parent model has already, and the lists that those came from.
+PARENTS = _UNDATED_FOLDS + _PERIODS
+FOLD_COUNT = PARENTS + 1
+_PARENTS_WEIGHT = 0.25
+
+# (FOLD_COUNT,) how recent each fold's picks are, from 1 down. A fold with 0 cannot be seen.
+View = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The fold of each list that offers a choice, (L,). Test lists have NaN, and nothing sees them."""
+
+    of_lists: NDArray[np.float32]
+    is_trained_on: NDArray[np.bool_]
+    # Whether the picks are added to a parent's. If the data holds most of those, they replace them.
+    adds_to_parent: bool = False
+
+    @classmethod
+    def of(cls, keys: ListKeys, splits: Splits, parents: Ledger) -> Self:
+        # What stays together in a split stays together in a fold.
+        folds = (mix(Splitter().units(keys)) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
+        is_dated = ~np.isnan(keys.timestamps)
+        if is_dated.any():
+            times, shares = keys.timestamps[is_dated], np.arange(1, _PERIODS) / _PERIODS
+            starts = np.unique(np.quantile(times, shares, method="higher"))
+            if len(starts) + 1 >= _FEWEST_PERIODS:
+                folds[is_dated] = _UNDATED_FOLDS + starts.searchsorted(times, side="right")
+
+        is_parents = parents.holds(keys) & (parents.splits_of(keys) != TEST)
+        adds_to_parent = bool(is_parents.sum() < (parents.splits != TEST).sum() / 2)
+        if adds_to_parent:
+            folds[is_parents] = PARENTS
+        folds[splits == TEST] = np.nan
+        return cls(folds, splits == TRAIN, adds_to_parent)
+
+    def views(self) -> Iterator[tuple[int, View]]:
+        """Gives each fold that has lists, and what those may see."""
+        for fold in self._used:
+            view = np.zeros(FOLD_COUNT)
+            if fold != PARENTS:
+                view = self._view_before(max(fold, _UNDATED_FOLDS))
+                view[fold] = 0
+            yield fold, view
+
+    def final_view(self) -> View:
+        """Returns what the served model sees, which is every fold."""
+        last = max((fold for fold in self._used if fold != PARENTS), default=0)
+        return self._view_before(max(last + 1, _UNDATED_FOLDS))
+
+    def shards(self, dataset: Dataset) -> list[Shard]:
+        """Returns the data set's shards, with the folds among their lists' columns."""
+        sizes = [int(lists.offers_choice.sum()) for lists in dataset]
+        parts = np.split(
+            np.column_stack([self.of_lists, self.is_trained_on]), np.cumsum(sizes)[:-1]
+        )
+        return [partial(_with_folds, *pair) for pair in zip(dataset.shards, parts, strict=True)]
+
+    @property
+    def _used(self) -> list[int]:
+        return [int(fold) for fold in np.unique(self.of_lists[~np.isnan(self.of_lists)])]
+
+    def _view_before(self, end: int) -> View:
+        view = np.zeros(FOLD_COUNT)
+        periods = end - _UNDATED_FOLDS
+        view[:_UNDATED_FOLDS] = 1
+        view[_UNDATED_FOLDS:end] = _DECAY ** np.arange(periods)[::-1]
+        view[PARENTS] = _PARENTS_WEIGHT * self.adds_to_parent
+        return view
+
+
+def without_hiding(lists: AnyLists) -> AnyLists:
+    """Returns training lists as held-out ones are, in which every known item counts as known."""
+    return lists.with_columns(hides_items=Lists.hides_items.defaults(len(lists)))
+
+
+def _with_folds(load: Shard, columns: NDArray[np.float32]) -> Lists:
+    lists = load()
+    folds, hides_items = Lists.folds.defaults(len(lists)), Lists.hides_items.defaults(len(lists))
+    folds[lists.offers_choice], hides_items[lists.offers_choice] = columns.T
+    return lists.with_columns(folds=folds, hides_items=hides_items)

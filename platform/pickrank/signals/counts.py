@@ -1,0 +1,129 @@
+"""How often each item was shown and picked."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pickrank.data.columns import Indices
+from pickrank.data.folds import FOLD_COUNT, PARENTS, View
+from pickrank.data.lists import EmbeddedLists
+from pickrank.data.position_bias import PositionBias
+from pickrank.signals.arrays import EMPTY, Array
+from pickrank.signals.known_items import ItemKeys, KnownItems
+from pickrank.signals.lowest_hashes import LowestHashes
+from pickrank.signals.pick_signal import PickSignal
+from pickrank.signals.signal import Log
+
+# Each item starts with this many expected picks, and the usual number for those, so that a few say little.
+_PRIORS = (1.0, 8.0)
+_FEWEST_ITEMS, _MOST_VECTORS = 12, 4_096
+_RIDGES = (0.1, 0.5, 2.0, 10.0)
+
+
+class Counts(PickSignal):
+    """An item's popularity, over all time and lately, as its picks over those expected by chance.
+
+    Chance depends on the length of each list and on the position, so this is fairer than a pick
+    rate. It is the "clicks over expected clicks" of Zhang and Jones (2007). An item with few
+    showings, or none, is taken to be as popular as items with like vectors are.
+    """
+
+    name: ClassVar[str] = "counts"
+
+    # (V, 5): times shown; picks and expected picks; and those two with older ones weighted down.
+    table: Array = EMPTY
+    # (1 + d,) how the usual ratio depends on an item's vector. Empty if it does not.
+    slopes: Array = EMPTY
+
+    @property
+    def width(self) -> int:
+        return 6
+
+    def collect(self, log: Log) -> Callable[[View], Self]:
+        # One row for each item of each shard and fold, with the table's five columns.
+        keys, folds, rows = [], [], []
+        vectors = LowestHashes(_MOST_VECTORS)
+        for lists in log.lists():
+            candidates = ItemKeys.of(lists, self.uses_ids)
+            _, firsts, item_of = candidates.distinct()
+            vectors.add(candidates.identities[firsts], lists.items[lists.item_of[firsts]])
+            seen = np.flatnonzero(log.is_seen(lists)[lists.list_of])
+            fold_of = lists.folds[lists.list_of[seen]].astype(np.int64)
+            cells = item_of[seen] * FOLD_COUNT + fold_of
+            _, firsts, cell_of = np.unique(cells, return_index=True, return_inverse=True)
+            picks, expected = lists.picked[seen], _expected_picks(lists, log.bias)[seen]
+            sums = [np.bincount(cell_of, each) for each in (None, picks, expected, picks, expected)]
+            keys.append(candidates[seen[firsts]])
+            folds.append(fold_of[firsts])
+            rows.append(np.column_stack(sums).astype(np.float32))
+        items, _, item_of = ItemKeys.joined([*keys, self.items.keys]).distinct()
+        fold_of = np.concatenate([*folds, np.full(len(self.items), PARENTS)])
+        counts = np.concatenate([*rows, self.table.values.reshape(-1, 5)])
+
+        def table_for(view: View) -> Any:
+            weights = [*[view[fold_of] > 0] * 3, *[view[fold_of]] * 2]
+            columns = zip(counts.T, weights, strict=True)
+            sums = [np.bincount(item_of, column * weight, len(items)) for column, weight in columns]
+            seen = np.flatnonzero(sums[0])
+            table = np.column_stack(sums)[seen].astype(np.float32)
+            described = np.flatnonzero(np.isin(items.identities[seen], vectors.hashes))
+            slopes = _slopes(vectors.of(items.identities[seen[described]]), table[described])
+            known = KnownItems.of(items[seen])
+            return type(self)(
+                uses_ids=self.uses_ids, items=known, table=Array(table), slopes=Array(slopes)
+            )
+
+        return table_for
+
+    def look_up(self, lists: EmbeddedLists, rows: Indices) -> NDArray[np.float32]:
+        counts = np.zeros((len(rows), 5), np.float32)
+        counts[rows >= 0] = self.table.values.reshape(-1, 5)[rows[rows >= 0]]
+        shown, picks, expected, recent_picks, recent_expected = counts.T
+        usual = np.ones(len(rows))
+        if len(slopes := self.slopes.values):
+            usual = np.exp((lists.items.matrix() @ slopes[1:] + slopes[0]).clip(-3, 3))[
+                lists.item_of
+            ]
+        columns = [np.log1p(shown) / 3, shown == 0]
+        for prior in _PRIORS:
+            columns.append(np.log((picks + prior * usual) / (expected + prior)))
+            columns.append(np.log((recent_picks + prior * usual) / (recent_expected + prior)))
+        return np.column_stack(columns).astype(np.float32)
+
+
+def _slopes(vectors: NDArray[np.float32], table: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Fits a ridge regression from (N, d) vectors to the log of picks over expected picks.
+
+    Returns the intercept and the d slopes, or nothing if the vectors do not predict items left out.
+    """
+    if len(vectors) < _FEWEST_ITEMS:
+        return np.empty(0, np.float32)
+    picks, expected = table[:, 1], table[:, 2]
+    targets, weights = np.log((picks + 0.5) / (expected + 0.5)), expected / (expected + 2)
+    centre, mean = np.average(vectors, 0, weights), np.average(targets, 0, weights)
+    inputs, targets = (
+        (vectors - centre) * np.sqrt(weights)[:, None],
+        (targets - mean) * np.sqrt(weights),
+    )
+    variances, axes = np.linalg.eigh(inputs.T @ inputs)
+    along = inputs @ axes
+    best, least_error = np.empty(0, np.float32), 0.98 * targets @ targets
+    for ridge in _RIDGES:
+        slopes = along.T @ targets / (variances + ridge)
+        # The closed form of each item's error, had it been left out.
+        errors = (targets - along @ slopes) / (1 - np.square(along) @ (1 / (variances + ridge)))
+        if errors @ errors < least_error:
+            best, least_error = (
+                np.append(mean - centre @ axes @ slopes, axes @ slopes),
+                errors @ errors,
+            )
+    return best.astype(np.float32)
+
+
+def _expected_picks(lists: EmbeddedLists, bias: PositionBias) -> NDArray[np.float64]:
+    """Returns (C,) each candidate's share of its list's picks, if only its position mattered."""
+    seen = (lists.positions + 1.0) ** -bias.of_each(lists)[lists.list_of]
+    picks_per_look = np.bincount(lists.list_of, lists.picked) / np.bincount(lists.list_of, seen)
+    return np.asarray(seen * picks_per_look[lists.list_of])

@@ -1,0 +1,132 @@
+"""The features of the query and of the candidate, and how those that both have compare."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pickrank.data.lists import EmbeddedLists, FeatureRows, Lists
+from pickrank.errors import InputError, quote
+from pickrank.schema.features import decoded, kind_of
+from pickrank.schema.parsing import at
+from pickrank.schema.unused import probably_meant
+from pickrank.signals.feature_columns import Feature, Values, fit_features, tags_of
+from pickrank.signals.signal import Signal
+
+# The most features that a model uses of each side, and the most columns for their values.
+MOST_FEATURES = 100
+_MOST_QUERY_VALUES, _MOST_CANDIDATE_VALUES = 64, 96
+_SHARED_WIDTH = 4
+_MOST_NOTES = 10
+_ARTICLES = {"number": "a number", "boolean": "a boolean", "category": "a string", "tags": "a list"}
+
+
+class Fields(Signal):
+    """Every feature that training saw. Any of them may be missing from a request."""
+
+    name: ClassVar[str] = "fields"
+
+    of_query: tuple[Feature, ...] = ()
+    of_candidate: tuple[Feature, ...] = ()
+
+    @property
+    def width(self) -> int:
+        own = sum(feature.width for feature in (*self.of_query, *self.of_candidate))
+        return own + _SHARED_WIDTH * len(self._shared)
+
+    def fit(self, train: EmbeddedLists) -> Self | None:
+        fitted = type(self)(
+            of_query=fit_features(train.query_features, _MOST_QUERY_VALUES, MOST_FEATURES),
+            of_candidate=fit_features(
+                train.candidate_features, _MOST_CANDIDATE_VALUES, MOST_FEATURES
+            ),
+        )
+        return fitted if fitted.width else None
+
+    def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
+        queries, candidates = lists.query_features, lists.candidate_features
+        query_of, columns = queries.row_of[lists.list_of], []
+        for feature in self.of_query:
+            columns.append(feature.columns(queries.values(feature.name))[query_of])
+        for feature in self.of_candidate:
+            columns.append(feature.columns(candidates.values(feature.name))[candidates.row_of])
+        for feature in self._shared:
+            wanted = queries.values(feature.name), query_of
+            offered = candidates.values(feature.name), candidates.row_of
+            compare = _compared_numbers if feature.kind == "number" else _compared_tags
+            columns.append(compare(feature, wanted, offered).astype(np.float32))
+        return torch.from_numpy(np.hstack(columns)).squeeze(1)
+
+    def check_request(self, lists: Lists) -> None:
+        """Raises an InputError for the first value that is of the wrong kind."""
+        for side, rows, features in self.sides(lists):
+            for feature in features:
+                for row, value in enumerate(rows.values(feature.name)):
+                    if value is None or kind_of(value) in feature.accepted:
+                        continue
+                    first = int((rows.row_of == row).argmax())
+                    path, list_row = "query", first
+                    if side != "query":
+                        path = f"candidates[{lists.positions[first]}]"
+                        list_row = lists.list_of[first]
+                    problem = (
+                        f"{path}.features: {quote(feature.name)} must be "
+                        f"{_ARTICLES[feature.kind]}, as in training, and not {quote(value)}"
+                    )
+                    raise InputError(at(lists.places[list_row], problem))
+
+    @property
+    def _shared(self) -> list[Feature]:
+        """The candidates' features that queries have too, such as a price that is asked for."""
+        is_number = {feature.name: feature.kind == "number" for feature in self.of_query}
+        return [f for f in self.of_candidate if is_number.get(f.name) == (f.kind == "number")]
+
+    def sides(self, lists: Lists) -> Iterator[tuple[str, FeatureRows, tuple[Feature, ...]]]:
+        yield "query", lists.query_features, self.of_query
+        yield "candidates[]", lists.candidate_features, self.of_candidate
+
+
+def unknown_features(lists: Lists, fields: Fields) -> list[str]:
+    """Returns a note for each feature that a request itself gives, and that training never saw."""
+    notes = []
+    sent = {"query": lists.queries.features, "candidates[]": lists.features}
+    for side, _, features in fields.sides(lists):
+        known = [feature.name for feature in features]
+        names = {name for each in set(sent[side]) for name in decoded(each)}
+        for name in sorted(names.difference(known))[:_MOST_NOTES]:
+            hint = f"; did you mean {meant!r}?" if (meant := probably_meant(name, known)) else ""
+            notes.append(f"the field {quote(f'{side}.features.{name}')} is not used{hint}")
+    return notes
+
+
+# The distinct values of a feature, and (C,) which of them each candidate goes with.
+_Side = tuple[Values, NDArray[np.int64]]
+
+
+def _compared_numbers(feature: Feature, wanted: _Side, offered: _Side) -> NDArray[np.float64]:
+    """Returns (C, 4): whether both have one, their log ratio, its size, and whether it is small."""
+    ours, theirs = (feature.numbers(values)[rows] for values, rows in (wanted, offered))
+    # Numbers that may be 0 or less have no ratio, so they are compared by their difference.
+    if feature.quantiles[0] > 0:
+        gaps = np.log(theirs.clip(1e-300)) - np.log(ours.clip(1e-300))
+    else:
+        gaps = feature.scaled(theirs) - feature.scaled(ours)
+    has_both, sizes = ~np.isnan(gaps), np.log1p(5 * np.abs(gaps).clip(max=5))
+    columns = has_both, np.sign(gaps) * sizes, sizes - 1, np.abs(gaps) < 0.01
+    return np.asarray(np.nan_to_num(np.column_stack(columns)))
+
+
+def _compared_tags(feature: Feature, wanted: _Side, offered: _Side) -> NDArray[np.float64]:
+    """Returns (C, 4): whether both have any, whether they share one, and each side's share."""
+    pairs, pair_of = np.unique(wanted[1] * len(offered[0]) + offered[1], return_inverse=True)
+    columns = np.zeros((len(pairs), _SHARED_WIDTH))
+    for row, pair in enumerate(pairs.tolist()):
+        query, candidate = divmod(pair, len(offered[0]))
+        ours, theirs = tags_of(wanted[0][query]), tags_of(offered[0][candidate])
+        if ours and theirs:
+            shared = len(set(map(str.casefold, ours)) & set(map(str.casefold, theirs)))
+            columns[row] = 1, shared > 0, shared / len(ours), shared / len(theirs)
+    return np.asarray(columns[pair_of])

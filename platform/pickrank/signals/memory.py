@@ -1,0 +1,210 @@
+"""What earlier queries picked: how near a query is to those that picked each item."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from pickrank.data.columns import Indices
+from pickrank.data.folds import PARENTS, View
+from pickrank.data.hashing import Hashes, stable_hashes
+from pickrank.data.lists import EmbeddedLists
+from pickrank.signals.arrays import EMPTY, Array
+from pickrank.signals.known_items import ItemKeys, KnownItems
+from pickrank.signals.lowest_hashes import LowestHashes
+from pickrank.signals.pick_signal import PickSignal
+from pickrank.signals.signal import Log
+
+# The most distinct queries, and pairs of a query and its pick, that are remembered.
+MAX_QUERIES = 8_192
+_MAX_PAIRS = 32_768
+# The regression has a weight for each query and item, so only the most picked items get one.
+_MAX_WEIGHTS = 2**22
+# The widths of two kernels on the cosine: one that sees only near neighbours, and a smooth one.
+_NARROW, _WIDE = 0.05, 0.5
+_RIDGE = 0.3
+_QUERIES_AT_A_TIME = 256
+
+
+@dataclass(frozen=True)
+class _Picks:
+    """P picks, each of an item for a query, in a fold. `counts` says how many each stands for."""
+
+    queries: Hashes
+    items: ItemKeys
+    folds: Indices
+    counts: NDArray[np.float64]
+
+
+class Memory(PickSignal):
+    """Nearest neighbours and a kernel ridge regression, from a query to the items that were picked.
+
+    Both learn an item from a handful of picks, where the head's network needs hundreds. The
+    regression also sees which queries did not pick it, and so tells near classes apart.
+    """
+
+    name: ClassVar[str] = "memory"
+    twins_count: ClassVar[bool] = True
+
+    # (d,) the mean query. Cosines are taken around it, since some encoders' are all above 0.7.
+    centre: Array = EMPTY
+    # (Q, d) unit vectors around the centre, as float16.
+    queries: Array = EMPTY
+    # (P, 3) each pair's query, item and number of picks, sorted by item.
+    pairs: Array = EMPTY
+    # (R,) the items that the regression predicts, and its (Q, R) weights.
+    predicted: Array = EMPTY
+    weights: Array = EMPTY
+
+    @property
+    def width(self) -> int:
+        return 6
+
+    def fit(self, train: EmbeddedLists) -> Self | None:
+        fitted = super().fit(train)
+        if fitted is None or len(np.unique(train.queries.keys())) < 2:
+            return None
+        centre = train.queries.matrix().mean(axis=0)
+        return fitted.model_copy(update={"centre": Array(centre)})
+
+    def collect(self, log: Log) -> Callable[[View], Self]:
+        queries, parts = LowestHashes(MAX_QUERIES), []
+        for lists in log.lists():
+            hashes = lists.queries.keys()
+            queries.add(hashes, lists.queries)
+            members = np.flatnonzero(lists.picked & log.is_seen(lists)[lists.list_of])
+            rows = lists.list_of[members]
+            items = ItemKeys.of(lists, self.uses_ids)[members]
+            folds = lists.folds[rows].astype(np.int64)
+            parts.append(_Picks(hashes[lists.query_of[rows]], items, folds, np.ones(len(rows))))
+        centred = self._centred(queries.of(queries.hashes)).half().numpy()
+        vectors = dict(zip(queries.hashes.tolist(), centred, strict=True))
+        if log.folds.adds_to_parent and len(self.pairs):
+            parts.append(self._as_picks(vectors))
+        picks = _Picks(
+            np.concatenate([part.queries for part in parts]),
+            ItemKeys.joined([part.items for part in parts]),
+            np.concatenate([part.folds for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+        )
+        is_kept = np.isin(picks.queries, np.fromiter(vectors, np.uint64))
+        return lambda view: self._of(
+            picks, np.flatnonzero(is_kept & (view[picks.folds] > 0)), vectors
+        )
+
+    def look_up(self, lists: EmbeddedLists, rows: Indices) -> NDArray[np.float32]:
+        values = np.zeros((len(lists.ids), self.width), np.float32)
+        # An item that nothing has picked must be judged by what it says, so its cosine counts more.
+        values[:, -1] = 4 * lists.cosines.numpy() * (rows < 0)
+        known = np.flatnonzero(rows >= 0)
+        if not len(known):
+            return values
+        queries, query_of = self._centred(lists.queries.matrix()), lists.query_of[lists.list_of]
+        known = known[query_of[known].argsort(kind="stable")]
+        for start in range(0, len(queries), _QUERIES_AT_A_TIME):
+            first, last = query_of[known].searchsorted([start, start + _QUERIES_AT_A_TIME])
+            members = known[first:last]
+            by_item = self._for_every_item(queries[start : start + _QUERIES_AT_A_TIME])
+            nearest, density, predicted = by_item[:, query_of[members] - start, rows[members]]
+            columns = [1 + 0 * nearest, 2 * nearest, np.log1p(density) / 10, 4 * predicted]
+            values[members, :-1] = np.column_stack([*columns, np.log1p(50 * predicted.clip(0)) / 2])
+        return values
+
+    def _for_every_item(self, queries: Tensor) -> NDArray[np.float32]:
+        """Returns (3, L, V): the nearest pick's cosine, the picks' density, and the regression."""
+        query_of, item_of, counts = self.pairs.values.T
+        starts = np.flatnonzero(np.diff(item_of, prepend=-1))
+        cosines = queries @ self._queries.T
+        of_pairs = cosines.numpy()[:, query_of]
+        values = np.zeros((3, len(queries), len(self.items)), np.float32)
+        values[0] = np.maximum.reduceat(of_pairs, starts, axis=1)
+        values[1] = np.add.reduceat(
+            np.exp(of_pairs / _NARROW) * counts.astype("f4"), starts, axis=1
+        )
+        values[2][:, self.predicted.values] = _kernel(cosines) @ torch.from_numpy(
+            self.weights.values
+        )
+        return values
+
+    def _of(self, picks: _Picks, seen: Indices, vectors: dict[int, NDArray[np.float16]]) -> Self:
+        """Returns the signal that remembers those of the picks."""
+        if not len(seen):
+            return type(self)(uses_ids=self.uses_ids, centre=self.centre)
+        # The newest are kept if there are too many, and a parent's go first.
+        age = np.where(picks.folds[seen] == PARENTS, 1, 0)
+        hashes, query_of = np.unique(picks.queries[seen], return_inverse=True)
+        is_new = np.bincount(query_of, 1 - age) > 0
+        is_kept = np.isin(query_of, np.argsort(~is_new, kind="stable")[:MAX_QUERIES])
+        seen, query_of = seen[is_kept], query_of[is_kept]
+
+        _, _, item_of = picks.items[seen].distinct()
+        _, firsts, pair_of = np.unique(
+            item_of * len(hashes) + query_of, return_index=True, return_inverse=True
+        )
+        counts = np.bincount(pair_of, picks.counts[seen])
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:_MAX_PAIRS])
+        seen, counts = seen[firsts[commonest]], counts[commonest]
+
+        items, _, item_of = picks.items[seen].distinct()
+        hashes, query_of = np.unique(picks.queries[seen], return_inverse=True)
+        queries = np.stack([vectors[key] for key in hashes.tolist()])
+        pairs = np.column_stack([query_of, item_of, counts]).astype(np.int32)
+        predicted, weights = _regression(torch.from_numpy(queries).float(), pairs)
+        return type(self)(
+            uses_ids=self.uses_ids,
+            centre=self.centre,
+            items=KnownItems.of(items),
+            queries=Array(queries),
+            pairs=Array(pairs),
+            predicted=Array(predicted),
+            weights=Array(weights),
+        )
+
+    def _as_picks(self, vectors: dict[int, NDArray[np.float16]]) -> _Picks:
+        """Returns its own table as a parent's picks, and adds its queries to `vectors`."""
+        query_of, item_of, counts = self.pairs.values.T
+        # A query that the new lists have too must get the same key.
+        key_of = {vector.tobytes(): key for key, vector in vectors.items()}
+        own = [vector.tobytes() for vector in self.queries.values]
+        keys = [key_of.get(v, key) for v, key in zip(own, stable_hashes(own).tolist(), strict=True)]
+        vectors |= zip(keys, self.queries.values, strict=True)
+        folds = np.full(len(counts), PARENTS)
+        # Halved, so that a recurring query's old picks fade as tastes move.
+        halved = np.ceil(counts / 2)
+        return _Picks(np.array(keys, np.uint64)[query_of], self.items.keys[item_of], folds, halved)
+
+    def _centred(self, vectors: NDArray[np.float32]) -> Tensor:
+        return F.normalize(torch.from_numpy(vectors - self.centre.values), dim=1)
+
+    @cached_property
+    def _queries(self) -> Tensor:
+        return torch.from_numpy(self.queries.values).float()
+
+
+def _kernel(cosines: Tensor) -> Tensor:
+    return cosines.sub(1).div_(_WIDE).exp_()
+
+
+def _regression(queries: Tensor, pairs: NDArray[np.int32]) -> tuple[Indices, NDArray[np.float32]]:
+    """Fits each query's shares of picks. Returns the (R,) items, and the (Q, R) weights."""
+    query_of, item_of, counts = pairs.T
+    most_picked = np.argsort(-np.bincount(item_of, counts), kind="stable")
+    predicted = np.sort(most_picked[: _MAX_WEIGHTS // len(queries)])
+    totals = np.bincount(query_of, counts)
+    shares = np.zeros((len(queries), len(predicted)), np.float32)
+    used = np.isin(item_of, predicted)
+    shares[query_of[used], predicted.searchsorted(item_of[used])] = (counts / totals[query_of])[
+        used
+    ]
+
+    gram = _kernel(queries @ queries.T)
+    # A query with many picks is known better, and so is fitted more closely.
+    gram.diagonal().add_(torch.from_numpy(_RIDGE / totals).float().clamp_min(0.01))
+    weights = torch.cholesky_solve(torch.from_numpy(shares), torch.linalg.cholesky(gram))
+    return predicted, weights.numpy()
