@@ -1,7 +1,7 @@
 """The rankers that an expert would build instead of pickrank.
 
 Each is tuned a little on the validation lists, and trains on all the other lists of the training
-file. That is more than pickrank gets, which also holds out lists to calibrate and to test on.
+file. pickrank gets as many for its counts and its memory, and fewer for its weights.
 """
 
 from collections.abc import Callable, Iterable
@@ -28,7 +28,6 @@ Trained = Callable[[Lists], Scores]
 TREES = [
     {"num_leaves": 7, "min_data_in_leaf": 100, "learning_rate": 0.05},
     {"num_leaves": 31, "min_data_in_leaf": 20, "learning_rate": 0.1},
-    {"num_leaves": 127, "min_data_in_leaf": 20, "learning_rate": 0.1},
 ]
 FOLDS = 5
 

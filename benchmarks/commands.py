@@ -4,13 +4,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
 
 GIB = 2**30
+PICKRANK = "-m", "pickrank"
 
 
 @dataclass
@@ -32,9 +33,9 @@ def memory(processes: list[psutil.Process]) -> float:
 
 
 @contextmanager
-def running(*arguments: object) -> Iterator[psutil.Popen]:
+def running(*arguments: object, program: Sequence[str] = PICKRANK) -> Iterator[psutil.Popen]:
     with tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "pickrank", *map(str, arguments)]
+        command = [sys.executable, *program, *map(str, arguments)]
         process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
         try:
             yield process
@@ -47,9 +48,9 @@ def running(*arguments: object) -> Iterator[psutil.Popen]:
                 raise SystemExit(f"pickrank {arguments[0]} failed:\n{log.read()[-3000:]}")
 
 
-def cost_of(*arguments: object) -> Cost:
+def cost_of(*arguments: object, program: Sequence[str] = PICKRANK) -> Cost:
     cost, start = Cost(), time.perf_counter()
-    with running(*arguments) as process:
+    with running(*arguments, program=program) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 own, others = memory([process]), memory(process.children(recursive=True))

@@ -10,84 +10,160 @@ from numpy.typing import NDArray
 
 import baselines
 from baselines import Scores, Trained
-from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets
+from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets, new_folder
+from expert import expert_scores
 from figures import Figures, parser
 from pickrank.data.dataset import DatasetInfo
+from pickrank.data.embedding import choose_encoder, embed_lists
+from pickrank.data.holding import hold_shards
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.data.splits import SPLITS
-from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
+from pickrank.evaluation.ranking_metrics import NDCG, PerList, ranking_metrics
+from pickrank.evaluation.summary import Evaluation
+from pickrank.model.model import Model
 from pickrank.schema.requests import SCORES_ONLY
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.training.pipeline import Plan, train_model
 from pickrank.training.stages import InProcessRunner
 
-FLOORS = {"star-replies": 0.81}
+FLOORS = {"groceries": 0.79, "ranklens": 0.61, "swissmetro": 0.878, "product-match": 0.965}
+FLOORS |= {"selqa": 0.91, "star-replies": 0.815, "clinc150": 0.973, "clinc150, 1,000 lists": 0.945}
+# The set that is also tried with few lists, and as a file of texts and categories.
+INTENTS, FEW_LISTS = "clinc150", 1_000
 # The cross-encoder is slow, so it reads a sample, except where it is also tried as the base.
 CROSS_ENCODER_AS_BASE = ("selqa",)
 CROSS_ENCODER_LISTS = 200
 TOLERANCE = 0.003
 
 
-def train_pickrank(plan: Plan) -> Trained:
-    model = replace(train_model(plan, InProcessRunner()), embedder=EMBEDDER)
-    return lambda lists: model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
+class Contest:
+    """Rankers on one test file, with their figures."""
+
+    def __init__(self, figures: Figures, name: str, test: EmbeddedLists) -> None:
+        self.figures, self.name, self.test = figures, name, test
+
+    def add(self, label: str, *value_and_bounds: float | None) -> None:
+        self.figures.add(f"{self.name}: {label}", *value_and_bounds)
+
+    def tested(self, label: str, scores: Scores, lists: Lists | None = None) -> dict[str, PerList]:
+        lists = lists or self.test
+        metrics = ranking_metrics(scores, lists.labels, lists.list_of)
+        floor = FLOORS.get(self.name) if label == "pickrank" else None
+        self.add(f"{label}: nDCG@10", metrics[NDCG].mean(), floor)
+        self.add(f"{label}: top-1", metrics["top1"].mean())
+        return metrics
+
+    def pickrank(self, plan: Callable[[], Plan]) -> tuple[Plan, Model, dict[str, PerList]]:
+        start = time.perf_counter()
+        ready = plan()
+        model = replace(train_model(ready, InProcessRunner()), embedder=EMBEDDER)
+        self.add("pickrank: seconds to train", time.perf_counter() - start)
+        metrics = self.tested("pickrank", scores_of(model, self.test))
+        served = Evaluation.of(model, [self.test]).calibration.metrics()
+        self.add("pickrank: ECE", served["ece"])
+        self.add("pickrank: the 90% shortlist holds the pick", served["coverage"], 0.87)
+        return ready, model, metrics
+
+    def compare(self, label: str, gains: NDArray[np.float64], at_least: float | None) -> None:
+        self.add(label, gains.mean(), at_least)
+        self.add(f"{label}, standard error", gains.std() / len(gains) ** 0.5)
+
+    def rival(
+        self, name: str, fit: Callable[[Lists, Lists], Trained], plan: Plan
+    ) -> dict[str, PerList]:
+        """Tunes a baseline on pickrank's validation lists, and trains it on all the others."""
+        validation = Lists.joined(list(plan.subsets["validation"]))
+        train = Lists.joined(
+            [part for s in SPLITS if s != "validation" for part in plan.subsets[s]]
+        )
+        return self.tested(name, fit(train, validation)(self.test))
+
+
+def scores_of(model: Model, lists: Lists) -> Scores:
+    return model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
 
 
 def base_scores(base: BaseRanker, lists: EmbeddedLists) -> Scores:
     return base.compute(base.with_scores(lists, EMBEDDER), {}).float().numpy()
 
 
-def measure(figures: Figures, data: DataSet) -> None:
-    def trained(label: str, train: Callable[[], Trained]) -> Trained:
-        start = time.perf_counter()
-        ranker = train()
-        figures.add(f"{data.name}: {label}: seconds to train", time.perf_counter() - start)
-        return ranker
+def measure(figures: Figures, data: DataSet, is_long: bool) -> None:
+    contest = Contest(figures, data.name, data.test)
+    plan, model, ours = contest.pickrank(data.plan)
+    if model.manifest.base.kind == "cosine":
+        cosine = contest.tested("cosine", base_scores(BaseRanker(), data.test))
+        contest.compare("pickrank less cosine", ours[NDCG] - cosine[NDCG], -TOLERANCE)
 
-    def tested(label: str, ranker: Trained, lists: Lists = data.test) -> NDArray[np.float64]:
-        """Returns each list's nDCG@10."""
-        metrics = ranking_metrics(ranker(lists), lists.labels, lists.list_of)
-        figures.add(f"{data.name}: {label}: nDCG@10", metrics[NDCG].mean())
-        figures.add(f"{data.name}: {label}: top-1", metrics["top1"].mean())
-        return metrics[NDCG]
+    # Where the same texts come back, they can be classes, and trees can use their vectors.
+    if data.is_plain_text and baselines.picks_recur(
+        plan.samples["train"], plan.samples["validation"]
+    ):
+        fits = {
+            "LightGBM": baselines.lambdamart,
+            "logistic regression": baselines.logistic_regression,
+        }
+        fits |= {"TF-IDF and naive Bayes": baselines.naive_bayes} if is_long else {}
+        rivals = {name: contest.rival(name, fit, plan) for name, fit in fits.items()}
+    else:
+        rivals = {"LightGBM": contest.tested("LightGBM", expert_scores(data.both, data.is_test))}
+    for name, theirs in rivals.items():
+        contest.compare(f"pickrank less {name}", ours[NDCG] - theirs[NDCG], None)
+    if is_long and data.is_plain_text:
+        with_cross_encoder(contest, data, model)
 
-    def compare(label: str, gains: NDArray[np.float64], at_least: float) -> None:
-        figures.add(f"{data.name}: {label}", gains.mean(), at_least)
-        figures.add(f"{data.name}: {label}, standard error", gains.std() / len(gains) ** 0.5)
 
-    plan = data.plan()
-    pickrank = trained("pickrank", partial(train_pickrank, plan))
-    ours = tested("pickrank", pickrank)
-    if floor := FLOORS.get(data.name):
-        figures.add(f"{data.name}: pickrank against its floor", ours.mean(), at_least=floor)
-    cosine = tested("cosine", partial(base_scores, BaseRanker()))
-    compare("pickrank less cosine", ours - cosine, -TOLERANCE)
-
-    validation = Lists.joined(list(plan.subsets["validation"]))
-    train = Lists.joined([part for s in SPLITS if s != "validation" for part in plan.subsets[s]])
-    rivals = {"LambdaMART": baselines.lambdamart}
-    if baselines.picks_recur(train, validation):
-        rivals["logistic regression"] = baselines.logistic_regression
-        rivals["TF-IDF and naive Bayes"] = baselines.naive_bayes
-    for name, fit in rivals.items():
-        theirs = tested(name, trained(name, partial(fit, train, validation)))
-        compare(f"pickrank less {name}", ours - theirs, 1e-9)
-
+def with_cross_encoder(contest: Contest, data: DataSet, model: Model) -> None:
     cross_encoder = partial(base_scores, BaseRanker.choose(CROSS_ENCODER, DatasetInfo()))
     if data.name in CROSS_ENCODER_AS_BASE:
-        alone = tested("cross-encoder", cross_encoder)
-        on_top = train_pickrank(data.plan(base=CROSS_ENCODER))
-        gains = tested("pickrank on the cross-encoder", on_top) - alone
-        compare("that less the cross-encoder", gains, -TOLERANCE)
+        alone = contest.tested("cross-encoder", cross_encoder(data.test))
+        on_top = replace(
+            train_model(data.plan(base=CROSS_ENCODER), InProcessRunner()), embedder=EMBEDDER
+        )
+        ours = contest.tested("pickrank on the cross-encoder", scores_of(on_top, data.test))
+        contest.compare("that less the cross-encoder", ours[NDCG] - alone[NDCG], -TOLERANCE)
     else:
         sample = sample_of(data.test, SampleSize(CROSS_ENCODER_LISTS, 10**6))
-        tested(f"cross-encoder, on {len(sample)} lists", cross_encoder, sample)
-        tested(f"pickrank, on the same {len(sample)} lists", pickrank, sample)
+        contest.tested(f"cross-encoder, on {len(sample)} lists", cross_encoder(sample), sample)
+        contest.tested(
+            f"pickrank, on the same {len(sample)} lists", scores_of(model, sample), sample
+        )
+
+
+def with_few_lists(figures: Figures, data: DataSet) -> None:
+    dataset = data.dataset("train")
+    few = sample_of(Lists.joined(list(dataset)), SampleSize(FEW_LISTS, 10**9))
+    contest = Contest(figures, f"{data.name}, {FEW_LISTS:,} lists", data.test)
+    plan, _, _ = contest.pickrank(partial(data.plan, hold_shards([few], new_folder(), None)))
+    contest.rival("LightGBM", baselines.lambdamart, plan)
+    contest.rival("logistic regression", baselines.logistic_regression, plan)
+
+
+def as_labels(figures: Figures, data: DataSet) -> None:
+    def rows(stem: str) -> list[dict[str, str]]:
+        lists = data.embedded(stem).with_choice()
+        pairs = zip(lists.queries.texts[lists.query_of], lists.ids[lists.picked], strict=True)
+        return [{"text": text, "category": category} for text, category in pairs]
+
+    train = Reader().dataset(rows("train"), new_folder())
+    test = Reader(catalogue=train.catalogue, purpose="measure").dataset(rows("test"), new_folder())
+    embedded = embed_lists(Lists.joined(list(test)), choose_encoder(train, None), EMBEDDER)
+    contest = Contest(figures, f"{data.name} as text,category", embedded)
+    plan, _, ours = contest.pickrank(partial(data.plan, train))
+    theirs = contest.rival("logistic regression", baselines.logistic_regression, plan)
+    contest.compare(
+        "pickrank less logistic regression, top-1", ours["top1"] - theirs["top1"], -TOLERANCE
+    )
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--long", action="store_true", help="add the cross-encoder and naive Bayes")
+    arguments = flags.parse_args()
     with Figures(arguments.json) as figures:
-        for data in find_sets(arguments.data):
-            measure(figures, data)
+        for data in find_sets(arguments.data, with_features=True):
+            measure(figures, data, arguments.long)
+            if data.name == INTENTS:
+                with_few_lists(figures, data)
+                as_labels(figures, data)

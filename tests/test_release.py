@@ -62,6 +62,13 @@ def test_a_bundle_gives_the_same_replies(expected, name):
     assert_replies(name, expected[name])
 
 
+def test_a_model_with_features_and_history_gives_the_same_results(expected):
+    if "features" not in expected:
+        pytest.skip("this release had no features")
+    assert_replies("features", expected["features"])
+    assert_holds(pickrank.evaluate("features", "with-features"), expected["prepared_features"])
+
+
 def test_a_bundle_that_is_saved_again_loses_nothing(expected):
     Ranker.load("bundle").save("again")
     for example in expected["bundle"]:

@@ -1,7 +1,8 @@
 """Packs a project folder as one release of pickrank leaves it, with the results that it gave.
 
-With that release installed, from the checkout: `python tests/release/make.py tests/release/v1`.
-It uses only the public interface, so that it works with any release. Never make an archive again
+With that release installed, from the checkout: `PYTHONPATH=tests python
+tests/release/make.py tests/release/v4`.
+It uses only the public interface. Never make an archive again
 with a later release: `tests/test_release.py` needs what users really stored.
 """
 
@@ -21,6 +22,7 @@ from pathlib import Path
 import numpy as np
 
 import pickrank
+import shoppers
 
 SUPPORT = Path(__file__).resolve().parents[2] / "examples/support.jsonl"
 RECIPE = {"hidden_dim": 16, "adapter_hidden_dim": 4, "adapter_epochs": 2, "precision": "fp32"}
@@ -77,7 +79,8 @@ def post(url, body):
 
 def replies(model, records):
     ranker = pickrank.Ranker.load(model)
-    requests = [{"query": each["query"], "candidates": each["candidates"]} for each in records]
+    names = {"query", "candidates", "history"}
+    requests = [{name: each[name] for name in each.keys() & names} for each in records]
     return [{"request": each, "reply": ranker.rank(**each).model_dump()} for each in requests]
 
 
@@ -133,8 +136,18 @@ def make_project():
             parent = out
         support = [json.loads(line) for line in SUPPORT.read_text().splitlines()[:24]]
         pickrank.train(support, "support", out="text", **options)
+        pickrank.train(
+            shoppers.records(600), "shop", out="features", catalogue=shoppers.CATALOGUE, **options
+        )
+    write_lines("shoppers.jsonl", shoppers.records(60, seed=1))
+    write_lines("products.jsonl", shoppers.CATALOGUE)
+    prepare = ["prepare", "shoppers.jsonl", "--catalogue=products.jsonl", "--out=with-features"]
+    subprocess.run(command(*prepare, "--in-process"), check=True)
+    with_history = [each | {"history": ["p1", "p5"]} for each in shoppers.records(2, seed=2)]
     return expected | {
         "continued": replies("continued", other[:3]),
+        "features": replies("features", with_history),
+        "prepared_features": pickrank.evaluate("features", "with-features"),
         "text": replies("text", support[:2]),
     }
 

@@ -1,8 +1,8 @@
 """Folds, which keep a signal that is made of picks from ever showing a list its own.
 
-A dated list sees only the picks of earlier periods, and of undated lists. An undated list sees those
-of the other undated folds. Leaving out just the list itself would not do: its own pick would then
-lower its item's count, and a model can learn that.
+A dated list sees only the picks of earlier periods, and of undated lists. An undated list sees
+those of the other undated folds. Leaving out just the list itself would not do: its own pick
+would then lower its item's count, and a model can learn that.
 """
 
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ View = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Folds:
-    """The fold of each list that offers a choice, (L,). Test lists have NaN, and nothing sees them."""
+    """The fold of each list that offers a choice, (L,). Test lists have NaN: none sees them."""
 
     of_lists: NDArray[np.float32]
     is_trained_on: NDArray[np.bool_]

@@ -56,7 +56,7 @@ def _shared_ids(record: ShownList) -> Iterable[str]:
 
 
 class FeatureRows(NamedTuple):
-    """The distinct features of some queries or candidates, and (N,) the row that each of them has."""
+    """The distinct features of some queries or candidates, and (N,) the row of each one."""
 
     distinct: list[Mapping[str, Value]]
     row_of: Indices
@@ -207,7 +207,7 @@ class Lists:
 
     @cached_property
     def has_own_ids(self) -> NDArray[np.bool_]:
-        """(L,) whether the candidates' ids are more than their positions: "0", "1", "2" and so on."""
+        """(L,) whether the candidates' ids are more than their positions, "0", "1" and so on."""
         longest = self.lengths.max(initial=0)
         position_hashes = stable_hashes(b"%d" % number for number in range(longest))
         is_own_id = self.id_hashes != position_hashes[self.positions]

@@ -207,7 +207,7 @@ class FeedbackStore:
         return last
 
     def pages(self, query: sql.Select[Any]) -> Iterator[Sequence[sql.Row[Any]]]:
-        """Gives the impressions that a query selects, oldest first, each page in one transaction."""
+        """Gives the impressions that a query selects, oldest first, a transaction a page."""
         order = impressions.c.model, impressions.c.shown_at, impressions.c.request_id
         after = "", 0.0, ""
         while True:
@@ -220,7 +220,7 @@ class FeedbackStore:
             after = page[-1].model, page[-1].shown_at, page[-1].request_id
 
     def upgrade(self) -> None:
-        """Brings an older store to this format, whole or not at all. Only reading needs no upgrade."""
+        """Brings an older store to this format, whole or not at all. Exporting needs none."""
         if self._version == FORMAT_VERSION:
             return
         with self.transaction() as connection:

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class TimeLimit:
-    """Runs calls on threads of its own. While one is overdue and still running, others fail at once."""
+    """Runs calls on threads of its own. While one is overdue, others fail at once."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

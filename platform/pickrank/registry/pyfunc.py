@@ -71,7 +71,7 @@ class _Pyfunc:
     def predict(
         self, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> list[dict[str, Any]]:
-        """Returns one rank reply for each row, which may have `query`, `candidates` and `history`."""
+        """Returns a reply for each row, which may have `query`, `candidates` and `history`."""
         options = dict(params or {})
         # A parameter's default cannot be None, so 0 stands for "all".
         options["top_n"] = options.get("top_n") or None

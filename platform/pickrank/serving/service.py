@@ -83,7 +83,7 @@ class Service:
         return reply
 
     async def _history(self, model: Model, request: RankRequest) -> tuple[str | None, list[str]]:
-        """Returns the group's history from the store if the request needs it, and any note on that."""
+        """Returns the group's history from the store if it is needed, and any note on that."""
         is_wanted = request.group and request.history is None and model.manifest.signal(History)
         if not (self.recorder and is_wanted):
             return None, []

@@ -16,7 +16,7 @@ from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal
 from pickrank.signals.signal import Log
 
-# Each item starts with this many expected picks, and the usual number for those, so that a few say little.
+# Each item starts with this many expected picks, and the usual picks for those.
 _PRIORS = (1.0, 8.0)
 _FEWEST_ITEMS, _MOST_VECTORS = 12, 4_096
 _RIDGES = (0.1, 0.5, 2.0, 10.0)

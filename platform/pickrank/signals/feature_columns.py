@@ -1,4 +1,4 @@
-"""One feature as the head's columns: a number by its quantile, and a category or a tag as 0 or 1."""
+"""One feature as the head's columns: a number by its quantile, and a category or tag as 0 or 1."""
 
 import math
 from collections import Counter, defaultdict
@@ -88,7 +88,7 @@ def tags_of(value: Value | None) -> list[str]:
 
 
 def fit_features(rows: FeatureRows, most_values: int, most_features: int) -> tuple[Feature, ...]:
-    """Describes the commonest features of a sample. All their values share `most_values` columns."""
+    """Describes the commonest features of a sample. Their values share `most_values` columns."""
     occurrences = np.bincount(rows.row_of, minlength=len(rows.distinct)).tolist()
     seen: dict[str, list[tuple[Value, int]]] = defaultdict(list)
     for features, count in zip(rows.distinct, occurrences, strict=True):

@@ -24,7 +24,7 @@ def check_needs(shards: Iterable[Lists], signals: Sequence[Signal]) -> None:
 
 
 def signals_named(names: str) -> list[Signal]:
-    """Returns the signals that a recipe's `signals` allows: "auto", "basic", or names with commas."""
+    """Returns those that a recipe's `signals` allows: "auto", "basic", or names with commas."""
     if names == "auto":
         return SIGNALS
     wanted = set(names.replace(",", " ").split()) - {"basic"}

@@ -202,7 +202,7 @@ class History(Signal):
         )
 
     def _tokens(self, items: Sequence[Mapping[str, Value]]) -> list[Tokens]:
-        """Returns a token for each value of each item's features. A number's is its quantile's bin."""
+        """Returns a token for each value of each item's features. Numbers go by their quantile."""
         tokens: list[list[int]] = [[] for _ in items]
         for index, feature in enumerate(self.features):
             values: list[Any] = [item.get(feature.name) for item in items]
@@ -220,7 +220,7 @@ class History(Signal):
 
 
 def _by_item_and_vector(shown: _Picks, picks: _Picks) -> NDArray[np.float32]:
-    """Returns (N, 11) columns for N candidates. Time is counted in picks, as a request has no other."""
+    """Returns (N, 11) columns. Time is counted in picks, as a request's history has no times."""
     count = len(picks.identities)
     ages = np.arange(count)[::-1]
     is_same = (shown.identities[:, None] == picks.identities).astype(np.float32)
@@ -246,7 +246,7 @@ def _by_item_and_vector(shown: _Picks, picks: _Picks) -> NDArray[np.float32]:
 
 
 def _by_field(shown: _Picks, picks: _Picks, features: int) -> NDArray[np.float64]:
-    """Returns (N, features): how many of the picks have the candidate's values, feature by feature."""
+    """Returns (N, features): for each feature, how many picks share a candidate's values."""
     picked, own = np.sort(np.concatenate(picks.tokens)), np.concatenate(shown.tokens)
     matches = picked.searchsorted(own, side="right") - picked.searchsorted(own)
     candidate_of: Indices = np.repeat(np.arange(len(shown.tokens)), list(map(len, shown.tokens)))

@@ -31,7 +31,7 @@ class Log:
     is_for_training: bool = True
 
     def lists(self) -> Iterator[EmbeddedLists]:
-        """Gives the lists that offer a choice. The picks of some must not be used; see `is_seen`."""
+        """Gives the lists that offer a choice. Only some picks may be used; see `is_seen`."""
         chosen = (EmbeddedLists.of(load().with_choice()) for load in self.shards)
         return filter(len, chosen)
 
@@ -94,7 +94,7 @@ class Signal(BaseModel):
         return self
 
     def check_request(self, lists: Lists) -> None:
-        """Raises an InputError for a value that training could put up with, and a client can mend."""
+        """Raises an InputError for a value that training puts up with, but a client can mend."""
 
     def notes(self, lists: EmbeddedLists) -> list[str]:
         """Returns what a reply should tell its client about the request."""

@@ -1,4 +1,4 @@
-"""Where each of a candidate's numbers stands in its list: the cheapest, or slower than the others."""
+"""Where each of a candidate's numbers stands in its list: the cheapest, say, or the slowest."""
 
 from collections.abc import Mapping
 from typing import ClassVar, Self

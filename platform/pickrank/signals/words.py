@@ -50,8 +50,8 @@ class _Weighed(NamedTuple):
 class Words(Signal):
     """BM25, how much of each text the other covers, their numbers, and their character n-grams.
 
-    For BM25, see Robertson and Zaragoza (2009), "The Probabilistic Relevance Framework". Each column
-    is standardised, and a pair that lacks a text gets the mean, 0.
+    For BM25, see Robertson and Zaragoza (2009), "The Probabilistic Relevance Framework". Each
+    column is standardised, and a pair that lacks a text gets the mean, 0.
     """
 
     name: ClassVar[str] = "words"

@@ -46,7 +46,7 @@ def initial_networks(manifest: Manifest, train: EmbeddedLists) -> Networks:
 
 
 def with_logit(networks: Networks, manifest: Manifest, train: EmbeddedLists) -> Networks:
-    """Returns networks whose head, which must be the base, is the conditional logit if that is better."""
+    """Replaces a head that is still the base by the conditional logit, if that is better."""
     recipe = manifest.recipe
     # The logit compares a pick with all the others, which the other rules for pairs forbid.
     if not (recipe.epochs and recipe.pairs == "unpicked"):

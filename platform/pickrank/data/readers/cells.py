@@ -1,4 +1,4 @@
-"""The cells of a CSV file, which are all texts, as the ids, numbers and lists that they stand for."""
+"""The cells of a CSV file, which are all texts, as the ids, numbers and lists that they mean."""
 
 import ast
 import re
@@ -24,7 +24,8 @@ _FRACTION = re.compile(r"-?\d+[.,]0*[1-9]\d*")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+[eE]\+\d\d")
 # A number, perhaps with its unit. One with a leading zero, such as 007, is a code.
 _AMOUNT = re.compile(
-    rf"{CURRENCY}? ?([-+−]?(?!0\d)[.,]?\d[\d., ]*?(?:[eE][-+]?\d+)?) ?(?:{CURRENCY}|%)?"
+    rf"{CURRENCY}? ?([-+−]?(?!0\d)[.,]?\d[\d., ]*?(?:[eE][-+]?\d+)?)"
+    rf" ?(?:{CURRENCY}|%)?"
 )
 _BOOLEANS = {"true": True, "false": False}
 

@@ -106,7 +106,7 @@ def may_be_feature(name: str) -> bool:
 
 
 def features_among(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the fields that are numbers, booleans, categories or tags. Dates and URLs are none."""
+    """Returns the fields that are numbers, booleans, categories or tags, and no date or URL."""
     features = {}
     for name, value in fields.items():
         if isinstance(value, str):
