@@ -14,6 +14,8 @@ from pickrank.recipe import Recipe
 from pickrank.schema.records import Role
 from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
+from pickrank.signals.field_values import Fields
+from pickrank.signals.history import History
 from pickrank.signals.signal import Signal
 from pickrank.uncertainty.calibration import Calibration
 
@@ -84,6 +86,11 @@ class Manifest(BaseModel):
     def signal(self, kind: type[AnySignal]) -> AnySignal | None:
         """Returns the model's signal of that class, if it has one."""
         return next((signal for signal in self.signals if isinstance(signal, kind)), None)
+
+    @property
+    def is_tabular(self) -> bool:
+        """Whether it reads features or histories, which then matter more than the vectors do."""
+        return bool(self.signal(Fields) or self.signal(History))
 
     @property
     def needs(self) -> list[Column[Any]]:

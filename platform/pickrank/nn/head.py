@@ -104,10 +104,12 @@ class ResidualHead(nn.Module):
                 parameter.mul_(factor)
         return head
 
-    def forward(self, batch: Batch, query_mask: Tensor | None = None) -> Tensor:
-        """Returns (C,) scores. query_mask: (L, d) dropout factors for `batch.queries`."""
+    def forward(
+        self, batch: Batch, query_mask: Tensor | None = None, signal_mask: Tensor | None = None
+    ) -> Tensor:
+        """Returns (C,) scores. The masks are each list's dropout factors, (L, d) and (L, F)."""
         last = self.layers[-1]
-        _, hidden = self._activations(batch, query_mask)
+        _, hidden = self._activations(batch, query_mask, signal_mask)
         # A shift of every score changes no loss, so Adam would step on this bias's rounding.
         residual = F.linear(hidden, last.weight, last.bias.detach())
         scores = batch.base_logits * self.base_weight + residual[:, 0]
@@ -133,16 +135,21 @@ class ResidualHead(nn.Module):
             by_signals = by_signals + SIGNAL_GAIN_RATE * self.signal_gains
         return by_query * self.query_input.scale, by_item * self.item_input.scale, by_signals
 
-    def _activations(self, batch: Batch, query_mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def _activations(
+        self, batch: Batch, query_mask: Tensor | None = None, signal_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Returns the (C, hidden) outputs of the two ReLUs."""
         queries, items = self.query_input(batch.queries), self.item_input(batch.items)
         if query_mask is not None:
             queries = queries.mul_(query_mask)
+        signals = batch.signals
+        if signal_mask is not None:
+            signals = signals * signal_mask.index_select(0, batch.list_of)
         first, second, _ = self.layers
         # The first layer is split by its inputs, so that each query and item passes it once.
         for_query, for_item, for_signals = first.weight.split(self._input_widths, dim=1)
         lower = batch.per_candidate(padded_linear(items, for_item))
         lower.add_(padded_linear(queries, for_query, first.bias).index_select(0, batch.list_of))
-        lower.addmm_(batch.signals.to(lower.dtype), for_signals.T.to(lower.dtype))
+        lower.addmm_(signals.to(lower.dtype), for_signals.T.to(lower.dtype))
         lower.relu_()
         return lower, padded_linear(lower, second.weight, second.bias).relu_()

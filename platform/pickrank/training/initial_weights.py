@@ -11,8 +11,6 @@ from pickrank.nn.adapter import start_as_gaussian
 from pickrank.nn.networks import Networks
 from pickrank.schema.records import ROLES
 from pickrank.signals.featurise import featurise
-from pickrank.signals.field_values import Fields
-from pickrank.signals.history import History
 from pickrank.training.conditional_logit import fit_logit
 from pickrank.training.objectives.adapter_objective import PickedPairs
 
@@ -31,7 +29,7 @@ def initial_networks(manifest: Manifest, train: EmbeddedLists) -> Networks:
     stride = 1 + len(train.item_of) // _MAX_VECTORS
     networks.head.query_input.fit(torch.from_numpy(train.queries[train.query_of].matrix()))
     networks.head.item_input.fit(torch.from_numpy(train.items[train.item_of[::stride]].matrix()))
-    if manifest.signal(Fields) or manifest.signal(History):
+    if manifest.is_tabular:
         # Hundreds of coordinates would drown out these columns, and the network would fit noise.
         for vectors in (networks.head.query_input, networks.head.item_input):
             vectors.scale.mul_(_QUIET_VECTORS)

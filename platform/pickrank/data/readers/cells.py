@@ -36,7 +36,7 @@ def cell_parsers(
     first_rows: list[list[str]],
     is_feature: Callable[[str], bool],
 ) -> dict[int, Callable[[str], Any]]:
-    """Maps the index of each column of ids, numbers, lists or features to the function that reads it."""
+    """Maps the index of each column of ids, numbers, lists or features to its reading function."""
     numbers = _NumberNormalizer(delimiter)
     # Where there are no candidates, `label` is a category.
     is_labels = format_of(tuple(index_of)) is None

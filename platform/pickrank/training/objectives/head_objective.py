@@ -22,7 +22,6 @@ from pickrank.nn.head import ResidualHead
 from pickrank.nn.losses import PreferenceLoss, preference_statistics
 from pickrank.nn.packed import to_device
 from pickrank.nn.pairs import Pairs, make_pairs, position_weights, positions
-from pickrank.recipe import Recipe
 from pickrank.signals.featurise import featurise
 from pickrank.training.objectives.objective import MetricValues, Objective, Schedule, State
 from pickrank.training.precision import autocast
@@ -38,6 +37,8 @@ _STATISTICS = (
     "kl",
 )
 _STATISTICS_EVERY = 16
+# Without it, the network learns a user by their mix of features, and then their picks by heart.
+_SIGNAL_DROPOUT = 0.3
 _GPU_MICRO_BATCH_CANDIDATES = 2**18
 
 
@@ -94,7 +95,13 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
         self._recipe = recipe
         self._device = device
         self._loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
-        self._masks = DropoutMasks(head.policy.embedding_dim, recipe, device)
+        self._masks = [
+            DropoutMasks(head.policy.embedding_dim, recipe.query_dropout, recipe.seed, device)
+        ]
+        if manifest.is_tabular:
+            self._masks.append(
+                DropoutMasks(manifest.signal_dim, _SIGNAL_DROPOUT, recipe.seed + 1, device)
+            )
         self._autocast = autocast(recipe.precision, device)
         is_cpu = device.type == "cpu"
         self._micro_batch = MICRO_BATCH_CANDIDATES if is_cpu else _GPU_MICRO_BATCH_CANDIDATES
@@ -108,9 +115,9 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
         for lists in examples.micro_batches(rows, self._micro_batch):
             batch, pairs = self._on_device(lists)
             reference = self._reference_scores(batch)
-            mask = self._masks.of(lists.numbers, step)
+            masks = [each.of(lists.numbers, step) for each in self._masks]
             with self._autocast:
-                scores = self.network(batch, mask)
+                scores = self.network(batch, *masks)
             if step % _STATISTICS_EVERY == 0:
                 self.statistics.add(self._statistics(scores.detach(), reference, batch, pairs))
             yield self._loss.terms(scores, reference, pairs, self._log_seen(lists))
@@ -160,17 +167,17 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
 
 
 class DropoutMasks:
-    """Query dropout from a bank of masks, chosen by a hash of the step and the list.
+    """Dropout from a bank of masks, chosen by a hash of the step and the list.
 
     A mask thus does not depend on which worker holds the list, and costs no random draws.
     """
 
     _BANK_SIZE = 512
 
-    def __init__(self, dim: int, recipe: Recipe, device: torch.device) -> None:
-        generator = torch.Generator().manual_seed(recipe.seed)
-        is_kept = torch.rand(self._BANK_SIZE, dim, generator=generator) >= recipe.query_dropout
-        self._bank = (is_kept / (1 - recipe.query_dropout)).to(device)
+    def __init__(self, dim: int, rate: float, seed: int, device: torch.device) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        is_kept = torch.rand(self._BANK_SIZE, dim, generator=generator) >= rate
+        self._bank = (is_kept / (1 - rate)).to(device)
 
     def of(self, list_numbers: Tensor, step: int) -> Tensor:
         """Returns (L, d) factors for the lists with those (L,) numbers."""
