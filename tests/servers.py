@@ -47,7 +47,7 @@ def api(model, feedback=False, challenger_share=0):
     from pickrank.serving.routes import build_api
     from pickrank.serving.service import Service
 
-    with closing(Coordinator(str(model), challenger_share > 0)) as coordinator:
+    with closing(Coordinator(str(model), challenger_share > 0, feedback)) as coordinator:
         models = LiveModels(coordinator, Embedder(), Limits.from_environment(), challenger_share)
         with closing(Service(models, Recorder(FeedbackStore()) if feedback else None)) as service:
             yield build_api(service)

@@ -124,3 +124,15 @@ def write_jsonl(path, some_records):
 def assert_same_networks(actual, expected):
     """Within the rounding that another order of sums brings."""
     torch.testing.assert_close(actual.state_dict(), expected.state_dict(), atol=2e-3, rtol=0)
+
+
+def with_no_picks(count, seed=0):
+    """People pick the best candidate only if it beats doing nothing, which a third prefer."""
+    rng, made = np.random.default_rng([seed, 4]), records(count, seed)
+    for record in made:
+        shown = [int(candidate["id"][1:]) for candidate in record["candidates"]]
+        utility = ITEMS[shown] @ record["query"]["embedding"] / 4 + 2 * _APPEAL[shown]
+        utility += rng.gumbel(size=len(shown))
+        is_good_enough = utility.max() > 2 + rng.gumbel()
+        record["chosen"] = [f"i{shown[utility.argmax()]}"] if is_good_enough else []
+    return made

@@ -91,6 +91,7 @@ class Ranker:
         seed: int = 0,
         exact: bool = False,
         explore: float = 0.0,
+        precision: float | None = None,
     ) -> RankReply:
         """Orders the candidates, as `POST /v1/rank` does.
 
@@ -100,11 +101,12 @@ class Ranker:
                 are the model's whole catalogue.
             history: What this user picked before, oldest first, as ids or as items.
             top_n: How many results to return. By default, all.
-            samples: The number of Monte-Carlo samples. With 0, there are only scores.
+            samples: The number of Monte-Carlo samples. With 0, there is no uncertainty.
             coverage: How often the shortlist should hold the pick.
             seed: Selects the Monte-Carlo draws.
             exact: Whether to run the head on every sample, which is slow.
             explore: The chance that the first result is drawn by probability, and is not the best.
+            precision: The share of answers that must be right. The reply then has a `decision`.
 
         Returns:
             A reply whose `results` are best first, and whose `uncertainty` has the confidence, the
@@ -128,6 +130,7 @@ class Ranker:
             seed=seed,
             exact=exact,
             explore=explore,
+            precision=precision,
         )
         return answer(self._model, request, self._limits)
 
@@ -232,7 +235,7 @@ class Ranker:
         return report
 
     def recalibrate(self, data: Data) -> None:
-        """Fits the probabilities and the shortlists again.
+        """Fits the probabilities, the shortlists, the relevance and the promise again.
 
         Args:
             data: Lists with picks that the model has not learned from, in any form that

@@ -44,6 +44,7 @@ class Recipe(BaseModel):
     pairs: PairRule = "unpicked"
     reference_refresh_steps: int = Field(0, ge=0)
     position_bias: Annotated[float, Field(ge=0, le=MAX_BIAS)] | Literal["auto"] = 0.0
+    no_pick: bool = True
 
     hidden_dim: Width = 256
     query_dropout: float = Field(0.2, ge=0, lt=1)
@@ -60,6 +61,7 @@ class Recipe(BaseModel):
     adapter_layers: int = Field(3, ge=1, le=16)
     adapter_epochs: int = Field(15, ge=0)
     adapter_learning_rate: Positive = 1e-3
+    sampler: Literal["fast", "exact", "auto"] = "fast"
 
     @model_validator(mode="after")
     def _smoothing_applies(self) -> Self:

@@ -8,7 +8,7 @@ import torch
 
 import shoppers
 import synthetic
-from pickrank.data.folds import without_hiding
+from pickrank.data.folds import hiding
 from pickrank.data.lists import EmbeddedLists
 from pickrank.signals.counts import Counts
 from pickrank.signals.featurise import featurise
@@ -18,7 +18,7 @@ def signals_by_list(records, **keys):
     """The signals of each list that is not a test list, as training computes them."""
     plan = synthetic.plan([r | {"query_id": n} for n, r in enumerate(records)], **keys)
     parts = [part for name, subset in plan.subsets.items() if name != "test" for part in subset]
-    lists = without_hiding(EmbeddedLists.joined(parts))
+    lists = hiding(EmbeddedLists.joined(parts), 0)
     signals = featurise(lists, plan.manifest.base, plan.manifest.signals).signals
     names = {signal.name for signal in plan.manifest.signals}
     return dict(

@@ -68,8 +68,8 @@ def test_the_command_line_the_pyfunc_and_python_give_the_same_replies(
         for found, alone in zip(reply["results"], results, strict=True):
             for name in ("index", "id", "rank_interval"):
                 assert found[name] == alone[name]
-            for name in ("score", "probability", "score_std"):
-                assert found[name] == pytest.approx(alone[name], rel=1e-4, abs=1e-5)
+            for name in ("score", "probability", "score_std", "relevance"):
+                assert found[name] == pytest.approx(alone[name], rel=1e-4, abs=1e-4)
 
     for name in ("shop", "shop@champion", "shop/1", "models:/shop/1", tmp_path / "bundle"):
         reply = pickrank.Ranker.load(name).rank(records[0]["query"], records[0]["candidates"])

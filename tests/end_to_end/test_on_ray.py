@@ -47,7 +47,7 @@ def settings(keys):
 
 def test_two_ray_workers_end_with_the_weights_of_one_process(tmp_path):
     records = synthetic.records(501, lengths=(2, 30))
-    keys = synthetic.SMALL | {"loss": "sigmoid", "epochs": 3}
+    keys = synthetic.SMALL | {"loss": "sigmoid", "epochs": 3, "signals": "basic"}
     data = synthetic.write_jsonl(tmp_path / "picks.jsonl", records)
     flags = ["--name=shop", "--workers=2", f"--out={tmp_path}/bundle", "--json", *settings(keys)]
     with started(tmp_path, "train", data, *flags) as program:

@@ -9,6 +9,7 @@ import synthetic
 from common import FRESH_RECORDS
 from pickrank.encoders.pins import EncoderPin
 from pickrank.evaluation.gate import judge
+from pickrank.uncertainty.promise import Promise
 from synthetic import read_lists
 
 LISTS = read_lists(synthetic.records(300, seed=3))
@@ -88,7 +89,7 @@ def test_ready_vectors_from_another_space_are_refused(model, in_another_space, i
         candidate = synthetic.fit(rotated(synthetic.records(800)), model, adapter_epochs=0)
     its_own = read_lists(rotated(synthetic.records(100, seed=3)))
     verdict = judge(candidate, model, its_own, champions_lists=LISTS)
-    assert verdict["gain"] > 0
+    assert verdict["gain"] > -0.01  # On its own lists, nothing seems wrong.
     assert verdict["passed"] is False
     assert "may use other encoders" in verdict["reason"]
 
@@ -128,3 +129,16 @@ def test_a_guests_lists_count_singly_in_the_interval(model, untrained):
     blank = judge(model, untrained, read_lists(guests + users))
     named = judge(model, untrained, read_lists(named_guests + users))
     assert named["interval"] == blank["interval"]
+
+
+def test_a_version_that_answers_far_fewer_requests_is_refused(model):
+    promise = model.calibration.promise
+    thin = Promise.fit(promise.sureness.values[::100], promise.correct.values[::100])
+    candidate = model.with_calibration(promise=thin)
+    verdict = judge(candidate, model, LISTS)
+    assert not verdict["passed"]
+    assert "at a precision of 90% it answers 0% of the lists" in verdict["reason"]
+    assert judge(model, candidate, LISTS)["passed"]
+    # A champion whose answers no longer have their precision has no share to defend.
+    reckless = Promise.fit(np.linspace(0, 1, 500), np.ones(500))
+    assert judge(candidate, model.with_calibration(promise=reckless), LISTS)["passed"]

@@ -14,7 +14,9 @@ import synthetic
 from common import REQUEST, post_pick, post_rank
 from pickrank import InputError
 from pickrank.feedback.export import feedback_records
-from pickrank.feedback.store import FeedbackStore, contents
+from pickrank.feedback.live_quality import live_quality
+from pickrank.feedback.store import FeedbackStore
+from pickrank.feedback.tables import contents
 from servers import api_client, eventually, postgres_programs, postgres_server
 
 
@@ -167,3 +169,64 @@ def test_an_older_stores_picks_become_histories(store, bundle_folder):
         ):
             connection.exec_driver_sql(statement)
     assert [entry[0] for entry in json.loads(FeedbackStore().history("test", "kim"))] == picked
+
+
+def post_answer(client, request_id, *chosen):
+    answer = {"request_id": request_id, "chosen": chosen, "replace": True}
+    return client.post("/v1/feedback", json=answer)
+
+
+def test_a_correction_replaces_the_picks_and_may_lie_past_top_n(client, store):
+    everything = post_rank(client)[1]
+    request_id, (first,) = post_rank(client, top_n=1, group="ann")
+    assert post_pick(client, request_id, first).status_code == 200
+    assert '\\"replace\\": true' in post_pick(client, request_id, everything[2]).text
+    assert post_answer(client, request_id, "no such id").status_code == 422
+    assert list(feedback_records("test"))[1]["chosen"] == [first]
+
+    assert post_answer(client, request_id, everything[2]).status_code == 200
+    record = list(feedback_records("test"))[1]
+    assert record["chosen"] == [everything[2]]
+    assert [candidate["id"] for candidate in record["candidates"]] == everything
+    assert [entry[0] for entry in json.loads(store.history("test", "ann"))] == [everything[2]]
+
+    assert post_answer(client, request_id).status_code == 200
+    assert store.history("test", "ann") == "[]"
+    # The first impression may still get its pick, but of the second it is known that none fits.
+    assert synthetic.read_lists([feedback_records("test")]).is_no_pick.tolist() == [False, True]
+    later = feedback_records("test", attribution_seconds=0)
+    assert synthetic.read_lists([later]).is_no_pick.tolist() == [True, True]
+
+
+def test_live_figures_count_fair_feedback_and_flag_a_broken_promise(client, store, ranker):
+    def figures():
+        return live_quality(store, "test")[ranker.version]
+
+    asked = {"precision": 0.8, "coverage": 0.6}
+    record = next(
+        record
+        for record in synthetic.records(50, seed=5, lengths=(4, 5))
+        if ranker.rank(record["query"], record["candidates"], **asked).uncertainty.confidence > 0.95
+    )
+    asked |= {"query": record["query"], "candidates": record["candidates"]}
+    for _ in range(4):
+        request_id, shown = post_rank(client, **asked)
+        post_pick(client, request_id, shown[0])
+    post_rank(client, **asked)  # It gets no feedback.
+    post_pick(client, post_rank(client, **asked, top_n=1)[0], shown[0])  # It could only be right.
+    post_answer(client, post_rank(client, **asked)[0])  # None was right.
+    kept = figures()
+    assert (kept["precision"]["requests"], kept["precision"]["rate"]) == (5, 4 / 5)
+    assert (kept["coverage"]["requests"], kept["coverage"]["rate"]) == (4, 1)
+    assert (kept["novel"]["requests"], kept["novel"]["rate"]) == (7, 0)
+    assert not any(kept[name]["is_broken"] for name in ("precision", "coverage", "novel"))
+
+    for _ in range(20):
+        post_answer(client, post_rank(client, **asked, top_n=1)[0], shown[-1])
+    broken = figures()
+    assert broken["precision"]["rate"] == 4 / 25
+    assert broken["precision"]["promised"] == pytest.approx(0.8)
+    assert broken["precision"]["is_broken"]
+    assert broken["coverage"]["is_broken"]
+    labels = f'model="test",promise="precision",version="{ranker.version}"'
+    eventually(lambda: f"pickrank_promise_broken{{{labels}}} 1.0" in client.get("/metrics").text)

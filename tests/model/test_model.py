@@ -34,7 +34,9 @@ def test_other_lists_in_the_batch_change_a_number_only_by_rounding(model, exact)
     alone = [model.rank(model.featurise(lists[row]), options) for row in np.arange(40)[:, None]]
     for name in (*PER_CANDIDATE, *PER_LIST):
         expected = np.concatenate([getattr(ranking, name) for ranking in alone])
-        np.testing.assert_allclose(getattr(together, name), expected, 1e-4, 1e-4, err_msg=name)
+        # A score near 0 is a difference of terms as large as the largest score.
+        rounding = 1e-4 + 1e-5 * np.nan_to_num(expected).max()
+        np.testing.assert_allclose(getattr(together, name), expected, 1e-4, rounding, err_msg=name)
 
 
 def test_a_batch_of_several_micro_batches_keeps_the_order_of_its_lists(model):

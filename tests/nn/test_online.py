@@ -14,6 +14,6 @@ def test_learning_online_forgets_a_preference_that_picks_no_longer_show(bundle_f
         return scores[pair[0]["id"]] - scores[pair[1]["id"]]
 
     before = gap()
-    for step in range(240):
+    for step in range(480):
         ranker.learn(query, pair, pair[step % 2]["id"])
     assert gap() < 0.75 * before

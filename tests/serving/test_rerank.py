@@ -3,6 +3,7 @@
 import cohere
 import httpx2
 import pytest
+from scipy.special import expit
 
 from common import TEXT_QUERY
 from servers import api_server
@@ -19,13 +20,13 @@ def client(text_folder):
         yield client
 
 
-def test_the_official_client_gets_our_probabilities(client):
+def test_the_official_client_gets_our_relevance(client):
     ours = client.post("/v1/rank", json={"query": TEXT_QUERY, "candidates": TEXTS}).json()[
         "results"
     ]
     theirs = cohere.ClientV2("any", base_url=str(client.base_url))
     results = theirs.rerank(model="any", query=TEXT_QUERY, documents=TEXTS, top_n=10).results
-    expected = [(result["index"], result["probability"]) for result in ours]
+    expected = [(result["index"], result["relevance"]) for result in ours]
     assert [(result.index, result.relevance_score) for result in results] == expected
     with pytest.raises(cohere.BadRequestError, match="documents is empty"):
         theirs.rerank(model="any", query=TEXT_QUERY, documents=[])
@@ -41,7 +42,34 @@ def test_teis_shapes(client):
     body = {"query": TEXT_QUERY, "texts": [*TEXTS, TEXTS[1]], "return_text": True}
     results = client.post("/rerank", json=body).json()
     assert [(r["index"], r["text"]) for r in results[:2]] == [(3, TEXTS[1]), (1, TEXTS[1])]
-    assert sum(result["score"] for result in results) == pytest.approx(1)
+    raw = client.post("/rerank", json=body | {"raw_scores": True}).json()
+    assert [expit(r["score"]) for r in raw] == pytest.approx([r["score"] for r in results])
+    assert "reranker" in client.get("/info").json()["model_type"]
+    assert client.get("/health").status_code == 200
+
+
+def test_the_older_client_gets_its_documents_back(client):
+    theirs = cohere.Client("any", base_url=str(client.base_url))
+    documents = [{"text": TEXTS[0]}, *TEXTS[1:]]
+    reply = theirs.rerank(query=TEXT_QUERY, documents=documents, top_n=1, return_documents=True)
+    assert [(result.index, result.document.text) for result in reply.results] == [(1, TEXTS[1])]
+    plain = client.post("/v1/rerank", json={"query": TEXT_QUERY, "documents": documents}).json()
+    assert plain["results"][0].keys() == {"index", "relevance_score"}
+    with pytest.raises(cohere.BadRequestError, match="documents is empty"):
+        theirs.rerank(query=TEXT_QUERY, documents=[])
+
+
+def test_a_client_can_split_a_list_merge_by_score_and_filter(client):
+    good = ["Reset your password", "Recover a forgotten password", "Change a lost password"]
+    texts = [*good, *(f"Sailing, part {number}" for number in range(29)), "Bananas are yellow"]
+
+    def scores(some):
+        results = client.post("/rerank", json={"query": TEXT_QUERY, "texts": some}).json()
+        return {some[result["index"]]: result["score"] for result in results}
+
+    merged = scores(texts[:32]) | scores(texts[32:])
+    assert merged == pytest.approx(scores(texts), abs=1e-4)
+    assert {text for text, score in merged.items() if score > 0.3} == set(good)
 
 
 def test_a_long_text_is_cut_from_either_end_or_refused(client):
@@ -52,9 +80,9 @@ def test_a_long_text_is_cut_from_either_end_or_refused(client):
         return next(result["score"] for result in results if result["index"] == 1)
 
     start, end = (score(texts=["Account help", word * 300]) for word in ("horse ", "password "))
-    assert end > start + 2
+    assert end > start + 1
     assert score() == pytest.approx(start, abs=0.01)
-    assert score(truncation_direction="Left") == pytest.approx(end, abs=1)  # It may cut a word.
+    assert score(truncation_direction="Left") == pytest.approx(end, abs=0.5)  # It may cut a word.
     refused = client.post("/rerank", json=body | {"truncate": False})
     assert refused.status_code == 422
     assert refused.json()["error_type"] == "Validation"

@@ -14,11 +14,11 @@ from servers import api_server
 def test_a_reply_has_every_field_and_the_rankers_numbers(client, ranker):
     reply = client.post("/v1/rank", json=REQUEST).json()
     assert reply == ranker.rank(**REQUEST).model_dump() | {"request_id": reply["request_id"]}
-    assert set(reply) == {"notes", "request_id", "model", "results", "uncertainty"}
-    fields = {"index", "id", "score", "probability", "score_std", "rank_interval"}
+    assert set(reply) == {"notes", "request_id", "model", "results", "uncertainty", "decision"}
+    fields = {"index", "id", "score", "relevance", "probability", "score_std", "rank_interval"}
     assert set(reply["results"][0]) == fields
     fields = {"confidence", "shortlist", "coverage", "query_std", "novelty", "samples", "note"}
-    assert set(reply["uncertainty"]) == fields
+    assert set(reply["uncertainty"]) == fields | {"no_pick"}
 
 
 @pytest.mark.parametrize("call", ["uncertainty", "coherence"])

@@ -38,11 +38,13 @@ def test_a_fit_that_ends_at_its_bound_says_so(caplog):
     assert "the head ended at its bound" in caplog.text
 
 
-def test_calibration_falls_back_to_exact_when_the_noise_is_too_large(model, monkeypatch):
+def test_calibration_falls_back_to_exact_only_if_the_recipe_allows_it(model, monkeypatch):
     lists = synthetic.embedded(synthetic.records(40, seed=3))
-    monkeypatch.setattr(calibrate, "MAX_SAMPLER_DISTANCE", 0.005)
-    for noise_scale, sampler in [(0.01, "fast"), (1.0, "exact")]:
-        monkeypatch.setattr(calibrate, "NOISE_SCALES", (noise_scale,))
+    cases = [("auto", 0.5, "fast"), ("auto", 1e-9, "exact"), ("fast", 1e-9, "fast")]
+    for wanted, allowed_distance, sampler in cases:
+        recipe = model.manifest.recipe.model_copy(update={"sampler": wanted})
+        model = replace(model, manifest=model.manifest.model_copy(update={"recipe": recipe}))
+        monkeypatch.setattr(calibrate, "MAX_SAMPLER_DISTANCE", allowed_distance)
         assert calibrate.calibrate(model, lists, lists).manifest.calibration.sampler == sampler
 
 

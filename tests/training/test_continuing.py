@@ -8,6 +8,7 @@ import logs
 import synthetic
 from pickrank import InputError
 from pickrank.evaluation.ranking_quality import ndcg_of
+from pickrank.signals import memory
 from synthetic import measure
 
 QUICK = {"adapter_epochs": 0, "batch_size": 64}
@@ -61,7 +62,8 @@ def test_a_run_that_gains_nothing_keeps_its_parents_scores(first_day):
 
 
 @pytest.mark.slow
-def test_ten_chained_runs_lose_neither_quality_nor_calibration():
+def test_ten_chained_runs_lose_neither_quality_nor_calibration(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_QUERIES", 1500)  # It is full from the second run on.
     test = synthetic.records(1000, seed=99)
     model = synthetic.fit(synthetic.records(1500))
     first = measure(model, test)["model"]

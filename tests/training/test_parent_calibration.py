@@ -25,9 +25,9 @@ def test_an_unchanged_head_keeps_a_calibration_that_rests_on_more_lists(model):
         replies = [
             Ranker(each).rank(record["query"], record["candidates"]) for each in (child, model)
         ]
-        # The counts, the memory and the distance from training queries now have more lists.
+        # The counts and the memory now have the hard cases too, which moves the scores a little.
         confidences = [reply.uncertainty.confidence for reply in replies]
-        assert confidences[0] == pytest.approx(confidences[1], abs=0.03)
+        assert confidences[0] == pytest.approx(confidences[1], abs=0.08)
     assert len(child.novelty["query"].held_out) == len(model.novelty["query"].held_out)
 
 

@@ -8,11 +8,11 @@ from synthetic import measure
 
 @pytest.mark.slow
 def test_a_search_log_is_learned_and_calibrated(caplog):
-    model = synthetic.fit(logs.search_log(3000), adapter_epochs=1, batch_size=64)
+    model = synthetic.fit(logs.search_log(4000), adapter_epochs=1, batch_size=64)
     assert "held-out lists repeat a training list" in caplog.text
-    summary = synthetic.measure(model, logs.search_log(1200, seed=1) + logs.drifting_day(0, 50))
+    summary = synthetic.measure(model, logs.search_log(3000, seed=1) + logs.drifting_day(0, 50))
     seen, unseen = summary["queries"]["seen"], summary["queries"]["unseen"]
-    assert seen["lists"] == 1200
+    assert seen["lists"] == 3000
     assert unseen["lists"] == 50
     assert seen["model"]["ece"] <= 0.07
     assert seen["model"]["ndcg@10"] > summary["shown"]["ndcg@10"] > seen["base"]["ndcg@10"]

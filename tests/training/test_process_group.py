@@ -33,6 +33,7 @@ def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
 
     # A pairwise loss on uneven lists gives the two workers very different counts of terms.
     keys = {"loss": "sigmoid", "epochs": 3, "batch_size": 16, "reference_refresh_steps": 20}
+    keys["signals"] = "basic"  # With counts, the logit would leave the network nothing to learn.
     train_model(synthetic.plan(synthetic.records(401, lengths=(2, 30)), **keys), both)
     assert all(outcomes["one"].best_epochs.values())
     for outcome in outcomes["two"]:

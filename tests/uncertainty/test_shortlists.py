@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import synthetic
-from pickrank.uncertainty.shortlists import Shortlister
+from pickrank.uncertainty.shortlists import HardLists, Shortlister
 from synthetic import measure
 
 
@@ -25,3 +25,21 @@ def test_an_uncalibrated_model_shortlists_everything(model):
     uncalibrated = replace(model, shortlister=Shortlister.of([]))
     summary = measure(uncalibrated, synthetic.records(20, lengths=(5, 6)))
     assert summary["model"]["shortlist_size"] == 5
+
+
+def test_on_easy_traffic_the_least_sure_lists_still_hold_their_pick():
+    """The first result is right 93% of the time, so the average alone needs no second one."""
+    random = np.random.default_rng(0)
+    probabilities = -np.sort(-random.dirichlet([0.02] * 6, size=8000))
+    picks = (probabilities.cumsum(axis=1) < random.random((8000, 1))).sum(axis=1)
+    before = probabilities.cumsum(axis=1) - probabilities
+    confidence = probabilities[:, 0]
+    assert (picks == 0).mean() > 0.92
+
+    hard = HardLists.fit(confidence[:4000], before[np.arange(4000), picks[:4000]])
+    sizes = hard.sizes(confidence, before.ravel(), np.arange(8000).repeat(6), 0.9)
+    least_sure = 4000 + confidence[4000:].argsort()
+    for share in (0.2, 0.05):
+        assert (picks < sizes)[least_sure[: int(4000 * share)]].mean() > 0.87
+    assert sizes[confidence < 0.5].min() >= 2
+    assert sizes[confidence > 0.95].max() == 1

@@ -150,10 +150,13 @@ def rank(
     reading: Reading,
     out: Annotated[str | None, Option(help="Write to this file, not standard output.")] = None,
     top_n: Annotated[int | None, Option(help="Results for each list. Default: all.")] = None,
-    samples: Annotated[int, Option(help="Monte-Carlo samples. 0: scores only.")] = 256,
+    samples: Annotated[int, Option(help="Monte-Carlo samples. 0: no uncertainty.")] = 256,
     coverage: Annotated[float, Option(help="How often the shortlist should hold the pick.")] = 0.9,
     seed: Annotated[int, Option(help="Selects the Monte-Carlo draws.")] = 0,
     exact: Annotated[bool, Option("--exact", help="Run the head on every sample.")] = False,
+    precision: Annotated[
+        float | None, Option(help="Add a decision, so that this share of answers is right.")
+    ] = None,
     workers: Annotated[
         int | None, Option(min=1, help="Rank on Ray Data. Default: only with RAY_ADDRESS.")
     ] = None,
@@ -167,6 +170,7 @@ def rank(
 
     _check_is_not_the_data(out, data)
     given = {"top_n": top_n, "samples": samples, "coverage": coverage, "seed": seed, "exact": exact}
+    given["precision"] = precision
     workers = workers or int(gpu or bool(os.environ.get("RAY_ADDRESS")))
     lines = rank_lines(model, data, reading, parse(RankOptions, given), workers, gpu)
     if out is None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, TypeVar, cast
 
 from pickrank.schema.results import (
@@ -44,6 +45,7 @@ def trained(result: TrainResult) -> None:
     if test := result["test"]:
         print(f"\nOn its {test['lists']:,} held-out test lists{_weighting(test)}:")
         _quality(test)
+        _decisions(test)
     else:
         print("No list fell in the test split, so there are no metrics.")
     if not (gate := result["gate"]):
@@ -76,22 +78,38 @@ def _ranking_and_uncertainty(result: EvaluateResult) -> None:
     names = list(result["softmax"])
     rows = {"model": result["model"], "plain softmax": result["softmax"]}
     table(["", *names], [[label, *map(row.get, names)] for label, row in rows.items()])
-    print("\nAnswering automatically:")
+    _decisions(result)
+
+
+def _decisions(summary: Summary) -> None:
+    print("\nAnswering at a promised precision:")
     table(
-        ["from confidence", "share of traffic", "accuracy"],
+        ["precision", "share answered", "precision reached"],
         [
-            [f"{row['confidence']:.2f}", row["share"], row["accuracy"]]
-            for row in result["automation"]
+            [
+                f"{row['target']:.2f}",
+                _with_interval(row["answered"], row["answered_interval"]),
+                _with_interval(row["precision"], row["precision_interval"]),
+            ]
+            for row in summary["decisions"]
         ],
     )
+    if note := next(filter(None, (row["note"] for row in summary["decisions"])), None):
+        print(f"Note: {note}.")
+    if no_pick := summary["no_pick"]:
+        print(
+            f"\nThat counts {no_pick['lists']:,} lists with no pick. `no_pick` spots them with an "
+            f"AUROC of {_cell(no_pick['auroc'])}, at an ECE of {_cell(no_pick['ece'])}."
+        )
 
 
 def _off_policy(estimate: OffPolicyEstimate) -> None:
     if estimate["declined"]:
         print(f"\nNo estimate of the first result's pick rate: {estimate['declined']}.")
         return
+    rate = _with_interval(estimate["pick_rate"], estimate["interval"])
     print(
-        f"\nIts first result would be picked at the rate {_with_interval(estimate)}, against "
+        f"\nIts first result would be picked at the rate {rate}, against "
         f"{estimate['logged_pick_rate']:.3f} as logged. The {estimate['impressions']:,} "
         f"impressions give an effective sample size of {estimate['effective_sample_size']:,.0f}."
     )
@@ -105,7 +123,12 @@ def promotion(result: PromoteResult) -> None:
         rankers = {
             _SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
         }
-        ranking_table(rankers, (*_RANKING, "ece", "nll", "coverage"))
+        answered = {
+            name: {f"answered at {row['target']}": row["answered"] for row in rows}
+            for name, rows in result["decisions"].items()
+        }
+        rankers = {name: {**row, **answered.get(name, {})} for name, row in rankers.items()}
+        ranking_table(rankers, (*_RANKING, "ece", "nll", "coverage", "answered at 0.95"))
     for warning in result["warnings"]:
         print(f"Note: {warning}.")
     if result["promoted"]:
@@ -155,7 +178,7 @@ def versions(result: ModelsResult) -> None:
             f"{row['test_lists']}, weighted" if row["weighted"] else row["test_lists"],
             *map(row["model"].get, _RANKING),
             row["base"].get(_RANKING[0]),
-            row["live"] and f"{_with_interval(row['live'])} of {row['live']['impressions']:,}",
+            row["live"] and _pick_rate(row["live"]),
         ]
         for row in result["versions"]
     ]
@@ -172,6 +195,29 @@ def versions(result: ModelsResult) -> None:
         ],
         rows,
     )
+    _live_promises(result)
+
+
+def _pick_rate(live: LiveRate) -> str:
+    return f"{_with_interval(live['pick_rate'], live['interval'])} of {live['impressions']:,}"
+
+
+def _live_promises(result: ModelsResult) -> None:
+    rows = []
+    for row in result["versions"]:
+        if not (recent := row["recent"]):
+            continue
+        since = datetime.fromtimestamp(recent["since"], UTC).strftime("%Y-%m-%d %H:%M")
+        promises = {"precision": recent["precision"], "coverage": recent["coverage"]}
+        for name, promise in (promises | {"novel queries": recent["novel"]}).items():
+            if promise:
+                live = _with_interval(promise["rate"], promise["interval"])
+                verdict = "BROKEN" if promise["is_broken"] else ""
+                figures = promise["promised"], live, f"{promise['requests']:,}", verdict
+                rows.append([f"{row['name']}/{row['version']}", since, name, *figures])
+    if rows:
+        print("\nOn live traffic. Precision and coverage count only requests that got feedback:")
+        table(["version", "since (UTC)", "figure", "expected", "live", "requests", ""], rows)
 
 
 def demo(result: DemoResult) -> None:
@@ -231,9 +277,8 @@ def ranking_table(
     table(["", *columns], [[name, *map(row.get, columns)] for name, row in rankers.items()])
 
 
-def _with_interval(rate: LiveRate | OffPolicyEstimate) -> str:
-    ends = " to ".join(map(_cell, rate["interval"] or []))
-    return f"{_cell(rate['pick_rate'])} ({ends})"
+def _with_interval(rate: float | None, interval: list[float] | None) -> str:
+    return f"{_cell(rate)} ({' to '.join(map(_cell, interval))})" if interval else "-"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -43,24 +43,29 @@ class Folds:
     is_trained_on: NDArray[np.bool_]
     # Whether the picks are added to a parent's. If the data holds most of those, they replace them.
     adds_to_parent: bool = False
+    # When each period but the first starts. It is empty if times are not used.
+    period_starts: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, keys: ListKeys, splits: Splits, parents: Ledger) -> Self:
-        # What stays together in a split stays together in a fold.
-        folds = (mix(Splitter().units(keys)) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
-        is_dated = ~np.isnan(keys.timestamps)
-        if is_dated.any():
-            times, shares = keys.timestamps[is_dated], np.arange(1, _PERIODS) / _PERIODS
+        period_starts: tuple[float, ...] = ()
+        if len(times := keys.timestamps[~np.isnan(keys.timestamps)]):
+            shares = np.arange(1, _PERIODS) / _PERIODS
             starts = np.unique(np.quantile(times, shares, method="higher"))
             if len(starts) + 1 >= _FEWEST_PERIODS:
-                folds[is_dated] = _UNDATED_FOLDS + starts.searchsorted(times, side="right")
+                period_starts = tuple(starts.tolist())
+        folds = _folds(keys, period_starts)
 
         is_parents = parents.holds(keys) & (parents.splits_of(keys) != TEST)
         adds_to_parent = bool(is_parents.sum() < (parents.splits != TEST).sum() / 2)
         if adds_to_parent:
             folds[is_parents] = PARENTS
         folds[splits == TEST] = np.nan
-        return cls(folds, splits == TRAIN, adds_to_parent)
+        return cls(folds, splits == TRAIN, adds_to_parent, period_starts)
+
+    def of_others(self, keys: ListKeys) -> NDArray[np.float32]:
+        """Returns the (L,) folds that other lists of the same data fall in."""
+        return _folds(keys, self.period_starts)
 
     def views(self) -> Iterator[tuple[int, View]]:
         """Gives each fold that has lists, and what those may see."""
@@ -97,9 +102,19 @@ class Folds:
         return view
 
 
-def without_hiding(lists: AnyLists) -> AnyLists:
-    """Returns training lists as held-out ones are, in which every known item counts as known."""
-    return lists.with_columns(hides_items=Lists.hides_items.defaults(len(lists)))
+def hiding(lists: AnyLists, items_in_20: int) -> AnyLists:
+    """Returns the lists with so many items made to look new. In held-out lists, none is."""
+    return lists.with_columns(hides_items=np.full(len(lists), items_in_20, np.float32))
+
+
+def _folds(keys: ListKeys, period_starts: tuple[float, ...]) -> NDArray[np.float32]:
+    # What stays together in a split stays together in a fold.
+    folds = (mix(Splitter().units(keys)) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
+    if period_starts:
+        is_dated = ~np.isnan(keys.timestamps)
+        periods = np.searchsorted(period_starts, keys.timestamps[is_dated], side="right")
+        folds[is_dated] = _UNDATED_FOLDS + periods
+    return folds
 
 
 def _with_folds(load: Shard, columns: NDArray[np.float32]) -> Lists:

@@ -20,8 +20,8 @@ OUTCOME_BITS = np.uint64(2**20 - 1)
 class ListKeys:
     """The hashes and other keys by which lists are split, and recognised in a later run.
 
-    They cover the L lists that offer a choice, that is, whose labels are not all equal. Every
-    column is (L,), in the data's order.
+    They cover L lists, usually those that offer a choice, that is, whose labels are not all equal.
+    Every column is (L,), in the data's order.
 
     Attributes:
         queries: The hash of the list's query.
@@ -46,8 +46,16 @@ class ListKeys:
 
     @classmethod
     def of(cls, shards: Iterable[Lists]) -> Self:
-        """Computes the keys of the lists in all the shards."""
-        return cls._from_columns(map(_columns, shards))
+        """Computes the keys of the lists that offer a choice, in all the shards."""
+        return cls._from_columns(_columns(lists, lists.offers_choice) for lists in shards)
+
+    @classmethod
+    def of_no_picks(cls, shards: Iterable[Lists]) -> Self:
+        return cls.of_all(lists.where(lists.is_no_pick) for lists in shards)
+
+    @classmethod
+    def of_all(cls, shards: Iterable[Lists]) -> Self:
+        return cls._from_columns(_columns(lists, np.ones(len(lists), bool)) for lists in shards)
 
     @classmethod
     def joined(cls, parts: Iterable["ListKeys"]) -> Self:
@@ -112,7 +120,7 @@ def is_among(values: Hashes, known: Hashes) -> NDArray[np.bool_]:
     return found
 
 
-def _columns(lists: Lists) -> list[np.ndarray]:
+def _columns(lists: Lists, keep: NDArray[np.bool_]) -> list[np.ndarray]:
     """Computes one shard's columns of `ListKeys`, in the fields' order and without `copies`."""
     groups = np.full(len(lists), NO_GROUP, np.uint64)
     grouped = np.flatnonzero([bool(group) for group in lists.groups])
@@ -126,8 +134,7 @@ def _columns(lists: Lists) -> list[np.ndarray]:
     is_pair = (lists.lengths == 2) & ~lists.is_whole_catalogue
     contents = lists.content_hashes()
     columns = queries, groups, lists.timestamps, is_pair, contents, identities
-    offers_choice = lists.offers_choice
-    return [column[offers_choice] for column in columns]
+    return [column[keep] for column in columns]
 
 
 def _outcomes(lists: Lists) -> Hashes:

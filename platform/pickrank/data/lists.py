@@ -40,9 +40,9 @@ class Outcome(IntEnum):
     # Some candidate was preferred to another, so the list teaches something.
     PICKED = 0
     NO_PICK = 1
-    # Every candidate was picked, or all got the same grade.
+    # Every candidate was picked, or all got the same grade above 0.
     TIE = 2
-    # It is a request, which nobody has seen yet.
+    # It is a request, or an impression that may still get its pick.
     NOT_KNOWN = 3
 
 
@@ -91,7 +91,7 @@ class Lists:
     unshown_features = Column("list", TEXT, "unshown_features")
     # In training, which picks the list's signals may be made of; see `folds.py`.
     folds = Column("list", FLOAT32)
-    # 1 where a few of its items are to look new, so that the head learns to rank new items.
+    # How many items in 20 are to look new, so that training learns to rank new items.
     hides_items = Column("list", FLOAT32, default=0)
 
     ids = Column("candidate", TEXT, "id", read=_shared_ids, is_logged=True)
@@ -187,6 +187,21 @@ class Lists:
     def offers_choice(self) -> NDArray[np.bool_]:
         """(L,) whether the list prefers some candidate to another, and so teaches something."""
         return np.asarray(self.outcomes == Outcome.PICKED)
+
+    @cached_property
+    def is_no_pick(self) -> NDArray[np.bool_]:
+        """(L,) whether the list offered different candidates, and none was picked.
+
+        Had the only candidate of a list been picked, that would be a tie, which is not counted. So
+        counting such a list when it is not picked would make no-picks look too common.
+        """
+        is_no_pick = self.outcomes == Outcome.NO_PICK
+        if is_no_pick.any():  # Prepared data before format 3 has a tie as equal, unpicked items.
+            differs = (self.item_of != self.item_of[self.starts][self.list_of]) | (
+                self.features != self.features[self.starts][self.list_of]
+            )
+            is_no_pick &= np.logical_or.reduceat(differs, self.starts) | self.has_own_ids
+        return np.asarray(is_no_pick & (self.lengths > 1))
 
     @cached_property
     def picked(self) -> NDArray[np.bool_]:

@@ -41,6 +41,7 @@ class Audit:
         positions = lists.positions[is_pick & ~is_whole[lists.list_of]].clip(max=_POSITIONS)
         self._picks_by_position += np.bincount(positions, minlength=_POSITIONS + 1)
         self._note("no_pick", lists.places[lists.outcomes == Outcome.NO_PICK])
+        self._note("no_outcome", lists.places[lists.outcomes == Outcome.NOT_KNOWN])
         self._note("no_choice", lists.places[lists.outcomes == Outcome.TIE])
         self.sample.add(lists, np.flatnonzero(lists.offers_choice))
         if len(usable := lists.with_choice()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,16 +32,12 @@ class CalibrationQuality:
     @classmethod
     def of(cls, ranking: Ranking, picked: NDArray[np.bool_], weights: PerList) -> Self:
         """Compares a ranking with its (C,) picks."""
-
-        def sum_by_list(values: NDArray[Any]) -> PerList:
-            return np.bincount(ranking.list_of, values).astype(np.float64)
-
-        # A tie for first place counts by its share of picks, so that the input order earns nothing.
-        is_first = ranking.scores == ranking.scores[ranking.firsts][ranking.list_of]
         return cls(
             confidence=ranking.confidence,
-            correct=sum_by_list(is_first & picked) / sum_by_list(is_first),
-            pick_probability=sum_by_list(ranking.probabilities * picked),
+            correct=first_is_picked(ranking, picked),
+            pick_probability=np.bincount(ranking.list_of, ranking.probabilities * picked).astype(
+                float
+            ),
             shortlist_size=ranking.shortlist_sizes.astype(np.float64),
             covered=(ranking.pick_ranks(picked) < ranking.shortlist_sizes).astype(np.float64),
             weight=weights,
@@ -85,6 +81,15 @@ class CalibrationQuality:
             accuracy = self.mean(self.correct * answered) / share if share else None
             table.append({"confidence": threshold, "share": share, "accuracy": accuracy})
         return table
+
+
+def first_is_picked(ranking: Ranking, picked: NDArray[np.bool_]) -> PerList:
+    """Returns (L,) 1 where the first result was picked, and else 0.
+
+    A tie for first place counts by its share of picks, so that the input order earns nothing.
+    """
+    is_first = ranking.scores == ranking.scores[ranking.firsts][ranking.list_of]
+    return np.bincount(ranking.list_of, is_first & picked) / np.bincount(ranking.list_of, is_first)
 
 
 def expected_calibration_error(

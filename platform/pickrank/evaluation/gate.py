@@ -22,6 +22,9 @@ MIN_LOWER_END = -0.03
 # Probabilities are clearly worse if one of these rises by more, and its 95% interval is above 0.
 MAX_NLL_RISE, MAX_ECE_RISE = 0.02, 0.05
 _ECE_RESAMPLES = 400
+# The share answered may fall by this much. A threshold moves from one run to the next by chance.
+MAX_ANSWERED_FALL = 0.15
+_GATED_TARGETS = (0.9, 0.95)
 
 
 def judge(
@@ -72,6 +75,7 @@ def empty_verdict(reason: str = "") -> Verdict:
         position_bias=0.0,
         gain=None,
         interval=None,
+        decisions={},
         warnings=[],
     )
 
@@ -82,8 +86,9 @@ def _compare(
     """Fills in the verdict's figures, and returns the reasons to refuse that they give."""
 
     def evaluated(name: str, model: Model) -> Evaluation:
-        evaluation = Evaluation.of(model, [model.embed(lists)], bias)
+        evaluation = Evaluation.of(model, [model.embed(lists.with_choice())], bias)
         verdict["metrics"][name] = evaluation.metrics
+        verdict["decisions"][name] = evaluation.decision_rows
         return evaluation
 
     ours = evaluated("candidate", candidate)
@@ -108,7 +113,27 @@ def _compare(
         refusals.append(f"{reason}, which may be a loss of over {-MIN_LOWER_END}")
     if theirs and (worse := _worse_probabilities(ours.calibration, theirs.calibration, quality)):
         refusals.append(f"its probabilities are clearly worse than the champion's: {worse}")
+    if theirs and (fewer := _fewer_answers(ours, theirs)):
+        refusals.append(fewer)
     return refusals
+
+
+def _fewer_answers(ours: Evaluation, theirs: Evaluation) -> str | None:
+    """Says if we answer clearly fewer requests, at a precision that the champion still keeps."""
+    for target in _GATED_TARGETS:
+        own, rival = (each.decisions.row(each.model, target) for each in (ours, theirs))
+        if not rival["precision_interval"] or rival["precision_interval"][1] < target:
+            continue
+        falls = theirs.decisions.answered(theirs.model, target).astype(np.float64)
+        falls -= ours.decisions.answered(ours.model, target)
+        is_large = rival["answered"] - own["answered"] > MAX_ANSWERED_FALL
+        if is_large and ours.quality.interval(falls)[0] > 0:
+            return (
+                f"at a precision of {target:.0%} it answers {own['answered']:.0%} of the lists, "
+                f"where the champion answers {rival['answered']:.0%}"
+                + (f" ({own['note']})" if own["note"] else "")
+            )
+    return None
 
 
 def _worse_probabilities(

@@ -11,11 +11,12 @@ from pickrank.data.keys import is_among
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.evaluation.calibration_quality import CalibrationQuality
+from pickrank.evaluation.decision_quality import USUAL_TARGETS, DecisionQuality
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
-from pickrank.schema.results import Metrics, QuerySlice, Summary
+from pickrank.schema.results import DecisionRow, Metrics, QuerySlice, Summary
 
 _MISTAKES = 10
 
@@ -39,6 +40,7 @@ class Evaluation:
     calibration: CalibrationQuality
     # The same for a plain softmax of the model's scores.
     softmax_calibration: CalibrationQuality
+    decisions: DecisionQuality
     # The most confident ones.
     mistakes: list[Mistake]
 
@@ -46,16 +48,26 @@ class Evaluation:
     def of(
         cls, model: Model, shards: Iterable[EmbeddedLists], bias: PositionBias = NO_BIAS
     ) -> Self:
-        """Ranks lists that offer a choice, as a request with the default options would."""
-        qualities, served, plain = [], [], []
+        """Ranks lists as a request with the default options would. Some must offer a choice.
+
+        Those with no pick count only for the decisions, and ties do not count.
+        """
+        qualities, served, plain, decisions = [], [], [], []
         mistakes: list[Mistake] = []
-        for lists in shards:
+        for shard in shards:
+            if model.manifest.recipe.no_pick and (empty := shard.where(shard.is_no_pick)):
+                decisions.append(
+                    DecisionQuality.of(empty, model.rank(model.featurise(empty)), bias)
+                )
+            if not (lists := shard.with_choice()):
+                continue
             ranking = model.rank(model.featurise(lists))
             quality = RankingQuality.of(lists, ranking, bias)
             qualities.append(quality)
             served.append(CalibrationQuality.of(ranking, lists.picked, quality.weights))
             softmax = model.plain_softmax(ranking)
             plain.append(CalibrationQuality.of(softmax, lists.picked, quality.weights))
+            decisions.append(DecisionQuality.of(lists, ranking, bias))
             mistakes = sorted({*mistakes, *_mistakes(lists, ranking)}, reverse=True)[:_MISTAKES]
         return cls(
             model=model,
@@ -63,6 +75,7 @@ class Evaluation:
             quality=RankingQuality.joined(qualities),
             calibration=CalibrationQuality.joined(served),
             softmax_calibration=CalibrationQuality.joined(plain),
+            decisions=DecisionQuality.joined(decisions),
             mistakes=mistakes,
         )
 
@@ -70,6 +83,10 @@ class Evaluation:
     def metrics(self) -> Metrics:
         """The model's own metrics, of its order and of its probabilities."""
         return {**self.quality.means(self.quality.model), **self.calibration.metrics()}
+
+    @property
+    def decision_rows(self) -> list[DecisionRow]:
+        return [self.decisions.row(self.model, target) for target in USUAL_TARGETS]
 
     def summary(self) -> Summary:
         quality = self.quality
@@ -93,6 +110,8 @@ class Evaluation:
             queries=by_query,
             softmax=self.softmax_calibration.metrics(),
             automation=self.calibration.automation(),
+            decisions=self.decision_rows,
+            no_pick=self.decisions.no_pick_quality(),
         )
 
     def _slice(self, rows: NDArray[np.bool_]) -> QuerySlice:

@@ -1,6 +1,7 @@
 """Reading the feedback store back as records, with the embeddings that serving computed."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import repeat
@@ -16,15 +17,24 @@ from pickrank.data.readers.reader import EncodedRecords
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 from pickrank.feedback.impression import LOGGED_COLUMNS
-from pickrank.feedback.store import FeedbackStore, contents, impressions, picks, where_in
+from pickrank.feedback.store import FeedbackStore, where_in
+from pickrank.feedback.tables import contents, corrections, impressions, picks
 from pickrank.schema.features import decoded
+from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.progress import log
 
 
 def feedback_records(
-    model: str, until: float | None = None, unshown: bool = False
+    model: str,
+    until: float | None = None,
+    unshown: bool = False,
+    attribution_seconds: float = ATTRIBUTION_SECONDS,
 ) -> EncodedRecords:
-    """Returns a model's impressions, oldest first. `unshown` adds the candidates past `top_n`."""
+    """Returns a model's impressions, oldest first. `unshown` adds the candidates past `top_n`.
+
+    A corrected impression has those too, since its answer is of all its candidates. Any other that
+    has no pick may still get one until it is `attribution_seconds` old.
+    """
     store = FeedbackStore()
     newest = None
     if store.exists():
@@ -37,12 +47,17 @@ def feedback_records(
         )
     encoder = _encoder_of(json.loads(newest.request))
     last = newest.shown_at if until is None else min(until, newest.shown_at)
-    records = _records(store, model, last, encoder, unshown)
+    records = _records(store, model, last, encoder, unshown, time.time() - attribution_seconds)
     return EncodedRecords(records, encoder, f"feedback:{model}")
 
 
 def _records(
-    store: FeedbackStore, model: str, last: float, encoder: EncoderPin | None, unshown: bool
+    store: FeedbackStore,
+    model: str,
+    last: float,
+    encoder: EncoderPin | None,
+    unshown: bool,
+    waiting_from: float,
 ) -> Iterator[dict[str, Any]]:
     query = impressions.select().filter_by(model=model).where(impressions.c.shown_at <= last)
     cut = foreign = 0
@@ -53,12 +68,20 @@ def _records(
             keys.update([request["query"], *request["items"]])
         with store.transaction() as connection:
             stored = {row.key: row for row in where_in(connection, contents.c.key, list(keys))}
-            picked = defaultdict(list)
-            for pick in where_in(connection, picks.c.request_id, [row.request_id for row in page]):
+            request_ids, picked, corrected = (
+                [row.request_id for row in page],
+                defaultdict(list),
+                set(),
+            )
+            for pick in where_in(connection, picks.c.request_id, request_ids):
                 picked[pick.request_id].append(pick.position)
+            if sql.inspect(connection).has_table(corrections.name):  # An older format has none.
+                found = where_in(connection, corrections.c.request_id, request_ids)
+                corrected = {correction.request_id for correction in found}
         for row, request in zip(page, requests, strict=True):
             is_current = _encoder_of(request) == encoder
-            count = len(request["ids"]) if unshown else request["shown"]
+            is_whole = unshown or row.request_id in corrected
+            count = len(request["ids"]) if is_whole else request["shown"]
             cut += count < len(request["ids"])
             used = [stored.get(key) for key in (request["query"], *request["items"])]
             if not all(used):  # It was written while `forget` removed a text that it shares.
@@ -80,8 +103,10 @@ def _records(
             record["candidates"] = candidates[:count]
             if features := [c["features"] for c in candidates[count:] if c.get("features")]:
                 record["unshown_features"] = f"[{','.join(features)}]"
-            if unshown:
+            if is_whole:
                 record["shown_share"] = 1.0
+            is_answered = record["chosen"] or row.request_id in corrected
+            record["is_waiting"] = not is_answered and row.shown_at > waiting_from
             yield record
     if foreign:
         log.warning(

@@ -8,9 +8,12 @@ import sqlalchemy as sql
 from pickrank.feedback.store import (
     FeedbackStore,
     chunks,
+    group_key,
+)
+from pickrank.feedback.tables import (
+    OF_IMPRESSIONS,
     contents,
     forgettings,
-    group_key,
     histories,
     impressions,
     picks,
@@ -50,6 +53,8 @@ def forget(store: FeedbackStore, group: str) -> ForgetResult:
         result["impressions"] = delete(connection, impressions.c.request_id, own)
         result["picks"] = delete(connection, picks.c.request_id, own)
         result["texts"] = delete(connection, contents.c.key, sorted(own_contents - others_contents))
+        for column in OF_IMPRESSIONS:
+            delete(connection, column, own)
         delete(connection, histories.c.group_key, [group_key(group)])
         connection.execute(forgettings.insert().values(at=time.time()))
     if store.is_sqlite:

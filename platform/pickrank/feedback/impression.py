@@ -15,6 +15,8 @@ from pickrank.model.exploration import first_place_chances
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.replies import ModelIdentity, RankReply, time_of
+from pickrank.schema.requests import RankOptions
+from pickrank.uncertainty.novelty import NOVEL
 
 LOGGED_COLUMNS = [column for column in LIST_COLUMNS if column.is_logged]
 
@@ -32,22 +34,32 @@ class Impression:
     shown: int
     # Whether the request's ids were more than positions, which the reply's order no longer shows.
     has_own_ids: bool
+    # Its row in the table of promises.
+    promised: dict[str, Any]
 
     @classmethod
     def of(
-        cls, model: Model, lists: EmbeddedLists, ranking: Ranking, reply: RankReply, explore: float
+        cls,
+        model: Model,
+        lists: EmbeddedLists,
+        ranking: Ranking,
+        reply: RankReply,
+        options: RankOptions,
     ) -> Self:
         """Takes a request's one list, with its ranking and its reply."""
         best_first, first, shown = ranking.order, reply.results[0].index, len(reply.results)
         propensities = np.empty(len(best_first))
-        propensities[best_first] = first_place_chances(ranking.probabilities[best_first], explore)
+        propensities[best_first] = first_place_chances(
+            ranking.probabilities[best_first], options.explore
+        )
         # Exploration may have moved one candidate to the front.
         order = np.append(first, best_first[best_first != first])
         base_probabilities = softmax(ranking.base_logits.astype(np.float64))
         shown_share = np.array([base_probabilities[order[:shown]].sum()], np.float32)
         lists = lists.with_columns(propensities=propensities, shown_shares=shown_share)
         served = replace(lists.reordered(order), encoder=model.manifest.encoder)
-        return cls(reply.request_id, model.identity, served, shown, bool(lists.has_own_ids[0]))
+        has_own_ids, promised = bool(lists.has_own_ids[0]), _promised(ranking, reply, options)
+        return cls(reply.request_id, model.identity, served, shown, has_own_ids, promised)
 
     @property
     def size(self) -> int:
@@ -68,7 +80,7 @@ class Impression:
         }
         if self.lists.groups[0]:  # For the user's history, should one be picked.
             request["has_own_ids"] = self.has_own_ids
-            request["content_hashes"] = self.lists.content_keys[: self.shown].tolist()
+            request["content_hashes"] = self.lists.content_keys.tolist()
         for column in LOGGED_COLUMNS:
             values = self.lists.columns[column.name]
             if column.level == "list":
@@ -84,6 +96,22 @@ class Impression:
             "version": self.model.version,
             "request": to_json(request, inf_nan_mode="null").decode(),
         }
+
+
+def _promised(ranking: Ranking, reply: RankReply, options: RankOptions) -> dict[str, Any]:
+    is_answer = reply.decision and reply.decision.action == "answer"
+    shortlist = reply.uncertainty.shortlist if reply.uncertainty else []
+    # Exploration may have put a candidate before the shortlist.
+    first = int(reply.results[0].id not in shortlist)
+    return {
+        "request_id": reply.request_id,
+        "precision": options.precision if is_answer else None,
+        "coverage": options.coverage if shortlist else None,
+        "shortlist_first": first if shortlist else None,
+        "shortlist_last": first + len(shortlist) - 1 if shortlist else None,
+        "is_novel": bool(ranking.novelty[0] > NOVEL),
+        "is_cut": len(reply.results) < len(ranking.order),
+    }
 
 
 def content_rows(contents: Contents, model: str) -> Iterator[tuple[str, tuple[Any, ...], bytes]]:

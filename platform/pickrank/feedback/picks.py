@@ -22,7 +22,7 @@ class PickWriter:
         self._recorder = recorder
         self._time_limit = TimeLimit(_STORE_SECONDS)
 
-    async def write(self, request_id: str, chosen: Sequence[str]) -> None:
+    async def write(self, request_id: str, chosen: Sequence[str], replace: bool = False) -> None:
         """Stores a pick, and waits briefly for its impression if that is not in the store yet.
 
         The pick is committed when this returns. After a StoreDownError it may or may not be.
@@ -34,7 +34,7 @@ class PickWriter:
             is_last_try = time.time() > deadline
             may_be_behind = self._recorder.may_be_behind
             try:
-                return await self._try(request_id, chosen)
+                return await self._try(request_id, chosen, replace)
             except StoreDownError:
                 self._recorder.note_failure()
                 raise
@@ -48,9 +48,9 @@ class PickWriter:
     def close(self) -> None:
         self._time_limit.close()
 
-    async def _try(self, request_id: str, chosen: Sequence[str]) -> None:
+    async def _try(self, request_id: str, chosen: Sequence[str], replace: bool) -> None:
         try:
-            await self._time_limit.run(self._recorder.store.add_picks, request_id, chosen)
+            await self._time_limit.run(self._recorder.store.add_picks, request_id, chosen, replace)
         except TimeoutError:
             raise StoreDownError(
                 "the feedback store does not answer; send the pick again"

@@ -101,12 +101,13 @@ class Recorder:
                     new[key] = row | {"key": key, "model": model, "last_shown_at": now}
             return keys
 
-        rows = []
+        rows, promised = [], []
         for index in range(count):
             impression, _ = self._waiting[index]
             lists, model = impression.lists, impression.model.name
             rows.append(impression.row(keys_of(lists.queries, model), keys_of(lists.items, model)))
-        self.store.add_impressions(rows, list(new.values()))
+            promised.append(impression.promised)
+        self.store.add_impressions(rows, list(new.values()), promised)
         self._known.update(new)
         for _ in range(count):
             _, size = self._waiting.popleft()

@@ -17,11 +17,23 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from pickrank.data.history_entries import HISTORY_LENGTH, entry_json, history_json
 from pickrank.errors import InputError, PickrankError, first_line, quote
+from pickrank.feedback.tables import (
+    OF_IMPRESSIONS,
+    contents,
+    corrections,
+    forgettings,
+    format_version,
+    histories,
+    impressions,
+    picks,
+    promises,
+    schema,
+)
 from pickrank.settings import home, is_writable
 from pickrank.system.storage import check_format_version
 
 # Version 2 adds `shown_share` to an impression's record. Version 3 adds its features and its
-# history, and the tables of histories and of forgettings.
+# history, and the tables of histories, forgettings, promises and corrections.
 FORMAT_VERSION = 3
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
@@ -31,56 +43,6 @@ _BUSY_SECONDS = 10
 # SQLite lets one writer in at a time, and the others look for their turn ten times a second.
 _PRUNE_ROWS = 10_000
 _PRUNE_PAUSE_SECONDS = 0.15
-
-_schema = sql.MetaData()
-_format = sql.Table(
-    "pickrank_format", _schema, sql.Column("version", sql.Integer, primary_key=True)
-)
-impressions = sql.Table(
-    "pickrank_impressions",
-    _schema,
-    sql.Column("request_id", sql.String(32), primary_key=True),
-    sql.Column("model", sql.Text, nullable=False),
-    sql.Column("version", sql.Text, nullable=False),
-    sql.Column("shown_at", sql.Double, nullable=False),
-    # JSON, as `recorder.py` writes it. As text, it holds any character on any database.
-    sql.Column("request", sql.Text, nullable=False),
-    sql.Index("pickrank_impressions_by_time", "model", "shown_at"),
-)
-picks = sql.Table(
-    "pickrank_picks",
-    _schema,
-    sql.Column("request_id", sql.String(32), primary_key=True),
-    sql.Column("position", sql.Integer, primary_key=True),
-    sql.Column("picked_at", sql.Double, nullable=False),
-)
-# Each distinct query or candidate of a model once, with the vector that serving used.
-contents = sql.Table(
-    "pickrank_contents",
-    _schema,
-    sql.Column("key", sql.String(32), primary_key=True),
-    sql.Column("model", sql.Text, nullable=False),
-    sql.Column("description", sql.Text, nullable=False),
-    sql.Column("vector", sql.LargeBinary, nullable=False),
-    sql.Column("last_shown_at", sql.Double, nullable=False),
-)
-# Each pick of a group once more, so that a request finds its user's without reading impressions.
-histories = sql.Table(
-    "pickrank_histories",
-    _schema,
-    sql.Column("request_id", sql.String(32), primary_key=True),
-    sql.Column("position", sql.Integer, primary_key=True),
-    sql.Column("model", sql.Text, nullable=False),
-    sql.Column("group_key", sql.String(32), nullable=False),
-    sql.Column("shown_at", sql.Double, nullable=False),
-    # As `data/history_entries.py` writes one.
-    sql.Column("entry", sql.Text, nullable=False),
-    sql.Index("pickrank_histories_by_group", "group_key", "model", "shown_at"),
-)
-# When users were forgotten, and not who. Writers then stop assuming that the store has a content.
-forgettings = sql.Table(
-    "pickrank_forgettings", _schema, sql.Column("at", sql.Double, nullable=False)
-)
 
 
 class StoreDownError(PickrankError):
@@ -149,7 +111,10 @@ class FeedbackStore:
             raise StoreDownError(f"the feedback store failed: {cause}") from error
 
     def add_impressions(
-        self, rows: list[dict[str, Any]], new_contents: list[dict[str, Any]]
+        self,
+        rows: list[dict[str, Any]],
+        new_contents: list[dict[str, Any]],
+        promised: Sequence[dict[str, Any]] = (),
     ) -> None:
         """Stores impressions, with the queries and candidates that they use. A repeat is safe."""
         self.upgrade()
@@ -163,26 +128,29 @@ class FeedbackStore:
                     insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
                 )
             connection.execute(self._insert(impressions).on_conflict_do_nothing(), rows)
+            if promised:
+                connection.execute(self._insert(promises).on_conflict_do_nothing(), promised)
 
-    def add_picks(self, request_id: str, chosen: Sequence[str]) -> None:
+    def add_picks(self, request_id: str, chosen: Sequence[str], replace: bool = False) -> None:
         """Stores which of a ranking's results were chosen, by their ids.
 
-        The picks are committed when it returns. A repeated pick counts once.
+        The picks are committed when it returns. A repeated pick counts once. With `replace` they
+        are the whole answer: they take the place of earlier ones, and may lie past `top_n`.
         """
         self.upgrade()
         with self.transaction() as connection:
-            stored = connection.execute(
-                impressions.select().filter_by(request_id=request_id)
-            ).first()
+            # Locked, so that two answers that come at once are not mixed.
+            query = impressions.select().filter_by(request_id=request_id).with_for_update()
+            stored = connection.execute(query).first()
             if stored is None:
                 raise UnknownRequestError(request_id)
             request = json.loads(stored.request)
-            shown_ids = request["ids"][: request["shown"]]
-            position_of = {id_: position for position, id_ in enumerate(shown_ids)}
-            unshown = sorted(set(chosen) - position_of.keys())
-            if unshown:
-                raise InputError(f"chosen: {quote(unshown[0])} was not among the results returned")
-            positions = {position_of[id_] for id_ in chosen}
+            positions = _positions(request, chosen, replace)
+            if replace:
+                for table in (picks, histories):
+                    connection.execute(table.delete().filter_by(request_id=request_id))
+                correction = self._insert(corrections).values(request_id=request_id)
+                connection.execute(correction.on_conflict_do_nothing())
             rows = [{"position": position} for position in sorted(positions)]
             insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
             if rows:
@@ -228,9 +196,9 @@ class FeedbackStore:
                 return
             self._lock(connection)
             if _stored_version(connection) < FORMAT_VERSION:
-                _schema.create_all(connection)
+                schema.create_all(connection)
                 self._fill_histories(connection)
-                connection.execute(_format.update().values(version=FORMAT_VERSION))
+                connection.execute(format_version.update().values(version=FORMAT_VERSION))
         self._version = FORMAT_VERSION
 
     def _fill_histories(self, connection: sql.Connection) -> None:
@@ -266,9 +234,7 @@ class FeedbackStore:
         if model:
             is_old = is_old & (impressions.c.model == model)
         self.upgrade()
-        removed = self._remove(
-            impressions.c.request_id, is_old, picks.c.request_id, histories.c.request_id
-        )
+        removed = self._remove(impressions.c.request_id, is_old, *OF_IMPRESSIONS)
         with self.transaction() as connection:
             names = connection.scalars(sql.select(contents.c.model).distinct()).all()
             first = sql.select(sql.func.min(impressions.c.shown_at))
@@ -317,8 +283,8 @@ class FeedbackStore:
             self._lock(connection)
             version = _stored_version(connection)
             if not version:
-                _schema.create_all(connection)
-                connection.execute(_format.insert().values(version=FORMAT_VERSION))
+                schema.create_all(connection)
+                connection.execute(format_version.insert().values(version=FORMAT_VERSION))
         return version or FORMAT_VERSION
 
     def _lock(self, connection: sql.Connection) -> None:
@@ -332,6 +298,21 @@ class FeedbackStore:
 def group_key(group: str) -> str:
     """Returns a key of a fixed length, which any database can index whatever the group's name."""
     return hashlib.sha256(group.encode()).hexdigest()[:32]
+
+
+def _positions(request: dict[str, Any], chosen: Sequence[str], replace: bool) -> set[int]:
+    """Returns where the picks stand in an impression, or raises if one may not be picked."""
+    position_of = {id_: position for position, id_ in enumerate(request["ids"])}
+    for id_ in sorted(chosen):
+        if id_ not in position_of:
+            among = "the request's candidates" if replace else "the results returned"
+            raise InputError(f"chosen: {quote(id_)} was not among {among}")
+        if position_of[id_] >= request["shown"] and not replace:
+            raise InputError(
+                f"chosen: {quote(id_)} was not among the results returned; to name a candidate "
+                'past top_n, add "replace": true'
+            )
+    return {position_of[id_] for id_ in chosen}
 
 
 def _history_rows(
@@ -357,8 +338,8 @@ def _history_rows(
 def _stored_version(connection: sql.Connection) -> int:
     """Returns the store's format version, or 0 if it has no tables. Refuses one that is too new."""
     version = 0
-    if sql.inspect(connection).has_table(_format.name):
-        version = connection.scalar(sql.func.max(_format.c.version)) or 0
+    if sql.inspect(connection).has_table(format_version.name):
+        version = connection.scalar(sql.func.max(format_version.c.version)) or 0
     check_format_version("the feedback store", version, FORMAT_VERSION)
     return version
 

@@ -6,6 +6,7 @@ from pickrank.data.builder import ListsBuilder
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
 from pickrank.errors import InputError, quote
+from pickrank.model.decisions import decide
 from pickrank.model.exploration import explored
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
@@ -73,6 +74,8 @@ def check_options(model: Model, options: RankOptions, limits: Limits, longest_li
     limits.check("samples", options.samples, "samples")
     if options.explore and not options.samples:
         raise InputError("explore draws by probability, so `samples` must be above 0")
+    if options.precision and not options.samples:
+        raise InputError("a decision rests on `confidence`, so `samples` must be above 0")
     is_exact = model.calibration.sampler == "exact"
     if options.exact or (is_exact and options.samples > DEFAULT_SAMPLES):
         draws = longest_list * options.samples
@@ -86,15 +89,21 @@ def make_reply(
     options: RankOptions,
     row: int = 0,
     notes: Sequence[str] = (),
+    rough_relevance: bool = False,
 ) -> RankReply:
-    """Returns the reply for one of the ranked lists."""
+    """Returns the reply for one of the ranked lists.
+
+    An older bundle's relevance is not calibrated, so it is given only with `rough_relevance`.
+    """
     request_id, best_first = new_request_id(), ranking.best_first(row)
     shown = explored(best_first, ranking.probabilities[best_first], options.explore, request_id)
     shown = shown[: options.top_n]
 
     fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
     fields["score"] = ranking.scores[shown]
-    uncertainty = None
+    if model.calibration.relevance or rough_relevance:
+        fields["relevance"] = ranking.relevance[shown]
+    uncertainty = decision = None
     if options.samples:
         fields["probability"] = ranking.probabilities[shown]
         fields["score_std"] = ranking.score_stds[shown]
@@ -106,11 +115,15 @@ def make_reply(
             coverage=options.coverage,
             query_std=ranking.query_stds[row],
             novelty=ranking.novelty[row],
+            no_pick=ranking.no_pick[row] if model.calibration.no_pick else None,
             samples=options.samples,
             note=_STALE if model.calibration.is_stale else model.shortlister.note(options.coverage),
         )
+    if options.precision:
+        decision = decide(model, ranking, row, options.precision, shown[0] != best_first[0])
     # As dicts, since pydantic builds many results faster in one call than one by one.
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
     results = [dict(zip(fields, values, strict=True)) for values in rows]
     reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
-    return RankReply.model_validate(reply | {"uncertainty": uncertainty, "notes": notes})
+    more = {"uncertainty": uncertainty, "decision": decision, "notes": notes}
+    return RankReply.model_validate(reply | more)

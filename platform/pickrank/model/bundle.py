@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pickrank.data.arrays import Array
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import MEDIA, objects
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
@@ -26,7 +27,6 @@ from pickrank.schema.images import Image
 from pickrank.schema.parsing import parse
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import ModelIdentity
-from pickrank.signals.arrays import Array
 from pickrank.system.storage import Location, Place, read_manifest, writing_folder
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.shortlists import Shortlister
@@ -38,7 +38,7 @@ WEIGHTS = "weights.safetensors"
 # A bundle's files by their names.
 BundleFiles = Mapping[str, bytes]
 
-# In the manifest, a signal's array is an object with this one key, and its name among the weights.
+# In the manifest, an array is an object with this one key, and its name among the weights.
 _TENSOR = "tensor"
 _NOVELTY_PARTS = ("examples", "held_out")
 _LEDGER_COLUMNS = ("identities", "splits", "queries")
@@ -66,7 +66,7 @@ def bundle_files(model: Model) -> BundleFiles:
     tensors, unlisted = _tensors(model), model.ledger.unlisted
 
     def stored_apart(array: Array) -> dict[str, str]:
-        name = f"signals.{len(tensors)}"
+        name = f"arrays.{len(tensors)}"
         tensors[name] = torch.tensor(array.values)
         return {_TENSOR: name}
 
@@ -149,8 +149,8 @@ def _model(
     """Takes each part out of `tensors`. What is left must be exactly the networks' weights."""
     novelty = {}
     for role in ROLES:
-        parts = [tensors.pop(f"novelty.{role}.{part}") for part in _NOVELTY_PARTS]
-        novelty[role] = NoveltyIndex(*parts)
+        examples, held_out = (tensors.pop(f"novelty.{role}.{part}") for part in _NOVELTY_PARTS)
+        novelty[role] = NoveltyIndex(examples, held_out)
     shortlister = Shortlister(tensors.pop("conformity.model"))
     softmax_shortlister = Shortlister(tensors.pop("conformity.softmax"))
     catalogue, catalogue_std = None, None
@@ -174,7 +174,7 @@ def _model(
 
 
 def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
-    """Takes the signals' arrays out of `tensors`, and puts them where the manifest names them."""
+    """Takes the manifest's arrays out of `tensors`, and puts them where the manifest names them."""
     if isinstance(stored, list):
         return [_with_arrays(value, tensors) for value in stored]
     if not isinstance(stored, dict):

@@ -44,13 +44,18 @@ def score_distinct(head: ResidualHead, batch: Batch) -> DistinctScores:
     index_of[by_content] = is_new.cumsum() - 1
 
     unsorted = batch.with_candidates(torch.from_numpy(distinct))
-    scores = torch.cat([head(unsorted.take(rows)) for rows in unsorted.micro_batches()]).numpy()
+    scores = head_scores(head, unsorted).numpy()
     best_first = np.lexsort((-scores, list_of[distinct]))
     return DistinctScores(
         batch=batch.with_candidates(torch.from_numpy(distinct[best_first])),
         scores=torch.from_numpy(scores[best_first]),
         index_of=torch.from_numpy(best_first.argsort()[index_of]),
     )
+
+
+def head_scores(head: ResidualHead, batch: Batch) -> Tensor:
+    """Returns the (C,) scores, which it computes a micro-batch at a time."""
+    return torch.cat([head(batch.take(rows)) for rows in batch.micro_batches()])
 
 
 def equal_sized(batch: Batch, distinct: Batch, samples: int) -> Iterator[Tensor]:

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from pickrank.data.catalogue import Catalogue
+from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_lists
 from pickrank.data.histories import with_histories
@@ -18,10 +21,10 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Encode
 from pickrank.errors import InputError
-from pickrank.model.distinct import DistinctScores, equal_sized, score_distinct
+from pickrank.model.distinct import DistinctScores, equal_sized, head_scores, score_distinct
 from pickrank.model.manifest import Manifest
 from pickrank.model.ranking import Ranking
-from pickrank.nn.batch import Batch
+from pickrank.nn.batch import MICRO_BATCH_CANDIDATES, Batch
 from pickrank.nn.gennorm import GenNorm
 from pickrank.nn.head import ResidualHead
 from pickrank.nn.networks import Networks
@@ -35,9 +38,12 @@ from pickrank.signals.signal import Signal
 from pickrank.system.storage import Location
 from pickrank.uncertainty.calibration import Calibration
 from pickrank.uncertainty.confidence_correction import confidence_features
+from pickrank.uncertainty.logistic import Floats
+from pickrank.uncertainty.no_pick import no_pick_inputs
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.probabilities import SampledScores
 from pickrank.uncertainty.rank_intervals import rank_intervals
+from pickrank.uncertainty.relevance import Alone
 from pickrank.uncertainty.sampling import Sampler, centred_noise
 from pickrank.uncertainty.shortlists import UNCALIBRATED, Shortlister
 
@@ -117,12 +123,35 @@ class Model:
             return Ranking.of_scores(batch, torch.empty(0))
         distinct = score_distinct(self.networks.head, batch)
         ranking = Ranking.of_scores(batch, distinct.scores[distinct.index_of])
+        distances = self._distances(batch)
+        ranking.novelty[:] = self.novelty["query"].share_nearer(distances).numpy()
+        alone = self.alone(distinct.batch, ranking.novelty)
+        ranking.relevance[:] = self._relevance(alone)[distinct.index_of.numpy()]
         if not options.samples:
             return ranking
+
+        calibration = self.calibration
+        if calibration.relevance and calibration.no_pick:
+            log_odds, lists = calibration.relevance.by_signals(alone.columns), distinct.batch
+            inputs = no_pick_inputs(log_odds, lists.signals.numpy(), lists.list_of.numpy())
+            ranking.no_pick[:] = expit(calibration.no_pick(inputs))
         for sampled in self._sample(batch, distinct, options):
-            self._fill_in(ranking, batch, sampled, options.seed)
-        sizes = self.shortlister.sizes(ranking.probabilities, ranking.list_of, options.coverage)
-        return replace(ranking, shortlist_sizes=sizes)
+            self._fill_in(ranking, batch, sampled, distances, options.seed)
+        return replace(ranking, shortlist_sizes=self._shortlist_sizes(ranking, options.coverage))
+
+    @torch.inference_mode()
+    def alone(self, batch: Batch, novelty: Floats | None = None) -> Alone:
+        """Describes each candidate as it would be in any list. `novelty` is (L,), by default 0."""
+        levels = batch.base_logits if batch.base_levels is None else batch.base_levels
+        signals = batch.signals * self._is_own_column
+        scores = head_scores(
+            self.networks.head, replace(batch, base_logits=levels, signals=signals)
+        )
+        return Alone(
+            columns=torch.column_stack([levels, signals]).double().numpy(),
+            scores=scores.double().numpy(),
+            novelty=(np.zeros(len(batch)) if novelty is None else novelty)[batch.list_of.numpy()],
+        )
 
     @torch.inference_mode()
     def sample(self, batch: Batch, options: RankOptions = DEFAULT_OPTIONS) -> list[SampledScores]:
@@ -197,13 +226,36 @@ class Model:
                 query_stds=query_std.square().mean(dim=1).sqrt(),
             )
 
-    def _fill_in(self, ranking: Ranking, batch: Batch, sampled: SampledScores, seed: int) -> None:
+    def _distances(self, batch: Batch) -> Tensor:
+        """Returns the (L,) distances from the queries to the training queries."""
+        parts = batch.queries.split(MICRO_BATCH_CANDIDATES)
+        return torch.cat([self.novelty["query"].distance(part) for part in parts])
+
+    def _relevance(self, alone: Alone) -> Floats:
+        if self.calibration.relevance:
+            return self.calibration.relevance(alone)
+        # An older bundle has no such model. Its scores are put on a scale from 0 to 1, on which a
+        # cosine of 0.5, or a cross-encoder's logit of 0, is about the middle.
+        middle = 0.5 * self.manifest.base.cosine_slope * float(self.networks.head.base_weight)
+        return np.asarray(expit((alone.scores - middle) / self.calibration.softmax_temperature))
+
+    def _shortlist_sizes(self, ranking: Ranking, coverage: float) -> Indices:
+        sizes = self.shortlister.sizes(ranking.probabilities, ranking.list_of, coverage)
+        if hard := self.calibration.hard_lists:
+            before = ranking.probability_before
+            return np.maximum(
+                sizes, hard.sizes(ranking.confidence, before, ranking.list_of, coverage)
+            )
+        return sizes
+
+    def _fill_in(
+        self, ranking: Ranking, batch: Batch, sampled: SampledScores, distances: Tensor, seed: int
+    ) -> None:
         """Writes the sampled lists' probabilities and uncertainty into the ranking."""
-        calibration, novelty = self.calibration, self.novelty["query"]
+        calibration = self.calibration
         members, firsts = sampled.members.numpy(), sampled.members[:, 0]
         rows = ranking.list_of[members[:, 0]]
-        queries = batch.queries[rows]
-        distances = novelty.distance(queries)
+        queries, distances = batch.queries[rows], distances[rows]
 
         probabilities = sampled.probabilities(calibration.temperature)
         if (has_leader := sampled.has_leader).any():
@@ -217,7 +269,12 @@ class Model:
         ranking.score_stds[members] = sampled.score_stds.numpy()
         ranking.rank_intervals[members] = rank_intervals(sampled, calibration.temperature, seed)
         ranking.query_stds[rows] = calibration.noise_scale * sampled.query_stds.double().numpy()
-        ranking.novelty[rows] = novelty.share_nearer(distances).numpy()
+
+    @cached_property
+    def _is_own_column(self) -> Tensor:
+        """(F,) whether a column of the signals does not depend on the list's other candidates."""
+        signals = self.manifest.signals
+        return torch.tensor([not each.compares for each in signals for _ in range(each.width)])
 
     @cached_property
     def sampler(self) -> Sampler:

@@ -1,6 +1,6 @@
 """`Ranking`: what a model says of a batch of lists, as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,7 +11,12 @@ from torch import Tensor
 from pickrank.data.columns import Indices
 from pickrank.nn.batch import Batch
 from pickrank.uncertainty.confidence_correction import CONFIDENCE_FEATURES
+from pickrank.uncertainty.novelty import NOVEL
 from pickrank.uncertainty.probabilities import Probabilities
+from pickrank.uncertainty.promise import NEVER
+
+# A request whose `no_pick` is above this is never answered.
+LIKELY_NO_PICK = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Ranking:
     """The ranking of L lists with C candidates in all.
 
     The candidates stay in the order of their batch, and `order` says which is best. If no samples
-    were asked for, there are only scores, and the other numbers are NaN or 0.
+    were asked for, there are only scores, relevance and novelty. The other numbers are NaN or 0.
     """
 
     # (C,) each candidate's list.
@@ -29,6 +34,7 @@ class Ranking:
     # (C,) each, and (C, 2) for the intervals.
     base_logits: NDArray[np.float32]
     scores: NDArray[np.float32]
+    relevance: Probabilities
     probabilities: Probabilities
     score_stds: NDArray[np.float64]
     rank_intervals: Indices
@@ -36,6 +42,7 @@ class Ranking:
     shortlist_sizes: Indices
     query_stds: NDArray[np.float64]
     novelty: NDArray[np.float64]
+    no_pick: Probabilities
     # (L, 5) what the confidence model read. A list with no single best candidate has NaN.
     confidence_features: NDArray[np.float64]
 
@@ -48,12 +55,14 @@ class Ranking:
             order=np.lexsort((-scores, list_of)),
             base_logits=batch.base_logits.numpy(),
             scores=scores,
+            relevance=np.full(len(scores), np.nan),
             probabilities=np.full(len(scores), np.nan),
             score_stds=np.full(len(scores), np.nan),
             rank_intervals=np.zeros((len(scores), 2), np.int64),
             shortlist_sizes=np.zeros(lists, np.int64),
             query_stds=np.full(lists, np.nan),
             novelty=np.full(lists, np.nan),
+            no_pick=np.full(lists, np.nan),
             confidence_features=np.full((lists, len(CONFIDENCE_FEATURES)), np.nan),
         )
 
@@ -74,6 +83,31 @@ class Ranking:
     def confidence(self) -> Probabilities:
         """(L,) the probability of each list's first result."""
         return self.probabilities[self.firsts]
+
+    @cached_property
+    def sureness(self) -> Probabilities:
+        """(L,) the chance that the first result is picked, or `NEVER` for a list to hand over."""
+        no_pick = np.nan_to_num(self.no_pick)
+        # Rounded, so that a list is on the same side of a threshold in any batch.
+        chances = (self.confidence * (1 - no_pick)).round(6)
+        return np.where((self.novelty > NOVEL) | (no_pick > LIKELY_NO_PICK), NEVER, chances)
+
+    @property
+    def probability_before(self) -> Probabilities:
+        """(C,) the sum of the probabilities of the candidates that are ranked before each."""
+        ordered = self.probabilities[self.order]
+        sums = ordered.cumsum() - ordered
+        before = np.empty(len(ordered))
+        before[self.order] = sums - sums[self.starts][self.list_of]
+        return before
+
+    def probability_before_pick(self, picked: NDArray[np.bool_]) -> Probabilities:
+        """Returns (L,) that sum for each list's best pick, or 1 if it has none."""
+        return np.minimum.reduceat(np.where(picked, self.probability_before, 1), self.starts)
+
+    def by_relevance(self) -> Self:
+        """Returns it with each list's most relevant candidate first, and not its best-scored."""
+        return replace(self, order=np.lexsort((-self.scores, -self.relevance, self.list_of)))
 
     def best_first(self, row: int) -> Indices:
         """Returns the indices of one list's candidates, best first."""

@@ -28,6 +28,8 @@ class Batch:
         list_of: (C,) each candidate's list, in rising order.
         base_logits: (C,) the base ranker's logits, which the head corrects.
         signals: (C, F) all else that the head knows of each candidate.
+        base_levels: (C,) the base's logits on a scale that does not depend on the list, where
+            `base_logits` do.
     """
 
     queries: Tensor
@@ -36,6 +38,7 @@ class Batch:
     list_of: Tensor
     base_logits: Tensor
     signals: Tensor
+    base_levels: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.queries)
@@ -77,6 +80,7 @@ class Batch:
             list_of=list_of,
             base_logits=self.base_logits[members],
             signals=self.signals.index_select(0, members),
+            base_levels=None if self.base_levels is None else self.base_levels[members],
         )
 
     def with_candidates(self, members: Tensor) -> "Batch":
@@ -87,6 +91,7 @@ class Batch:
             list_of=self.list_of[members],
             base_logits=self.base_logits[members],
             signals=self.signals.index_select(0, members),
+            base_levels=None if self.base_levels is None else self.base_levels[members],
         )
 
     def micro_batches(

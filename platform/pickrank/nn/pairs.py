@@ -45,8 +45,8 @@ class Pairs:
 
 
 def is_picked(labels: Tensor, list_of: Tensor, lists: int) -> Tensor:
-    """Marks the picks, (C,): the candidates with their list's best label, even if it is graded."""
-    return labels == list_max(labels, list_of, lists)[list_of]
+    """Marks the picks, (C,): the candidates with their list's best label, unless that is 0."""
+    return (labels > 0) & (labels == list_max(labels, list_of, lists)[list_of])
 
 
 def make_pairs(labels: Tensor, list_of: Tensor, lists: int, rule: PairRule) -> Pairs:
@@ -96,4 +96,5 @@ def position_weights(labels: Tensor, list_of: Tensor, biases: Tensor) -> Tensor:
     picked = is_picked(labels, list_of, lists).double()
     shown_at = positions(list_of, lists).double()
     weights = (shown_at ** biases[list_of]).clamp_max(_MAX_POSITION_WEIGHT)
-    return list_sum(weights * picked, list_of, lists) / list_sum(picked, list_of, lists)
+    means = list_sum(weights * picked, list_of, lists) / list_sum(picked, list_of, lists)
+    return means.nan_to_num(1.0)  # A list with no pick stands for itself.

@@ -73,8 +73,9 @@ class _Pyfunc:
     ) -> list[dict[str, Any]]:
         """Returns a reply for each row, which may have `query`, `candidates` and `history`."""
         options = dict(params or {})
-        # A parameter's default cannot be None, so 0 stands for "all".
-        options["top_n"] = options.get("top_n") or None
+        # A parameter's default cannot be None, so 0 stands for that.
+        for name in ("top_n", "precision"):
+            options[name] = options.get(name) or None
         requests = []
         for number, row in enumerate(model_input.to_dict("records"), 1):
             # pandas fills a gap with NaN.
@@ -105,6 +106,7 @@ def _signature() -> ModelSignature:
                 ColSpec(anything, "model"),
                 ColSpec(Array(anything), "results"),
                 ColSpec(anything, "uncertainty"),
+                ColSpec(anything, "decision"),
                 ColSpec(Array(anything), "notes"),
             ]
         ),
@@ -115,6 +117,7 @@ def _signature() -> ModelSignature:
                 ParamSpec("coverage", "double", defaults.coverage),
                 ParamSpec("seed", "long", defaults.seed),
                 ParamSpec("exact", "boolean", defaults.exact),
+                ParamSpec("precision", "double", 0.0),
             ]
         ),
     )

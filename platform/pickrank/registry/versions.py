@@ -133,6 +133,7 @@ class Registry:
                 "model": _under("test/model/", metrics),
                 "base": _under("test/base/", metrics),
                 "live": None,
+                "recent": None,
             }
 
     def _run_id(self, version: ModelIdentity) -> str | None:

@@ -171,10 +171,13 @@ class Record(ShownList):
     def labels(self) -> list[float]:
         """Each candidate's grade, or else 1 for a pick and 0 for the others.
 
-        Grades that are all equal prefer nothing, so picks take their place.
+        Grades that are all equal prefer nothing, so picks take their place. With neither, the
+        labels are NaN, because only an empty `chosen` says that nothing was picked.
         """
         if len(set(self._grades)) > 1 or (self._grades and not self.chosen):
             return self._grades
+        if self.chosen is None and not self.is_whole_catalogue:
+            return [math.nan] * len(self.candidates)
         picks = set(self.chosen or ())
         return [float(id_ in picks) for id_ in self.ids]
 
@@ -191,7 +194,7 @@ class Record(ShownList):
         pairs = zip(self.ids, self.candidates, strict=True)
         values = {name: getattr(self, name) for name in type(self).model_fields}
         values["candidates"] = [c.model_copy(update={"id": i}) for i, c in pairs if i not in ids]
-        values["chosen"] = [id_ for id_ in self.chosen or () if id_ not in ids]
+        values["chosen"] = self.chosen and [id_ for id_ in self.chosen if id_ not in ids]
         return self.model_construct(**values)
 
     @cached_property
@@ -221,3 +224,9 @@ class ServedRecord(Record):
     # The history that it was ranked with, in the form of `data/history_entries.py`.
     served_history: str | None = None
     unshown_features: str | None = None
+    # Whether it has no pick yet, and is so new that it may still get one.
+    is_waiting: bool = False
+
+    @cached_property
+    def labels(self) -> list[float]:
+        return [math.nan] * len(self.candidates) if self.is_waiting else super().labels

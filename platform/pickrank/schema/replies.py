@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -55,7 +55,10 @@ class Result(_Reply):
     index: int = Field(description="The candidate's position in the request.")
     id: str
     score: float
-    probability: float | None = Field(None, description="The chance that this one is picked.")
+    relevance: float | None = Field(
+        None, description="The chance that this one is wanted, judged without the others."
+    )
+    probability: float | None = Field(None, description="Its chance of being the one picked.")
     score_std: float | None = Field(None, description="The score's spread over the samples.")
     rank_interval: list[int] | None = Field(None, description="Holds 90% of its sampled ranks.")
 
@@ -68,8 +71,20 @@ class Uncertainty(_Reply):
     coverage: float
     query_std: float = Field(description="The RMS spread of a coordinate of the query's samples.")
     novelty: float = Field(description="The share of held-out queries that were more familiar.")
+    no_pick: float | None = Field(
+        None, description="The chance that none is picked. Null if training could not show that."
+    )
     samples: int
     note: str | None = Field(None, description="Why the shortlist holds every candidate.")
+
+
+class Decision(_Reply):
+    """What to do with a request, so that the answers have the precision that it asked for."""
+
+    action: Literal["answer", "offer", "hand_over"] = Field(
+        description="Use the first result, show the shortlist, or leave it to a person."
+    )
+    reason: str
 
 
 class RankReply(_Reply):
@@ -79,6 +94,7 @@ class RankReply(_Reply):
     model: ModelIdentity
     results: list[Result] = Field(description="Best first.")
     uncertainty: Uncertainty | None = Field(description="Null when `samples` is 0.")
+    decision: Decision | None = Field(None, description="Null unless `precision` is given.")
     notes: Notes
 
 

@@ -44,7 +44,9 @@ class RankOptions(BaseModel):
     """How to rank: all of a request but its list."""
 
     top_n: int | None = Field(None, ge=1, description="How many results to return. Default: all.")
-    samples: int = Field(DEFAULT_SAMPLES, ge=0, description="Monte-Carlo samples. 0: scores only.")
+    samples: int = Field(
+        DEFAULT_SAMPLES, ge=0, description="Monte-Carlo samples. 0: no uncertainty."
+    )
     coverage: float = Field(
         DEFAULT_COVERAGE, gt=0, lt=1, description="How often the shortlist should hold the pick."
     )
@@ -52,6 +54,9 @@ class RankOptions(BaseModel):
     exact: bool = Field(False, description="Run the head on every sample. Slow.")
     explore: float = Field(
         0, ge=0, le=1, description="The chance that the first result is drawn by `probability`."
+    )
+    precision: float | None = Field(
+        None, gt=0, lt=1, description="Asks for a `decision`: the share of answers to be right."
     )
 
 

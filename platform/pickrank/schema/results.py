@@ -21,6 +21,29 @@ class AutomationRow(TypedDict):
     accuracy: float | None
 
 
+class DecisionRow(TypedDict):
+    """The share of lists that a `target` precision answers, and their precision.
+
+    The intervals are 95%. `note` says why the model answers nothing at that target.
+    """
+
+    target: float
+    answered: float
+    answered_interval: list[float]
+    precision: float | None
+    precision_interval: list[float] | None
+    note: str | None
+
+
+class NoPickQuality(TypedDict):
+    """The lists with no pick and their share, and how well `no_pick` tells them from the others."""
+
+    lists: int
+    share: float
+    auroc: float | None
+    ece: float
+
+
 class QuerySlice(TypedDict):
     """The metrics of some of the lists. They are None if there are no such lists."""
 
@@ -44,6 +67,9 @@ class Summary(TypedDict):
     queries: dict[str, QuerySlice] | None
     softmax: Metrics
     automation: list[AutomationRow]
+    # These two also count the lists with no pick.
+    decisions: list[DecisionRow]
+    no_pick: NoPickQuality | None
 
 
 class OffPolicyEstimate(TypedDict):
@@ -95,6 +121,8 @@ class Verdict(TypedDict):
     # The candidate's nDCG@10 less its rival's, and the 95% interval of that.
     gain: float | None
     interval: list[float] | None
+    # Under "candidate" and, if there is one, "champion".
+    decisions: dict[str, list[DecisionRow]]
     # What changes for existing requests, without breaking them all.
     warnings: list[str]
 
@@ -173,6 +201,25 @@ class LiveRate(TypedDict):
     interval: list[float]
 
 
+class LivePromise(TypedDict):
+    """A rate on some live requests, with its 95% interval, beside the rate that was promised."""
+
+    requests: int
+    rate: float
+    interval: list[float]
+    promised: float
+    is_broken: bool
+
+
+class LiveQuality(TypedDict):
+    """How a version kept its promises `since` a time. One that got no feedback is None."""
+
+    since: float
+    precision: LivePromise | None
+    coverage: LivePromise | None
+    novel: LivePromise
+
+
 class VersionRow(TypedDict):
     """One registered version, with its metrics on its own test lists."""
 
@@ -186,6 +233,7 @@ class VersionRow(TypedDict):
     model: Metrics
     base: Metrics
     live: LiveRate | None
+    recent: LiveQuality | None
 
 
 class ModelsResult(TypedDict):

@@ -2,15 +2,21 @@
 
 import threading
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from pickrank.encoders.pretrained import Encode, ScorePairs, Task
+from pickrank.errors import PickrankError
+from pickrank.feedback.live_quality import live_quality
+from pickrank.feedback.store import FeedbackStore
 from pickrank.model.bundle import BundleFiles, manifest_of
 from pickrank.schema.replies import ModelIdentity
 from pickrank.serving.alias_follower import MAIN, Follower, WantedVersions
 from pickrank.serving.prometheus import Observation, PrometheusMetrics
 
 POLL_SECONDS = 2
+# The live figures take about this share of the store's time at most.
+_LIVE_SHARE = 0.02
 # A replica that has been silent for this long is gone.
 _SILENT_SECONDS = 5
 
@@ -29,7 +35,9 @@ class ReplicaReport(NamedTuple):
 class Coordinator:
     """Tells the replicas which versions to hold, and adds up what they observe."""
 
-    def __init__(self, model: str, has_challenger: bool = False) -> None:
+    def __init__(
+        self, model: str, has_challenger: bool = False, has_feedback: bool = False
+    ) -> None:
         self._follower = Follower(model, has_challenger)
         self._metrics = PrometheusMetrics()
         self._reports: dict[str, tuple[float, ReplicaReport]] = {}
@@ -38,6 +46,8 @@ class Coordinator:
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
+        if has_feedback:
+            threading.Thread(target=self._watch_promises, daemon=True).start()
 
     def exchange(self, report: ReplicaReport) -> WantedVersions:
         """Takes a replica's report, and returns what it should hold."""
@@ -84,3 +94,14 @@ class Coordinator:
     def _follow(self) -> None:
         while not self._is_closed.wait(POLL_SECONDS):
             self._follower.poll()
+
+    def _watch_promises(self) -> None:
+        """Keeps the live figures fresh. While the store is down, the last ones stay."""
+        store, pause = FeedbackStore(), float(POLL_SECONDS)
+        while not self._is_closed.wait(pause):
+            start, name = time.monotonic(), self._follower.wanted().by_slot[MAIN].name
+            with suppress(PickrankError, OSError):
+                by_version = live_quality(store, name)
+                with self._lock:
+                    self._metrics.set_live(name, by_version)
+            pause = min(max((time.monotonic() - start) / _LIVE_SHARE, POLL_SECONDS), 300)

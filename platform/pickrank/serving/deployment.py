@@ -57,9 +57,9 @@ class AppArguments(BaseModel):
 class CoordinatorDeployment:
     """The `Coordinator`, as a deployment of one replica."""
 
-    def __init__(self, model: str, has_challenger: bool) -> None:
+    def __init__(self, model: str, has_challenger: bool, has_feedback: bool) -> None:
         _log_with_serve()
-        self._coordinator = Coordinator(model, has_challenger)
+        self._coordinator = Coordinator(model, has_challenger, has_feedback)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await asyncio.to_thread(getattr(self._coordinator, method), *arguments)
@@ -223,7 +223,7 @@ def build_app(arguments: AppArguments) -> serve.Application:
         list[serve.Deployment], [CoordinatorDeployment, EncoderDeployment, RankerDeployment]
     )
     coordinator = coordinator_class.options(**quiet).bind(
-        arguments.model, arguments.challenger_share > 0
+        arguments.model, arguments.challenger_share > 0, arguments.feedback
     )
     encoders = scaling(
         arguments.min_encoders, arguments.max_encoders, arguments.cpus, arguments.encoder_gpus

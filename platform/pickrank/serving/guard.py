@@ -13,17 +13,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pickrank.schema.replies import new_request_id
 from pickrank.serving.hot_swap import LiveModels
 
-COHERE_ROUTE, TEI_ROUTE = "/v2/rerank", "/rerank"
+COHERE_V1_ROUTE, COHERE_V2_ROUTE = COHERE_ROUTES = "/v1/rerank", "/v2/rerank"
+TEI_ROUTE = "/rerank"
 NO_TEXTS = "texts is empty"
 # nginx's status for a request whose client left before the reply. Ray's proxy uses it too.
 _ABANDONED = 499
-_OPEN_ROUTES = ("/healthz", "/readyz", "/", "/page.js", "/page.css")
+_OPEN_ROUTES = ("/health", "/healthz", "/readyz", "/", "/page.js", "/page.css")
 
 
 def refusal(path: str, status: int, message: str) -> JSONResponse:
     """Builds an error reply in the shape that the route's clients expect: Cohere, TEI or ours."""
     body = {"detail": message.encode(errors="replace").decode()}
-    if path == COHERE_ROUTE:
+    if path in COHERE_ROUTES:
         body = {"id": new_request_id(), "message": body["detail"]}
     elif path == TEI_ROUTE:
         if message == NO_TEXTS:

@@ -1,8 +1,11 @@
 """Prometheus metrics. Replicas send their observations to one process, which sums them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from pickrank.schema.results import LiveQuality
 
 _SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -26,6 +29,7 @@ class PrometheusMetrics:
         counters = {
             "requests": ("Requests, by route and status.", ["route", "status"]),
             "rankings": ("Rankings, by the version that gave them.", model),
+            "decisions": ("Decisions, by their action.", [*model, "action"]),
             "picks": ("Feedback calls that were acknowledged.", []),
             "impressions_lost": ("Impressions that were lost while the store was down.", []),
             "histories_missed": ("Rankings without a history, as the store was slow or down.", []),
@@ -45,6 +49,25 @@ class PrometheusMetrics:
         }
         self._replicas = Gauge("replicas", "Replicas that hold a version.", model, **common)  # type: ignore[arg-type]
         self._problems = Gauge("model_problems", "Reasons why an alias is not followed.", **common)  # type: ignore[arg-type]
+
+        gauges = {
+            "live_precision": "The share of recent answers with feedback that were right.",
+            "live_coverage": "The share of recent shortlists with a pick that held it.",
+            "live_novel_share": "The share of recent queries that were novel.",
+        }
+        self._live = [Gauge(name, text, model, **common) for name, text in gauges.items()]  # type: ignore[arg-type]
+        text = "1 if recent evidence says that the promise is broken."
+        self._broken = Gauge("promise_broken", text, [*model, "promise"], **common)  # type: ignore[arg-type]
+
+    def set_live(self, model: str, by_version: Mapping[str, LiveQuality]) -> None:
+        for gauge in (*self._live, self._broken):
+            gauge.clear()
+        for version, quality in by_version.items():
+            promises = {name: quality[name] for name in ("precision", "coverage", "novel")}
+            for gauge, (name, promise) in zip(self._live, promises.items(), strict=True):
+                if promise:
+                    gauge.labels(model, version).set(promise["rate"])
+                    self._broken.labels(model, version, name).set(promise["is_broken"])
 
     def observe(self, observations: list[Observation]) -> None:
         for name, labels, value in observations:

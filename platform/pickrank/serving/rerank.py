@@ -1,4 +1,8 @@
-"""Cohere's and text-embeddings-inference's rerank routes."""
+"""Cohere's and text-embeddings-inference's rerank routes.
+
+Their clients split a long list and merge the parts by score, and drop what is below a threshold. So
+these routes give `relevance`, which does not depend on the other texts, and are in its order.
+"""
 
 from itertools import islice
 from re import finditer
@@ -6,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, BeforeValidator, Field
+from scipy.special import logit
 
 from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
@@ -13,22 +18,47 @@ from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
 from pickrank.schema.parsing import Context, parse, with_limits
-from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest, Request
-from pickrank.serving.guard import COHERE_ROUTE, NO_TEXTS, TEI_ROUTE
+from pickrank.schema.requests import RankRequest, Request
+from pickrank.serving.guard import COHERE_V1_ROUTE, COHERE_V2_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.service import Service
+from pickrank.settings import VERSION
 
 Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(within_limit)]
 
 
-class CohereRequest(Request):
-    """A request in Cohere's format."""
+Reply = dict[str, Any]
+
+_ROUGH = "this version is too old to have a calibrated relevance, so train it again to filter by it"
+_USUAL_TOKENS = 512
+
+
+class _CohereFields(Request):
+    """What both of Cohere's formats have."""
 
     model: str = Field("", description="Ignored: a server has one model.")
     query: str
-    documents: Texts
     top_n: int | None = Field(None, ge=1)
     max_tokens_per_doc: int | None = Field(None, ge=1, description="Counted in words.")
     priority: int | None = Field(None, ge=0, le=999, description="Ignored.")
+
+
+class CohereRequest(_CohereFields):
+    """A request in Cohere's format."""
+
+    documents: Texts
+
+
+class Document(BaseModel):
+    """A document as an object. Only its text is ranked."""
+
+    text: str
+
+
+class CohereV1Request(_CohereFields):
+    """A request in Cohere's older format."""
+
+    documents: Annotated[list[str | Document], Field(fail_fast=True), BeforeValidator(within_limit)]
+    return_documents: bool | None = None
 
 
 class TeiRequest(BaseModel):
@@ -46,47 +76,83 @@ def rerank_routes(service: Service) -> APIRouter:
     router, limits = APIRouter(), service.limits
 
     def as_ours(**values: Any) -> RankRequest:
-        return parse(RankRequest, values, context=Context(limits))
+        return parse(RankRequest, values | {"samples": 0}, context=Context(limits))
 
-    @router.post(COHERE_ROUTE)
-    async def cohere_rerank(
-        request: Annotated[CohereRequest, with_limits(limits, CohereRequest)],
-    ) -> dict[str, Any]:
-        """Cohere's format. `relevance_score` is `probability`, and `id` is the `request_id`."""
-        if not request.documents:
+    async def cohere_reply(request: _CohereFields, documents: list[str], version: str) -> Reply:
+        if not documents:
             raise HTTPException(400, "documents is empty")
-        documents = [_first_words(text, request.max_tokens_per_doc) for text in request.documents]
-        ours = as_ours(query=request.query, candidates=documents, top_n=request.top_n)
-        reply = await service.rank(ours)
-        results = [{"index": r.index, "relevance_score": r.probability} for r in reply.results]
+        texts = [_first_words(text, request.max_tokens_per_doc) for text in documents]
+        ours = as_ours(query=request.query, candidates=texts, top_n=request.top_n)
+        model = service.models.for_group(None)
+        reply = await service.rank(ours, model, by_relevance=True)
+        warnings = request.notes + ([] if model.calibration.relevance else [_ROUGH])
         return {
             "id": reply.request_id,
-            "results": results,
-            "meta": {"api_version": {"version": "2"}, "warnings": request.notes},
+            "results": [{"index": r.index, "relevance_score": r.relevance} for r in reply.results],
+            "meta": {"api_version": {"version": version}, "warnings": warnings},
         }
+
+    @router.post(COHERE_V2_ROUTE)
+    async def cohere_rerank(
+        request: Annotated[CohereRequest, with_limits(limits, CohereRequest)],
+    ) -> Reply:
+        """Cohere's format. `relevance_score` is `relevance`, and `id` is the `request_id`."""
+        return await cohere_reply(request, request.documents, "2")
+
+    @router.post(COHERE_V1_ROUTE)
+    async def cohere_v1_rerank(
+        request: Annotated[CohereV1Request, with_limits(limits, CohereV1Request)],
+    ) -> Reply:
+        """Cohere's older format, which Jina's and many other clients speak too."""
+        texts = [each if isinstance(each, str) else each.text for each in request.documents]
+        reply = await cohere_reply(request, texts, "1")
+        for result in reply["results"] if request.return_documents else ():
+            result["document"] = {"text": texts[result["index"]]}
+        return reply
 
     @router.post(TEI_ROUTE)
     async def tei_rerank(
         request: Annotated[TeiRequest, with_limits(limits, TeiRequest)],
-    ) -> list[dict[str, Any]]:
-        """text-embeddings-inference's format. `score` is `probability`, unless `raw_scores`."""
+    ) -> list[Reply]:
+        """text-embeddings-inference's format. `score` is `relevance`, or its logit."""
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
         model = service.models.for_group(None)
-        samples = 0 if request.raw_scores else DEFAULT_SAMPLES
-        ours = as_ours(query=request.query, candidates=request.texts, samples=samples)
+        ours = as_ours(query=request.query, candidates=request.texts)
         if request.truncate is False or request.truncation_direction.lower() == "left":
             query, *texts = await service.waiting(_kept_ends, model, request)
-            ours = as_ours(query=query, candidates=texts, samples=samples)
+            ours = as_ours(query=query, candidates=texts)
         # This format has no place for the request_id that a pick needs.
-        reply = await service.rank(ours, model, can_be_picked=False)
+        reply = await service.rank(ours, model, can_be_picked=False, by_relevance=True)
+        scored = sorted(((r.relevance or 0.0, r.index) for r in reply.results), reverse=True)
         return [
-            {"index": r.index, "score": r.score if request.raw_scores else r.probability}
-            | ({"text": request.texts[r.index]} if request.return_text else {})
-            for r in sorted(reply.results, key=lambda r: (r.score, r.index), reverse=True)
+            {"index": index, "score": _logit(score) if request.raw_scores else score}
+            | ({"text": request.texts[index]} if request.return_text else {})
+            for score, index in scored
         ]
 
+    @router.get("/info")
+    async def info() -> Reply:
+        """What text-embeddings-inference's clients ask before they rerank."""
+        identity = service.models.main.identity
+        return {
+            "model_id": identity.name,
+            "model_sha": identity.version,
+            "model_type": {
+                "reranker": {"id2label": {"0": "relevant"}, "label2id": {"relevant": 0}}
+            },
+            # A longer text is cut and not refused, so this is only how far a client need send it.
+            "max_input_length": _USUAL_TOKENS,
+            "max_client_batch_size": limits.candidates,
+            "auto_truncate": True,
+            "version": VERSION,
+        }
+
     return router
+
+
+def _logit(relevance: float) -> float:
+    return float(logit(min(max(relevance, 1e-300), 1 - 1e-16)))
 
 
 def _first_words(text: str, count: int | None) -> str:

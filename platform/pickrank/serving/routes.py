@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel, BeforeValidator, Field
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -18,7 +18,7 @@ from pickrank.schema.parsing import describe, with_limits
 from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
 from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
 from pickrank.serving.example import example_request
-from pickrank.serving.guard import COHERE_ROUTE, TEI_ROUTE, Guard, refusal, route_of
+from pickrank.serving.guard import COHERE_ROUTES, TEI_ROUTE, Guard, refusal, route_of
 from pickrank.serving.rerank import rerank_routes
 from pickrank.serving.service import Service
 from pickrank.settings import VERSION
@@ -42,6 +42,11 @@ class Feedback(BaseModel):
 
     request_id: Text
     chosen: Annotated[Ids, BeforeValidator(within_limit)]
+    replace: bool = Field(
+        False,
+        description="Whether `chosen` is the whole answer. It then replaces earlier picks, and may "
+        "be empty or name a candidate past `top_n`.",
+    )
 
 
 def build_api(service: Service) -> FastAPI:
@@ -69,12 +74,17 @@ def build_api(service: Service) -> FastAPI:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
         return await service.waiting(input_coherence, models.main, request, limits)
 
-    @api.post("/v1/feedback", responses=refusals | dict.fromkeys((404, 503), refusals[422]))
+    @api.post(
+        "/v1/feedback",
+        responses=refusals | dict.fromkeys((404, 503), refusals[422]),
+        response_model_exclude_unset=True,
+    )
     async def feedback(request: Annotated[Feedback, with_limits(limits, Feedback)]) -> Feedback:
         """Records what was picked from a ranking. Safe to repeat."""
-        await service.pick(request.request_id, request.chosen)
+        await service.pick(request.request_id, request.chosen, request.replace)
         return request
 
+    @api.get("/health")
     @api.get("/healthz")
     async def healthz() -> dict[str, str]:
         """The server is alive."""
@@ -107,7 +117,12 @@ def build_api(service: Service) -> FastAPI:
 
     for path in _PAGE:
         api.add_route(path, page, include_in_schema=False)
-    routes = {COHERE_ROUTE, TEI_ROUTE, *(getattr(route, "path", "") for route in api.routes)}
+    routes = {
+        *COHERE_ROUTES,
+        TEI_ROUTE,
+        "/info",
+        *(getattr(route, "path", "") for route in api.routes),
+    }
     api.include_router(rerank_routes(service))
 
     body_bytes = limits.body_bytes

@@ -44,9 +44,16 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
 
     async def rank(
-        self, request: RankRequest, model: Model | None = None, can_be_picked: bool = True
+        self,
+        request: RankRequest,
+        model: Model | None = None,
+        can_be_picked: bool = True,
+        by_relevance: bool = False,
     ) -> RankReply:
-        """Answers a request, and records it if feedback is on."""
+        """Answers a request, and records it if feedback is on.
+
+        With `by_relevance` the results are in the order of their relevance, and always have one.
+        """
         # Chosen once, so that a reply's numbers belong to the version that it names.
         model = model or self.models.for_group(request.group)
         recorder = self.recorder if can_be_picked else None
@@ -61,23 +68,24 @@ class Service:
 
         encoded = await self.waiting(embed) if _needs_encoder(model, request) else None
 
-        def work() -> tuple[RankReply, Impression | None]:
+        def work() -> tuple[RankReply, float, Impression | None]:
             lists = encoded or embed()
             ranking = rank_within_limits(model, lists, request, self.limits)
-            reply = make_reply(
-                model, lists, ranking, request, notes=notes + notes_on(model, request, lists)
-            )
-            if not recorder:
-                return reply, None
-            return reply, Impression.of(model, lists, ranking, reply, request.explore)
+            ranking = ranking.by_relevance() if by_relevance else ranking
+            all_notes = notes + notes_on(model, request, lists)
+            reply = make_reply(model, lists, ranking, request, 0, all_notes, by_relevance)
+            impression = Impression.of(model, lists, ranking, reply, request) if recorder else None
+            return reply, float(ranking.novelty[0]), impression
 
         loop = asyncio.get_running_loop()
-        reply, impression = await loop.run_in_executor(self._ranking_thread, work)
+        reply, novelty, impression = await loop.run_in_executor(self._ranking_thread, work)
         labels = reply.model.name, reply.model.version
         self.models.observe("rankings", labels)
+        self.models.observe("novelty", labels, novelty)
+        if reply.decision:
+            self.models.observe("decisions", (*labels, reply.decision.action))
         if reply.uncertainty:
             self.models.observe("confidence", labels, reply.uncertainty.confidence)
-            self.models.observe("novelty", labels, reply.uncertainty.novelty)
         if recorder and impression and not recorder.record(impression):
             self.models.observe("impressions_lost")
         return reply
@@ -95,11 +103,11 @@ class Service:
             # An empty one, so that the log holds what the ranking was made of.
             return "[]", [_NO_HISTORY]
 
-    async def pick(self, request_id: str, chosen: Sequence[str]) -> None:
+    async def pick(self, request_id: str, chosen: Sequence[str], replace: bool = False) -> None:
         """Stores the picks from an earlier reply. They are committed when it returns."""
         if not self._picks:
             raise UnknownRequestError(request_id, "feedback is off, so serve with --feedback")
-        await self._picks.write(request_id, chosen)
+        await self._picks.write(request_id, chosen, replace)
         self.models.observe("picks")
 
     def close(self) -> None:

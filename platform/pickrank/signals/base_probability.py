@@ -22,6 +22,7 @@ class BaseProbability(Signal):
     """
 
     name: ClassVar[str] = "base_probability"
+    compares: ClassVar[bool] = True
 
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
         list_of = torch.from_numpy(lists.list_of)

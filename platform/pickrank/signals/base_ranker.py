@@ -39,6 +39,8 @@ class BaseRanker(Signal):
     kind: Literal["cosine", "base_score", "cross_encoder", "none"] = "cosine"
     cross_encoder: ModelPin | None = None
     scale: float = Field(COSINE_SCALE, gt=0, allow_inf_nan=False)
+    # The median score in training.
+    centre: float = 0.0
 
     @classmethod
     def choose(cls, name: str, info: DatasetInfo) -> Self:
@@ -95,6 +97,12 @@ class BaseRanker(Signal):
             return lists.cosines * self.scale
         return _compress(self._half_gaps(lists), 2 * self.scale)
 
+    def levels(self, lists: Lists) -> Tensor | None:
+        """Returns (C,) logits around the centre, if those of `compute` depend on the list."""
+        if self.kind in ("cosine", "none"):
+            return None
+        return _compress(self._halves(lists) - self.centre / 2, 2 * self.scale).float()
+
     def fit(self, train: EmbeddedLists) -> Self:
         """Returns it with the scale under which the base gives the picks the highest likelihood.
 
@@ -103,8 +111,9 @@ class BaseRanker(Signal):
         if self.kind == "cosine":
             return self if has_cosines(train) else self.model_copy(update={"kind": "none"})
         gaps, list_of = self._half_gaps(train), torch.from_numpy(train.list_of)
+        centre = 2 * float(self._halves(train).median())
         if not gaps.any():
-            return self.model_copy(update={"scale": 1.0})
+            return self.model_copy(update={"scale": 1.0, "centre": centre})
         labels = torch.from_numpy(train.labels).double()
 
         def log_likelihood(scale: float) -> float:
@@ -120,13 +129,15 @@ class BaseRanker(Signal):
             warn_of_bound(f"the scale of {self.source}", "it says next to nothing about the picks")
         elif best == scales[-1]:
             warn_of_bound(f"the scale of {self.source}", "it foretells the picks suspiciously well")
-        return self.model_copy(update={"scale": float(best) / 2})
+        return self.model_copy(update={"scale": float(best) / 2, "centre": centre})
 
     def _half_gaps(self, lists: Lists) -> Tensor:
         """Returns (C,) half of each score's gap to its list's best. A whole one could overflow."""
-        scores = lists.pair_scores if self.cross_encoder else lists.base_scores
-        halves, list_of = torch.from_numpy(scores) / 2, torch.from_numpy(lists.list_of)
+        halves, list_of = self._halves(lists), torch.from_numpy(lists.list_of)
         return halves - list_max(halves, list_of, len(lists))[list_of]
+
+    def _halves(self, lists: Lists) -> Tensor:
+        return torch.from_numpy(lists.pair_scores if self.cross_encoder else lists.base_scores) / 2
 
 
 def has_cosines(lists: Lists) -> bool:
@@ -153,4 +164,4 @@ def reversed_lists(lists: Lists) -> NDArray[np.bool_]:
 
 def _compress(gaps: Tensor, scale: float) -> Tensor:
     """Scales gaps into logits, linearly near 0 and logarithmically far from it."""
-    return _LINEAR_RANGE * (gaps * (scale / _LINEAR_RANGE)).clamp_min(-1e300).asinh()
+    return _LINEAR_RANGE * (gaps * (scale / _LINEAR_RANGE)).clamp(-1e300, 1e300).asinh()

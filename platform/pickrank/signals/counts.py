@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.columns import Indices
 from pickrank.data.folds import FOLD_COUNT, PARENTS, View
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.position_bias import PositionBias
-from pickrank.signals.arrays import EMPTY, Array
 from pickrank.signals.known_items import ItemKeys, KnownItems
 from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal

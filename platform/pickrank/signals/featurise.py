@@ -67,6 +67,7 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
         list_of=torch.from_numpy(lists.list_of),
         base_logits=base_logits,
         signals=torch.column_stack(list(values.values())),
+        base_levels=base.levels(lists),
     )
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 from torch import Tensor
 
+from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices
 from pickrank.data.hashing import Hashes, stable_hashes
@@ -19,7 +20,6 @@ from pickrank.data.history_entries import Entry, entries_in
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.whole_catalogue import catalogue_as_list
 from pickrank.schema.features import Value, decoded
-from pickrank.signals.arrays import EMPTY, Array
 from pickrank.signals.feature_columns import Feature, fit_features, tags_of
 from pickrank.signals.known_items import ItemKeys, KnownItems, ids_name_items
 from pickrank.signals.signal import Log, Signal

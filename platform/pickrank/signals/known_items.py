@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from pickrank.data.arrays import Array
 from pickrank.data.columns import Indices, is_none
 from pickrank.data.hashing import Hashes
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.signals.arrays import Array
 
 UNKNOWN = -1
 # Ids name items if they have at most this many contents each, on average. Texts do get edited.

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.columns import Indices
 from pickrank.data.folds import PARENTS, View
 from pickrank.data.hashing import Hashes, stable_hashes
 from pickrank.data.lists import EmbeddedLists
-from pickrank.signals.arrays import EMPTY, Array
 from pickrank.signals.known_items import ItemKeys, KnownItems
 from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal

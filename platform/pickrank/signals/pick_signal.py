@@ -17,8 +17,8 @@ from pickrank.data.lists import EmbeddedLists
 from pickrank.signals.known_items import UNKNOWN, KnownItems, ids_name_items, items_recur
 from pickrank.signals.signal import Log, Signal
 
-# In the training lists, one candidate in this many looks new. Many logs have no new item otherwise.
-_HIDDEN_ONE_IN = 20
+# Of this many candidates, `Lists.hides_items` look new. Many logs have no new item otherwise.
+_HIDDEN_OUT_OF = 20
 
 
 class PickSignal(Signal):
@@ -65,7 +65,7 @@ class PickSignal(Signal):
             draws = mix(
                 lists.content_keys, mix(queries, np.nan_to_num(lists.timestamps))[lists.list_of]
             )
-            rows[(draws % _HIDDEN_ONE_IN == 0) & (lists.hides_items[lists.list_of] == 1)] = UNKNOWN
+            rows[draws % _HIDDEN_OUT_OF < lists.hides_items[lists.list_of]] = UNKNOWN
         return self.look_up(lists, rows)
 
     @abstractmethod

@@ -51,6 +51,8 @@ class Signal(BaseModel):
 
     # Bundles refer to the signal by this name, so it must never change.
     name: ClassVar[str]
+    # Whether its values depend on the list's other candidates. `relevance` then goes without it.
+    compares: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return f"the signal {self.name}"

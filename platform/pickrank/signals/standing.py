@@ -25,6 +25,7 @@ class Standing(Signal):
     """
 
     name: ClassVar[str] = "standing"
+    compares: ClassVar[bool] = True
 
     features: tuple[Feature, ...] = ()
 

@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.lists import EmbeddedLists
-from pickrank.signals.arrays import EMPTY, Array
 from pickrank.signals.signal import Signal
 
 _TOKEN = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")

@@ -21,6 +21,7 @@ from pickrank.nn.batch import Batch
 from pickrank.schema.records import ROLES
 from pickrank.schema.requests import SCORES_ONLY, RankOptions
 from pickrank.system.progress import log, warn_of_bound
+from pickrank.training.fit_decisions import can_show_no_pick, with_promise, with_relevance
 from pickrank.training.objectives.adapter_objective import PickedPairs
 from pickrank.training.parent_calibration import (
     lists_to_borrow,
@@ -92,13 +93,22 @@ def recalibrate(model: Model, dataset: Dataset) -> Model:
     """Calibrates on new data. Half of it fits the temperature, and the other half the shortlist."""
     reservoir = Reservoir[Lists](CONFORMAL_SAMPLE)
     for lists in dataset:
-        usable = np.flatnonzero(lists.offers_choice)
-        reservoir.add(for_encoder(lists, model.manifest.encoder), usable)
-    if len(reservoir.lists) < 2:
+        usable = lists.offers_choice | (lists.is_no_pick & model.manifest.recipe.no_pick)
+        reservoir.add(for_encoder(lists, model.manifest.encoder), np.flatnonzero(usable))
+    if reservoir.lists.offers_choice.sum() < 2:
         raise InputError("calibration needs lists with picks; a few hundred give a good one")
     embedded = model.embed(reservoir.lists)
-    first, second = np.array_split(np.random.default_rng(0).permutation(len(embedded)), 2)
-    return calibrate(model, embedded[first], embedded[second])
+    shuffled = np.random.default_rng(0).permutation(len(embedded))
+    # Each half gets its share of the picks.
+    shuffled = shuffled[embedded.is_no_pick[shuffled].argsort(kind="stable")]
+    first, second = embedded[shuffled[::2]], embedded[shuffled[1::2]]
+    old = model.calibration
+    model = calibrate(model, first.with_choice(), second.with_choice())
+    # What training found from the signals rests on more lists, and stays true whatever the head.
+    model = model.with_calibration(relevance=old.relevance, no_pick=old.no_pick)
+    is_new = not old.relevance or can_show_no_pick(first)
+    model = with_relevance(model, first if is_new else None, first)
+    return with_promise(model, second, first, None, dataset.info.lists)
 
 
 def with_adapter_ranges(model: Model, held_out: EmbeddedLists) -> Model:
@@ -157,9 +167,12 @@ def _with_temperatures(model: Model, lists: EmbeddedLists) -> Model:
     fits = lists.lengths[: _SAMPLER_CHECK.lists].cumsum() <= _SAMPLER_CHECK.candidates
     checked = batch.take(torch.arange(max(1, int(fits.sum()))))
     distance = sampler_distance(best, checked, _SAMPLER_CHECK_DRAWS)
-    if distance > MAX_SAMPLER_DISTANCE:
-        log.warning(f"The fast sampler is {distance:.3f} from exact, so this model uses exact")
+    is_far, wanted = distance > MAX_SAMPLER_DISTANCE, model.manifest.recipe.sampler
+    if wanted == "exact" or (is_far and wanted == "auto"):
+        log.warning("This model uses the exact sampler, which is about 250 times as slow")
         best, _ = fitted(best, sampler="exact")
+    elif is_far:
+        log.info(f"The fast sampler is {distance:.3f} from exact; the calibration allows for that")
     return best.with_calibration(softmax_temperature=softmax_temperature, sampler_distance=distance)
 
 

@@ -11,7 +11,7 @@ from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists
-from pickrank.data.folds import without_hiding
+from pickrank.data.folds import hiding
 from pickrank.data.histories import with_histories
 from pickrank.data.holding import hold_shards
 from pickrank.data.ledger import Ledger
@@ -35,12 +35,14 @@ from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import calibrate, with_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
+from pickrank.training.fit_decisions import with_promise, with_relevance
 from pickrank.training.fit_novelty import fit_novelty
 from pickrank.training.initial_weights import initial_networks, with_logit
+from pickrank.training.no_picks import NoPicks
 from pickrank.training.parent_calibration import lists_to_borrow, with_parents_calibration
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import OnEpoch, Runner, TrainingJob
-from pickrank.training.subsets import sample_of_all, subsets_and_samples
+from pickrank.training.subsets import sample_of_all, sample_sizes, subsets_and_samples
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,11 @@ class Plan:
     # Each split's lists, and a sample of them that fits in memory.
     subsets: Mapping[str, Subset]
     samples: Mapping[str, EmbeddedLists]
-    # How many lists are in no split, because they offer no choice.
+    # The samples with their share of the lists in which nothing was picked.
+    traffic: Mapping[str, EmbeddedLists]
+    # How many lists are in no subset, because they offer no choice, and the no-picks among those.
     skipped: int
+    no_picks: int
     catalogue: Catalogue | None
     ledger: Ledger
     parent: Model | None
@@ -60,6 +65,12 @@ class Plan:
     @property
     def sizes(self) -> dict[str, int]:
         return {split: len(subset) for split, subset in self.subsets.items()}
+
+    @property
+    def tested(self) -> EmbeddedLists:
+        """The test lists, with their no-picks unless those leave no room for a pick."""
+        traffic = self.traffic["test"]
+        return traffic if traffic.offers_choice.any() else self.samples["test"]
 
 
 def plan_training(
@@ -99,10 +110,21 @@ def plan_training(
     whole_log = Log(embedded.shards, splitting.folds, bias, catalogue)
     signals = tuple(signal.learn(whole_log) for signal in signals)
     signal_dim = sum(signal.width for signal in signals)
-    subsets, samples, data_fingerprint = subsets_and_samples(embedded, splitting.splits, signal_dim)
+    sizes = sample_sizes(dataset.info)
+    subsets, samples, fingerprint = subsets_and_samples(
+        embedded, splitting.splits, sizes, signal_dim
+    )
+    traffic, no_picks = {split: hiding(lists, 0) for split, lists in samples.items()}, 0
+    if recipe.no_pick:
+        drawn = NoPicks.sample(dataset, splitting, sizes)
+        no_picks = sum(drawn.totals.values())
+        traffic = drawn.added_to(
+            traffic,
+            subsets,
+            lambda lists: base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder),
+        )
 
-    sizes = recipe.model_dump(include=set(Shapes.model_fields))
-    shapes = Shapes(embedding_dim=dim, **sizes)
+    shapes = Shapes(embedding_dim=dim, **recipe.model_dump(include=set(Shapes.model_fields)))
     manifest = Manifest(
         name=name,
         shapes=shapes,
@@ -113,13 +135,14 @@ def plan_training(
             sample.queries.is_empty.any() or (parent and parent.manifest.takes_no_query)
         ),
         recipe=recipe,
-        data_fingerprint=data_fingerprint,
+        data_fingerprint=fingerprint,
         splitter=splitting.splitter,
         position_bias=bias,
         fitted_until=splitting.fitted_until,
     )
     skipped = dataset.info.lists - len(splitting.splits)
-    return Plan(manifest, subsets, samples, skipped, catalogue, splitting.ledger, parent)
+    ledger = splitting.ledger
+    return Plan(manifest, subsets, samples, traffic, skipped, no_picks, catalogue, ledger, parent)
 
 
 def train_model(
@@ -216,12 +239,21 @@ def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:
         return with_parents_calibration(model, parent).with_catalogue(plan.catalogue)
 
     log.info("Calibrating" + (", with help from the parent's calibration" if borrowed else ""))
-    return calibrate(
+    # A few weights hardly fit noise, so the lists that they were fitted on can calibrate them.
+    is_linear, traffic = model.networks.head.is_linear, plan.traffic
+    model = calibrate(
         with_adapter_ranges(model, samples["validation"]).with_catalogue(plan.catalogue),
         for_temperature=samples["temperature"],
         for_shortlist=samples["conformal"],
-        # A few weights hardly fit noise, so the lists that they were fitted on can calibrate them.
-        spare=without_hiding(samples["train"]) if model.networks.head.is_linear else None,
+        spare=hiding(samples["train"], 0) if is_linear else None,
         validation=samples["validation"],
         parent=parent,
+    )
+    held_out = EmbeddedLists.joined([traffic["validation"], traffic["temperature"]])
+    return with_promise(
+        with_relevance(model, traffic["train"], held_out),
+        reserved=traffic["conformal"],
+        held_out=held_out,
+        out_of_fold=traffic["train"] if is_linear else None,
+        source_lists=sum(plan.sizes.values()) + plan.no_picks,
     )

@@ -1,9 +1,11 @@
 """Each split's lists: where they lie in the shards, and a sample that fits in memory."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from pickrank.data.columns import Indices
-from pickrank.data.dataset import Dataset, Subset
+from pickrank.data.dataset import Dataset, DatasetInfo, Subset
 from pickrank.data.hashing import fingerprint
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.reservoir import Reservoir, SampleSize
@@ -22,6 +24,15 @@ _SAMPLE_SIZES = {
 _BYTES_PER_CANDIDATE = 24
 
 
+def sample_sizes(info: DatasetInfo) -> dict[str, SampleSize]:
+    """Returns the most that each split's sample holds."""
+    sizes = dict(_SAMPLE_SIZES)
+    # Lists of the whole catalogue are long, but they share their items, which take the memory.
+    for split in ("train", "validation", "temperature") if info.has_whole_catalogue else ():
+        sizes[split] = SampleSize(sizes[split].lists, 4 * sizes[split].candidates)
+    return sizes
+
+
 def sample_of_all(embedded: Dataset) -> EmbeddedLists:
     """Returns a sample of the lists that offer a choice. Which those are depends on no pick."""
     reservoir = Reservoir[EmbeddedLists](_SAMPLE_SIZES["train"])
@@ -31,14 +42,14 @@ def sample_of_all(embedded: Dataset) -> EmbeddedLists:
 
 
 def subsets_and_samples(
-    embedded: Dataset, splits: Splits, signal_dim: int
+    embedded: Dataset, splits: Splits, sizes: Mapping[str, SampleSize], signal_dim: int
 ) -> tuple[dict[str, Subset], dict[str, EmbeddedLists], str]:
     """Returns each split's subset, each split's sample, and the fingerprint of all the lists.
 
     `splits` has an entry for each list that offers a choice, in order. It takes one pass.
     """
     rows: dict[str, list[Indices]] = {split: [] for split in SPLITS}
-    reservoirs = {split: Reservoir[EmbeddedLists](_SAMPLE_SIZES[split]) for split in SPLITS}
+    reservoirs = {split: Reservoir[EmbeddedLists](sizes[split]) for split in SPLITS}
     hashes, total_bytes, total_lists = [], 0, max(len(splits), 1)
     for lists in map(EmbeddedLists.of, embedded):
         usable = np.flatnonzero(lists.offers_choice)

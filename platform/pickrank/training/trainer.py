@@ -118,7 +118,8 @@ class Trainer(Generic[Network, Examples]):
             gain, noise = _mean_and_noise(quality - starting_quality, self._group)
             # The loss varies less than a ranking metric, and so can show a gain on fewer lists.
             loss_gain, loss_noise = _mean_and_noise(starting_losses - losses, self._group)
-            is_doubtful = objective.schedule.needs_significance and loss_gain <= 2 * loss_noise
+            is_shown_by_loss = objective.schedule.trusts_loss and loss_gain > 2 * loss_noise
+            is_doubtful = objective.schedule.needs_significance and not is_shown_by_loss
             stopping.note(gain, noise if is_doubtful else 0)
             if stopping.best_epoch == stopping.epoch:
                 best_weights = optimizer.averaged_weights.clone()

@@ -3,11 +3,15 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from pickrank.uncertainty.confidence_correction import ConfidenceModel
+from pickrank.uncertainty.logistic import Logistic
+from pickrank.uncertainty.promise import Promise
+from pickrank.uncertainty.relevance import RelevanceModel
 from pickrank.uncertainty.sampling import SamplerName
+from pickrank.uncertainty.shortlists import HardLists
 
 
 class Calibration(BaseModel):
-    """What was fitted on held-out lists, apart from the shortlists."""
+    """What was fitted on held-out lists, apart from the `Shortlister`."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -20,5 +24,10 @@ class Calibration(BaseModel):
     confidence: ConfidenceModel | None = None
     # For the plain softmax, with no sampling, that `evaluate` puts beside the model.
     softmax_temperature: float = Field(1.0, gt=0)
+    # Bundles before format 4 have none of these four. `no_pick` also needs lists with no pick.
+    relevance: RelevanceModel | None = None
+    no_pick: Logistic | None = None
+    promise: Promise | None = None
+    hard_lists: HardLists | None = None
     # Whether the head has learned since this was fitted. Such a model is never stored.
     is_stale: bool = Field(False, exclude=True)

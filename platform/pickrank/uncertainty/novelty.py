@@ -8,6 +8,8 @@ from torch import Tensor
 
 MAX_EXAMPLES = 4096
 NEIGHBOURS = 3
+# A query whose novelty is above this is novel. So is the rest of this share of familiar traffic.
+NOVEL = 0.98
 # Rounding differs with the batch. It must not decide whether a known vector is novel.
 _TOLERANCE = 1e-5
 
@@ -21,10 +23,12 @@ class NoveltyIndex:
     Attributes:
         examples: (M, d) unit vectors from the training data.
         held_out: (H,) the sorted distances from held-out vectors to those examples.
+        leaves_own_out: Whether a vector that is an example is measured as if it were not.
     """
 
     examples: Tensor
     held_out: Tensor
+    leaves_own_out: bool = False
 
     @classmethod
     def fit(cls, train: Tensor, held_out: Tensor) -> Self:
@@ -43,7 +47,7 @@ class NoveltyIndex:
         return self.share_nearer(self.distance(vectors))
 
     def distance(self, vectors: Tensor) -> Tensor:
-        return _distance(vectors, self.examples)
+        return _distance(vectors, self.examples, self.leaves_own_out)
 
     def share_nearer(self, distance: Tensor) -> Tensor:
         """Returns the share of held-out distances that are below each of (B,) distances, (B,)."""
@@ -51,9 +55,11 @@ class NoveltyIndex:
         return nearer.double() / max(len(self.held_out), 1)
 
 
-def _distance(vectors: Tensor, examples: Tensor) -> Tensor:
+def _distance(vectors: Tensor, examples: Tensor, leaves_own_out: bool = False) -> Tensor:
     """Returns the mean cosine distance, (B,), from (B, d) vectors to their nearest examples."""
     cosines = vectors @ examples.T
+    if leaves_own_out:
+        cosines[cosines > 1 - _TOLERANCE] = 0
     neighbours = min(NEIGHBOURS, len(examples))
     nearest = cosines.topk(neighbours, dim=1).values
     return 1 - nearest.mean(dim=1)

@@ -34,7 +34,7 @@ def evaluate(
         report: Where to write an HTML page too.
         position_bias: Weights the metrics for position k being seen at the rate k^−bias. It is
             from 0 to 4, or "auto".
-        attribution_seconds: How old an impression of feedback must be to count in the pick rate.
+        attribution_seconds: How old an impression of feedback must be to count as not picked.
         **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
 
     Returns:
@@ -51,13 +51,15 @@ def evaluate(
     if names:
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
     with scratch_folder() as spill:
-        dataset = read_dataset(data, reading, spill, "measure", loaded)
+        dataset = read_dataset(data, reading, spill, "measure", loaded, attribution_seconds)
         total = dataset.info.lists
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
         if names and report is None and not any(lists.offers_choice.any() for lists in dataset):
             return {**about, "skipped": total, "lists": 0, "model": None, "base": None}
         bias = resolve_bias(position_bias, dataset)
-        evaluation = Evaluation.of(loaded, map(loaded.embed, dataset.with_choice()), bias)
+        next(dataset.with_choice())  # Raises if no list has a pick.
+        judged = (lists.where(lists.offers_choice | lists.is_no_pick) for lists in dataset)
+        evaluation = Evaluation.of(loaded, map(loaded.embed, filter(len, judged)), bias)
     if report is not None:
         from pickrank.evaluation.report import render_report
 
@@ -72,5 +74,5 @@ def _off_policy(model: Model, names: list[str], until: float) -> OffPolicyEstima
     """Estimates from impressions up to `until`. A newer one may still get its pick."""
     from pickrank.feedback.export import feedback_records
 
-    records = [feedback_records(name, until, unshown=True) for name in names]
+    records = [feedback_records(name, until, unshown=True, attribution_seconds=0) for name in names]
     return top_slot_estimate(model, Reader(dim=model.dim).shards(records))

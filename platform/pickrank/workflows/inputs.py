@@ -1,6 +1,7 @@
 """What a command is given: its data, wherever that lies, and its model."""
 
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker, load_model
+from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.storage import Location
 
 FEEDBACK = "feedback:"
@@ -23,14 +25,15 @@ def feedback_models(data: Data) -> list[str]:
     return [name for name in map(_feedback_model, sources_of(data)) if name is not None]
 
 
-def opened(data: Data) -> Data:
+def opened(data: Data, attribution_seconds: float = ATTRIBUTION_SECONDS) -> Data:
     """Returns the data with each `feedback:NAME` replaced by its records."""
     if not feedback_models(data):
         return data
     from pickrank.feedback.export import feedback_records
 
+    records = partial(feedback_records, attribution_seconds=attribution_seconds)
     return [
-        source if (name := _feedback_model(source)) is None else feedback_records(name)
+        source if (name := _feedback_model(source)) is None else records(name)
         for source in sources_of(data)
     ]
 
@@ -57,11 +60,17 @@ def _feedback_model(source: Data) -> str | None:
 
 
 def read_dataset(
-    data: Data, reading: Reading, spill: Location, purpose: Purpose, model: Model | None = None
+    data: Data,
+    reading: Reading,
+    spill: Location,
+    purpose: Purpose,
+    model: Model | None = None,
+    attribution_seconds: float = ATTRIBUTION_SECONDS,
 ) -> Dataset:
     """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it."""
     dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
-    dataset = Reader(reading, dim, catalogue, purpose=purpose).dataset(opened(data), spill)
+    reader = Reader(reading, dim, catalogue, purpose=purpose)
+    dataset = reader.dataset(opened(data, attribution_seconds), spill)
     return model.histories_for(dataset, spill) if model and purpose != "learn" else dataset
 
 

@@ -149,7 +149,7 @@ def _train_and_register(
 
     test, summary, report = plan.samples["test"], None, None
     if test:
-        evaluation = Evaluation.of(model, [test], plan.manifest.position_bias)
+        evaluation = Evaluation.of(model, [plan.tested], plan.manifest.position_bias)
         summary = evaluation.summary()
         for ranker in ("model", "base", "shown", "softmax"):
             run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker]))
@@ -237,6 +237,7 @@ def _params(
     return params | {
         "recipe": json.dumps(recipe),
         "lists/skipped": plan.skipped,
+        "lists/no_pick": plan.no_picks,
         "lists/tested": len(plan.samples["test"]),
         "position_bias/used": manifest.position_bias.largest,
         "data_fingerprint": manifest.data_fingerprint,
@@ -250,7 +251,8 @@ def _say_sizes(plan: Plan) -> None:
     sizes = plan.sizes
     log.info(
         f"{sum(sizes.values()) + plan.skipped:,} lists: {describe_splits(sizes)}, "
-        f"{plan.skipped:,} skipped as they offer no choice"
+        + (f"{plan.no_picks:,} with no pick, " if plan.no_picks else "")
+        + f"{plan.skipped - plan.no_picks:,} skipped as they offer no choice"
     )
 
 

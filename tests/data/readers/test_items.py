@@ -46,7 +46,7 @@ def test_an_image_url_is_passed_over_and_listed():
     items = [
         {"id": item["id"], "title": item["text"], "image": "https://a.example/x"} for item in TOOLS
     ]
-    record = {"query": "cut", "candidates": [{"id": "saw"}]}
+    record = {"query": "cut", "candidates": [{"id": "saw"}], "chosen": []}
     assert as_read([record], catalogue=items) == [("cut", ["Hand saw"], [0])]
     assert unused_in([record], catalogue=items) == {"image": None}
 

@@ -15,7 +15,7 @@ def preference_record(
     """Builds a record that lists the chosen candidates, as picks, and then the rejected ones.
 
     A rejected candidate that is also a chosen one is dropped. If all are, the row prefers nothing,
-    so it gets no picks.
+    so it is a tie, in which every candidate is picked.
     """
     losers = [each for each in rejected if not any(_same(each, pick) for pick in chosen)]
     is_tie = not losers
@@ -27,7 +27,7 @@ def preference_record(
     record = {name: row.cells.get(name) for name in COPIED_COLUMNS}
     record["query"] = query
     record["candidates"] = chosen + rejected
-    record["chosen"] = [] if is_tie else list(range(len(chosen)))
+    record["chosen"] = list(range(len(chosen + rejected if is_tie else chosen)))
     return row._replace(cells=record)
 
 

@@ -1,6 +1,6 @@
 // Users' text only ever goes into textContent, so it stays text.
 const $ = (id) => document.getElementById(id);
-const NOVEL = 0.95;
+const NOVEL = 0.98;
 let image = null;
 let newest = 0;
 

@@ -87,6 +87,8 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
             learning_rate=recipe.learning_rate,
             # The simpler model deserves the benefit of the doubt. A head from older picks does not.
             needs_significance=head.is_linear,
+            # DPO's loss at its own reference is that of a blind guess, which anything beats.
+            trusts_loss=not head.is_base,
         )
         self.prepare = partial(LabelledBatch.of, manifest)
         self._has_bias = manifest.position_bias.largest > 0

@@ -25,6 +25,8 @@ class Schedule:
     learning_rate: float
     # Whether a gain over the starting weights must be significant, or need only be above 0.
     needs_significance: bool = True
+    # Whether a significant fall of the loss will do for that.
+    trusts_loss: bool = True
 
 
 class MetricValues:

@@ -1,4 +1,4 @@
-"""Arrays among a signal's fields. A bundle keeps them with the weights, and not in its JSON."""
+"""Arrays among a manifest's fields. A bundle keeps them with the weights, and not in its JSON."""
 
 from typing import Any
 

@@ -1,0 +1,94 @@
+"""Whether each version keeps its promises on live traffic, by the recent feedback.
+
+Precision and coverage are measured on the requests that got feedback. That is fair only if those
+are like all the others: if people report mostly mistakes, both look worse than they are.
+"""
+
+import time
+from typing import Any
+
+import sqlalchemy as sql
+from scipy.stats import binom
+
+from pickrank.evaluation.off_policy import wilson_interval
+from pickrank.feedback.store import FeedbackStore
+from pickrank.feedback.tables import corrections, impressions, picks, promises
+from pickrank.schema.results import LivePromise, LiveQuality
+from pickrank.uncertainty.novelty import NOVEL
+
+RECENT_DAYS = 7
+# On a busy server the period is shorter, so that the query stays quick.
+_MOST_IMPRESSIONS = 200_000
+# A promise is called broken if so bad a result would be this rare, were it kept.
+_LEVEL = 0.001
+# A model's own share of novel queries rests on few lists, so this many times it is still usual.
+_NOVEL_TOLERANCE = 3
+
+
+def live_quality(store: FeedbackStore, model: str) -> dict[str, LiveQuality]:
+    """Returns the figures of each version that served lately, all over one period."""
+    with store.transaction() as connection:
+        if not sql.inspect(connection).has_table(promises.name):  # An older format.
+            return {}
+        of_model = sql.select(impressions.c.shown_at).filter_by(model=model)
+        newest_first = of_model.order_by(impressions.c.shown_at.desc())
+        oldest = connection.scalar(newest_first.offset(_MOST_IMPRESSIONS).limit(1))
+        since = max(time.time() - RECENT_DAYS * 86_400, oldest or 0)
+        rows = connection.execute(_totals(model, since)).mappings().all()
+
+    by_version: dict[str, LiveQuality] = {}
+    for row in rows:
+        usual_novel = (1 - NOVEL) * row["requests"]
+        p_value = binom.sf(row["novel"] - 1, row["requests"], (1 - NOVEL) * _NOVEL_TOLERANCE)
+        novel = _promise(row["novel"], row["requests"], usual_novel)
+        assert novel
+        by_version[row["version"]] = LiveQuality(
+            since=since,
+            precision=_promise(row["right"], row["answers"], row["precision"]),
+            coverage=_promise(row["covered"], row["shortlists"], row["coverage"]),
+            novel=novel | {"is_broken": bool(p_value < _LEVEL)},
+        )
+    return by_version
+
+
+def _totals(model: str, since: float) -> sql.Select[Any]:
+    def exists(table: sql.Table, *conditions: sql.ColumnElement[bool]) -> sql.Exists:
+        return sql.exists().where(table.c.request_id == promises.c.request_id, *conditions)
+
+    has_pick, is_corrected = exists(picks), exists(corrections)
+    # Where `top_n` cut the results, a pick can only be of those shown, which would flatter them.
+    is_judged = is_corrected | (has_pick & ~promises.c.is_cut)
+    is_answer = is_judged & promises.c.precision.is_not(None)
+    has_shortlist = is_judged & has_pick & promises.c.coverage.is_not(None)
+    is_held = picks.c.position.between(promises.c.shortlist_first, promises.c.shortlist_last)
+    count, total = sql.func.count, sql.func.sum
+    columns = {
+        "requests": count(),
+        "novel": count().filter(promises.c.is_novel),
+        "answers": count().filter(is_answer),
+        "right": count().filter(is_answer, exists(picks, picks.c.position == 0)),
+        "precision": total(promises.c.precision).filter(is_answer),
+        "shortlists": count().filter(has_shortlist),
+        "covered": count().filter(has_shortlist, exists(picks, is_held)),
+        "coverage": total(promises.c.coverage).filter(has_shortlist),
+    }
+    return (
+        sql.select(impressions.c.version, *(each.label(name) for name, each in columns.items()))
+        .join_from(impressions, promises, impressions.c.request_id == promises.c.request_id)
+        .where(impressions.c.model == model, impressions.c.shown_at > since)
+        .group_by(impressions.c.version)
+    )
+
+
+def _promise(hits: int, requests: int, promised_hits: float | None) -> LivePromise | None:
+    """Compares the hits with those promised, to which each request adds its own target."""
+    if not requests or promised_hits is None:
+        return None
+    promised = promised_hits / requests
+    return LivePromise(
+        requests=requests,
+        rate=hits / requests,
+        interval=wilson_interval(hits / requests, requests),
+        promised=promised,
+        is_broken=bool(binom.cdf(hits, requests, promised) < _LEVEL),
+    )

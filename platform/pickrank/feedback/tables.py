@@ -1,0 +1,74 @@
+"""The feedback store's SQL tables."""
+
+import sqlalchemy as sql
+
+schema = sql.MetaData()
+format_version = sql.Table(
+    "pickrank_format", schema, sql.Column("version", sql.Integer, primary_key=True)
+)
+impressions = sql.Table(
+    "pickrank_impressions",
+    schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("version", sql.Text, nullable=False),
+    sql.Column("shown_at", sql.Double, nullable=False),
+    # JSON, as `recorder.py` writes it. As text, it holds any character on any database.
+    sql.Column("request", sql.Text, nullable=False),
+    sql.Index("pickrank_impressions_by_time", "model", "shown_at"),
+)
+picks = sql.Table(
+    "pickrank_picks",
+    schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("position", sql.Integer, primary_key=True),
+    sql.Column("picked_at", sql.Double, nullable=False),
+)
+# Each distinct query or candidate of a model once, with the vector that serving used.
+contents = sql.Table(
+    "pickrank_contents",
+    schema,
+    sql.Column("key", sql.String(32), primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("description", sql.Text, nullable=False),
+    sql.Column("vector", sql.LargeBinary, nullable=False),
+    sql.Column("last_shown_at", sql.Double, nullable=False),
+)
+# Each pick of a group once more, so that a request finds its user's without reading impressions.
+histories = sql.Table(
+    "pickrank_histories",
+    schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("position", sql.Integer, primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("group_key", sql.String(32), nullable=False),
+    sql.Column("shown_at", sql.Double, nullable=False),
+    # As `data/history_entries.py` writes one.
+    sql.Column("entry", sql.Text, nullable=False),
+    sql.Index("pickrank_histories_by_group", "group_key", "model", "shown_at"),
+)
+# When users were forgotten, and not who. Writers then stop assuming that the store has a content.
+forgettings = sql.Table(
+    "pickrank_forgettings", schema, sql.Column("at", sql.Double, nullable=False)
+)
+# What each reply promised, so that `live_quality.py` need not read the impressions' JSON.
+promises = sql.Table(
+    "pickrank_promises",
+    schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    # The precision that was asked for, if the decision was to answer.
+    sql.Column("precision", sql.Double),
+    # The shortlist's coverage and its positions, if there was one.
+    sql.Column("coverage", sql.Double),
+    sql.Column("shortlist_first", sql.Integer),
+    sql.Column("shortlist_last", sql.Integer),
+    sql.Column("is_novel", sql.Boolean, nullable=False),
+    # Whether `top_n` left candidates out.
+    sql.Column("is_cut", sql.Boolean, nullable=False),
+)
+# The impressions whose picks were given as the whole answer, with `replace`.
+corrections = sql.Table(
+    "pickrank_corrections", schema, sql.Column("request_id", sql.String(32), primary_key=True)
+)
+# The columns by which other tables' rows belong to an impression.
+OF_IMPRESSIONS = [table.c.request_id for table in (picks, histories, promises, corrections)]

@@ -1,0 +1,144 @@
+"""Decisions, `no_pick` and relevance, from training to the reply."""
+
+import json
+
+import numpy as np
+import pytest
+
+import pickrank
+import shoppers
+import synthetic
+from common import REQUEST
+from pickrank import InputError, Ranker
+from pickrank.evaluation.calibration_quality import expected_calibration_error
+from pickrank.model.decisions import LONGEST_OFFER
+
+NEW = synthetic.with_no_picks(1500, seed=1)
+
+
+@pytest.fixture(scope="module")
+def choosy():
+    return synthetic.fit(synthetic.with_no_picks(3000), epochs=2, adapter_epochs=0)
+
+
+def test_answers_have_their_precision_and_a_no_pick_is_a_wrong_answer(choosy, tmp_path, cli):
+    folder = synthetic.saved(choosy, tmp_path / "choosy")
+    data = synthetic.write_jsonl(tmp_path / "new.jsonl", NEW)
+    lines = cli("rank", folder, data, "--precision=0.7").out.splitlines()
+    right = []
+    for record, reply in zip(NEW, map(json.loads, lines), strict=True):
+        action, sure = reply["decision"]["action"], reply["uncertainty"]
+        if action == "answer":
+            right.append(reply["results"][0]["id"] in record["chosen"])
+        if action != "hand_over":
+            assert sure["no_pick"] <= 0.5
+            assert sure["novelty"] <= 0.98
+            assert action == "answer" or len(sure["shortlist"]) <= LONGEST_OFFER
+    assert len(right) > 0.2 * len(NEW)
+    assert np.mean(right) > 0.7 - 2 * (0.7 * 0.3 / len(right)) ** 0.5
+
+    row = pickrank.evaluate(folder, data)["decisions"][0]
+    assert (row["target"], row["answered"]) == (0.7, pytest.approx(len(right) / len(NEW)))
+    assert row["precision"] == pytest.approx(np.mean(right))
+    assert row["precision_interval"][0] < row["precision"] < row["precision_interval"][1]
+
+
+def test_no_pick_and_relevance_are_calibrated(choosy):
+    summary = synthetic.measure(choosy, NEW)
+    assert summary["no_pick"]["lists"] == sum(not record["chosen"] for record in NEW)
+    assert summary["no_pick"]["auroc"] > 0.75
+    assert summary["no_pick"]["ece"] < 0.04
+    lists = synthetic.embedded(NEW)
+    relevance = choosy.rank(choosy.featurise(lists)).relevance
+    assert expected_calibration_error(relevance, lists.picked) < 0.02
+    assert relevance[lists.picked].mean() > 3 * relevance[~lists.picked].mean()
+
+
+def test_no_picks_change_no_score_and_can_be_left_out(choosy):
+    without = synthetic.fit(
+        synthetic.with_no_picks(3000), epochs=2, adapter_epochs=0, no_pick=False
+    )
+    ours, theirs = (Ranker(model).rank(**REQUEST) for model in (choosy, without))
+    assert [r.score for r in ours.results] == [r.score for r in theirs.results]
+    assert sum(result.probability for result in ours.results) == pytest.approx(1)
+    assert theirs.uncertainty.no_pick is None
+
+
+def test_no_picks_that_nothing_explains_get_their_share_and_no_more():
+    """Counts and history of a later time would give the no-picks away."""
+    records = shoppers.records(1500)
+    for record in records[::3]:
+        record["chosen"] = []
+    model = synthetic.fit(records, catalogue=shoppers.CATALOGUE, epochs=0, adapter_epochs=0)
+    later = synthetic.read_lists(shoppers.records(200, seed=1), catalogue=shoppers.CATALOGUE)
+    no_pick = model.rank(model.featurise(model.embed(later))).no_pick
+    assert no_pick.mean() == pytest.approx(1 / 3, abs=0.06)
+
+
+def test_a_tie_and_a_list_with_no_outcome_are_not_no_picks():
+    shown = {"query": "mug", "candidates": ["cup", "hat"]}
+    records = [shown | {"chosen": []}, shown, shown | {"chosen": [0, 1]}]
+    records.append({"query": "mug", "candidates": ["cup"], "chosen": []})
+    assert synthetic.read_lists(records).is_no_pick.tolist() == [True, False, False, False]
+    tie = {"prompt": "mug", "chosen": "cup", "rejected": "cup "}
+    assert not synthetic.read_lists([tie]).is_no_pick.any()
+
+
+def test_a_target_that_the_data_cannot_show_answers_nothing_and_says_why(untrained, ranker):
+    decision = Ranker(untrained).rank(**REQUEST, precision=0.5).decision
+    assert decision.action != "answer"
+    notes = [row["note"] for row in synthetic.measure(ranker._model, NEW[:50])["decisions"]]
+    assert notes[0] is None
+    assert "cannot show a precision of 99%; that would take about" in notes[-1]
+    assert ranker.rank(**REQUEST).decision is None
+    for wrong in ({"precision": 95}, {"precision": 0.9, "samples": 0}):
+        with pytest.raises(InputError):
+            ranker.rank(**REQUEST, **wrong)
+
+
+def test_a_model_that_learned_promises_nothing_until_it_is_recalibrated(model):
+    learner = Ranker(model)
+
+    def actions():
+        replies = (learner.rank(r["query"], r["candidates"], precision=0.8) for r in NEW[:20])
+        return {reply.decision.action for reply in replies}
+
+    assert "answer" in actions()
+    learner.learn(**REQUEST, chosen=REQUEST["candidates"][0]["id"])
+    assert "answer" not in actions()
+    learner.recalibrate(synthetic.records(600, seed=4))
+    assert "answer" in actions()
+
+
+def test_a_result_that_exploration_put_first_is_never_the_answer(ranker):
+    best = ranker.rank(**REQUEST).results[0].id
+    replies = [ranker.rank(**REQUEST, precision=0.05, explore=1) for _ in range(100)]
+    found = {(reply.results[0].id == best, reply.decision.action == "answer") for reply in replies}
+    assert found == {(True, True), (False, False)}
+
+
+def with_base_scores(records):
+    for record in records:
+        for candidate in record["candidates"]:
+            cosine = np.dot(candidate["embedding"], record["query"]["embedding"])
+            candidate["base_score"] = 1e6 + cosine
+    return records
+
+
+def test_splitting_a_list_changes_no_relevance(shop):
+    scored = synthetic.fit(with_base_scores(synthetic.records(400)), epochs=2, adapter_epochs=0)
+    cases = [
+        (shop, shoppers.records(1, seed=3)[0], {"history": ["p1", "p5"]}),
+        (scored, with_base_scores(synthetic.records(1, seed=3, lengths=(6, 7)))[0], {}),
+    ]
+    for model, record, more in cases:
+        found = []
+        for candidates in (
+            record["candidates"],
+            record["candidates"][:1],
+            record["candidates"][1:],
+        ):
+            reply = Ranker(model).rank(record["query"], candidates, **more)
+            found.append({result.id: result.relevance for result in reply.results})
+        assert found[0] == pytest.approx(found[1] | found[2], abs=1e-6)
+        assert len(set(found[0].values())) == len(record["candidates"])
