@@ -3,8 +3,8 @@
 import io
 import json
 import tempfile
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,11 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
+from pickrank.model.model import Model
 from pickrank.recipe import make_recipe
 from pickrank.system.storage import Location
-from pickrank.training.pipeline import Plan, plan_training
+from pickrank.training.pipeline import Plan, plan_training, train_model
+from pickrank.training.stages import InProcessRunner
 from traffic import in_base64
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -42,6 +44,10 @@ class DataSet:
     @property
     def name(self) -> str:
         return self.folder.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process reads the files for itself, once."""
+        return data_set_at, (self.folder,)
 
     def file(self, stem: str) -> Path | None:
         return next(self.folder.glob(f"{stem}.jsonl*"), None)
@@ -74,9 +80,32 @@ class DataSet:
             first = json.loads(io.BufferedReader(stream).readline())
         return all(isinstance(each, str) or "text" in each for each in first["candidates"])
 
+    def as_labels(self, stem: str) -> list[dict[str, str]]:
+        """The file as rows of a text and its category, which is blank where none was picked."""
+        lists = self.embedded(stem)
+        categories = np.full(len(lists), "", object)
+        categories[lists.list_of[lists.picked]] = lists.ids[lists.picked]
+        pairs = zip(lists.queries.texts[lists.query_of], categories, strict=True)
+        return [{"text": text, "category": category} for text, category in pairs]
+
     def plan(self, dataset: Dataset | None = None, **keys: Any) -> Plan:
         dataset, recipe = dataset or self.dataset("train"), make_recipe(keys)
         return plan_training(self.name, dataset, recipe, None, EMBEDDER, new_folder())
+
+
+@cache
+def data_set_at(folder: Path) -> DataSet:
+    return DataSet(folder)
+
+
+def with_catalogue_of(train: Dataset, rows: list[dict[str, Any]]) -> EmbeddedLists:
+    """Reads rows of a text and a category as lists of the training data's whole catalogue."""
+    read = Reader(catalogue=train.catalogue, purpose="measure").dataset(rows, new_folder())
+    return embed_lists(Lists.joined(list(read)), choose_encoder(train, None), EMBEDDER)
+
+
+def trained(plan: Plan) -> Model:
+    return replace(train_model(plan, InProcessRunner()), embedder=EMBEDDER)
 
 
 def as_records(lists: Lists) -> list[dict[str, Any]]:

@@ -68,7 +68,7 @@ def collect(name: str, traffic: Lists, people: People, random: np.random.Generat
             lists, options = champion.embed(traffic[row]), RankOptions(explore=EXPLORE)
             ranking = champion.rank(champion.featurise(lists), options)
             reply = make_reply(champion, lists, ranking, options)
-            impression = Impression.of(champion, lists, ranking, reply, EXPLORE)
+            impression = Impression.of(champion, lists, ranking, reply, options)
             recorder.record(impression)
             clicks = people.clicks(impression.lists.labels > 0, random)
             picks[reply.request_id] = impression.lists.ids[clicks].tolist()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +9,18 @@ from numpy.typing import NDArray
 
 import baselines
 from baselines import Scores, Trained
-from data_sets import CROSS_ENCODER, EMBEDDER, DataSet, find_sets, new_folder
+from data_sets import (
+    CROSS_ENCODER,
+    EMBEDDER,
+    DataSet,
+    find_sets,
+    new_folder,
+    trained,
+    with_catalogue_of,
+)
 from expert import expert_scores
 from figures import Figures, parser
 from pickrank.data.dataset import DatasetInfo
-from pickrank.data.embedding import choose_encoder, embed_lists
 from pickrank.data.holding import hold_shards
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
@@ -25,8 +31,7 @@ from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.schema.requests import SCORES_ONLY
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.training.pipeline import Plan, train_model
-from pickrank.training.stages import InProcessRunner
+from pickrank.training.pipeline import Plan
 
 FLOORS = {"groceries": 0.79, "ranklens": 0.61, "swissmetro": 0.878, "product-match": 0.965}
 FLOORS |= {"selqa": 0.91, "star-replies": 0.815, "clinc150": 0.973, "clinc150, 1,000 lists": 0.945}
@@ -58,7 +63,7 @@ class Contest:
     def pickrank(self, plan: Callable[[], Plan]) -> tuple[Plan, Model, dict[str, PerList]]:
         start = time.perf_counter()
         ready = plan()
-        model = replace(train_model(ready, InProcessRunner()), embedder=EMBEDDER)
+        model = trained(ready)
         self.add("pickrank: seconds to train", time.perf_counter() - start)
         metrics = self.tested("pickrank", scores_of(model, self.test))
         served = Evaluation.of(model, [self.test]).calibration.metrics()
@@ -118,9 +123,7 @@ def with_cross_encoder(contest: Contest, data: DataSet, model: Model) -> None:
     cross_encoder = partial(base_scores, BaseRanker.choose(CROSS_ENCODER, DatasetInfo()))
     if data.name in CROSS_ENCODER_AS_BASE:
         alone = contest.tested("cross-encoder", cross_encoder(data.test))
-        on_top = replace(
-            train_model(data.plan(base=CROSS_ENCODER), InProcessRunner()), embedder=EMBEDDER
-        )
+        on_top = trained(data.plan(base=CROSS_ENCODER))
         ours = contest.tested("pickrank on the cross-encoder", scores_of(on_top, data.test))
         contest.compare("that less the cross-encoder", ours[NDCG] - alone[NDCG], -TOLERANCE)
     else:
@@ -141,14 +144,8 @@ def with_few_lists(figures: Figures, data: DataSet) -> None:
 
 
 def as_labels(figures: Figures, data: DataSet) -> None:
-    def rows(stem: str) -> list[dict[str, str]]:
-        lists = data.embedded(stem).with_choice()
-        pairs = zip(lists.queries.texts[lists.query_of], lists.ids[lists.picked], strict=True)
-        return [{"text": text, "category": category} for text, category in pairs]
-
-    train = Reader().dataset(rows("train"), new_folder())
-    test = Reader(catalogue=train.catalogue, purpose="measure").dataset(rows("test"), new_folder())
-    embedded = embed_lists(Lists.joined(list(test)), choose_encoder(train, None), EMBEDDER)
+    train = Reader().dataset(data.as_labels("train"), new_folder())
+    embedded = with_catalogue_of(train, data.as_labels("test"))
     contest = Contest(figures, f"{data.name} as text,category", embedded)
     plan, _, ours = contest.pickrank(partial(data.plan, train))
     theirs = contest.rival("logistic regression", baselines.logistic_regression, plan)

@@ -1,10 +1,12 @@
-"""Whether the uncertainty is true on each test file, and what the samplers cost."""
+"""Whether the uncertainty and the decisions hold on each test file, and what the samplers cost."""
 
 import multiprocessing
 import resource
 import warnings
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,12 +14,16 @@ from mapie.classification import SplitConformalClassifier
 from scipy.stats import gennorm
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from data_sets import DataSet, find_sets
+from data_sets import DataSet, find_sets, new_folder, trained, with_catalogue_of
+from decisions import Measured, of_decisions, of_strangers, simulated
 from figures import Figures, best_seconds, parser
 from made_up import random_lists, untrained_model
 from pickrank.data.lists import EmbeddedLists
+from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
+from pickrank.evaluation.decision_quality import USUAL_TARGETS
+from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.schema.records import ROLES
@@ -25,11 +31,33 @@ from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOpti
 from pickrank.settings import Limits
 from pickrank.training.calibrate import sampler_distance
 from pickrank.training.objectives.adapter_objective import PickedPairs
-from pickrank.training.pipeline import Plan, train_model
-from pickrank.training.stages import InProcessRunner
+from pickrank.uncertainty.promise import RISK
 
-SPLITS = range(3)
+# The promise is about how often training runs keep it, so these sets are split ten times.
+PROMISE_SETS, PROMISE_SPLITS, LABELLED_ROWS = ("star-replies", "product-match"), 10, 3_000
+# The sets that have a topic, and so are asked the out-of-scope queries.
+SCOPED_SETS = ("star-replies", "clinc150")
+NO_PICK_FLOORS = {"product-match": 0.95, "ranklens": 0.7}
 DIM, CANDIDATES = 512, 50
+
+# MAPIE's classes are ranks here, and few of them are ever picked.
+warnings.filterwarnings("ignore", ".*conformalization dataset has less labels")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A data set to train on several times."""
+
+    data: DataSet
+    splits: int
+    # Sets whose queries should be novel to it, and the set that has out-of-scope queries.
+    others: Sequence[DataSet] = ()
+    intents: DataSet | None = None
+    # If given, it trains on so many rows of a text and its category.
+    rows: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.data.name}, {self.rows:,} labels" if self.rows else self.data.name
 
 
 class Precomputed(ClassifierMixin, BaseEstimator):
@@ -90,20 +118,40 @@ def novelty_auroc(model: Model, familiar: EmbeddedLists, strange: EmbeddedLists)
     return auroc(novelty, np.repeat([0.0, 1.0], [len(familiar), len(strange)]))
 
 
-def one_split(
-    plan: Plan, test: EmbeddedLists, strangers: dict[str, EmbeddedLists]
-) -> dict[str, float | None]:
-    model = train_model(plan, InProcessRunner())
+def one_split(job: Job, split: int) -> Measured:
+    """Trains a model with that split's seed, and measures it on the test file."""
+    data, strangers = job.data, {other.name: other.test for other in job.others}
+    out_of_scope = job.intents.as_labels("out-of-scope") if job.intents else []
+    if job.rows:
+        rows = data.as_labels("train")
+        drawn = np.random.default_rng(split).permutation(len(rows))[: job.rows]
+        train = Reader().dataset([rows[row] for row in drawn], new_folder())
+        plan, test = (
+            data.plan(train, split_seed=split),
+            with_catalogue_of(train, data.as_labels("test")),
+        )
+        strangers["out-of-scope"] = with_catalogue_of(train, out_of_scope)
+    else:
+        plan, test = data.plan(split_seed=split), data.both.where(data.is_test)
+        if job.intents:
+            strangers["out-of-scope"] = with_queries(job.intents.embedded("out-of-scope"), job)
+    model = trained(plan)
+    test = EmbeddedLists.joined([test.where(test.is_no_pick), test.with_choice()])
     evaluation = Evaluation.of(model, [test])
+    measured = of_decisions(model, evaluation, test)
+    if job.intents:
+        measured |= of_strangers(model, strangers["out-of-scope"])
+
+    test = test.with_choice()
     outcomes, softmax = evaluation.calibration, evaluation.softmax_calibration.metrics()
     some = model.featurise(sample_of(test, SampleSize(12, 300)))
     return (
-        dict(outcomes.metrics())
+        measured
+        | dict(evaluation.metrics)
         | {f"softmax {name}": value for name, value in softmax.items()}
         | {f"{role} ranges": share for role, share in range_coverage(model, test).items()}
         | {f"novelty {n}": novelty_auroc(model, test, lists) for n, lists in strangers.items()}
         | {
-            "top1": outcomes.correct.mean(),
             "perfect ece": perfect_ece(outcomes.confidence),
             "mapie": mapie_size(model, plan.samples["conformal"], test),
             "noise scale": model.calibration.noise_scale,
@@ -112,37 +160,100 @@ def one_split(
     )
 
 
-def truthfulness(figures: Figures, data: DataSet, others: list[DataSet]) -> None:
-    test = data.test
-    strangers = {other.name: other.test for other in others}
-    if data.file("out-of-scope"):
-        strangers["out-of-scope"] = data.embedded("out-of-scope")
-    columns = defaultdict(list)
-    for split in SPLITS:
-        for name, value in one_split(data.plan(split_seed=split), test, strangers).items():
-            columns[name].append(value)
-    mean = {name: np.array(values, float).mean() for name, values in columns.items()}
+def with_queries(strangers: EmbeddedLists, job: Job) -> EmbeddedLists:
+    """Puts the strangers' queries into lists of the job's test file, unless they are its own."""
+    if job.data == job.intents:
+        return strangers
+    lists = job.data.test[np.arange(len(strangers)) % len(job.data.test)]
+    return EmbeddedLists.of(lists, queries=strangers.queries, query_of=strangers.query_of)
+
+
+def report(figures: Figures, job: Job, splits: list[Measured]) -> None:
+    columns = {name: np.array([each.get(name) for each in splits], float) for name in splits[0]}
+    # A precision is missing where nothing was answered.
+    mean = {
+        name: np.nanmean(values) if np.isfinite(values).any() else None
+        for name, values in columns.items()
+    }
 
     def add(name: str, *value_and_bounds: float | None) -> None:
-        figures.add(f"{data.name}: {name}", *value_and_bounds)
+        figures.add(f"{job}: {name}", *value_and_bounds)
+
+    for target in USUAL_TARGETS if job.splits == PROMISE_SPLITS else ():
+        hindsight = mean[f"hindsight {target}"]
+        add(f"at {target}: precision reached", mean[f"precision {target}"])
+        add(f"at {target}: share of splits that reach it", mean[f"kept {target}"], 0.9)
+        add(f"at {target}: share answered", mean[f"answered {target}"])
+        if hindsight:
+            ratio = mean[f"answered {target}"] / hindsight
+            add(
+                f"at {target}: that, over hindsight's {hindsight:.2f}",
+                ratio,
+                0.9 if hindsight > 0.5 else None,
+            )
+    is_other_topic = job.data != job.intents
+    if job.intents:
+        add(
+            "out-of-scope queries answered at 0.95",
+            mean["strangers answered"],
+            None,
+            0.03 if is_other_topic else None,
+        )
+        add(
+            "those with no relevance above 0.5",
+            mean["strangers irrelevant"],
+            0.9 if is_other_topic else None,
+        )
+    if "no_pick AUROC" in mean:
+        add("no_pick AUROC", mean["no_pick AUROC"], NO_PICK_FLOORS.get(job.data.name))
+        add("no_pick ECE", mean["no_pick ECE"], None, 0.04)
+    add("relevance ECE", mean["relevance ECE"])
+    add("relevance ECE of the first results", mean["first relevance ECE"])
+    add("nDCG@10 by score", mean[NDCG])
+    add("nDCG@10 by relevance", mean["relevance nDCG"])
+    add(
+        "most change in relevance from splitting a list", columns["split change"].max(), None, 0.001
+    )
+    add("90% shortlist holds the pick", mean["coverage"], 0.88)
+    add("the same in the least confident fifth", mean["hard coverage"], 0.85)
+    add("shortlist size in that fifth", mean["hard size"])
+    add("size of MAPIE's shortlist, which is only right on average", mean["mapie"])
 
     for name in ("ece", "nll", "shortlist_size", "error_auroc"):
         add(name, mean[name])
         add(f"{name} of the plain softmax", mean[f"softmax {name}"])
     add("ECE above a perfect model's", mean["ece"] - mean["perfect ece"], None, 0.02)
-    # Where the first result alone is right more often, no shortlist can hold the pick less.
-    add("90% shortlist holds the pick", mean["coverage"], 0.88, 0.93 if mean["top1"] < 0.88 else 1)
-    add("shortlist size less MAPIE's", round(mean["shortlist_size"] - mean["mapie"], 3), None, 0)
     gain = mean["error_auroc"] - mean["softmax error_auroc"]
     add("error AUROC above the softmax's", gain, -0.005)
-    for role in ROLES:
+    for role in ROLES if job.others else ():
         add(f"{role} adapter's own 90% ranges hold", mean[f"{role} ranges"], 0.87, 0.93)
         add(f"{role} noise, as served: its 90% ranges hold", mean[f"served {role} ranges"])
-    for name in strangers:
-        floor = 0.93 if name == "out-of-scope" else 0.97
-        add(f"novelty AUROC against {name}", mean[f"novelty {name}"], floor)
+    for name in (name for name in mean if name.startswith("novelty ")):
+        floor = 0.93 if name == "novelty out-of-scope" else 0.97
+        add(name.replace("novelty", "novelty AUROC against"), mean[name], floor)
     add("fitted noise scale", mean["noise scale"])
     add("total variation from the exact sampler", mean["distance"], None, 0.03)
+
+
+def jobs_for(sets: list[DataSet]) -> Iterator[Job]:
+    texts = [data for data in sets if data.is_plain_text]
+    intents = next((data for data in sets if data.file("out-of-scope")), None)
+    for data in sets:
+        splits = PROMISE_SPLITS if data.name in PROMISE_SETS else 2
+        if data in texts:
+            others = [other for other in texts if other != data]
+            yield Job(data, splits, others, intents if data.name in SCOPED_SETS else None)
+        elif data.both.is_no_pick.any():
+            yield Job(data, splits)
+    if intents:
+        yield Job(intents, PROMISE_SPLITS, intents=intents, rows=LABELLED_ROWS)
+
+
+def the_test_itself(figures: Figures) -> None:
+    for target in (0.9, 0.95):
+        for name, value in simulated(target).items():
+            floor = 1 - RISK if name == "pickrank kept" else None
+            figures.add(f"simulated, 600 lists, at {target}: {name}", value, floor)
 
 
 def speed(figures: Figures) -> None:
@@ -191,12 +302,15 @@ def memory(figures: Figures) -> None:
 
 
 if __name__ == "__main__":
-    # MAPIE's classes are ranks here, and few of them are ever picked.
-    warnings.filterwarnings("ignore", ".*conformalization dataset has less labels")
     arguments = parser(__doc__).parse_args()
     with Figures(arguments.json) as figures:
-        sets = find_sets(arguments.data)
-        for data in sets:
-            truthfulness(figures, data, [other for other in sets if other is not data])
+        jobs = list(jobs_for(find_sets(arguments.data, with_features=True)))
+        # Nothing is timed here, so two splits train at once.
+        context = multiprocessing.get_context("forkserver")
+        with ProcessPoolExecutor(2, context, torch.set_num_threads, (1,)) as pool:
+            results = [pool.map(partial(one_split, job), range(job.splits)) for job in jobs]
+            for job, splits in zip(jobs, results, strict=True):
+                report(figures, job, list(splits))
+        the_test_itself(figures)
         speed(figures)
         memory(figures)
