@@ -38,5 +38,5 @@ lint: setup
 
 benchmarks: models
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[benchmarks]'
-	for name in quality training uncertainty data scaling serving loop awkward; do \
+	for name in quality training uncertainty sampling data scaling serving loop awkward; do \
 	  $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done

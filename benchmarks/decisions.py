@@ -42,7 +42,7 @@ def of_decisions(model: Model, evaluation: Evaluation, test: EmbeddedLists) -> M
 
     outcomes = evaluation.calibration
     least_sure = outcomes.confidence.argsort()[: len(outcomes.confidence) // 5]
-    by_relevance = ranking_metrics(ranking.relevance, test.labels, test.list_of)[NDCG]
+    chosen, relevance = test.with_choice(), ranking.relevance[test.offers_choice[test.list_of]]
     return measured | {
         "hard coverage": outcomes.covered[least_sure].mean(),
         "hard size": outcomes.shortlist_size[least_sure].mean(),
@@ -50,7 +50,7 @@ def of_decisions(model: Model, evaluation: Evaluation, test: EmbeddedLists) -> M
         "first relevance ECE": expected_calibration_error(
             ranking.relevance[ranking.firsts], test.picked[ranking.firsts]
         ),
-        "relevance nDCG": by_relevance[test.offers_choice].mean(),
+        "relevance nDCG": ranking_metrics(relevance, chosen.labels, chosen.list_of)[NDCG].mean(),
         "split change": split_change(model, test[np.arange(100)]),
     }
 

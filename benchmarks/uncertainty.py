@@ -304,7 +304,10 @@ def memory(figures: Figures) -> None:
 if __name__ == "__main__":
     arguments = parser(__doc__).parse_args()
     with Figures(arguments.json) as figures:
-        jobs = list(jobs_for(find_sets(arguments.data, with_features=True)))
+        sets = find_sets(arguments.data, with_features=True)
+        for data in sets:  # Fills the cache, or each process would encode the same texts.
+            data.embedded("train", "test")
+        jobs = list(jobs_for(sets))
         # Nothing is timed here, so two splits train at once.
         context = multiprocessing.get_context("forkserver")
         with ProcessPoolExecutor(2, context, torch.set_num_threads, (1,)) as pool:

@@ -16,7 +16,7 @@ from pickrank import InputError
 from pickrank.feedback.export import feedback_records
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore
-from pickrank.feedback.tables import contents
+from pickrank.feedback.tables import contents, impressions, promises
 from servers import api_client, eventually, postgres_programs, postgres_server
 
 
@@ -230,3 +230,21 @@ def test_live_figures_count_fair_feedback_and_flag_a_broken_promise(client, stor
     assert broken["coverage"]["is_broken"]
     labels = f'model="test",promise="precision",version="{ranker.version}"'
     eventually(lambda: f"pickrank_promise_broken{{{labels}}} 1.0" in client.get("/metrics").text)
+
+
+def test_a_version_with_no_pick_counts_an_old_unpicked_answer_as_wrong(client, store, ranker):
+    for is_picked in (True, False, False):
+        request_id, shown = post_rank(client, precision=0.05)
+        if is_picked:
+            post_pick(client, request_id, shown[0])
+
+    def figures():
+        return live_quality(store, "test")[ranker.version]
+
+    eventually(lambda: figures()["novel"]["requests"] == 3)
+    with store.transaction() as connection:
+        connection.execute(promises.update().values(needs_pick=True))
+    assert figures()["precision"] is None
+    with store.transaction() as connection:
+        connection.execute(impressions.update().values(shown_at=time.time() - 3600))
+    assert figures()["precision"]["rate"] == 1 / 3

@@ -11,7 +11,9 @@ import synthetic
 from common import REQUEST
 from pickrank import InputError, Ranker
 from pickrank.evaluation.calibration_quality import expected_calibration_error
+from pickrank.evaluation.gate import judge
 from pickrank.model.decisions import LONGEST_OFFER
+from pickrank.uncertainty.promise import Promise
 
 NEW = synthetic.with_no_picks(1500, seed=1)
 
@@ -127,8 +129,10 @@ def with_base_scores(records):
 
 def test_splitting_a_list_changes_no_relevance(shop):
     scored = synthetic.fit(with_base_scores(synthetic.records(400)), epochs=2, adapter_epochs=0)
+    with_new_item = [{"id": "new", "features": {"brand": "acme"}}, {"id": "p1"}, {"id": "p2"}]
     cases = [
         (shop, shoppers.records(1, seed=3)[0], {"history": ["p1", "p5"]}),
+        (shop, shoppers.request("p1", "p2") | {"candidates": with_new_item}, {"history": ["new"]}),
         (scored, with_base_scores(synthetic.records(1, seed=3, lengths=(6, 7)))[0], {}),
     ]
     for model, record, more in cases:
@@ -142,3 +146,46 @@ def test_splitting_a_list_changes_no_relevance(shop):
             found.append({result.id: result.relevance for result in reply.results})
         assert found[0] == pytest.approx(found[1] | found[2], abs=1e-6)
         assert len(set(found[0].values())) == len(record["candidates"])
+
+
+def test_a_lone_candidate_is_never_the_answer(ranker):
+    reply = ranker.rank(REQUEST["query"], REQUEST["candidates"][:1], precision=0.5)
+    assert (reply.uncertainty.confidence, reply.decision.action) == (1, "offer")
+
+
+def test_lists_that_were_written_twice_do_not_break_the_promise():
+    doubled = synthetic.fit(2 * synthetic.records(1200), epochs=1, adapter_epochs=0)
+    row = synthetic.measure(doubled, synthetic.records(1500, seed=9))["decisions"][2]
+    assert row["target"] < row["precision_interval"][1]
+
+
+def test_a_window_that_overlaps_the_parents_data_keeps_no_pick_true(choosy):
+    window = synthetic.with_no_picks(3000)[:1200] + synthetic.with_no_picks(1000, seed=2)
+    continued = synthetic.fit(window, choosy, epochs=1, adapter_epochs=0)
+    assert synthetic.measure(continued, NEW)["no_pick"]["ece"] < 0.07
+
+
+def test_the_gate_counts_an_answer_to_a_no_pick_as_wrong(choosy):
+    picks = synthetic.embedded([record for record in NEW if record["chosen"]])
+    blind = choosy.with_calibration(no_pick=None)
+    ranking = blind.rank(blind.featurise(picks))
+    promise = Promise.fit(ranking.sureness, picks.picked[ranking.firsts].astype(float))
+    blind = blind.with_calibration(promise=promise)
+    assert judge(blind, choosy, picks)["passed"]
+    verdict = judge(blind, choosy, synthetic.read_lists(NEW))
+    assert "it promises a precision of 70%, but reaches" in verdict["reason"]
+    assert verdict["lists"] == len(picks)
+
+
+def test_an_unrelated_candidate_comes_last_though_training_had_none():
+    """Every candidate suits its query, and among those the less similar ones are picked."""
+    random, records = np.random.default_rng(0), []
+    for query in random.normal(size=(400, synthetic.DIM)):
+        near = query + 0.3 * random.normal(size=(4, synthetic.DIM))
+        pick = (near @ query / np.linalg.norm(near, axis=1)).argmin()
+        records.append({"query": query.tolist(), "candidates": near.tolist(), "chosen": [pick]})
+    ranker = Ranker(synthetic.fit(records, epochs=2, adapter_epochs=0))
+    query, candidates = records[0]["query"], records[0]["candidates"]
+    results = ranker.rank(query, [*candidates, random.normal(size=synthetic.DIM)]).results
+    assert results[0].index == records[0]["chosen"][0]
+    assert (results[-1].index, results[-1].relevance < 0.01) == (4, True)

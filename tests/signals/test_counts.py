@@ -7,7 +7,10 @@ import shoppers
 import synthetic
 from pickrank import Ranker
 from pickrank.data.hashing import stable_hashes
+from pickrank.data.readers.reader import Reader
 from pickrank.signals.counts import Counts
+from pickrank.system.storage import Location
+from pickrank.training.refreshing import with_counts
 from shoppers import scores
 
 
@@ -81,3 +84,18 @@ def test_counts_are_refreshed_without_training(shop, shop_folder, cli, mlflow_cl
         each._model.manifest.signal(Counts).table.values[:, 1].sum() for each in (once, twice)
     ]
     assert totals[0] == totals[1]
+
+
+def test_small_refreshes_keep_the_recent_picks_and_a_large_one_renews_the_promise(model, tmp_path):
+    def refreshed(start, records):
+        spill = Location.of(tmp_path)
+        return with_counts(start, Reader().dataset(records, spill / "read"), spill / "ready")
+
+    def recent_picks(each):
+        return each.manifest.signal(Counts).table.values[:, 3].sum()
+
+    little = refreshed(model, synthetic.records(10, seed=20))
+    assert recent_picks(little) == pytest.approx(recent_picks(model), rel=0.03)
+    assert little.calibration.promise is model.calibration.promise
+    much = refreshed(model, synthetic.records(1200, seed=21))
+    assert much.calibration.promise.source_lists == 1200

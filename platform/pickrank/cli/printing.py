@@ -96,6 +96,9 @@ def _decisions(summary: Summary) -> None:
     )
     if note := next(filter(None, (row["note"] for row in summary["decisions"])), None):
         print(f"Note: {note}.")
+    for row in summary["decisions"]:
+        if row["precision_interval"] and row["precision_interval"][1] < row["target"]:
+            print(f"Warning: on these lists it clearly misses the precision {row['target']:.2f}.")
     if no_pick := summary["no_pick"]:
         print(
             f"\nThat counts {no_pick['lists']:,} lists with no pick. `no_pick` spots them with an "
@@ -216,7 +219,7 @@ def _live_promises(result: ModelsResult) -> None:
                 figures = promise["promised"], live, f"{promise['requests']:,}", verdict
                 rows.append([f"{row['name']}/{row['version']}", since, name, *figures])
     if rows:
-        print("\nOn live traffic. Precision and coverage count only requests that got feedback:")
+        print("\nOn live traffic. Precision and coverage count only requests with a known outcome:")
         table(["version", "since (UTC)", "figure", "expected", "live", "requests", ""], rows)
 
 

@@ -14,7 +14,10 @@ from pickrank.encoders.pretrained import Encode, Task
 from pickrank.errors import InputError
 from pickrank.schema.records import Role
 
-NO_ENCODER = "has only text, but the model was trained on ready vectors; send its `embedding`"
+NO_ENCODER = (
+    "has only text, but the model was trained on ready vectors or on features; send its "
+    "`embedding` or its `features`"
+)
 
 
 def choose_encoder(

@@ -6,7 +6,7 @@ would then lower its item's count, and a model can learn that.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pickrank.data.dataset import Dataset, Shard
 from pickrank.data.hashing import mix
-from pickrank.data.keys import ListKeys
+from pickrank.data.keys import NO_GROUP, ListKeys, occurrences
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import AnyLists, Lists
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
@@ -30,6 +30,10 @@ _DECAY = 0.6
 PARENTS = _UNDATED_FOLDS + _PERIODS
 FOLD_COUNT = PARENTS + 1
 _PARENTS_WEIGHT = 0.25
+# Older picks fade in full once so many lists are added, or a quarter as many as the parent had.
+_FADING_LISTS = 1_000
+# Up to so many equal lists, with a query that no other has, are taken to be one written again.
+_MOST_COPIES = 4
 
 # (FOLD_COUNT,) how recent each fold's picks are, from 1 down. A fold with 0 cannot be seen.
 View = NDArray[np.float64]
@@ -45,27 +49,31 @@ class Folds:
     adds_to_parent: bool = False
     # When each period but the first starts. It is empty if times are not used.
     period_starts: tuple[float, ...] = ()
+    splitter: Splitter = field(default_factory=Splitter)
+    # From 0 to 1. A few lists that are added to a parent's must not wipe out its recent picks.
+    fading: float = 1.0
 
     @classmethod
-    def of(cls, keys: ListKeys, splits: Splits, parents: Ledger) -> Self:
+    def of(cls, keys: ListKeys, splitter: Splitter, splits: Splits, parents: Ledger) -> Self:
         period_starts: tuple[float, ...] = ()
         if len(times := keys.timestamps[~np.isnan(keys.timestamps)]):
             shares = np.arange(1, _PERIODS) / _PERIODS
             starts = np.unique(np.quantile(times, shares, method="higher"))
             if len(starts) + 1 >= _FEWEST_PERIODS:
                 period_starts = tuple(starts.tolist())
-        folds = _folds(keys, period_starts)
+        folds = _folds(keys, splitter, period_starts)
 
         is_parents = parents.holds(keys) & (parents.splits_of(keys) != TEST)
-        adds_to_parent = bool(is_parents.sum() < (parents.splits != TEST).sum() / 2)
-        if adds_to_parent:
+        parents_lists, fading = int((parents.splits != TEST).sum()), 1.0
+        if adds_to_parent := bool(is_parents.sum() < parents_lists / 2):
             folds[is_parents] = PARENTS
+            fading = min(int((~is_parents).sum()) / min(parents_lists / 4, _FADING_LISTS), 1)
         folds[splits == TEST] = np.nan
-        return cls(folds, splits == TRAIN, adds_to_parent, period_starts)
+        return cls(folds, splits == TRAIN, adds_to_parent, period_starts, splitter, fading)
 
     def of_others(self, keys: ListKeys) -> NDArray[np.float32]:
         """Returns the (L,) folds that other lists of the same data fall in."""
-        return _folds(keys, self.period_starts)
+        return _folds(keys, self.splitter, self.period_starts)
 
     def views(self) -> Iterator[tuple[int, View]]:
         """Gives each fold that has lists, and what those may see."""
@@ -97,8 +105,8 @@ class Folds:
         view = np.zeros(FOLD_COUNT)
         periods = end - _UNDATED_FOLDS
         view[:_UNDATED_FOLDS] = 1
-        view[_UNDATED_FOLDS:end] = _DECAY ** np.arange(periods)[::-1]
-        view[PARENTS] = _PARENTS_WEIGHT * self.adds_to_parent
+        view[_UNDATED_FOLDS:end] = _DECAY ** (self.fading * np.arange(periods)[::-1])
+        view[PARENTS] = _PARENTS_WEIGHT**self.fading * self.adds_to_parent
         return view
 
 
@@ -107,9 +115,14 @@ def hiding(lists: AnyLists, items_in_20: int) -> AnyLists:
     return lists.with_columns(hides_items=np.full(len(lists), items_in_20, np.float32))
 
 
-def _folds(keys: ListKeys, period_starts: tuple[float, ...]) -> NDArray[np.float32]:
-    # What stays together in a split stays together in a fold.
-    folds = (mix(Splitter().units(keys)) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
+def _folds(
+    keys: ListKeys, splitter: Splitter, period_starts: tuple[float, ...]
+) -> NDArray[np.float32]:
+    # What stays together in a split stays together in a fold, and so do a list's copies.
+    copies = occurrences(keys.contents)
+    is_copy = (copies > 1) & (copies <= _MOST_COPIES) & (copies == occurrences(keys.queries))
+    units = np.where(is_copy & (keys.groups == NO_GROUP), keys.queries, splitter.units(keys))
+    folds = (mix(units) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
     if period_starts:
         is_dated = ~np.isnan(keys.timestamps)
         periods = np.searchsorted(period_starts, keys.timestamps[is_dated], side="right")

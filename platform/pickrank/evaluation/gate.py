@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from pickrank.data.lists import Lists
+from pickrank.data.lists import AnyLists, Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.reservoir import SampleSize
 from pickrank.errors import PickrankError
 from pickrank.evaluation.calibration_quality import CalibrationQuality
 from pickrank.evaluation.compatibility import Compatibility, compatibility
+from pickrank.evaluation.decision_quality import USUAL_TARGETS
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.ranking_quality import RankingQuality, ndcg_of
 from pickrank.evaluation.summary import Evaluation
@@ -17,14 +18,20 @@ from pickrank.signals.counts import Counts
 
 # The most that a version is tested on, after training and in the gate.
 TEST_SAMPLE = SampleSize(5_000, 100_000)
-MIN_LISTS = 50
+MIN_LISTS, _ENOUGH_PICKS = 50, 1_000
 MIN_LOWER_END = -0.03
 # Probabilities are clearly worse if one of these rises by more, and its 95% interval is above 0.
 MAX_NLL_RISE, MAX_ECE_RISE = 0.02, 0.05
 _ECE_RESAMPLES = 400
-# The share answered may fall by this much. A threshold moves from one run to the next by chance.
-MAX_ANSWERED_FALL = 0.15
-_GATED_TARGETS = (0.9, 0.95)
+# The share answered at these targets may fall by this much, as thresholds move by chance.
+MAX_ANSWERED_FALL, _GATED_TARGETS = 0.15, (0.9, 0.95)
+# The whole 95% interval of the precision reached must lie this far below the target.
+MAX_SHORTFALL = 0.01
+
+
+def lists_to_judge(picks: AnyLists, traffic: AnyLists) -> AnyLists:
+    """Returns the sample that has no-picks too, unless those leave too little room for picks."""
+    return traffic if traffic.offers_choice.sum() >= min(len(picks), _ENOUGH_PICKS) else picks
 
 
 def judge(
@@ -40,7 +47,9 @@ def judge(
     """
     changes = compatibility(candidate, champion, champions_lists) if champion else Compatibility()
     verdict = empty_verdict()
-    verdict["lists"], verdict["warnings"] = len(unseen or ()), changes.warnings
+    verdict["lists"] = int(unseen.offers_choice.sum()) if unseen else 0
+    verdict["warnings"] = changes.warnings
+    champions_lists = champions_lists and champions_lists.with_choice()
     verdict["weighted"], verdict["position_bias"] = bias.largest > 0, bias.largest
 
     refusals = [f"existing requests would fail, as {problem}" for problem in changes.breaks]
@@ -53,7 +62,7 @@ def judge(
         )
     try:
         # A champion that is given another space's vectors would lose for no fault of its own.
-        if unseen and not changes.other_space:
+        if unseen and verdict["lists"] and not changes.other_space:
             refusals = _compare(verdict, candidate, champion, unseen, bias) + refusals
         if champion and changes.space_is_unknown:
             refusals += _check_space(candidate, champion, champions_lists)
@@ -84,9 +93,11 @@ def _compare(
     verdict: Verdict, candidate: Model, champion: Model | None, lists: Lists, bias: PositionBias
 ) -> list[str]:
     """Fills in the verdict's figures, and returns the reasons to refuse that they give."""
+    counts_no_picks = all(model.manifest.recipe.no_pick for model in (candidate, champion) if model)
+    lists = lists.where(lists.offers_choice | (lists.is_no_pick & counts_no_picks))
 
     def evaluated(name: str, model: Model) -> Evaluation:
-        evaluation = Evaluation.of(model, [model.embed(lists.with_choice())], bias)
+        evaluation = Evaluation.of(model, [model.embed(lists)], bias)
         verdict["metrics"][name] = evaluation.metrics
         verdict["decisions"][name] = evaluation.decision_rows
         return evaluation
@@ -104,7 +115,7 @@ def _compare(
     reason = verdict["reason"] = (
         f"its {'weighted ' if verdict['weighted'] else ''}nDCG@10 differs from the "
         f"{'champion' if champion else 'base'}'s by "
-        f"{gain:+.4f} ({low:+.4f} to {high:+.4f}) on {len(lists):,} lists"
+        f"{gain:+.4f} ({low:+.4f} to {high:+.4f}) on {len(gains):,} lists"
     )
     refusals = []
     if gain < 0:
@@ -113,21 +124,27 @@ def _compare(
         refusals.append(f"{reason}, which may be a loss of over {-MIN_LOWER_END}")
     if theirs and (worse := _worse_probabilities(ours.calibration, theirs.calibration, quality)):
         refusals.append(f"its probabilities are clearly worse than the champion's: {worse}")
-    if theirs and (fewer := _fewer_answers(ours, theirs)):
-        refusals.append(fewer)
+    if theirs and (worse := _worse_decisions(ours, theirs)):
+        refusals.append(worse)
     return refusals
 
 
-def _fewer_answers(ours: Evaluation, theirs: Evaluation) -> str | None:
-    """Says if we answer clearly fewer requests, at a precision that the champion still keeps."""
-    for target in _GATED_TARGETS:
+def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
+    """Says if we clearly miss a precision that the champion keeps, or answer far fewer at it."""
+    for target in USUAL_TARGETS:
         own, rival = (each.decisions.row(each.model, target) for each in (ours, theirs))
         if not rival["precision_interval"] or rival["precision_interval"][1] < target:
             continue
+        if own["precision_interval"] and own["precision_interval"][1] < target - MAX_SHORTFALL:
+            return f"it promises a precision of {target:.0%}, but reaches {own['precision']:.0%}"
         falls = theirs.decisions.answered(theirs.model, target).astype(np.float64)
         falls -= ours.decisions.answered(ours.model, target)
         is_large = rival["answered"] - own["answered"] > MAX_ANSWERED_FALL
-        if is_large and ours.quality.interval(falls)[0] > 0:
+        if (
+            target in _GATED_TARGETS
+            and is_large
+            and ours.quality.interval(falls[~ours.decisions.is_no_pick])[0] > 0
+        ):
             return (
                 f"at a precision of {target:.0%} it answers {own['answered']:.0%} of the lists, "
                 f"where the champion answers {rival['answered']:.0%}"

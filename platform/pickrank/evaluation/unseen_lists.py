@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import for_encoder
 from pickrank.data.hashing import fingerprint
@@ -14,7 +15,7 @@ from pickrank.data.ledger import Ledger
 from pickrank.data.lists import Lists
 from pickrank.data.reservoir import Reservoir
 from pickrank.data.splits import TEST
-from pickrank.evaluation.gate import MIN_LISTS, TEST_SAMPLE
+from pickrank.evaluation.gate import MIN_LISTS, TEST_SAMPLE, lists_to_judge
 from pickrank.model.model import Model
 from pickrank.system.progress import log
 
@@ -42,19 +43,29 @@ def unseen_by(model: Model, keys: ListKeys, may_be_its_data: bool) -> NDArray[np
 
 def unseen_test_lists(candidate: Model, champion: Model | None, lists: Lists) -> Lists:
     """Returns the candidate's stored test lists, less those of the champion if enough remain."""
-    lists = lists.with_choice()
     keys = candidate.ledger.as_test_lists(ListKeys.of([lists]))
     by_candidate = unseen_by(candidate, keys, may_be_its_data=True)
     if not champion:
-        return lists.where(by_candidate)
+        return lists[_with_no_picks(lists, by_candidate)]
     by_both = by_candidate & unseen_by(champion, keys, may_be_its_data=True)
     if by_both.sum() < MIN_LISTS <= by_candidate.sum():
         log.warning(
             f"The champion was split in another way, and surely never saw only {by_both.sum()} of "
             "the test lists. The gate uses the others too, which favours the champion"
         )
-        return lists.where(by_candidate)
-    return lists.where(by_both)
+        return lists[_with_no_picks(lists, by_candidate)]
+    return lists[_with_no_picks(lists, by_both)]
+
+
+def _with_no_picks(lists: Lists, is_kept: NDArray[np.bool_]) -> Indices:
+    """Returns the rows of the kept lists that offer a choice, and of as large a share of no-picks.
+
+    No ledger records those. They teach a model so little that it does not matter who saw them.
+    """
+    no_picks = np.flatnonzero(lists.is_no_pick)
+    count = round(len(no_picks) * is_kept.mean()) if len(is_kept) else 0
+    newest = no_picks[len(no_picks) - count :]
+    return np.sort(np.append(np.flatnonzero(lists.offers_choice)[is_kept], newest))
 
 
 def unseen_sample(
@@ -72,19 +83,21 @@ def unseen_sample(
         is_its_data = (
             has_feedback
             or data_fingerprint == model.manifest.data_fingerprint
-            or bool(test and np.isin(test.hashes(), hashes).mean() > _OWN_LOG_SHARE)
+            or bool(test and np.isin(test.with_choice().hashes(), hashes).mean() > _OWN_LOG_SHARE)
         )
         is_unseen &= unseen_by(model, keys, is_its_data)
     if left_out := int((~is_unseen).sum()):
         log.info(f"The gate leaves out {left_out:,} lists that a model may have been fitted on")
     _warn_of_repeats(models[0].ledger, keys, is_unseen)
 
-    reservoir = Reservoir[Lists](TEST_SAMPLE)
+    picks, traffic = Reservoir[Lists](TEST_SAMPLE), Reservoir[Lists](TEST_SAMPLE)
     for lists in dataset:
-        usable = np.flatnonzero(lists.offers_choice)
-        is_kept, is_unseen = np.split(is_unseen, [len(usable)])
-        reservoir.add(for_encoder(lists, models[0].manifest.encoder), usable[is_kept])
-    return reservoir.lists
+        is_kept, is_unseen = np.split(is_unseen, [lists.offers_choice.sum()])
+        rows = _with_no_picks(lists, is_kept)
+        lists = for_encoder(lists, models[0].manifest.encoder)
+        picks.add(lists, rows[lists.offers_choice[rows]])
+        traffic.add(lists, rows)
+    return lists_to_judge(picks.lists, traffic.lists)
 
 
 def _warn_of_repeats(ledger: Ledger, keys: ListKeys, is_used: NDArray[np.bool_]) -> None:

@@ -111,6 +111,7 @@ def _promised(ranking: Ranking, reply: RankReply, options: RankOptions) -> dict[
         "shortlist_last": first + len(shortlist) - 1 if shortlist else None,
         "is_novel": bool(ranking.novelty[0] > NOVEL),
         "is_cut": len(reply.results) < len(ranking.order),
+        "needs_pick": bool(reply.uncertainty and reply.uncertainty.no_pick is not None),
     }
 
 

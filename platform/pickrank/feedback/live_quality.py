@@ -14,6 +14,7 @@ from pickrank.evaluation.off_policy import wilson_interval
 from pickrank.feedback.store import FeedbackStore
 from pickrank.feedback.tables import corrections, impressions, picks, promises
 from pickrank.schema.results import LivePromise, LiveQuality
+from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.uncertainty.novelty import NOVEL
 
 RECENT_DAYS = 7
@@ -58,7 +59,10 @@ def _totals(model: str, since: float) -> sql.Select[Any]:
     has_pick, is_corrected = exists(picks), exists(corrections)
     # Where `top_n` cut the results, a pick can only be of those shown, which would flatter them.
     is_judged = is_corrected | (has_pick & ~promises.c.is_cut)
-    is_answer = is_judged & promises.c.precision.is_not(None)
+    # A version that learned from no-picks made its promise for all answers, picked or not.
+    is_settled = is_corrected | (impressions.c.shown_at < time.time() - ATTRIBUTION_SECONDS)
+    is_counted = sql.case((promises.c.needs_pick, is_settled), else_=is_judged)
+    is_answer = is_counted & promises.c.precision.is_not(None)
     has_shortlist = is_judged & has_pick & promises.c.coverage.is_not(None)
     is_held = picks.c.position.between(promises.c.shortlist_first, promises.c.shortlist_last)
     count, total = sql.func.count, sql.func.sum

@@ -17,6 +17,9 @@ def decide(model: Model, ranking: Ranking, row: int, precision: float, explored:
     if (no_pick := ranking.no_pick[row]) > LIKELY_NO_PICK:
         reason = f"probably none of the candidates fits: the chance of that is {_percent(no_pick)}"
         return Decision(action="hand_over", reason=reason)
+    if ranking.has_no_rival[row]:
+        reason = "the promise holds only for a choice of candidates; judge this one by `relevance`"
+        return Decision(action="offer", reason=reason)
 
     doubt = _doubt(model, float(ranking.sureness[row]), precision)
     if explored and not doubt:

@@ -5,7 +5,7 @@ and the order of a request changes no number, not even by rounding.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class DistinctScores(NamedTuple):
     index_of: Tensor
 
 
-def score_distinct(head: ResidualHead, batch: Batch) -> DistinctScores:
+def score_distinct(score: Callable[[Batch], Tensor], batch: Batch) -> DistinctScores:
     """Scores each list's distinct candidates, which it takes in the order of their content."""
     list_of = batch.list_of.numpy()
     content = batch.per_candidate(content_keys(batch.items)).numpy() + batch.base_logits.numpy()
@@ -44,7 +44,7 @@ def score_distinct(head: ResidualHead, batch: Batch) -> DistinctScores:
     index_of[by_content] = is_new.cumsum() - 1
 
     unsorted = batch.with_candidates(torch.from_numpy(distinct))
-    scores = head_scores(head, unsorted).numpy()
+    scores = score(unsorted).numpy()
     best_first = np.lexsort((-scores, list_of[distinct]))
     return DistinctScores(
         batch=batch.with_candidates(torch.from_numpy(distinct[best_first])),

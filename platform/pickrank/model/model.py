@@ -47,6 +47,9 @@ from pickrank.uncertainty.relevance import Alone
 from pickrank.uncertainty.sampling import Sampler, centred_noise
 from pickrank.uncertainty.shortlists import UNCALIBRATED, Shortlister
 
+# A cosine this far below training's least costs 1 in log-odds, and twice as far costs 4.
+_STRAY_GAP = 0.01
+
 
 @dataclass(frozen=True)
 class Model:
@@ -121,12 +124,13 @@ class Model:
         """
         if not len(batch):
             return Ranking.of_scores(batch, torch.empty(0))
-        distinct = score_distinct(self.networks.head, batch)
+        distinct = score_distinct(self._scores, batch)
         ranking = Ranking.of_scores(batch, distinct.scores[distinct.index_of])
         distances = self._distances(batch)
         ranking.novelty[:] = self.novelty["query"].share_nearer(distances).numpy()
         alone = self.alone(distinct.batch, ranking.novelty)
-        ranking.relevance[:] = self._relevance(alone)[distinct.index_of.numpy()]
+        relevance = self._relevance(alone) * np.exp(-self._strayness(distinct.batch).numpy())
+        ranking.relevance[:] = relevance[distinct.index_of.numpy()]
         if not options.samples:
             return ranking
 
@@ -156,7 +160,7 @@ class Model:
     @torch.inference_mode()
     def sample(self, batch: Batch, options: RankOptions = DEFAULT_OPTIONS) -> list[SampledScores]:
         """Returns the samples that `rank` averages over, for the fit of a temperature."""
-        return list(self._sample(batch, score_distinct(self.networks.head, batch), options))
+        return list(self._sample(batch, score_distinct(self._scores, batch), options))
 
     def plain_softmax(self, ranking: Ranking) -> Ranking:
         """Returns the ranking with probabilities and shortlists from a softmax of its scores alone.
@@ -225,6 +229,19 @@ class Model:
                 deviations=deviations,
                 query_stds=query_std.square().mean(dim=1).sqrt(),
             )
+
+    def _scores(self, batch: Batch) -> Tensor:
+        scores = head_scores(self.networks.head, batch)
+        return scores - self.calibration.softmax_temperature * self._strayness(batch)
+
+    def _strayness(self, batch: Batch) -> Tensor:
+        """Returns the (C,) log-odds that a candidate loses for being unrelated to its query.
+
+        A log whose candidates all suit their queries cannot teach that, and the head may even have
+        learned to like low cosines. So below any that training saw, the cosine decides.
+        """
+        cosines = batch.signals[:, 0]
+        return ((self.calibration.least_cosine - cosines).clamp_min(0) / _STRAY_GAP).square()
 
     def _distances(self, batch: Batch) -> Tensor:
         """Returns the (L,) distances from the queries to the training queries."""

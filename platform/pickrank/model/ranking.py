@@ -86,11 +86,17 @@ class Ranking:
 
     @cached_property
     def sureness(self) -> Probabilities:
-        """(L,) the chance that the first result is picked, or `NEVER` for a list to hand over."""
+        """(L,) the chance that the first result is picked, or `NEVER` for one not to answer."""
         no_pick = np.nan_to_num(self.no_pick)
         # Rounded, so that a list is on the same side of a threshold in any batch.
         chances = (self.confidence * (1 - no_pick)).round(6)
-        return np.where((self.novelty > NOVEL) | (no_pick > LIKELY_NO_PICK), NEVER, chances)
+        is_never = (self.novelty > NOVEL) | (no_pick > LIKELY_NO_PICK) | self.has_no_rival
+        return np.where(is_never, NEVER, chances)
+
+    @property
+    def has_no_rival(self) -> NDArray[np.bool_]:
+        """(L,) whether the list has one candidate, whose probability is 1 however bad it is."""
+        return np.asarray(np.bincount(self.list_of) == 1)
 
     @property
     def probability_before(self) -> Probabilities:

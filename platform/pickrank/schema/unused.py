@@ -15,10 +15,13 @@ _OTHER_NAMES_OF_CANDIDATES = frozenset(
 _OTHER_NAMES_OF_QUERY = frozenset(
     {"q", "question", "prompt", "text", "input", "search", "search_term", "utterance", "message"}
 )
+_OTHER_NAMES_OF_GROUP = frozenset({"user", "user_id", "customer_id", "session_id"})
 
 
 def probably_meant(name: str, known: Collection[str]) -> str | None:
     """Returns the known name that `name` is a misspelling of, if there is one."""
+    if "group" in known and name in _OTHER_NAMES_OF_GROUP:
+        return "group"
     close = get_close_matches(name[:100].casefold(), known, n=1, cutoff=0.8)
     return close[0] if close else None
 

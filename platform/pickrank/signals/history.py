@@ -152,23 +152,35 @@ class History(Signal):
             members = slice(lists.starts[row], lists.starts[row] + lists.lengths[row])
             own_tokens = [tokens[each] for each in token_row_of[members].tolist()]
             shown = _Picks(identities[members], vectors[lists.item_of[members]], own_tokens)
-            if picks := self._picks(entries_in(lists.histories[row]), shown):
-                values[members, :_OWN_WIDTH] = _by_item_and_vector(shown, picks)
-                values[members, _OWN_WIDTH:] = _by_field(shown, picks, len(self.features))
+            entries = entries_in(lists.histories[row])
+            values[members] = self._columns(shown, self._picks(entries))
+            # A new item that the user picked is described by the candidate itself. Only that
+            # candidate sees the pick, so that no candidate's values depend on the others.
+            if (is_repeat := known[members] < 0).any():
+                is_repeat &= np.isin(shown.identities, self._hashes(entries)[0])
+            for at in np.flatnonzero(is_repeat).tolist():
+                own = _Picks(shown.identities[[at]], shown.vectors[[at]], [shown.tokens[at]])
+                values[members.start + at] = self._columns(own, self._picks(entries, own))[0]
         return torch.from_numpy(values)
 
-    def _picks(self, entries: list[Entry], shown: _Picks) -> _Picks | None:
-        """Describes a history's items. One that is only an unknown id is skipped."""
+    def _columns(self, shown: _Picks, picks: _Picks) -> NDArray[np.float64]:
+        if not picks.tokens:
+            return np.zeros((len(shown.tokens), self.width))
+        by_field = _by_field(shown, picks, len(self.features))
+        return np.hstack([_by_item_and_vector(shown, picks), by_field])
+
+    def _picks(self, entries: list[Entry], new: _Picks | None = None) -> _Picks:
+        """Describes a history's items. An unknown id is skipped, unless it is the `new` item's."""
         identities, contents = self._hashes(entries)
         rows = self.items.rows_by_hash(identities, contents, twins_count=False)
         is_kept = rows >= 0
         identities[is_kept] = self.items.keys.identities[rows[is_kept]]
-        vectors = np.zeros((len(rows), shown.vectors.shape[1]), np.float32)
+        vectors = np.zeros((len(rows), self.directions.values.shape[1]), np.float32)
         vectors[is_kept] = self.vectors.values[rows[is_kept]]
         tokens = [self._tokens_of_item(row) for row in rows.tolist()]
         for index in np.flatnonzero(~is_kept).tolist():
-            if len(same := np.flatnonzero(shown.identities == identities[index])):
-                vectors[index], tokens[index] = shown.vectors[same[0]], shown.tokens[same[0]]
+            if new and identities[index] == new.identities[0]:
+                vectors[index], tokens[index] = new.vectors[0], new.tokens[0]
             elif content := next(iter(entries[index][2:]), None):
                 vector = np.frombuffer(base64.b64decode(content["embedding"] or ""), "<f4")
                 if len(vector) == len(self.centre):
@@ -178,11 +190,7 @@ class History(Signal):
                 continue
             is_kept[index] = True
         kept = np.flatnonzero(is_kept)
-        return (
-            _Picks(identities[kept], vectors[kept], [tokens[at] for at in kept])
-            if len(kept)
-            else None
-        )
+        return _Picks(identities[kept], vectors[kept], [tokens[at] for at in kept])
 
     def _hashes(self, entries: list[Entry]) -> tuple[Hashes, Hashes]:
         """Returns the entries' identities, and their contents' hashes, which are 0 if not given."""

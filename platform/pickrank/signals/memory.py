@@ -86,7 +86,7 @@ class Memory(PickSignal):
         centred = self._centred(queries.of(queries.hashes)).half().numpy()
         vectors = dict(zip(queries.hashes.tolist(), centred, strict=True))
         if log.folds.adds_to_parent and len(self.pairs):
-            parts.append(self._as_picks(vectors))
+            parts.append(self._as_picks(vectors, log.folds.fading))
         picks = _Picks(
             np.concatenate([part.queries for part in parts]),
             ItemKeys.joined([part.items for part in parts]),
@@ -166,7 +166,7 @@ class Memory(PickSignal):
             weights=Array(weights),
         )
 
-    def _as_picks(self, vectors: dict[int, NDArray[np.float16]]) -> _Picks:
+    def _as_picks(self, vectors: dict[int, NDArray[np.float16]], fading: float) -> _Picks:
         """Returns its own table as a parent's picks, and adds its queries to `vectors`."""
         query_of, item_of, counts = self.pairs.values.T
         # A query that the new lists have too must get the same key.
@@ -175,9 +175,9 @@ class Memory(PickSignal):
         keys = [key_of.get(v, key) for v, key in zip(own, stable_hashes(own).tolist(), strict=True)]
         vectors |= zip(keys, self.queries.values, strict=True)
         folds = np.full(len(counts), PARENTS)
-        # Halved, so that a recurring query's old picks fade as tastes move.
-        halved = np.ceil(counts / 2)
-        return _Picks(np.array(keys, np.uint64)[query_of], self.items.keys[item_of], folds, halved)
+        # Up to halved, so that a recurring query's old picks fade as tastes move.
+        faded = np.ceil(counts * 0.5**fading)
+        return _Picks(np.array(keys, np.uint64)[query_of], self.items.keys[item_of], folds, faded)
 
     def _centred(self, vectors: NDArray[np.float32]) -> Tensor:
         return F.normalize(torch.from_numpy(vectors - self.centre.values), dim=1)

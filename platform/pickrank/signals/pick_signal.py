@@ -41,7 +41,7 @@ class PickSignal(Signal):
 
     def learn(self, log: Log) -> Self:
         table_for = self.collect(log)
-        by_fold = {fold: table_for(view) for fold, view in log.folds.views() if log.is_for_training}
+        by_fold = {fold: table_for(view) for fold, view in log.folds.views()}
         return table_for(log.folds.final_view()).model_copy(update={"by_fold": by_fold})
 
     def for_serving(self) -> Self:

@@ -27,8 +27,6 @@ class Log:
     folds: Folds
     bias: PositionBias
     catalogue: Catalogue | None
-    # Whether each fold needs a table of its own. Refreshing a model's counts needs none.
-    is_for_training: bool = True
 
     def lists(self) -> Iterator[EmbeddedLists]:
         """Gives the lists that offer a choice. Only some picks may be used; see `is_seen`."""

@@ -105,7 +105,9 @@ def recalibrate(model: Model, dataset: Dataset) -> Model:
     old = model.calibration
     model = calibrate(model, first.with_choice(), second.with_choice())
     # What training found from the signals rests on more lists, and stays true whatever the head.
-    model = model.with_calibration(relevance=old.relevance, no_pick=old.no_pick)
+    model = model.with_calibration(
+        relevance=old.relevance, no_pick=old.no_pick, least_cosine=old.least_cosine
+    )
     is_new = not old.relevance or can_show_no_pick(first)
     model = with_relevance(model, first if is_new else None, first)
     return with_promise(model, second, first, None, dataset.info.lists)

@@ -11,6 +11,7 @@ from pickrank.data.lists import EmbeddedLists
 from pickrank.data.splits import Splitter
 from pickrank.evaluation.calibration_quality import first_is_picked
 from pickrank.model.model import Model
+from pickrank.signals.base_ranker import has_cosines
 from pickrank.uncertainty.logistic import Logistic
 from pickrank.uncertainty.no_pick import FEWEST_LISTS, TRUSTED_COLUMNS, no_pick_inputs
 from pickrank.uncertainty.promise import Promise
@@ -21,6 +22,7 @@ from pickrank.uncertainty.shortlists import HardLists
 ENOUGH_RESERVED = 3_000
 # So many items in 20 look new to the fit of relevance. A rerank client may send any text.
 _HIDDEN_ITEMS = 3
+_UNRELATED_COSINE = 0.2
 
 
 def with_relevance(model: Model, train: EmbeddedLists | None, held_out: EmbeddedLists) -> Model:
@@ -42,6 +44,14 @@ def with_relevance(model: Model, train: EmbeddedLists | None, held_out: Embedded
     return model.with_calibration(relevance=relevance, no_pick=no_pick)
 
 
+def with_least_cosine(model: Model, train: EmbeddedLists) -> Model:
+    """Notes how related the training candidates were to their queries, if all of them were."""
+    least = float(train.cosines.min())
+    if least < _UNRELATED_COSINE or model.networks.head.is_base or not has_cosines(train):
+        return model
+    return model.with_calibration(least_cosine=least)
+
+
 def can_show_no_pick(lists: EmbeddedLists) -> bool:
     return bool(min(lists.is_no_pick.sum(), lists.offers_choice.sum()) >= FEWEST_LISTS)
 
@@ -59,10 +69,10 @@ def with_promise(
     lists count too, and so do training lists if they are `out_of_fold`.
     """
     parts = [(model, reserved)]
-    is_exact = len(reserved) >= ENOUGH_RESERVED
-    if not is_exact:
+    are_few = len(reserved) < ENOUGH_RESERVED
+    if are_few:
         parts.append((model, held_out))
-    if not is_exact and out_of_fold:
+    if are_few and out_of_fold:
         # A query that only one list has would not be among the training queries, were it new.
         is_single = occurrences(out_of_fold.queries.keys()[out_of_fold.query_of]) == 1
         novelty = replace(model.novelty["query"], leaves_own_out=True)
@@ -88,7 +98,7 @@ def with_promise(
     users = Splitter().units(ListKeys.of_all(lists for _, lists in parts))
     clusterings = users, np.concatenate(occasions)
     return model.with_calibration(
-        promise=Promise.fit(sureness, correct, clusterings, source_lists, is_exact),
+        promise=Promise.fit(sureness, correct, clusterings, source_lists),
         hard_lists=HardLists.fit(*np.concatenate(hard, axis=1)),
     )
 

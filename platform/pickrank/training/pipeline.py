@@ -11,7 +11,7 @@ from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists
-from pickrank.data.folds import hiding
+from pickrank.data.folds import PARENTS, hiding
 from pickrank.data.histories import with_histories
 from pickrank.data.holding import hold_shards
 from pickrank.data.ledger import Ledger
@@ -35,7 +35,7 @@ from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import calibrate, with_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
-from pickrank.training.fit_decisions import with_promise, with_relevance
+from pickrank.training.fit_decisions import with_least_cosine, with_promise, with_relevance
 from pickrank.training.fit_novelty import fit_novelty
 from pickrank.training.initial_weights import initial_networks, with_logit
 from pickrank.training.no_picks import NoPicks
@@ -114,7 +114,7 @@ def plan_training(
     subsets, samples, fingerprint = subsets_and_samples(
         embedded, splitting.splits, sizes, signal_dim
     )
-    traffic, no_picks = {split: hiding(lists, 0) for split, lists in samples.items()}, 0
+    traffic, no_picks = {split: _like_requests(lists) for split, lists in samples.items()}, 0
     if recipe.no_pick:
         drawn = NoPicks.sample(dataset, splitting, sizes)
         no_picks = sum(drawn.totals.values())
@@ -213,6 +213,12 @@ def embed_dataset(
     return hold_shards((base.with_scores(lists, embedder) for lists in embedded), spill, None)
 
 
+def _like_requests(lists: EmbeddedLists) -> EmbeddedLists:
+    """Hides no item, and leaves out a parent's lists, which see an empty table of picks."""
+    is_own = lists.folds != PARENTS
+    return hiding(lists.where(is_own) if is_own.any() else lists, 0)
+
+
 def _check_dim(what: str, length: int, dim: int) -> None:
     if length != dim:
         raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}; use one encoder")
@@ -240,20 +246,29 @@ def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:
 
     log.info("Calibrating" + (", with help from the parent's calibration" if borrowed else ""))
     # A few weights hardly fit noise, so the lists that they were fitted on can calibrate them.
-    is_linear, traffic = model.networks.head.is_linear, plan.traffic
+    is_linear = model.networks.head.is_linear
     model = calibrate(
         with_adapter_ranges(model, samples["validation"]).with_catalogue(plan.catalogue),
         for_temperature=samples["temperature"],
         for_shortlist=samples["conformal"],
-        spare=hiding(samples["train"], 0) if is_linear else None,
+        spare=_like_requests(samples["train"]) if is_linear else None,
         validation=samples["validation"],
         parent=parent,
     )
+    model = with_decisions(model, plan)
+    if parent and parent.calibration.no_pick and not model.calibration.no_pick:
+        log.warning("Unlike its parent, the model has no `no_pick`; add lists with no pick")
+    return model
+
+
+def with_decisions(model: Model, plan: Plan) -> Model:
+    """Fits relevance, `no_pick` and the promise of a calibrated model."""
+    traffic = plan.traffic
     held_out = EmbeddedLists.joined([traffic["validation"], traffic["temperature"]])
     return with_promise(
-        with_relevance(model, traffic["train"], held_out),
+        with_relevance(with_least_cosine(model, traffic["train"]), traffic["train"], held_out),
         reserved=traffic["conformal"],
         held_out=held_out,
-        out_of_fold=traffic["train"] if is_linear else None,
+        out_of_fold=traffic["train"] if model.networks.head.is_linear else None,
         source_lists=sum(plan.sizes.values()) + plan.no_picks,
     )

@@ -6,11 +6,12 @@ from pickrank.data.dataset import Dataset
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.signals.pick_signal import PickSignal
-from pickrank.signals.signal import Log
 from pickrank.system.progress import log
 from pickrank.system.storage import Location
-from pickrank.training.pipeline import embed_dataset
-from pickrank.training.splitting import Splitting
+from pickrank.training.pipeline import plan_training, with_decisions
+
+# Tables that grow by more than this factor move the scores enough to break the old promise.
+_GROWTH = 1.25
 
 
 def with_counts(model: Model, dataset: Dataset, spill: Location) -> Model:
@@ -21,17 +22,16 @@ def with_counts(model: Model, dataset: Dataset, spill: Location) -> Model:
     manifest = model.manifest
     if not manifest.signal(PickSignal):  # type: ignore[type-abstract]
         raise InputError(f"{model} has no counts to refresh; train a new model on the data")
-    next(dataset.with_choice())  # Raises if no list has a pick.
     # By time, the newest lists would be the ones that are kept out.
     split = "auto" if manifest.recipe.split == "time" else manifest.recipe.split
-    splitting = Splitting.of(dataset, manifest.recipe.model_copy(update={"split": split}), model)
-    embedded = embed_dataset(
-        dataset, manifest.encoder, manifest.base, model.embedder, spill, model.dim
-    )
-    shards, bias = splitting.folds.shards(embedded), manifest.position_bias
-    whole_log = Log(shards, splitting.folds, bias, model.catalogue, is_for_training=False)
-    how = "are added to" if splitting.folds.adds_to_parent else "replace"
-    log.info(f"The picks of {len(splitting.splits):,} lists {how} those of {model}")
-    refreshed = model.with_signals(signal.learn(whole_log) for signal in manifest.signals)
-    newer = refreshed.manifest.model_copy(update={"fitted_until": splitting.fitted_until})
-    return replace(refreshed, manifest=newer, ledger=splitting.ledger)
+    recipe = manifest.recipe.model_copy(update={"split": split})
+    plan = plan_training(manifest.name, dataset, recipe, model, model.embedder, spill)
+    changes = {"signals": plan.manifest.signals, "fitted_until": plan.manifest.fitted_until}
+    refreshed = replace(model, manifest=manifest.model_copy(update=changes), ledger=plan.ledger)
+
+    before, after = len(model.ledger.splits), len(plan.ledger.splits)
+    log.info(f"The counts take in {after - before:,} lists that {model} did not have")
+    if after > _GROWTH * before:
+        log.info("Those are so many that relevance, `no_pick` and the promise are fitted again")
+        refreshed = with_decisions(refreshed, plan)
+    return refreshed.with_signals(signal.for_serving() for signal in plan.manifest.signals)

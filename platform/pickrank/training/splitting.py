@@ -53,7 +53,7 @@ class Splitting:
             splits,
             ledger.including(keys, splits),
             fitted_until,
-            Folds.of(keys, splits, ledger),
+            Folds.of(keys, splitter, splits, ledger),
         )
 
 

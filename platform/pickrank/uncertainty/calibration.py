@@ -29,5 +29,7 @@ class Calibration(BaseModel):
     no_pick: Logistic | None = None
     promise: Promise | None = None
     hard_lists: HardLists | None = None
+    # A candidate with a lower cosine is less like its query than any in training was.
+    least_cosine: float = -1.0
     # Whether the head has learned since this was fitted. Such a model is never stored.
     is_stale: bool = Field(False, exclude=True)

@@ -47,8 +47,6 @@ class Promise(BaseModel):
     design_effect: float = 1.0
     # The size of the data that the calibration lists came from.
     source_lists: int = 0
-    # Whether no other part of the model was fitted on them, which makes the promise a guarantee.
-    is_exact: bool = False
 
     @classmethod
     def fit(
@@ -57,7 +55,6 @@ class Promise(BaseModel):
         correct: Floats,
         clusterings: Iterable[Hashes] = (),
         source_lists: int = 0,
-        is_exact: bool = False,
     ) -> Self:
         """All arrays are (n,). Lists with one key in a clustering may not be independent."""
         kept = np.argsort(-sureness, kind="stable")[: int((sureness > NEVER).sum())]
@@ -67,7 +64,6 @@ class Promise(BaseModel):
             correct=Array(correct[kept].astype(np.float32)),
             design_effect=max([1.0, *(design_effect(errors, keys[kept]) for keys in clusterings)]),
             source_lists=source_lists or len(sureness),
-            is_exact=is_exact,
         )
 
     # Clients ask for the same few targets again and again, and a promise is small enough to keep.

@@ -136,6 +136,7 @@ def train(
 def _train_and_register(
     plan: Plan, runner: Runner, run: "Run", folder: Location, out: str | PathLike[str] | None
 ) -> TrainResult:
+    from pickrank.evaluation.gate import lists_to_judge
     from pickrank.evaluation.report import render_report
     from pickrank.registry.tracking import RegistryError
     from pickrank.workflows.register import keep_for_later
@@ -147,7 +148,7 @@ def _train_and_register(
         save_bundle(model, out)
     run.log_metrics(_prefixed("calibration", model.calibration.model_dump()))
 
-    test, summary, report = plan.samples["test"], None, None
+    test, summary, report = lists_to_judge(plan.samples["test"], plan.tested), None, None
     if test:
         evaluation = Evaluation.of(model, [plan.tested], plan.manifest.position_bias)
         summary = evaluation.summary()
