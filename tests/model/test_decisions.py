@@ -72,7 +72,11 @@ def test_no_picks_that_nothing_explains_get_their_share_and_no_more():
     for record in records[::3]:
         record["chosen"] = []
     model = synthetic.fit(records, catalogue=shoppers.CATALOGUE, epochs=0, adapter_epochs=0)
-    later = synthetic.read_lists(shoppers.records(200, seed=1), catalogue=shoppers.CATALOGUE)
+    requests = shoppers.records(200, seed=1)
+    for request in requests:
+        own = (record for record in records if record["group"] == request["group"])
+        request["history"] = [id_ for record in own for id_ in record["chosen"]]
+    later = synthetic.read_lists(requests, catalogue=shoppers.CATALOGUE)
     no_pick = model.rank(model.featurise(model.embed(later))).no_pick
     assert no_pick.mean() == pytest.approx(1 / 3, abs=0.06)
 

@@ -39,7 +39,6 @@ from pickrank.system.storage import Location
 from pickrank.uncertainty.calibration import Calibration
 from pickrank.uncertainty.confidence_correction import confidence_features
 from pickrank.uncertainty.logistic import Floats
-from pickrank.uncertainty.no_pick import no_pick_inputs
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.probabilities import SampledScores
 from pickrank.uncertainty.rank_intervals import rank_intervals
@@ -134,11 +133,8 @@ class Model:
         if not options.samples:
             return ranking
 
-        calibration = self.calibration
-        if calibration.relevance and calibration.no_pick:
-            log_odds, lists = calibration.relevance.by_signals(alone.columns), distinct.batch
-            inputs = no_pick_inputs(log_odds, lists.signals.numpy(), lists.list_of.numpy())
-            ranking.no_pick[:] = expit(calibration.no_pick(inputs))
+        if no_pick := self.calibration.no_pick:
+            ranking.no_pick[:] = no_pick(distinct.batch)
         for sampled in self._sample(batch, distinct, options):
             self._fill_in(ranking, batch, sampled, distances, options.seed)
         return replace(ranking, shortlist_sizes=self._shortlist_sizes(ranking, options.coverage))
@@ -146,7 +142,7 @@ class Model:
     @torch.inference_mode()
     def alone(self, batch: Batch, novelty: Floats | None = None) -> Alone:
         """Describes each candidate as it would be in any list. `novelty` is (L,), by default 0."""
-        levels = batch.base_logits if batch.base_levels is None else batch.base_levels
+        levels = batch.levels
         signals = batch.signals * self._is_own_column
         scores = head_scores(
             self.networks.head, replace(batch, base_logits=levels, signals=signals)

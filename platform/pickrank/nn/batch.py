@@ -53,6 +53,11 @@ class Batch:
         """(L,) where each list's candidates begin."""
         return list_starts(self.lengths)
 
+    @property
+    def levels(self) -> Tensor:
+        """(C,) the base's logits on a scale that does not depend on the list."""
+        return self.base_logits if self.base_levels is None else self.base_levels
+
     def per_candidate(self, values: Tensor) -> Tensor:
         """Spreads (U, ...) values of the items over the candidates, as (C, ...)."""
         return values if self.item_of is None else values.index_select(0, self.item_of)

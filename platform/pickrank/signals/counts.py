@@ -31,6 +31,7 @@ class Counts(PickSignal):
     """
 
     name: ClassVar[str] = "counts"
+    growing_columns: ClassVar[tuple[int, ...]] = (0,)
 
     # (V, 5): times shown; picks and expected picks; and those two with older ones weighted down.
     table: Array = EMPTY

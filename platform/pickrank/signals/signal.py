@@ -51,6 +51,9 @@ class Signal(BaseModel):
     name: ClassVar[str]
     # Whether its values depend on the list's other candidates. `relevance` then goes without it.
     compares: ClassVar[bool] = False
+    # Its columns that rise with the number of lists that it has learned from. They are higher in
+    # serving than in training's folds, which a softmax cancels and `no_pick` would not.
+    growing_columns: ClassVar[tuple[int, ...]] = ()
 
     def __str__(self) -> str:
         return f"the signal {self.name}"

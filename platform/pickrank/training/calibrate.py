@@ -21,7 +21,8 @@ from pickrank.nn.batch import Batch
 from pickrank.schema.records import ROLES
 from pickrank.schema.requests import SCORES_ONLY, RankOptions
 from pickrank.system.progress import log, warn_of_bound
-from pickrank.training.fit_decisions import can_show_no_pick, with_promise, with_relevance
+from pickrank.training.fit_decisions import with_promise, with_relevance
+from pickrank.training.fit_no_pick import can_show_no_pick
 from pickrank.training.objectives.adapter_objective import PickedPairs
 from pickrank.training.parent_calibration import (
     lists_to_borrow,

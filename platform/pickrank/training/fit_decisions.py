@@ -12,8 +12,7 @@ from pickrank.data.splits import Splitter
 from pickrank.evaluation.calibration_quality import first_is_picked
 from pickrank.model.model import Model
 from pickrank.signals.base_ranker import has_cosines
-from pickrank.uncertainty.logistic import Logistic
-from pickrank.uncertainty.no_pick import FEWEST_LISTS, TRUSTED_COLUMNS, no_pick_inputs
+from pickrank.training.fit_no_pick import can_show_no_pick, fit_no_pick
 from pickrank.uncertainty.promise import Promise
 from pickrank.uncertainty.relevance import RelevanceModel
 from pickrank.uncertainty.shortlists import HardLists
@@ -32,12 +31,7 @@ def with_relevance(model: Model, train: EmbeddedLists | None, held_out: Embedded
         train = _unbiased(model, train)
         alone = model.alone(model.featurise(hiding(train, _HIDDEN_ITEMS)))
         relevance = RelevanceModel.fit(alone, train.picked, model.manifest.base.kind != "none")
-        no_pick = None
-        if can_show_no_pick(train):
-            batch = model.featurise(train)
-            log_odds = relevance.by_signals(model.alone(batch).columns)
-            inputs = no_pick_inputs(log_odds, batch.signals.numpy(), train.list_of)
-            no_pick = Logistic.fit(inputs, train.is_no_pick, TRUSTED_COLUMNS)
+        no_pick = fit_no_pick(model, train) if can_show_no_pick(train) else None
     if relevance and held_out:
         held_out = _unbiased(model, held_out)
         relevance = relevance.with_head(model.alone(model.featurise(held_out)), held_out.picked)
@@ -50,10 +44,6 @@ def with_least_cosine(model: Model, train: EmbeddedLists) -> Model:
     if least < _UNRELATED_COSINE or model.networks.head.is_base or not has_cosines(train):
         return model
     return model.with_calibration(least_cosine=least)
-
-
-def can_show_no_pick(lists: EmbeddedLists) -> bool:
-    return bool(min(lists.is_no_pick.sum(), lists.offers_choice.sum()) >= FEWEST_LISTS)
 
 
 def with_promise(

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from pickrank.uncertainty.confidence_correction import ConfidenceModel
-from pickrank.uncertainty.logistic import Logistic
+from pickrank.uncertainty.no_pick import NoPickModel
 from pickrank.uncertainty.promise import Promise
 from pickrank.uncertainty.relevance import RelevanceModel
 from pickrank.uncertainty.sampling import SamplerName
@@ -26,7 +26,7 @@ class Calibration(BaseModel):
     softmax_temperature: float = Field(1.0, gt=0)
     # Bundles before format 4 have none of these four. `no_pick` also needs lists with no pick.
     relevance: RelevanceModel | None = None
-    no_pick: Logistic | None = None
+    no_pick: NoPickModel | None = None
     promise: Promise | None = None
     hard_lists: HardLists | None = None
     # A candidate with a lower cosine is less like its query than any in training was.

@@ -1,25 +1,47 @@
-"""What the model of `no_pick` reads of a list."""
+"""The model of `no_pick`: the chance that none of a list's candidates is picked."""
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy.special import expit
 
 from pickrank.data.columns import Indices
-from pickrank.uncertainty.logistic import Floats
-
-# With fewer lists of either outcome, training gives no `no_pick`.
-FEWEST_LISTS = 20
-# How many of the first columns are known to matter.
-TRUSTED_COLUMNS = 2
+from pickrank.nn.batch import Batch
+from pickrank.uncertainty.logistic import Floats, Logistic
 
 
-def no_pick_inputs(log_odds: Floats, signals: Floats, list_of: Indices) -> Floats:
-    """Returns (L, 4 + F) from each candidate's (C,) log-odds of relevance and its (C, F) signals.
+class NoPickModel(BaseModel):
+    """A softmax with one more option, "none", scored 0, and a regression that corrects it."""
 
-    The first column would be the log-odds of any pick in a softmax with one more option, "none",
-    scored 0. The others let the fit correct that: the best log-odds, their mean, the list's length,
-    and the best candidate's signals, which include the query's features.
+    model_config = ConfigDict(frozen=True)
+
+    # Each candidate's log-odds against "none", from its `candidate_inputs`.
+    against_none: Logistic
+    # The log-odds of no pick, from the `list_inputs`.
+    of_list: Logistic
+
+    def __call__(self, batch: Batch) -> Floats:
+        """Returns the (L,) chances."""
+        inputs = candidate_inputs(batch)
+        of_lists = list_inputs(self.against_none(inputs), inputs, batch.list_of.numpy())
+        return np.asarray(expit(self.of_list(of_lists)))
+
+
+def candidate_inputs(batch: Batch) -> Floats:
+    """Returns (C, 1 + F): the base's level, and the signals."""
+    return np.column_stack([batch.levels.numpy(), batch.signals.numpy()]).astype(np.float64)
+
+
+def list_inputs(log_odds: Floats, inputs: Floats, list_of: Indices) -> Floats:
+    """Returns (L, 4 + 3k) from each candidate's (C,) log-odds against "none" and (C, k) inputs.
+
+    The first two columns are the softmax's log-odds of any pick, and the best candidate's. The
+    others are the mean log-odds, the list's length, and the best, highest and mean inputs.
     """
     starts, lengths = np.flatnonzero(np.diff(list_of, prepend=-1)), np.bincount(list_of)
     best = np.lexsort((-log_odds, list_of))[starts]
-    any_pick = np.logaddexp.reduceat(log_odds, starts)
-    means = np.bincount(list_of, log_odds) / lengths
-    return np.column_stack([any_pick, log_odds[best], means, np.log(lengths), signals[best]])
+    of_softmax = np.logaddexp.reduceat(log_odds, starts), log_odds[best]
+    mean_log_odds = np.bincount(list_of, log_odds) / lengths
+    highest = np.maximum.reduceat(inputs, starts)
+    means = np.add.reduceat(inputs, starts) / lengths[:, None]
+    columns = *of_softmax, mean_log_odds, np.log(lengths), inputs[best], highest, means
+    return np.column_stack(columns)
