@@ -1,9 +1,8 @@
 """Packs a project folder as one release of pickrank leaves it, with the results that it gave.
 
 With that release installed, from the checkout: `PYTHONPATH=tests python
-tests/release/make.py tests/release/v4`.
-It uses only the public interface. Never make an archive again
-with a later release: `tests/test_release.py` needs what users really stored.
+tests/release/make.py tests/release/v5`. It uses only the public interface. Never make an archive
+again with a later release: `tests/test_release.py` needs what users really stored.
 """
 
 import json
@@ -132,13 +131,14 @@ def make_project():
         parent = "bundle"
         for day in range(4):
             out = "continued" if day == 3 else f"{scratch}/day-{day}"
-            pickrank.train(picks(900, 10 + day, day), "shop", from_model=parent, out=out, **options)
+            pickrank.train(picks(300, 10 + day, day), "shop", from_model=parent, out=out, **options)
             parent = out
         support = [json.loads(line) for line in SUPPORT.read_text().splitlines()[:24]]
         pickrank.train(support, "support", out="text", **options)
-        pickrank.train(
-            shoppers.records(600), "shop", out="features", catalogue=shoppers.CATALOGUE, **options
-        )
+        visits = shoppers.records(600)
+        for record in visits[::5]:
+            record["chosen"] = []
+        pickrank.train(visits, "shop", out="features", catalogue=shoppers.CATALOGUE, **options)
     write_lines("shoppers.jsonl", shoppers.records(60, seed=1))
     write_lines("products.jsonl", shoppers.CATALOGUE)
     prepare = ["prepare", "shoppers.jsonl", "--catalogue=products.jsonl", "--out=with-features"]
