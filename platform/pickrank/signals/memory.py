@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -206,5 +207,6 @@ def _regression(queries: Tensor, pairs: NDArray[np.int32]) -> tuple[Indices, NDA
     gram = _kernel(queries @ queries.T)
     # A query with many picks is known better, and so is fitted more closely.
     gram.diagonal().add_(torch.from_numpy(_RIDGE / totals).float().clamp_min(0.01))
-    weights = torch.cholesky_solve(torch.from_numpy(shares), torch.linalg.cholesky(gram))
-    return predicted, weights.numpy()
+    # The transpose is the same matrix in LAPACK's order, so it is factored without a copy.
+    factor = cho_factor(gram.numpy().T, overwrite_a=True, check_finite=False)
+    return predicted, np.ascontiguousarray(cho_solve(factor, shares, check_finite=False))
