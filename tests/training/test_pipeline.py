@@ -39,3 +39,10 @@ def test_lists_with_no_choice_are_skipped_and_counted():
     assert plan.skipped == 3
     with pytest.raises(InputError, match="none of the 3 lists"):
         synthetic.plan(synthetic.labelled([1, 1, 1], [0, 0], [1]))
+
+
+def test_a_model_that_is_measured_on_new_queries_still_learns_the_old_ones():
+    """Other queries' picks say nothing here. Weights fitted on those alone reverse the order."""
+    model = synthetic.fit(logs.search_log(2000), split="query", epochs=1, adapter_epochs=0)
+    summary = synthetic.measure(model, logs.search_log(500, seed=1))
+    assert summary["model"]["ndcg@10"] > summary["base"]["ndcg@10"] + 0.1

@@ -119,9 +119,13 @@ def _folds(
     keys: ListKeys, splitter: Splitter, period_starts: tuple[float, ...]
 ) -> NDArray[np.float32]:
     # What stays together in a split stays together in a fold, and so do a list's copies.
+    units = splitter.units(keys)
+    if splitter.by in ("group", "query"):
+        # Served queries recur whatever is measured, so training must see a query's other picks.
+        units = np.where(splitter(keys) == TRAIN, Splitter().units(keys), units)
     copies = occurrences(keys.contents)
     is_copy = (copies > 1) & (copies <= _MOST_COPIES) & (copies == occurrences(keys.queries))
-    units = np.where(is_copy & (keys.groups == NO_GROUP), keys.queries, splitter.units(keys))
+    units = np.where(is_copy & (keys.groups == NO_GROUP), keys.queries, units)
     folds = (mix(units) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
     if period_starts:
         is_dated = ~np.isnan(keys.timestamps)
