@@ -33,8 +33,9 @@ from pickrank.training.calibrate import sampler_distance
 from pickrank.training.objectives.adapter_objective import PickedPairs
 from pickrank.uncertainty.promise import RISK
 
-# The promise is about how often training runs keep it, so these sets are split ten times.
-PROMISE_SETS, PROMISE_SPLITS, LABELLED_ROWS = ("star-replies", "product-match"), 10, 3_000
+# The promise is about how often training runs keep it, so `--long` splits these sets ten times.
+PROMISE_SETS, LABELLED_ROWS = ("star-replies", "product-match"), 3_000
+SPLITS, LONG_SPLITS = 2, 10
 # The sets that have a topic, and so are asked the out-of-scope queries.
 SCOPED_SETS = ("star-replies", "clinc150")
 NO_PICK_FLOORS = {"product-match": 0.95, "ranklens": 0.7}
@@ -55,6 +56,10 @@ class Job:
     intents: DataSet | None = None
     # If given, it trains on so many rows of a text and its category.
     rows: int = 0
+
+    @property
+    def judges_promise(self) -> bool:
+        return bool(self.rows) or self.data.name in PROMISE_SETS
 
     def __str__(self) -> str:
         return f"{self.data.name}, {self.rows:,} labels" if self.rows else self.data.name
@@ -144,6 +149,8 @@ def one_split(job: Job, split: int) -> Measured:
 
     test = test.with_choice()
     outcomes, softmax = evaluation.calibration, evaluation.softmax_calibration.metrics()
+    # The served tables hold the calibration lists' own picks, so those need their folds' tables.
+    in_folds = model.with_signals(plan.manifest.signals)
     some = model.featurise(sample_of(test, SampleSize(12, 300)))
     return (
         measured
@@ -153,7 +160,7 @@ def one_split(job: Job, split: int) -> Measured:
         | {f"novelty {n}": novelty_auroc(model, test, lists) for n, lists in strangers.items()}
         | {
             "perfect ece": perfect_ece(outcomes.confidence),
-            "mapie": mapie_size(model, plan.samples["conformal"], test),
+            "mapie": mapie_size(in_folds, plan.traffic["conformal"].with_choice(), test),
             "noise scale": model.calibration.noise_scale,
             "distance": sampler_distance(model, some, 512),
         }
@@ -179,7 +186,7 @@ def report(figures: Figures, job: Job, splits: list[Measured]) -> None:
     def add(name: str, *value_and_bounds: float | None) -> None:
         figures.add(f"{job}: {name}", *value_and_bounds)
 
-    for target in USUAL_TARGETS if job.splits == PROMISE_SPLITS else ():
+    for target in USUAL_TARGETS if job.judges_promise else ():
         hindsight = mean[f"hindsight {target}"]
         add(f"at {target}: precision reached", mean[f"precision {target}"])
         add(f"at {target}: share of splits that reach it", mean[f"kept {target}"], 0.9)
@@ -235,18 +242,18 @@ def report(figures: Figures, job: Job, splits: list[Measured]) -> None:
     add("total variation from the exact sampler", mean["distance"], None, 0.03)
 
 
-def jobs_for(sets: list[DataSet]) -> Iterator[Job]:
+def jobs_for(sets: list[DataSet], promise_splits: int) -> Iterator[Job]:
     texts = [data for data in sets if data.is_plain_text]
     intents = next((data for data in sets if data.file("out-of-scope")), None)
     for data in sets:
-        splits = PROMISE_SPLITS if data.name in PROMISE_SETS else 2
+        splits = promise_splits if data.name in PROMISE_SETS else SPLITS
         if data in texts:
             others = [other for other in texts if other != data]
             yield Job(data, splits, others, intents if data.name in SCOPED_SETS else None)
         elif data.both.is_no_pick.any():
             yield Job(data, splits)
     if intents:
-        yield Job(intents, PROMISE_SPLITS, intents=intents, rows=LABELLED_ROWS)
+        yield Job(intents, promise_splits, intents=intents, rows=LABELLED_ROWS)
 
 
 def the_test_itself(figures: Figures) -> None:
@@ -302,12 +309,14 @@ def memory(figures: Figures) -> None:
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--long", action="store_true", help="judge the promise on ten splits")
+    arguments = flags.parse_args()
     with Figures(arguments.json) as figures:
         sets = find_sets(arguments.data, with_features=True)
         for data in sets:  # Fills the cache, or each process would encode the same texts.
             data.embedded("train", "test")
-        jobs = list(jobs_for(sets))
+        jobs = list(jobs_for(sets, LONG_SPLITS if arguments.long else SPLITS))
         # Nothing is timed here, so two splits train at once.
         context = multiprocessing.get_context("forkserver")
         with ProcessPoolExecutor(2, context, torch.set_num_threads, (1,)) as pool:
