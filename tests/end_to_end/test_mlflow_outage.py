@@ -9,7 +9,7 @@ import synthetic
 from common import FRESH_RECORDS, served_version
 from servers import api_client, mlflow_server
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.drill
 
 
 def test_with_mlflow_down_a_server_starts_and_a_run_is_kept(mlflow_client, home, cli, monkeypatch):
