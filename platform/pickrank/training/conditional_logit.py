@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pickrank.nn.newton import damped_step
 from pickrank.nn.packed import list_log_softmax
 
 # The weights of standardised columns have a normal prior. These are the precisions that are tried.
@@ -105,10 +106,7 @@ def _newton(
         step = torch.linalg.solve(hessian, gradient)
         if gradient @ step < 1e-2:
             break
-        before = penalised_loss(weights)
-        while penalised_loss(weights - step) > before and step.abs().max() > 1e-9:
-            step /= 2
-        weights = weights - step
+        weights = damped_step(penalised_loss, weights, step)
     # Twice what the fit gained from noise. Where the model is right, it is the number of weights.
     optimism = torch.linalg.solve(hessian, list_gradients.T @ list_gradients).trace()
     return _Fit(weights, float(optimism - picks.double() @ log_probabilities(weights)))

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 from torch.nn import functional as F
 
+from pickrank.nn.newton import damped_step
+
 Floats = NDArray[np.float64]
 
 # The weights of standardised columns have a normal prior. These are the precisions that are tried.
@@ -81,9 +83,6 @@ def _newton(
         step = torch.linalg.solve(information + precisions.diag(), gradient)
         if gradient @ step < 1e-2:
             break
-        before = penalised_loss(weights)
-        while penalised_loss(weights - step) > before and step.abs().max() > 1e-9:
-            step /= 2
-        weights = weights - step
+        weights = damped_step(penalised_loss, weights, step)
     free_weights = torch.linalg.solve(information + precisions.diag(), information).trace()
     return weights, loss(weights) + _COST_OF_A_WEIGHT * float(free_weights)
