@@ -17,6 +17,7 @@ from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pretrained import general_model
 from pickrank.workflows.prepare import embed_on_pool
 from traffic import in_base64
 
@@ -87,7 +88,7 @@ def embedding(figures: Figures, data: DataSet) -> None:
     dataset = data.dataset("test")
     lists, pin = Lists.joined(list(dataset)), choose_encoder(dataset, None)
     assert pin
-    texts, model = list({*lists.queries.texts, *lists.items.texts}), EMBEDDER.models.load(pin)
+    texts, model = list({*lists.queries.texts, *lists.items.texts}), general_model(pin, "cpu")
 
     def uncached() -> Embedder:
         return Embedder(DiskCache(Path(new_folder().uri, "cache")), EMBEDDER.models)

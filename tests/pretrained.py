@@ -4,8 +4,9 @@ import json
 import tarfile
 from pathlib import Path
 
+from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import EncoderPin, ModelPin
-from pickrank.encoders.pretrained import Pretrained
+from pickrank.encoders.pretrained import general_model
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -21,8 +22,7 @@ def pinned_by_releases():
 
 
 if __name__ == "__main__":
-    models = Pretrained(keep=0)
-    models.load(ModelPin.resolve(CROSS_ENCODER))
     newest = {EncoderPin.resolve(name) for name in (ENCODER, PROMPTED_ENCODER, IMAGE_ENCODER)}
-    for pin in newest.union(pinned_by_releases()):
-        models.load(pin)
+    for pin in {ModelPin.resolve(CROSS_ENCODER), *newest, *pinned_by_releases()}:
+        general_model(pin, "cpu")
+        LeanModel.of(pin)

@@ -10,6 +10,7 @@ import numpy as np
 from pickrank.encoders.cache import Cache, MemoryCache
 from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task
 from pickrank.schema.images import Image
+from pickrank.system.pacing import paced
 from pickrank.system.progress import with_bar
 
 _BATCH_SIZE = 256
@@ -50,7 +51,7 @@ def cache_keys(task: Task, inputs: Sequence[Any]) -> list[bytes]:
         settings = [task.pin.prompt(task.role), *filter(None, [task.pin.task(task.role)])]
     scope = type(task).__name__, task.pin.name, task.pin.revision, *settings
     named = (["image", value.digest] if isinstance(value, Image) else value for value in inputs)
-    return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in named]
+    return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in paced(named)]
 
 
 def by_length(inputs: KeyedInputs) -> list[KeyedInputs]:

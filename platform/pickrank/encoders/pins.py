@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -15,7 +14,7 @@ from pickrank.schema.records import Role
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_IMAGE_ENCODER = "google/siglip-base-patch16-224"
-_SETTINGS = "config_sentence_transformers.json"
+SETTINGS_FILE = "config_sentence_transformers.json"
 _TOWER_NAMES = {
     "query_task": ("query", "question", "qry", "QRY"),
     "candidate_task": ("document", "doc", "passage", "answer", "DOC", "DOCPOS"),
@@ -53,20 +52,26 @@ class ModelPin(BaseModel):
     def is_folder(self) -> bool:
         return Path(self.name).is_absolute()
 
-    def load(self, constructor: Callable[..., Any], device: str) -> Any:
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
+    def check_files(self) -> None:
         if self.is_folder and _folder_hash(Path(self.name)) != self.revision:
             raise PickrankError(
                 f"{self.name} is missing or has changed; restore it, or train again"
             )
-        try:
-            revision = None if self.is_folder else self.revision
-            return constructor(self.name, revision=revision, device=device)
-        except (OSError, ValueError) as error:
-            raise PickrankError(f"cannot load {self.name!r}: {first_line(error)}") from error
+
+    def file(self, name: str) -> Path | None:
+        """Returns one of the model's files, or None if it has no such file."""
+        if self.is_folder:
+            return path if (path := Path(self.name, name)).is_file() else None
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
+        with suppress(EntryNotFoundError, FileNotFoundError):
+            in_repository = str(PurePosixPath(name))
+            return Path(hf_hub_download(self.name, in_repository, revision=self.revision))
+        return None
+
+    def json_file(self, name: str) -> Any:
+        return json.loads(path.read_bytes()) if (path := self.file(name)) else None
 
 
 class EncoderPin(ModelPin):
@@ -82,7 +87,7 @@ class EncoderPin(ModelPin):
     @classmethod
     def resolve(cls, name: str) -> Self:
         pin = super().resolve(name)
-        settings = pin._json(_SETTINGS) or {}
+        settings = pin.json_file(SETTINGS_FILE) or {}
         prompts = {key: value for key, value in settings.get("prompts", {}).items() if value}
         # The e5 models were trained with these, but only their model cards say so.
         if not prompts and re.search(r"\be5-(small|base|large)(?!-instruct)", Path(name).name):
@@ -108,11 +113,11 @@ class EncoderPin(ModelPin):
 
     def _tasks(self) -> dict[str, str]:
         """Returns each role's task, if a module of the encoder treats the two differently."""
-        for module in self._json("modules.json") or ():
+        for module in self.json_file("modules.json") or ():
             folder, kind = PurePosixPath(module.get("path", "")), module.get("type", "")
             if kind.endswith((".Router", ".Asym")):
-                config = self._json(f"{folder}/router_config.json")
-                config = config or self._json(f"{folder}/config.json") or {}
+                config = self.json_file(f"{folder}/router_config.json")
+                config = config or self.json_file(f"{folder}/config.json") or {}
                 # The keys of `route_mappings` are written as "('query', 'text')".
                 mappings = config.get("parameters", {}).get("route_mappings") or ()
                 routes = {*config.get("structure", ()), *re.findall(r"\w+", " ".join(mappings))}
@@ -121,19 +126,6 @@ class EncoderPin(ModelPin):
                     for key, names in _TOWER_NAMES.items()
                 }
         return {}
-
-    def _json(self, name: str) -> Any:
-        """Reads one of the encoder's files, or returns None if it has no such file."""
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
-
-        with suppress(EntryNotFoundError, FileNotFoundError):
-            path = Path(self.name, name)
-            if not self.is_folder:
-                in_repository = str(PurePosixPath(name))
-                path = Path(hf_hub_download(self.name, in_repository, revision=self.revision))
-            return json.loads(path.read_bytes())
-        return None
 
 
 def _folder_hash(folder: Path) -> str:

@@ -2,49 +2,128 @@
 
 import math
 import threading
+import time
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 
+from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
-from pickrank.errors import InputError
+from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.schema.images import Image
 from pickrank.schema.records import Role
+from pickrank.system.pacing import (
+    before_slow_work,
+    between_slices,
+    light_requests,
+    paced,
+    runs_within,
+)
 
 # Models read a few hundred tokens. Cutting first keeps the tokenizer's work bounded.
 MAX_CHARACTERS = 20_000
 _IMAGES_PER_PASS = 16
+_CHARACTERS_PER_TOKEN = 4
+# About 20 ms of one core, or 200 characters for the default encoder.
+_QUICK_OPERATIONS = 1.1e9
+# In a server, other requests get their turn after this much.
+_SLICE_CHARACTERS, _GPU_SLICE_CHARACTERS = 2_000, 64_000
 
 # (n, k): a row of a model's output for each input.
 Rows = NDArray[np.float32]
 
 
 class Pretrained:
-    """Runs pretrained models in this process, loading each on first use.
+    """Runs pretrained models in this process, and keeps the last few that it loaded.
 
-    A subclass that overrides `run` can run them anywhere else.
+    A subclass can run all but the quickest work elsewhere, through `_read` and `_run_slowly`.
     """
 
     def __init__(self, device: str = "cpu", keep: int = 4) -> None:
-        self.load = lru_cache(keep)(partial(_load, device=device))
-        # A fast tokenizer changes its own settings during a call.
-        self._lock = threading.Lock()
+        self._device, self._keep = device, keep
+        self._held: dict[ModelPin, Any] = {}
+        self._loading = threading.Lock()
+        # sentence-transformers changes its tokenizer's settings during a call.
+        self._running = threading.Lock()
+
+    def load(self, pin: ModelPin) -> Any:
+        if pin in (held := self._held):
+            return held[pin]
+        before_slow_work()
+        with self._loading:
+            if pin not in self._held:
+                self._held = dict([*self._held.items(), (pin, self._read(pin))][-self._keep :])
+            return self._held[pin]
 
     def run(self, task: "Task", inputs: Sequence[Any]) -> Rows:
         """Returns one row for each input."""
-        with self._lock:
-            return task.apply(self.load(task.pin), inputs)
+        model = self.load(task.pin)
+        if is_quick(model, sum(map(_size, inputs)) / max(light_requests.get(), 1)):
+            return task.apply(model, inputs)
+        before_slow_work()
+        most = _SLICE_CHARACTERS if self._device == "cpu" else _GPU_SLICE_CHARACTERS
+        parts = runs_within(inputs, _size, most) if between_slices.get() else [inputs]
+        return np.concatenate([self._run_slowly(task, model, part) for part in paced(parts)])
+
+    def _read(self, pin: ModelPin) -> Any:
+        with loading(pin):
+            lean = LeanModel.of(pin) if self._device == "cpu" else None
+            return lean or general_model(pin, self._device)
+
+    def _run_slowly(self, task: "Task", model: Any, inputs: Sequence[Any]) -> Rows:
+        if isinstance(model, LeanModel):
+            return task.apply(model, inputs)
+        # A lock has no queue, so this gives a thread that is waiting the time to take it.
+        time.sleep(0.001)
+        with self._running:
+            return task.apply(model, inputs)
 
 
-def _load(pin: ModelPin, device: str) -> Any:
+@contextmanager
+def loading(pin: ModelPin) -> Iterator[None]:
+    """Checks that the model is the one that was pinned, and names it if the block fails."""
+    pin.check_files()
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise PickrankError(f"cannot load {pin.name!r}: {first_line(error)}") from error
+
+
+def general_model(pin: ModelPin, device: str) -> Any:
+    """Loads the model with sentence-transformers, which takes seconds to import."""
     from sentence_transformers import CrossEncoder, SentenceTransformer
+    from transformers.utils import logging
 
-    return pin.load(SentenceTransformer if isinstance(pin, EncoderPin) else CrossEncoder, device)
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    kind = SentenceTransformer if isinstance(pin, EncoderPin) else CrossEncoder
+    return kind(pin.name, revision=None if pin.is_folder else pin.revision, device=device)
+
+
+def is_quick(model: Any, characters: float) -> bool:
+    """Whether the model reads so many characters in the time of a light request."""
+    if not isinstance(model, LeanModel):
+        return False
+    tokens = characters / _CHARACTERS_PER_TOKEN
+    return tokens * model.network.operations_per_token <= _QUICK_OPERATIONS
+
+
+def _size(value: str | tuple[str, str] | Image) -> int:
+    """Returns about the characters that a model reads of an input, with its special tokens."""
+    if isinstance(value, Image):
+        return _SLICE_CHARACTERS
+    text = (
+        value if isinstance(value, str) else value[0][:MAX_CHARACTERS] + value[1][:MAX_CHARACTERS]
+    )
+    # In many scripts, each character is a token.
+    return 8 + min(len(text) * (1 if text.isascii() else 2), _SLICE_CHARACTERS)
 
 
 @dataclass(frozen=True)
@@ -55,13 +134,15 @@ class Encode:
     role: Role
 
     def apply(self, model: Any, inputs: Sequence[str | Image]) -> Rows:
+        texts = {n: v[:MAX_CHARACTERS] for n, v in enumerate(inputs) if isinstance(v, str)}
+        images = [(n, value) for n, value in enumerate(inputs) if isinstance(value, Image)]
+        if images and (isinstance(model, LeanModel) or not model.supports("image")):
+            raise InputError(f"{self.pin.name} reads no images; use {DEFAULT_IMAGE_ENCODER}")
+        if isinstance(model, LeanModel):
+            return model.run([self.pin.prompt(self.role) + text for text in texts.values()])
         encode = partial(model.encode, normalize_embeddings=True, show_progress_bar=False)
         if task := self.pin.task(self.role):
             encode = partial(encode, task=task)
-        texts = {n: v[:MAX_CHARACTERS] for n, v in enumerate(inputs) if isinstance(v, str)}
-        images = [(n, value) for n, value in enumerate(inputs) if isinstance(value, Image)]
-        if images and not model.supports("image"):
-            raise InputError(f"{self.pin.name} reads no images; use {DEFAULT_IMAGE_ENCODER}")
         vectors = {}
         if texts:
             vectors = dict(zip(texts, encode(**self._text_arguments(model, texts)), strict=True))
@@ -93,14 +174,14 @@ class ScorePairs:
     pin: ModelPin
 
     def apply(self, model: Any, inputs: Sequence[tuple[str, str]]) -> Rows:
-        logits = model.predict(
-            [(query[:MAX_CHARACTERS], text[:MAX_CHARACTERS]) for query, text in inputs],
-            activation_fn=lambda logit: logit,
-            show_progress_bar=False,
-        )
-        if logits.ndim != 1:
+        pairs = [(query[:MAX_CHARACTERS], text[:MAX_CHARACTERS]) for query, text in inputs]
+        if isinstance(model, LeanModel):
+            logits = model.run(pairs)
+        else:
+            logits = model.predict(pairs, activation_fn=lambda x: x, show_progress_bar=False)
+        if logits.size != len(pairs):
             raise InputError(f"{self.pin.name} gives several scores a pair; choose a reranker")
-        return np.asarray(logits, np.float32)[:, None]
+        return np.asarray(logits, np.float32).reshape(-1, 1)
 
 
 @dataclass(frozen=True)
@@ -135,6 +216,8 @@ class IsCut:
 
 
 def _fits(model: Any, text: str) -> bool:
+    if isinstance(model, LeanModel):
+        return model.fits(text)
     # Static embeddings have no limit, and no tokenizer that can be called.
     if model.max_seq_length in (None, math.inf):
         return True
