@@ -28,7 +28,7 @@ def hindsight_share(decisions: DecisionQuality, chances: np.ndarray, target: flo
 
 def of_decisions(model: Model, evaluation: Evaluation, test: EmbeddedLists) -> Measured:
     """`test` has the evaluation's lists, in the order that it has them: the no-picks first."""
-    ranking, measured = model.rank(model.featurise(test)), {}
+    ranking, measured = model.rank(model.featurise(test), for_reply=True), {}
     # Hindsight may answer novel queries too.
     chances = ranking.confidence * (1 - np.nan_to_num(ranking.no_pick))
     for target in USUAL_TARGETS:
@@ -68,7 +68,7 @@ def split_change(model: Model, lists: EmbeddedLists) -> float:
     }
     changes = {"item_of": twice.item_of[kept], "lengths": np.bincount(halves), "columns": columns}
     whole, split = (
-        model.rank(model.featurise(each), SCORES_ONLY).relevance
+        model.rank(model.featurise(each), SCORES_ONLY, for_reply=True).relevance
         for each in (lists, EmbeddedLists.of(twice, **changes))
     )
     return float(np.abs(whole - split).max())
@@ -76,7 +76,7 @@ def split_change(model: Model, lists: EmbeddedLists) -> float:
 
 def of_strangers(model: Model, strangers: EmbeddedLists) -> Measured:
     """Out-of-scope queries, with the candidates that the model would be asked about."""
-    ranking = model.rank(model.featurise(strangers))
+    ranking = model.rank(model.featurise(strangers), for_reply=True)
     return {
         "strangers answered": (ranking.sureness >= least_sureness(model, 0.95)).mean(),
         "strangers irrelevant": (

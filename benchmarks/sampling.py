@@ -48,7 +48,14 @@ def sources(model: Model, train: EmbeddedLists) -> dict[str, Source]:
     def with_draws(lists: EmbeddedLists, draws: Tensor) -> list[SampledScores]:
         """`draws` is (C, S), in log-odds."""
         parts = model.sample(model.featurise(lists))
-        return [replace(part, deviations=temperature * draws[part.members].mT) for part in parts]
+        return [
+            replace(
+                part,
+                deviations=temperature * draws.numpy()[part.members],
+                columns=np.indices(part.members.shape)[1],
+            )
+            for part in parts
+        ]
 
     def of_weights(lists: EmbeddedLists, scale: float) -> list[SampledScores]:
         weights = root @ torch.randn(len(root), SAMPLES, generator=normal)
@@ -81,7 +88,7 @@ def judged(parts: list[SampledScores], temperature: float, lists: Lists) -> tupl
     """Each list's negative log-likelihood, and the AUROC for a wrong first result."""
     losses, confidence, correct = [], [], []
     for part in parts:
-        chances, picked = part.probabilities(temperature), lists.picked[part.members.numpy()]
+        chances, picked = part.probabilities(temperature), lists.picked[part.members]
         losses += list(-np.log((chances * picked).sum(axis=1).clip(1e-9)))
         confidence += list(chances[:, 0])
         correct += list(picked[:, 0])

@@ -27,7 +27,7 @@ from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.schema.records import ROLES
-from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_SAMPLES, RankOptions
+from pickrank.schema.requests import DEFAULT_COVERAGE, RankOptions
 from pickrank.settings import Limits
 from pickrank.training.calibrate import sampler_distance
 from pickrank.training.objectives.adapter_objective import PickedPairs
@@ -266,17 +266,11 @@ def the_test_itself(figures: Figures) -> None:
 def speed(figures: Figures) -> None:
     torch.set_num_threads(1)
     model = untrained_model(DIM)
-    batch = model.featurise(random_lists(np.array([CANDIDATES]), DIM)).take(torch.arange(1))
-    stds = (
-        model.networks.query_adapter.std(batch.queries),
-        model.networks.candidate_adapter.std(batch.items),
-    )
+    batch = model.featurise(random_lists(np.array([CANDIDATES]), DIM))
     seconds = best_seconds(
         {
-            "exact": lambda: model.sampler.exact(batch, DEFAULT_SAMPLES, 0),
-            "fast": lambda: [
-                model.sampler.fast(batch, *stds, DEFAULT_SAMPLES, 0) for _ in range(20)
-            ],
+            "exact": lambda: model.sample(batch, RankOptions(exact=True)),
+            "fast": lambda: [model.sample(batch) for _ in range(20)],
         }
     )
     figures.add("exact sampler, 50 candidates, ms", 1000 * seconds["exact"])
@@ -290,7 +284,7 @@ def extra_gibibytes(candidates: int, samples: int, exact: bool) -> float:
     options = RankOptions(samples=samples, exact=exact)
     model.rank(batch, options.model_copy(update={"samples": 1}))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    model.rank(batch, options)
+    model.rank(batch, options, for_reply=True)
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
 
 

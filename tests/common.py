@@ -3,7 +3,9 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 import synthetic
@@ -123,8 +125,11 @@ def numbered(records):
 
 def sampled_scores(scores, deviations):
     """scores: (L, N). deviations: (L, S, N)."""
-    members = torch.arange(scores.numel()).view_as(scores)
-    return SampledScores(members, scores, deviations, torch.ones(len(scores)))
+    members, columns = np.arange(scores.numel()).reshape(scores.shape), np.indices(scores.shape)[1]
+    scores, deviations = scores.float().numpy(), deviations.float().mT.numpy()
+    return SampledScores(
+        members, scores, deviations, columns, deviations.std(2), np.ones(len(scores))
+    )
 
 
 def as_read(data, **reading):
@@ -163,3 +168,11 @@ def metarank_fields(**values):
 def item_event(item, day="2026-01-01", **fields):
     event = {"event": "item", "id": f"{item}-{day}", "timestamp": f"{day}T00:00:00Z", "item": item}
     return event | {"fields": metarank_fields(**fields)}
+
+
+def assert_same_results(ours, theirs):
+    """A batch, or a row that an earlier batch left in a cache, changes a reply by rounding."""
+    assert [each["id"] for each in ours] == [each["id"] for each in theirs]
+    for name in ("score", "relevance", "probability", "score_std"):
+        values = ([each[name] for each in side] for side in (ours, theirs))
+        assert next(values) == pytest.approx(next(values), rel=1e-3, abs=1e-4)

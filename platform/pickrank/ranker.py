@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 
-from pickrank.data.readers.options import Data
-from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
 from pickrank.model.answering import answer, as_lists
 from pickrank.model.bundle import bundle_files, digest, is_bundle_folder, load_bundle, save_bundle
@@ -30,7 +28,9 @@ from pickrank.schema.requests import (
 )
 from pickrank.settings import Limits
 from pickrank.system.storage import Location, scratch_folder
-from pickrank.training.calibrate import recalibrate
+
+if TYPE_CHECKING:
+    from pickrank.data.readers.options import Data
 
 # A text, a vector, an image or its Path, or an object of the record format.
 ItemLike = str | Mapping[str, Any] | ArrayLike | PIL.Image.Image | PathLike[str]
@@ -234,7 +234,7 @@ class Ranker:
             self._model = model.with_head(self._learner.snapshot())
         return report
 
-    def recalibrate(self, data: Data) -> None:
+    def recalibrate(self, data: "Data") -> None:
         """Fits the probabilities, the shortlists, the relevance and the promise again.
 
         Args:
@@ -248,6 +248,10 @@ class Ranker:
             >>> Ranker.load("recalibrated").version == learner.version
             True
         """
+        # Imported here, so that a program that only ranks starts sooner.
+        from pickrank.data.readers.reader import Reader
+        from pickrank.training.calibrate import recalibrate
+
         dim, catalogue = self._model.dim, self._model.catalogue
         reader = Reader(dim=dim, catalogue=catalogue, limits=self._limits, purpose="measure")
         with scratch_folder() as spill:

@@ -132,13 +132,17 @@ def test_a_guests_lists_count_singly_in_the_interval(model, untrained):
 
 
 def test_a_version_that_answers_far_fewer_requests_is_refused(model):
-    promise = model.calibration.promise
-    thin = Promise.fit(promise.sureness.values[::100], promise.correct.values[::100])
-    candidate = model.with_calibration(promise=thin)
-    verdict = judge(candidate, model, LISTS)
+    many = synthetic.embedded(synthetic.records(3000, seed=3))
+    ranking = model.rank(model.featurise(many))
+    surest = np.argsort(-ranking.sureness)[:1000]
+    sureness, correct = ranking.sureness[surest], many.picked[ranking.firsts][surest].astype(float)
+    lists = many[np.sort(surest[::3])]
+    champion = model.with_calibration(promise=Promise.fit(sureness.repeat(9), correct.repeat(9)))
+    candidate = model.with_calibration(promise=Promise.fit(sureness[::100], correct[::100]))
+    verdict = judge(candidate, champion, lists)
     assert not verdict["passed"]
     assert "at a precision of 90% it answers 0% of the lists" in verdict["reason"]
-    assert judge(model, candidate, LISTS)["passed"]
+    assert judge(champion, candidate, lists)["passed"]
     # A champion whose answers no longer have their precision has no share to defend.
     reckless = Promise.fit(np.linspace(0, 1, 500), np.ones(500))
     assert judge(candidate, model.with_calibration(promise=reckless), LISTS)["passed"]

@@ -51,7 +51,7 @@ def test_no_pick_and_relevance_are_calibrated(choosy):
     assert summary["no_pick"]["auroc"] > 0.75
     assert summary["no_pick"]["ece"] < 0.04
     lists = synthetic.embedded(NEW)
-    relevance = choosy.rank(choosy.featurise(lists)).relevance
+    relevance = choosy.rank(choosy.featurise(lists), for_reply=True).relevance
     assert expected_calibration_error(relevance, lists.picked) < 0.02
     assert relevance[lists.picked].mean() > 3 * relevance[~lists.picked].mean()
 

@@ -30,8 +30,11 @@ def awkward_records():
 def test_other_lists_in_the_batch_change_a_number_only_by_rounding(model, exact):
     options = RankOptions(exact=exact, seed=3)
     lists = synthetic.embedded(awkward_records())
-    together = model.rank(model.featurise(lists), options)
-    alone = [model.rank(model.featurise(lists[row]), options) for row in np.arange(40)[:, None]]
+    together = model.rank(model.featurise(lists), options, for_reply=True)
+    alone = [
+        model.rank(model.featurise(lists[row]), options, for_reply=True)
+        for row in np.arange(40)[:, None]
+    ]
     for name in (*PER_CANDIDATE, *PER_LIST):
         expected = np.concatenate([getattr(ranking, name) for ranking in alone])
         # A score near 0 is a difference of terms as large as the largest score.

@@ -5,6 +5,7 @@ import torch
 
 import synthetic
 from pickrank import PolicyState
+from pickrank.nn.frozen_head import FrozenHead
 from pickrank.nn.head import BASE_GAIN_RATE, ResidualHead
 from pickrank.nn.losses import PreferenceLoss
 from pickrank.nn.pairs import make_pairs
@@ -50,8 +51,12 @@ def test_the_gradients_by_hand_are_autograds(head):
     inputs = {name: tensor.clone().requires_grad_() for name, tensor in inputs.items()}
     total = head(replace(batch, list_of=torch.arange(4), **inputs)).sum()
     expected = torch.autograd.grad(total, list(inputs.values()))
-    with torch.no_grad():
-        torch.testing.assert_close(head.gradients(batch), expected)
+    frozen = FrozenHead(head)
+    terms = frozen.query_terms(batch.queries.numpy()) + frozen.item_terms(batch.items.numpy())
+    gradients = frozen.gradients(batch.signals.numpy(), terms)
+    torch.testing.assert_close(tuple(map(torch.from_numpy, gradients)), expected)
+    scores = frozen.scores(batch.base_logits.numpy(), batch.signals.numpy(), terms)
+    torch.testing.assert_close(torch.from_numpy(scores), head(batch), atol=1e-4, rtol=1e-4)
 
 
 def test_a_new_head_is_exactly_the_base():

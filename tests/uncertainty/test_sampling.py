@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import synthetic
 from pickrank.schema.requests import RankOptions
@@ -8,7 +9,7 @@ def deviations(model, records, noise_scale, **options):
     """(L, S, N), for records of one length."""
     noisy = model.with_calibration(noise_scale=noise_scale, sampler="fast")
     (sampled,) = noisy.sample(model.featurise(synthetic.embedded(records)), RankOptions(**options))
-    return sampled.deviations
+    return torch.from_numpy(sampled.deviations).mT
 
 
 def test_the_fast_sampler_has_the_exact_ones_covariance(model):

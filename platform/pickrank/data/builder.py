@@ -12,8 +12,9 @@ from pickrank.data.contents import Content, Contents, content_of, inline_bytes
 from pickrank.data.lists import LIST_COLUMNS, Lists
 from pickrank.errors import InputError, quote
 from pickrank.schema.parsing import at
-from pickrank.schema.records import Candidate, Record, ShownList
+from pickrank.schema.records import Candidate, IdsAlone, Record, ShownList
 from pickrank.settings import Limits
+from pickrank.system.pacing import paced
 
 # What a shard holds at most. One shard at a time is in memory.
 SHARD_LISTS = 32_768
@@ -21,6 +22,8 @@ SHARD_CANDIDATES = 500_000
 _SHARD_VECTOR_VALUES = 2**25
 _SHARD_INLINE_BYTES = 2**27
 _ASSUMED_DIM = 512
+# The columns to which a list gives values, even if its candidates are only ids.
+_READ_COLUMNS = [c for c in LIST_COLUMNS if c.read or (c.field and c.level == "list")]
 
 
 class DimCheck:
@@ -84,7 +87,7 @@ class ListsBuilder:
         self._limits.check("candidates", len(candidates), at(place, "candidates"))
         keys: list[Content | int] = []
         vectors = {"query": query.embedding} if query.embedding else {}
-        for index, candidate in enumerate(candidates):
+        for index, candidate in enumerate(paced(candidates)):
             keys.append(self._key(candidate, record, place))
             if candidate.embedding:
                 vectors[f"candidates[{index}]"] = candidate.embedding
@@ -99,12 +102,13 @@ class ListsBuilder:
             self._inline_bytes += inline_bytes(query.text, query.image, query.features)
         self._query_of.append(self._queries.setdefault(content_of(query), len(self._queries)))
         for key, candidate in zip(keys, candidates, strict=True):
-            row = self._items.get(key)
-            if row is None:
-                row = self._items[key] = len(self._items)
+            if key not in self._items:
+                self._items[key] = len(self._items)
                 self._inline_bytes += inline_bytes(candidate.text, candidate.image, None)
-            self._inline_bytes += len(candidate.features or "")
-            self._item_of.append(row)
+        self._inline_bytes += sum(
+            map(len, filter(None, self._values[Lists.features][-len(keys) :]))
+        )
+        self._item_of.extend(map(self._items.__getitem__, keys))
 
     def unknown_ids(self, record: ShownList) -> list[str]:
         """Returns the ids of the candidates that neither the record nor the catalogue describes."""
@@ -154,6 +158,28 @@ class ListsBuilder:
             cause = "has only an id, and there is no catalogue; train with --catalogue"
         cure = "or give its `text`, `image`, `embedding` or `features`"
         return InputError(at(place, f"candidates[{record.ids.index(id_)}]: {cause}, {cure}"))
+
+
+def list_of_ids(record: ShownList, catalogue: Catalogue) -> Lists | None:
+    """Returns what a builder gives for one list of the catalogue's ids, without its loops.
+
+    That is the fastest kind of request. For any other list, it returns None.
+    """
+    if not isinstance(record.candidates, IdsAlone):
+        return None
+    rows = list(map(catalogue.row_of.get, record.ids))
+    if None in rows:
+        return None
+    columns = {c.name: c.kind.array(c.values_in(record)) for c in _READ_COLUMNS}
+    return Lists(
+        queries=Contents.of([content_of(record.query)]),
+        items=catalogue.contents[np.array(rows)],
+        query_of=np.zeros(1, np.int64),
+        item_of=np.arange(len(rows)),
+        lengths=np.array([len(rows)]),
+        columns=columns,
+        encoder=catalogue.encoder,
+    )
 
 
 def _short_form(record: ShownList) -> ShownList:

@@ -6,6 +6,7 @@ the feedback log loop over those declarations, so a new column needs no code in 
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 import numpy as np
@@ -38,7 +39,7 @@ class Kind(Generic[Scalar]):
 
     def is_missing(self, values: NDArray[Scalar]) -> NDArray[np.bool_]:
         if values.dtype == object:
-            return np.fromiter((value is None for value in values), bool, len(values))
+            return np.array([value is None for value in values.tolist()], bool)
         return np.asarray(np.isnan(values))
 
     def to_arrow(self, name: str, values: NDArray[Scalar]) -> dict[str, pa.Array]:
@@ -123,6 +124,7 @@ class Column(Generic[Scalar]):
     def __get__(self, table: object, owner: type) -> NDArray[Scalar]: ...
 
     def __get__(self, table: Any, owner: type) -> Any:
+        # A table also puts its columns among its attributes, which are found without this call.
         return self if table is None else table.columns[self.name]
 
     def values_in(self, record: ShownList) -> Sequence[Any]:
@@ -133,10 +135,12 @@ class Column(Generic[Scalar]):
             return [getattr(record, str(self.field), self.default)]
         if self.read:
             return list(self.read(record))
-        return [getattr(candidate, str(self.field)) for candidate in record.candidates]
+        return list(map(attrgetter(str(self.field)), record.candidates))
 
     def defaults(self, count: int) -> NDArray[Scalar]:
-        return self.kind.array([self.default]).repeat(count)
+        values = np.empty(count, self.kind.dtype)
+        values.fill(np.nan if self.default is None and values.dtype != object else self.default)
+        return values
 
 
 def declared_on(table: type) -> tuple[Column[Any], ...]:

@@ -16,7 +16,6 @@ from pickrank.data.columns import (
     Objects,
     declared_on,
     is_none,
-    objects,
 )
 from pickrank.data.hashing import Hashes, stable_hashes
 from pickrank.encoders.embedder import as_matrix
@@ -40,12 +39,15 @@ class Contents:
 
     columns: Mapping[str, Objects]
 
+    def __post_init__(self) -> None:
+        self.__dict__.update(self.columns)
+
     @classmethod
     def of(cls, rows: Sequence[Content]) -> Self:
-        columns = {}
-        for index, column in enumerate(CONTENT_COLUMNS):
-            columns[column.name] = objects(row[index] for row in rows)
-        return cls(columns)
+        values = zip(*rows, strict=True) if rows else [()] * len(CONTENT_COLUMNS)
+        return cls(
+            {c.name: c.kind.array(each) for c, each in zip(CONTENT_COLUMNS, values, strict=True)}
+        )
 
     @classmethod
     def from_columns(cls, **given: Objects) -> Self:
@@ -88,6 +90,10 @@ class Contents:
         return ~is_none(self.embeddings)
 
     @property
+    def is_embedded(self) -> bool:
+        return all(self.embeddings.tolist())
+
+    @property
     def is_empty(self) -> NDArray[np.bool_]:
         """(V,) whether it has no content but perhaps features. Its text is then the empty one."""
         return np.asarray((self.texts == "") & is_none(self.images))
@@ -108,7 +114,7 @@ class Contents:
 
     def matrix(self) -> NDArray[np.float32]:
         """Returns the vectors as a new (V, d) array. Every row must have one."""
-        return as_matrix(self.embeddings, len(self))
+        return as_matrix(self.embeddings.tolist(), len(self))
 
     def keys(self) -> Hashes:
         """Returns (V,) hashes of the input, features or vector. Embedding does not change them."""

@@ -45,7 +45,7 @@ def embed_lists(
     `dim` is the length for those that have only features, if nothing else shows it.
     """
     lists = for_encoder(lists, pin)
-    if lists.queries.has_embedding.all() and lists.items.has_embedding.all():
+    if lists.queries.is_embedded and lists.items.is_embedded:
         return EmbeddedLists.of(lists)
     if pin is None:
         lists.refuse_contents(
@@ -81,9 +81,9 @@ def embed_contents(
 
     A row with only features gets its vector from those. Without an encoder, every row must be such.
     """
-    is_missing = ~contents.has_embedding
-    if not is_missing.any():
+    if contents.is_embedded:
         return contents
+    is_missing = ~contents.has_embedding
     embeddings, by_features = contents.embeddings.copy(), is_missing
     if pin:
         encoded = embedder.compute(Encode(pin, role), contents.inputs[is_missing].tolist())
@@ -93,6 +93,8 @@ def embed_contents(
                 f"has {dim} numbers, but {pin.name} gives {length}; use one encoder"
             )
         embeddings[is_missing], dim = objects(encoded), length
+        if not any(contents.features):
+            return contents.with_embeddings(embeddings)
         has_features = ~is_none(contents.features) & (contents.features != "{}")
         by_features = is_missing & contents.is_empty & has_features
     features = contents.features[by_features].tolist()

@@ -12,8 +12,29 @@ Hashes = NDArray[np.uint64]
 
 def stable_hashes(values: Iterable[bytes]) -> Hashes:
     """Returns one hash for each value."""
-    digests = b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in values)
-    return np.frombuffer(digests, "<u8")
+    return np.frombuffer(b"".join(map(_digest, values)), "<u8")
+
+
+def id_hashes(ids: Iterable[str]) -> Hashes:
+    """Returns `stable_hashes` of the ids' bytes. Ids recur, so short ones' hashes are kept."""
+    return np.frombuffer(b"".join(map(_ID_DIGESTS.__getitem__, ids)), "<u8")
+
+
+def _digest(value: bytes) -> bytes:
+    return hashlib.blake2b(value, digest_size=8).digest()
+
+
+class _IdDigests(dict[str, bytes]):
+    def __missing__(self, id_: str) -> bytes:
+        if len(self) >= 2**16:
+            self.clear()
+        digest = _digest(id_.encode())
+        if len(id_) < 100:
+            self[id_] = digest
+        return digest
+
+
+_ID_DIGESTS = _IdDigests()
 
 
 def mix(*columns: NDArray[Any]) -> Hashes:

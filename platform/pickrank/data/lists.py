@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
@@ -23,7 +23,7 @@ from pickrank.data.columns import (
     is_none,
 )
 from pickrank.data.contents import Contents
-from pickrank.data.hashing import Hashes, mix, stable_hashes
+from pickrank.data.hashing import Hashes, id_hashes, mix, stable_hashes
 from pickrank.data.history_entries import history_of
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
@@ -117,15 +117,17 @@ class Lists:
     encoder: EncoderPin | None = None
 
     def __post_init__(self) -> None:
-        count = {"list": len(self.lengths), "candidate": len(self.item_of)}
-        left_out = (column for column in LIST_COLUMNS if column.name not in self.columns)
-        defaults = {column.name: column.defaults(count[column.level]) for column in left_out}
-        object.__setattr__(self, "columns", {**self.columns, **defaults})
+        if len(self.columns) < len(LIST_COLUMNS):
+            count = {"list": len(self.lengths), "candidate": len(self.item_of)}
+            left_out = (column for column in LIST_COLUMNS if column.name not in self.columns)
+            defaults = {column.name: column.defaults(count[column.level]) for column in left_out}
+            object.__setattr__(self, "columns", {**self.columns, **defaults})
+        self.__dict__.update(self.columns)
 
     @classmethod
     def of(cls, lists: "Lists", **changes: Any) -> Self:
         """Returns the same lists as this class, with some fields changed."""
-        same = {field.name: getattr(lists, field.name) for field in fields(lists)}
+        same = {name: getattr(lists, name) for name in cls.__dataclass_fields__}
         return cls(**same | changes)
 
     @classmethod
@@ -160,12 +162,12 @@ class Lists:
     @cached_property
     def starts(self) -> Indices:
         """(L,) where each list's candidates begin."""
-        return np.cumsum(self.lengths) - self.lengths
+        return np.asarray(self.lengths.cumsum() - self.lengths)
 
     @cached_property
     def list_of(self) -> Indices:
         """(C,) each candidate's list."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
     @property
     def positions(self) -> Indices:
@@ -212,8 +214,7 @@ class Lists:
     @cached_property
     def id_hashes(self) -> Hashes:
         """(C,) a hash of each candidate's id."""
-        distinct, row_of = factorised(self.ids)
-        return stable_hashes(id_.encode() for id_ in distinct)[row_of]
+        return id_hashes(self.ids.tolist())
 
     @cached_property
     def content_keys(self) -> Hashes:
@@ -223,8 +224,9 @@ class Lists:
     @cached_property
     def has_own_ids(self) -> NDArray[np.bool_]:
         """(L,) whether the candidates' ids are more than their positions, "0", "1" and so on."""
-        longest = self.lengths.max(initial=0)
-        position_hashes = stable_hashes(b"%d" % number for number in range(longest))
+        if "0" not in self.ids[self.starts].tolist():
+            return np.ones(len(self), bool)
+        position_hashes = id_hashes(map(str, range(self.lengths.max())))
         is_own_id = self.id_hashes != position_hashes[self.positions]
         return np.asarray(np.logical_or.reduceat(is_own_id, self.starts) | self.is_whole_catalogue)
 
@@ -356,21 +358,17 @@ class EmbeddedLists(Lists):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.queries.has_embedding.all() and self.items.has_embedding.all()):
+        if not (self.queries.is_embedded and self.items.is_embedded):
             raise ValueError("these lists have not been embedded")
 
     @cached_property
     def cosines(self) -> Tensor:
         """(C,) the cosine between each candidate's vector and its query's."""
-        queries = torch.from_numpy(self.queries.matrix())
-        items = torch.from_numpy(self.items.matrix())
-        query_of = torch.from_numpy(self.query_of[self.list_of])
-        item_of = torch.from_numpy(self.item_of)
-        cosines = torch.empty(len(item_of))
+        queries, items = self.queries.matrix(), self.items.matrix()
+        query_of, cosines = self.query_of[self.list_of], np.empty(len(self.item_of), np.float32)
         # A few at a time, since (C, d) at once could take gigabytes.
         for start in range(0, len(cosines), MICRO_BATCH_CANDIDATES):
             some = slice(start, start + MICRO_BATCH_CANDIDATES)
-            products = queries.index_select(0, query_of[some])
-            products.mul_(items.index_select(0, item_of[some]))
-            cosines[some] = products.sum(dim=1)
-        return cosines
+            own = queries if len(queries) == 1 else queries.take(query_of[some], axis=0)
+            cosines[some] = np.vecdot(own, items.take(self.item_of[some], axis=0))
+        return torch.from_numpy(cosines)

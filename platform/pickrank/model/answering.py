@@ -1,8 +1,9 @@
 """From a request to its reply. Python, the command line, HTTP and MLflow all answer here."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
-from pickrank.data.builder import ListsBuilder
+from pickrank.data.builder import DimCheck, ListsBuilder, list_of_ids
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
 from pickrank.errors import InputError, quote
@@ -33,6 +34,11 @@ def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
         raise InputError(
             "query: needs `text`, `image` or `embedding`, as every list in training had"
         )
+    if model.catalogue and (lists := list_of_ids(shown, model.catalogue)):
+        limits.check("candidates", len(lists.ids), "candidates")
+        if shown.query.embedding:
+            DimCheck(model.dim).accept({"query": shown.query.embedding}, "")
+        return lists
     builder = ListsBuilder(limits, model.dim, model.catalogue)
     fields = model.manifest.signal(Fields)
     if not (fields and fields.of_candidate):
@@ -57,13 +63,13 @@ def rank_within_limits(
     check_options(model, options, limits, int(lists.lengths.max()))
     for signal in model.manifest.signals:
         signal.check_request(lists)
-    return model.rank(model.featurise(lists), options)
+    return model.rank(model.featurise(lists), options, for_reply=True)
 
 
-def notes_on(model: Model, request: RankRequest, lists: EmbeddedLists) -> list[str]:
+def notes_on(model: Model, request: RankRequest, lists: Lists) -> list[str]:
     """Returns what a reply says of the parts of its request that the model did not use."""
     manifest = model.manifest
-    notes = [*request.notes, *unknown_features(lists, manifest.signal(Fields) or Fields())]
+    notes = [*request.notes, *unknown_features(lists, manifest.signal(Fields))]
     if request.history and not manifest.signal(History):
         notes.append("the field 'history' is not used, as training had too few histories")
     return notes + [note for signal in manifest.signals for note in signal.notes(lists)]
@@ -96,7 +102,9 @@ def make_reply(
     An older bundle's relevance is not calibrated, so it is given only with `rough_relevance`.
     """
     request_id, best_first = new_request_id(), ranking.best_first(row)
-    shown = explored(best_first, ranking.probabilities[best_first], options.explore, request_id)
+    shown = best_first
+    if options.explore:
+        shown = explored(best_first, ranking.probabilities[best_first], options.explore, request_id)
     shown = shown[: options.top_n]
 
     fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
@@ -123,7 +131,7 @@ def make_reply(
         decision = decide(model, ranking, row, options.precision, shown[0] != best_first[0])
     # As dicts, since pydantic builds many results faster in one call than one by one.
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
-    results = [dict(zip(fields, values, strict=True)) for values in rows]
+    results = list(map(dict, map(zip, repeat(list(fields)), rows)))
     reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
     more = {"uncertainty": uncertainty, "decision": decision, "notes": notes}
     return RankReply.model_validate(reply | more)

@@ -21,11 +21,8 @@ def first_place_chances(probabilities: Probabilities, explore: float) -> Probabi
 
 def explored(
     best_first: Indices, probabilities: Probabilities, explore: float, request_id: str
-) -> list[int]:
+) -> Indices:
     """Returns the candidates in the order to show. Both arrays are (N,), best first."""
-    shown: list[int] = best_first.tolist()
-    if explore:
-        chances = first_place_chances(probabilities, explore).tolist()
-        (drawn,) = random.Random(request_id).choices(range(len(shown)), chances)
-        shown.insert(0, shown.pop(drawn))
-    return shown
+    chances = first_place_chances(probabilities, explore).tolist()
+    (drawn,) = random.Random(request_id).choices(range(len(best_first)), chances)
+    return np.append(best_first[drawn], np.delete(best_first, drawn))

@@ -17,6 +17,7 @@ from pickrank.schema.records import Item, Role
 from pickrank.schema.replies import CoherenceReply, InputUncertainty, UncertaintyReply, Volume
 from pickrank.schema.requests import CoherenceRequest, UncertaintyRequest
 from pickrank.settings import Limits
+from pickrank.system.pacing import paced
 from pickrank.uncertainty.rank_intervals import INTERVAL
 from pickrank.uncertainty.sampling import unit_samples
 from pickrank.uncertainty.volume import gramian_volume
@@ -38,13 +39,14 @@ def input_uncertainty(
     stds = noise.std.square().mean(dim=1).sqrt().tolist()
     novelty = model.novelty[request.role](vectors).tolist()
     results = []
-    for index in range(len(vectors)):
+    for index in paced(range(len(vectors))):
         result = InputUncertainty(index=index, std=stds[index], novelty=novelty[index])
         if request.return_samples:
             # A generator of its own, so that an input's samples do not depend on the others.
             generator = torch.Generator().manual_seed(request.seed)
             own = GenNorm(*(parameter[index] for parameter in noise))
-            result.samples = unit_samples(own, request.samples, generator).tolist()
+            drawn = unit_samples(own, request.samples, generator).numpy()
+            result.samples = [row.tolist() for row in paced(drawn)]
         results.append(result)
     return UncertaintyReply(model=model.identity.for_reply(), results=results, notes=request.notes)
 
@@ -54,10 +56,10 @@ def input_coherence(model: Model, request: CoherenceRequest, limits: Limits) -> 
     limits.check("samples", request.samples, "samples")
     vectors = _vectors(model, request.inputs, request.role)
     # Sorted by content, so that the order of the inputs changes no number.
-    noise = model.noise(vectors[content_keys(vectors).argsort()], request.role)
+    noise = model.noise(vectors[content_keys(vectors.numpy()).argsort()], request.role)
     generator = torch.Generator().manual_seed(request.seed)
     parts = []
-    for start in range(0, request.samples, _SAMPLES_AT_A_TIME):
+    for start in paced(range(0, request.samples, _SAMPLES_AT_A_TIME)):
         count = min(_SAMPLES_AT_A_TIME, request.samples - start)
         parts.append(gramian_volume(unit_samples(noise, count, generator)))
     volumes = torch.cat(parts)

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from pickrank.data.columns import Indices
 from pickrank.nn.batch import Batch
@@ -17,6 +16,7 @@ from pickrank.uncertainty.promise import NEVER
 
 # A request whose `no_pick` is above this is never answered.
 LIKELY_NO_PICK = 0.5
+_PER_LIST = "shortlist_sizes", "query_stds", "novelty", "no_pick", "confidence_features"
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Ranking:
     confidence_features: NDArray[np.float64]
 
     @classmethod
-    def of_scores(cls, batch: Batch, head_scores: Tensor) -> Self:
+    def of_scores(cls, batch: Batch, scores: NDArray[np.float32]) -> Self:
         """Returns a ranking whose uncertainty is yet to be filled in."""
-        scores, list_of, lists = head_scores.numpy(), batch.list_of.numpy(), len(batch)
+        list_of, lists = batch.list_of.numpy(), len(batch)
         return cls(
             list_of=list_of,
             order=np.lexsort((-scores, list_of)),
@@ -72,7 +72,7 @@ class Ranking:
     @cached_property
     def starts(self) -> Indices:
         """(L,) where each list's candidates begin."""
-        return np.flatnonzero(np.diff(self.list_of, prepend=-1))
+        return self.list_of.searchsorted(np.arange(len(self)))
 
     @property
     def firsts(self) -> Indices:
@@ -114,6 +114,16 @@ class Ranking:
     def by_relevance(self) -> Self:
         """Returns it with each list's most relevant candidate first, and not its best-scored."""
         return replace(self, order=np.lexsort((-self.scores, -self.relevance, self.list_of)))
+
+    def one(self, row: int) -> Self:
+        """Returns the ranking of one of the lists."""
+        start, count = self.starts[row], len(self.best_first(row))
+        per_list, per_candidate = slice(row, row + 1), slice(start, start + count)
+        own = {
+            name: getattr(self, name)[per_list if name in _PER_LIST else per_candidate]
+            for name in self.__dataclass_fields__
+        }
+        return type(self)(**own | {"list_of": own["list_of"] - row, "order": own["order"] - start})
 
     def best_first(self, row: int) -> Indices:
         """Returns the indices of one list's candidates, best first."""

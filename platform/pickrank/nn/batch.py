@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -30,6 +30,8 @@ class Batch:
         signals: (C, F) all else that the head knows of each candidate.
         base_levels: (C,) the base's logits on a scale that does not depend on the list, where
             `base_logits` do.
+        query_keys, item_keys: The bytes of each of the L queries and the U items, by which a model
+            finds what it has computed for them before. Without them, it computes all anew.
     """
 
     queries: Tensor
@@ -39,9 +41,11 @@ class Batch:
     base_logits: Tensor
     signals: Tensor
     base_levels: Tensor | None = None
+    query_keys: Sequence[bytes] | None = None
+    item_keys: Sequence[bytes] | None = None
 
     def __len__(self) -> int:
-        return len(self.queries)
+        return self.queries.shape[0]
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -72,9 +76,14 @@ class Batch:
 
     def take(self, rows: Tensor) -> "Batch":
         """Returns those lists, with only the items that they use."""
-        if len(self) == len(rows) == 1:  # A request, which is not worth the search below.
-            return replace(self, items=self.per_candidate(self.items), item_of=None)
-        members, list_of = spans(self.starts[rows], self.lengths[rows])
+        return self._selected(rows, *spans(self.starts[rows], self.lengths[rows]))
+
+    def with_only(self, members: Tensor) -> "Batch":
+        """Returns those candidates' lists with no others. They must be given list by list."""
+        rows, list_of = self.list_of[members].unique_consecutive(return_inverse=True)
+        return self._selected(rows, members, list_of)
+
+    def _selected(self, rows: Tensor, members: Tensor, list_of: Tensor) -> "Batch":
         item_rows = self.item_rows(members)
         distinct, item_of = item_rows.unique(return_inverse=True)
         is_shared = len(distinct) < _MAX_DISTINCT_SHARE * len(members)
@@ -88,15 +97,15 @@ class Batch:
             base_levels=None if self.base_levels is None else self.base_levels[members],
         )
 
-    def with_candidates(self, members: Tensor) -> "Batch":
-        """Returns the same lists with only those candidates, in that order. It copies no vector."""
-        return replace(
-            self,
-            item_of=self.item_rows(members),
-            list_of=self.list_of[members],
+    def one_list(self, members: Tensor) -> "Batch":
+        """Returns those candidates, which must be of one list, in that order."""
+        return Batch(
+            queries=self.queries[self.list_of[members[:1]]],
+            items=self.items[self.item_rows(members)],
+            item_of=None,
+            list_of=torch.zeros_like(members),
             base_logits=self.base_logits[members],
-            signals=self.signals.index_select(0, members),
-            base_levels=None if self.base_levels is None else self.base_levels[members],
+            signals=self.signals[members],
         )
 
     def micro_batches(
@@ -117,8 +126,8 @@ class Batch:
         return rows.split_with_sizes(sizes.tolist())
 
     def to(self, device: torch.device) -> Self:
-        moved = {}
+        moved: dict[str, Any] = {}
         for name in (field.name for field in fields(self)):
-            if (tensor := getattr(self, name)) is not None:
+            if isinstance(tensor := getattr(self, name), Tensor):
                 moved[name] = to_device(tensor, device)
         return replace(self, **moved)

@@ -56,9 +56,9 @@ class ResidualHead(nn.Module):
         super().__init__()
         self.policy = PolicyHead(embedding_dim, hidden_dim)
         # The first layer reads the query, the candidate and the signals, in that order.
-        self._input_widths = [embedding_dim, embedding_dim, signal_dim]
-        if self.layers[0].in_features != sum(self._input_widths):
-            self.policy.rank_mlp[0] = nn.Linear(sum(self._input_widths), hidden_dim)
+        self.input_widths = [embedding_dim, embedding_dim, signal_dim]
+        if self.layers[0].in_features != sum(self.input_widths):
+            self.policy.rank_mlp[0] = nn.Linear(sum(self.input_widths), hidden_dim)
         self.query_input = Standardiser(embedding_dim)
         self.item_input = Standardiser(embedding_dim)
         self.base_gain = nn.Parameter(torch.zeros(()))
@@ -109,7 +109,7 @@ class ResidualHead(nn.Module):
     ) -> Tensor:
         """Returns (C,) scores. The masks are each list's dropout factors, (L, d) and (L, F)."""
         last = self.layers[-1]
-        _, hidden = self._activations(batch, query_mask, signal_mask)
+        hidden = self._hidden(batch, query_mask, signal_mask)
         # A shift of every score changes no loss, so Adam would step on this bias's rounding.
         residual = F.linear(hidden, last.weight, last.bias.detach())
         scores = batch.base_logits * self.base_weight + residual[:, 0]
@@ -118,27 +118,10 @@ class ResidualHead(nn.Module):
         # Not a matmul, which mixed precision would round to three digits.
         return scores + SIGNAL_GAIN_RATE * (batch.signals * self.signal_gains).sum(dim=1)
 
-    def gradients(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the gradient of each candidate's residual by each of its three inputs.
-
-        They are (C, d) by its query, (C, d) by its own vector and (C, F) by its signals. They are
-        worked out by hand, because autograd would need a copy of the query for each candidate.
-        """
-        first, second, last = self.layers
-        lower, upper = self._activations(batch)
-        # A ReLU's slope is the sign of its output.
-        by_second_layer = upper.sign_().mul_(last.weight)
-        by_first_layer = (by_second_layer @ second.weight).mul_(lower.sign_())
-        by_inputs = by_first_layer @ first.weight
-        by_query, by_item, by_signals = by_inputs.split(self._input_widths, dim=1)
-        if self.signal_gains is not None:
-            by_signals = by_signals + SIGNAL_GAIN_RATE * self.signal_gains
-        return by_query * self.query_input.scale, by_item * self.item_input.scale, by_signals
-
-    def _activations(
-        self, batch: Batch, query_mask: Tensor | None = None, signal_mask: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the (C, hidden) outputs of the two ReLUs."""
+    def _hidden(
+        self, batch: Batch, query_mask: Tensor | None, signal_mask: Tensor | None
+    ) -> Tensor:
+        """Returns the (C, hidden) output of the second ReLU."""
         queries, items = self.query_input(batch.queries), self.item_input(batch.items)
         if query_mask is not None:
             queries = queries.mul_(query_mask)
@@ -147,9 +130,8 @@ class ResidualHead(nn.Module):
             signals = signals * signal_mask.index_select(0, batch.list_of)
         first, second, _ = self.layers
         # The first layer is split by its inputs, so that each query and item passes it once.
-        for_query, for_item, for_signals = first.weight.split(self._input_widths, dim=1)
+        for_query, for_item, for_signals = first.weight.split(self.input_widths, dim=1)
         lower = batch.per_candidate(padded_linear(items, for_item))
         lower.add_(padded_linear(queries, for_query, first.bias).index_select(0, batch.list_of))
         lower.addmm_(signals.to(lower.dtype), for_signals.T.to(lower.dtype))
-        lower.relu_()
-        return lower, padded_linear(lower, second.weight, second.bias).relu_()
+        return padded_linear(lower.relu_(), second.weight, second.bias).relu_()

@@ -48,7 +48,7 @@ class PreferenceLoss:
     label_smoothing: float = 0.0
 
     def terms(
-        self, scores: Tensor, reference: Tensor, pairs: Pairs, log_seen: Tensor | None = None
+        self, scores: Tensor, reference: Tensor, pairs: Pairs, offsets: Tensor | None = None
     ) -> Tensor:
         """Computes the loss's terms, without summing them.
 
@@ -58,17 +58,17 @@ class PreferenceLoss:
             scores: (C,) the policy's scores.
             reference: (C,) the reference's scores.
             pairs: Which candidates beat which.
-            log_seen: (C,) the log of the chance that each candidate's position is looked at. It is
-                added to the log-odds of a pick, so that the scores need not explain position bias.
+            offsets: (C,) what is added to the log-odds of a pick, so that the scores need not
+                explain it, such as the log of the chance that a position is looked at.
 
         Returns:
             (P,) one term for each pair, or (W,) one for each winner with "listwise" and "softmax".
         """
         gain = scores if self.name == "softmax" else scores - reference
-        if log_seen is not None:
-            # The log-odds are scale × gain, so dividing here adds log_seen to them unscaled.
+        if offsets is not None:
+            # The log-odds are scale × gain, so dividing here adds offsets to them unscaled.
             scale = 1 if self.name == "softmax" else self.beta
-            gain = gain + log_seen / scale
+            gain = gain + offsets / scale
         margins = gain.index_select(0, pairs.winners) - gain.index_select(0, pairs.losers)
         beta, smoothing = self.beta, self.label_smoothing
         match self.name:

@@ -6,7 +6,8 @@ Files, requests and Python calls are all checked by these models.
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
@@ -15,7 +16,10 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -35,6 +39,7 @@ from pickrank.schema.fields import (
 )
 from pickrank.schema.parsing import Context
 from pickrank.schema.unused import check_candidates_are_left_out, check_query_is_left_out
+from pickrank.system.pacing import pause_point
 
 # The two sides of a ranking. Each has its own prompt, adapter and novelty index.
 Role = Literal["query", "candidate"]
@@ -43,6 +48,7 @@ ROLES: tuple[Role, Role] = ("query", "candidate")
 
 def _as_item(value: Any) -> Any:
     """Turns a bare text, conversation, image or vector into the object that it is short for."""
+    pause_point()
     if type(value) is dict:
         return value
     if isinstance(value, str):
@@ -113,12 +119,34 @@ PickInput = Annotated[NamedItem, BeforeValidator(_as_pick, json_schema_input_typ
 History = Annotated[list[PickInput], Field(fail_fast=True), BeforeValidator(_history_within_limit)]
 
 
+@lru_cache(2**14)
+def _named(id_: str) -> Candidate:
+    return Candidate(id=id_)
+
+
+def _ids_alone(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Checks a list of candidates. If each is only an id, those that recur are checked once."""
+    if type(value) is list and value:
+        ids = [each.get("id") for each in value if type(each) is dict and len(each) == 1]
+        if len(ids) == len(value) and all(type(id_) is str and len(id_) < 100 for id_ in ids):
+            with suppress(ValidationError):
+                return IdsAlone(map(_named, ids))
+    return validate(value)
+
+
+class IdsAlone(list[Candidate]):
+    """Candidates of which nothing is given but their ids."""
+
+
 class ShownList(BaseModel):
     """A query and its candidates, in the order shown. Left out, they are the whole catalogue."""
 
     query: ItemInput = Field(default_factory=lambda: Item.model_construct(features="{}"))
     candidates: Annotated[
-        list[CandidateInput], Field(min_length=1, fail_fast=True), BeforeValidator(within_limit)
+        list[CandidateInput],
+        Field(min_length=1, fail_fast=True),
+        WrapValidator(_ids_alone),
+        BeforeValidator(within_limit),
     ] = Field(default_factory=list)
     query_id: Text | None = None
     group: Text | None = None

@@ -4,13 +4,24 @@ import secrets
 import time
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+
+from pickrank.system.pacing import pause_point
 
 UNSAVED = "unsaved"
 
 Notes = Annotated[
     list[str], Field(default_factory=list, description="Such as the fields that were not used.")
 ]
+
+
+def _after_a_pause(row: list[float]) -> list[float]:
+    pause_point()
+    return row
+
+
+# A reply may hold millions of numbers, which a server must write in slices.
+_Row = Annotated[list[float], PlainSerializer(_after_a_pause, when_used="json")]
 
 
 def new_request_id() -> str:
@@ -104,7 +115,7 @@ class InputUncertainty(_Reply):
     index: int
     std: float = Field(description="The RMS spread of a coordinate of its samples.")
     novelty: float
-    samples: list[list[float]] | None = Field(None, description="Unit vectors.")
+    samples: list[_Row] | None = Field(None, description="Unit vectors.")
 
 
 class UncertaintyReply(_Reply):

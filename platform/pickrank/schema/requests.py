@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from pickrank.schema.fields import within_limit
-from pickrank.schema.records import Candidate, Item, ItemInput, NamedItem, Role, ShownList
+from pickrank.schema.records import Candidate, IdsAlone, Item, ItemInput, NamedItem, Role, ShownList
 from pickrank.schema.unused import notes_on_unused
 
 DEFAULT_SAMPLES = 256
@@ -30,11 +30,12 @@ class Request(BaseModel):
         request = validate(value)
         if not isinstance(value, dict):
             return request
-        objects: list[tuple[str, Any, Collection[str]]] = [("", value, cls.model_fields)]
-        if "query" in cls.model_fields and isinstance(value.get("query"), dict):
+        fields = cls.__pydantic_fields__
+        objects: list[tuple[str, Any, Collection[str]]] = [("", value, fields)]
+        if "query" in fields and isinstance(value.get("query"), dict):
             objects.append(("query.", value["query"], Item.model_fields))
         for name, schema in (("candidates", Candidate), ("inputs", Item), ("history", NamedItem)):
-            if name in cls.model_fields:
+            if name in fields and not isinstance(getattr(request, name), IdsAlone | None):
                 objects.append((f"{name}[].", value.get(name), schema.model_fields))
         request._notes = notes_on_unused(objects)
         return request

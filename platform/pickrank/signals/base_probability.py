@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pickrank.data.lists import EmbeddedLists
-from pickrank.nn.packed import list_log_softmax
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.signal import Signal
 
@@ -25,10 +25,10 @@ class BaseProbability(Signal):
     compares: ClassVar[bool] = True
 
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
-        list_of = torch.from_numpy(lists.list_of)
         # In double precision, so that the candidates' order does not show in the rounding.
-        logits = earlier[BaseRanker.name].double()
-        probabilities = list_log_softmax(logits, list_of, len(lists)).exp().float()
-        probabilities *= torch.from_numpy(lists.shown_shares)[list_of]
+        logits = earlier[BaseRanker.name].numpy().astype(np.float64)
+        weights = np.exp(logits - np.maximum.reduceat(logits, lists.starts)[lists.list_of])
+        factors = lists.shown_shares / np.add.reduceat(weights, lists.starts)
+        probabilities = (weights * factors[lists.list_of]).astype(np.float32)
         probabilities[probabilities < _SMALLEST] = 0
-        return probabilities
+        return torch.from_numpy(probabilities)

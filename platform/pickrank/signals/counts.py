@@ -1,6 +1,7 @@
 """How often each item was shown and picked."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,8 +17,9 @@ from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal
 from pickrank.signals.signal import Log
 
-# Each item starts with this many expected picks, and the usual picks for those.
-_PRIORS = (1.0, 8.0)
+# Each item starts with this many expected picks, and the usual picks for those. There is a
+# weak and a strong prior, each for all time and for lately.
+_PRIORS = np.array([1, 1, 8, 8], np.float32)
 _FEWEST_ITEMS, _MOST_VECTORS = 12, 4_096
 _RIDGES = (0.1, 0.5, 2.0, 10.0)
 
@@ -79,19 +81,24 @@ class Counts(PickSignal):
         return table_for
 
     def look_up(self, lists: EmbeddedLists, rows: Indices) -> NDArray[np.float32]:
-        counts = np.zeros((len(rows), 5), np.float32)
-        counts[rows >= 0] = self.table.values.reshape(-1, 5)[rows[rows >= 0]]
-        shown, picks, expected, recent_picks, recent_expected = counts.T
-        usual = np.ones(len(rows))
+        parts = self._parts.take(rows, axis=0)
+        values, priors = parts[:, :6], _PRIORS
         if len(slopes := self.slopes.values):
-            usual = np.exp((lists.items.matrix() @ slopes[1:] + slopes[0]).clip(-3, 3))[
-                lists.item_of
-            ]
-        columns = [np.log1p(shown) / 3, shown == 0]
-        for prior in _PRIORS:
-            columns.append(np.log((picks + prior * usual) / (expected + prior)))
-            columns.append(np.log((recent_picks + prior * usual) / (recent_expected + prior)))
-        return np.column_stack(columns).astype(np.float32)
+            log_usual = np.clip(lists.items.matrix() @ slopes[1:] + slopes[0], -3, 3)
+            priors = priors * np.exp(log_usual)[lists.item_of, None]
+        values[:, 2:] = np.log((values[:, 2:] + priors) / parts[:, 6:])
+        return values
+
+    @cached_property
+    def _parts(self) -> NDArray[np.float32]:
+        """(V + 1, 10): the first two columns, and the four ratios' picks and their divisors.
+
+        The last row is an unknown item's.
+        """
+        table = np.vstack([self.table.values.reshape(-1, 5), np.zeros(5)])
+        shown, picks, expected = table[:, 0], table[:, [1, 3, 1, 3]], table[:, [2, 4, 2, 4]]
+        parts = np.column_stack([np.log1p(shown) / 3, shown == 0, picks, expected + _PRIORS])
+        return parts.astype(np.float32)
 
 
 def _slopes(vectors: NDArray[np.float32], table: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.encoders.embedder import as_matrix
 from pickrank.errors import InputError, PickrankError, quote, suggest
 from pickrank.nn.batch import Batch
 from pickrank.signals import BASIC_SIGNALS, SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.signal import Signal
+from pickrank.system.pacing import paced
 from pickrank.system.progress import log
 
 
@@ -55,19 +57,28 @@ def fit_signals(
 
 def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal]) -> Batch:
     """Returns what the networks see of the lists. Training and serving both call this."""
-    values: dict[str, Tensor] = {}
-    for signal in (base, *signals):
+    values = {base.name: _computed(base, lists, {})}
+    columns = np.empty((len(lists.ids), sum(signal.width for signal in signals)), np.float32)
+    start = 0
+    for signal in paced(signals):
         values[signal.name] = _computed(signal, lists, values)
-    base_logits = values.pop(base.name)
-    queries = torch.from_numpy(lists.queries.matrix())
+        end = start + signal.width
+        columns[:, start:end] = values[signal.name].numpy().reshape(len(columns), end - start)
+        start = end
+    if not (np.isfinite(columns).all() and np.isfinite(values[base.name].numpy()).all()):
+        faulty = next(s for s in (base, *signals) if not values[s.name].isfinite().all())
+        raise PickrankError(f"{faulty} gave a NaN or an infinity")
+    query_keys = lists.queries.embeddings[lists.query_of].tolist()
     return Batch(
-        queries=queries.index_select(0, torch.from_numpy(lists.query_of)),
+        queries=torch.from_numpy(as_matrix(query_keys, len(query_keys))),
         items=torch.from_numpy(lists.items.matrix()),
         item_of=torch.from_numpy(lists.item_of),
         list_of=torch.from_numpy(lists.list_of),
-        base_logits=base_logits,
-        signals=torch.column_stack(list(values.values())),
+        base_logits=values[base.name],
+        signals=torch.from_numpy(columns),
         base_levels=base.levels(lists),
+        query_keys=query_keys,
+        item_keys=lists.items.embeddings.tolist(),
     )
 
 
@@ -79,6 +90,4 @@ def _computed(signal: Signal, lists: EmbeddedLists, earlier: Mapping[str, Tensor
     values = signal.compute(lists, earlier).float() if len(lists) else torch.empty(shape)
     if values.shape != shape:
         raise PickrankError(f"{signal} gave the shape {tuple(values.shape)}, not {shape}")
-    if not np.isfinite(values.numpy()).all():
-        raise PickrankError(f"{signal} gave a NaN or an infinity")
     return values

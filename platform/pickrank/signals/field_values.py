@@ -89,13 +89,15 @@ class Fields(Signal):
         yield "candidates[]", lists.candidate_features, self.of_candidate
 
 
-def unknown_features(lists: Lists, fields: Fields) -> list[str]:
+def unknown_features(lists: Lists, fields: Fields | None) -> list[str]:
     """Returns a note for each feature that a request itself gives, and that training never saw."""
     notes = []
-    sent = {"query": lists.queries.features, "candidates[]": lists.features}
-    for side, _, features in fields.sides(lists):
+    for side, sent, features in (
+        ("query", lists.queries.features, fields.of_query if fields else ()),
+        ("candidates[]", lists.features, fields.of_candidate if fields else ()),
+    ):
         known = [feature.name for feature in features]
-        names = {name for each in set(sent[side]) for name in decoded(each)}
+        names = {name for each in set(sent.tolist()) if each for name in decoded(each)}
         for name in sorted(names.difference(known))[:_MOST_NOTES]:
             hint = f"; did you mean {meant!r}?" if (meant := probably_meant(name, known)) else ""
             notes.append(f"the field {quote(f'{side}.features.{name}')} is not used{hint}")

@@ -95,13 +95,25 @@ class KnownItems(BaseModel):
 
         A candidate with no id is found by its content. With `twins_count`, so is one with a new id.
         """
-        keys = ItemKeys.of(lists, uses_ids)
-        rows = self.rows_by_hash(keys.identities, keys.contents, twins_count)
+        if not len(self):
+            return np.full(len(lists.ids), UNKNOWN)
+        by_id = (uses_ids & lists.has_own_ids)[lists.list_of]
+        rows = _found(self.identities.values.view(np.uint64), lists.id_hashes)
+        sought = (~by_id | ((rows == UNKNOWN) & twins_count)).nonzero()[0]
+        if not len(sought):
+            return rows
+        # Only these need their content's hash, which takes longer.
+        items, item_of = lists.items, lists.item_of[sought]
+        if len(sought) < len(items):
+            items, item_of = items[item_of], np.arange(len(sought))
+        contents = items.keys()[item_of]
+        identities = np.where(by_id[sought], lists.id_hashes[sought], contents)
+        rows[sought] = found = self.rows_by_hash(identities, contents, twins_count)
         # A client may send the vector of a text that was trained on, or round a vector anew.
-        is_vector = is_none(lists.items.inputs)[lists.item_of]
-        may_match = (rows == UNKNOWN) & (twins_count | (keys.identities == keys.contents))
-        if len(self) and (sought := np.flatnonzero(is_vector & may_match)).size:
-            rows[sought] = self._rows_by_sketch(keys.sketches[sought])
+        is_vector = is_none(items.inputs)[item_of] & (found == UNKNOWN)
+        if is_vector.any():
+            sketches = sketches_of(items[item_of[is_vector]].matrix())
+            rows[sought[is_vector]] = self._rows_by_sketch(sketches)
         return rows
 
     def rows_by_hash(self, identities: Hashes, contents: Hashes, twins_count: bool) -> Indices:
@@ -166,5 +178,5 @@ def _directions(dim: int) -> NDArray[np.float32]:
 def _found(ordered: Hashes, wanted: Hashes) -> Indices:
     if not len(ordered):
         return np.full(len(wanted), UNKNOWN)
-    places = ordered.searchsorted(wanted).clip(max=len(ordered) - 1)
-    return np.where(ordered[places] == wanted, places, UNKNOWN)
+    places = ordered.searchsorted(wanted)
+    return np.where(ordered.take(places, mode="clip") == wanted, places, UNKNOWN)

@@ -8,15 +8,16 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
 from torch import Tensor
 from torch.nn import functional as F
 
 from pickrank.data.arrays import EMPTY, Array
-from pickrank.data.columns import Indices
+from pickrank.data.columns import Indices, Objects
 from pickrank.data.folds import PARENTS, View
 from pickrank.data.hashing import Hashes, stable_hashes
 from pickrank.data.lists import EmbeddedLists
+from pickrank.data.row_cache import RowCache
+from pickrank.encoders.embedder import as_matrix
 from pickrank.signals.known_items import ItemKeys, KnownItems
 from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal
@@ -100,37 +101,42 @@ class Memory(PickSignal):
         )
 
     def look_up(self, lists: EmbeddedLists, rows: Indices) -> NDArray[np.float32]:
-        values = np.zeros((len(lists.ids), self.width), np.float32)
-        # An item that nothing has picked must be judged by what it says, so its cosine counts more.
-        values[:, -1] = 4 * lists.cosines.numpy() * (rows < 0)
-        known = np.flatnonzero(rows >= 0)
-        if not len(known):
-            return values
-        queries, query_of = self._centred(lists.queries.matrix()), lists.query_of[lists.list_of]
-        known = known[query_of[known].argsort(kind="stable")]
-        for start in range(0, len(queries), _QUERIES_AT_A_TIME):
-            first, last = query_of[known].searchsorted([start, start + _QUERIES_AT_A_TIME])
-            members = known[first:last]
-            by_item = self._for_every_item(queries[start : start + _QUERIES_AT_A_TIME])
-            nearest, density, predicted = by_item[:, query_of[members] - start, rows[members]]
-            columns = [1 + 0 * nearest, 2 * nearest, np.log1p(density) / 10, 4 * predicted]
-            values[members, :-1] = np.column_stack([*columns, np.log1p(50 * predicted.clip(0)) / 2])
+        values, is_known = np.zeros((len(rows), self.width), np.float32), rows >= 0
+        if not is_known.all():
+            # An item that nothing has picked must be judged by its content: its cosine counts more.
+            values[:, -1] = 4 * lists.cosines.numpy() * ~is_known
+        query_of = lists.query_of[lists.list_of]
+        for start in range(0, len(lists.queries), _QUERIES_AT_A_TIME):
+            end = start + _QUERIES_AT_A_TIME
+            members = (is_known & (query_of >= start) & (query_of < end)).nonzero()[0]
+            if not len(members):
+                continue
+            by_item = self._remembered(lists.queries.embeddings[start:end])
+            nearest, density, predicted = by_item[query_of[members] - start, :, rows[members]].T
+            columns = [2 * nearest, np.log1p(density) / 10, 4 * predicted]
+            columns.append(np.log1p(50 * np.maximum(predicted, 0)) / 2)
+            values[members, 0], values[members, 1:-1] = 1, np.array(columns).T
         return values
 
+    def _remembered(self, queries: Objects) -> NDArray[np.float32]:
+        """Returns `_for_every_item` of (L,) vectors as bytes. Recurring ones have it ready."""
+
+        def compute(rows: Indices | slice) -> NDArray[np.float32]:
+            vectors = as_matrix(queries[rows], len(queries[rows]))
+            return self._for_every_item(self._centred(vectors)).reshape(len(vectors), -1)
+
+        return self._by_query.rows(queries.tolist(), compute).reshape(len(queries), 3, -1)
+
     def _for_every_item(self, queries: Tensor) -> NDArray[np.float32]:
-        """Returns (3, L, V): the nearest pick's cosine, the picks' density, and the regression."""
-        query_of, item_of, counts = self.pairs.values.T
-        starts = np.flatnonzero(np.diff(item_of, prepend=-1))
+        """Returns (L, 3, V): the nearest pick's cosine, the picks' density, and the regression."""
+        query_of, counts, starts = self._by_item
         cosines = queries @ self._queries.T
-        of_pairs = cosines.numpy()[:, query_of]
-        values = np.zeros((3, len(queries), len(self.items)), np.float32)
-        values[0] = np.maximum.reduceat(of_pairs, starts, axis=1)
-        values[1] = np.add.reduceat(
-            np.exp(of_pairs / _NARROW) * counts.astype("f4"), starts, axis=1
-        )
-        values[2][:, self.predicted.values] = _kernel(cosines) @ torch.from_numpy(
-            self.weights.values
-        )
+        of_pairs = cosines.numpy().take(query_of, axis=1)
+        values = np.zeros((len(queries), 3, len(self.items)), np.float32)
+        values[:, 0] = np.maximum.reduceat(of_pairs, starts, axis=1)
+        values[:, 1] = np.add.reduceat(np.exp(of_pairs / _NARROW) * counts, starts, axis=1)
+        predicted = _kernel(cosines) @ torch.from_numpy(self.weights.values)
+        values[:, 2, self.predicted.values] = predicted.numpy()
         return values
 
     def _of(self, picks: _Picks, seen: Indices, vectors: dict[int, NDArray[np.float16]]) -> Self:
@@ -187,6 +193,17 @@ class Memory(PickSignal):
     def _queries(self) -> Tensor:
         return torch.from_numpy(self.queries.values).float()
 
+    @cached_property
+    def _by_item(self) -> tuple[Indices, NDArray[np.float32], Indices]:
+        """The pairs' (P,) queries and counts, and (V,) where each item's pairs start."""
+        query_of, item_of, counts = self.pairs.values.T
+        starts = np.flatnonzero(np.diff(item_of, prepend=-1))
+        return query_of.astype(np.int64), counts.astype(np.float32), starts
+
+    @cached_property
+    def _by_query(self) -> RowCache:
+        return RowCache()
+
 
 def _kernel(cosines: Tensor) -> Tensor:
     return cosines.sub(1).div_(_WIDE).exp_()
@@ -194,6 +211,8 @@ def _kernel(cosines: Tensor) -> Tensor:
 
 def _regression(queries: Tensor, pairs: NDArray[np.int32]) -> tuple[Indices, NDArray[np.float32]]:
     """Fits each query's shares of picks. Returns the (R,) items, and the (Q, R) weights."""
+    from scipy.linalg import cho_factor, cho_solve  # Slow to import, and serving does without.
+
     query_of, item_of, counts = pairs.T
     most_picked = np.argsort(-np.bincount(item_of, counts), kind="stable")
     predicted = np.sort(most_picked[: _MAX_WEIGHTS // len(queries)])

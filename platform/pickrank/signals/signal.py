@@ -99,7 +99,7 @@ class Signal(BaseModel):
     def check_request(self, lists: Lists) -> None:
         """Raises an InputError for a value that training puts up with, but a client can mend."""
 
-    def notes(self, lists: EmbeddedLists) -> list[str]:
+    def notes(self, lists: Lists) -> list[str]:
         """Returns what a reply should tell its client about the request."""
         return []
 

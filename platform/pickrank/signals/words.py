@@ -1,13 +1,10 @@
 """The words that a query and a candidate share, which a vector blurs: names, codes and numbers."""
 
 import math
-import re
-import zlib
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
-from itertools import pairwise
-from typing import ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,36 +12,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pickrank.data.arrays import EMPTY, Array
-from pickrank.data.lists import EmbeddedLists
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.row_cache import Recent
 from pickrank.signals.signal import Signal
+from pickrank.signals.word_overlap import CHARACTERS_READ, Bag, Overlap, words_of
+from pickrank.system.pacing import paced
 
-_TOKEN = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+")
-# Words are cut to this length, which joins most forms of a word in any language.
-_STEM = 6
-_CHARACTERS_READ = 1_000
 _MAX_WORDS = 50_000
 # The usual constants of BM25.
 _K1, _B = 1.2, 0.75
 _WIDTH = 14
-
-
-class _Bag(NamedTuple):
-    """A text as the sets that it is compared by. Words are hashes, so that a model stores none."""
-
-    words: Counter[int]
-    length: int
-    numbers: frozenset[int]
-    word_pairs: frozenset[tuple[int, int]]
-    trigrams: frozenset[str]
-    four_grams: frozenset[str]
-
-
-class _Weighed(NamedTuple):
-    """A bag with its words' rarities, rarest first, and their sum."""
-
-    bag: _Bag
-    rarities: dict[int, float]
-    total: float
+_PAIRS_AT_A_TIME = 2**14
 
 
 class Words(Signal):
@@ -71,12 +49,12 @@ class Words(Signal):
     def fit(self, train: EmbeddedLists) -> Self | None:
         if _has_texts(train).mean() < 0.2:
             return None
-        bags = [_bag(text) for text in dict.fromkeys(train.items.texts) if text]
-        counts = Counter(word for bag in bags for word in bag.words)
+        bags = [words_of(text) for text in dict.fromkeys(train.items.texts) if text]
+        counts = Counter(word for bag in bags for word in set(bag))
         common = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:_MAX_WORDS]
         unscaled = type(self)(
             texts=len(bags),
-            mean_length=max(float(np.mean([bag.length for bag in bags])), 1),
+            mean_length=max(float(np.mean(list(map(len, bags)))), 1),
             frequencies=Array(np.array(common, np.int64).reshape(-1, 2)),
         )
         some = train[np.arange(0, len(train), 1 + len(train.ids) // 20_000)]
@@ -89,34 +67,49 @@ class Words(Signal):
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
         return torch.from_numpy(self._values(lists))
 
-    def notes(self, lists: EmbeddedLists) -> list[str]:
-        if any(None in side.texts for side in (lists.queries, lists.items)):
+    def notes(self, lists: Lists) -> list[str]:
+        if None in lists.queries.texts.tolist() or None in lists.items.texts.tolist():
             return ["the model also compares words, so it ranks better if vectors come with texts"]
         return []
 
     def _values(self, lists: EmbeddedLists) -> NDArray[np.float32]:
         values = np.zeros((len(lists.ids), _WIDTH), np.float32)
-        members = np.flatnonzero(_has_texts(lists))
-        queries = lists.queries.texts[lists.query_of[lists.list_of[members]]]
-        # A log repeats its texts, and often whole pairs of them.
-        weighed = lru_cache(2**12)(self._weighed)
-
-        @lru_cache(2**14)
-        def compare(query: str, text: str) -> tuple[float, ...]:
-            return _compared(weighed(query), weighed(text), self.mean_length)
-
-        for member, query, text in zip(
-            members, queries, lists.items.texts[lists.item_of[members]], strict=True
-        ):
-            values[member] = compare(query, text)
-        values[members] = ((values[members] - self.means) / self.spreads).clip(-6, 6)
+        with_texts = _has_texts(lists).nonzero()[0]
+        for start in range(0, len(with_texts), _PAIRS_AT_A_TIME):
+            members = with_texts[start : start + _PAIRS_AT_A_TIME]
+            texts, rows = lists.items.texts[lists.item_of[members]].tolist(), lists.list_of[members]
+            bags = self._bags(texts)
+            ends = [*((rows[1:] != rows[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
+            starts = [0, *ends[:-1]]
+            queries = self._bags(lists.queries.texts[lists.query_of[rows[starts]]].tolist())
+            by_list = [
+                (q, bags[start:end]) for q, start, end in zip(queries, starts, ends, strict=True)
+            ]
+            means, spreads = self._scaling
+            values[members] = np.clip((_columns(Overlap.of(by_list)) - means) / spreads, -6, 6)
         return values
 
-    def _weighed(self, text: str) -> _Weighed:
-        bag, unseen = _bag(text), self._rarity(0)
-        rarities = {word: self._rarities.get(word, unseen) for word in bag.words}
-        rarest_first = sorted(rarities.items(), key=lambda pair: -pair[1])
-        return _Weighed(bag, dict(rarest_first), sum(rarities.values()) or 1.0)
+    def _bags(self, texts: list[str]) -> list[Bag]:
+        starts = [text[:CHARACTERS_READ] for text in texts]
+        return [self._recent.get(text) or self._new_bag(text) for text in paced(starts)]
+
+    def _new_bag(self, text: str) -> Bag:
+        rarities, unseen = self._rarities, self._rarity(0)
+        bag = Bag.of(
+            text,
+            rarity=lambda word: rarities.get(word, unseen),
+            saturation=lambda length: _K1 * (1 - _B + _B * length / self.mean_length),
+        )
+        self._recent.keep(text, bag, len(text) + sum(map(len, bag)))
+        return bag
+
+    @cached_property
+    def _recent(self) -> Recent[str, Bag]:
+        return Recent()
+
+    @cached_property
+    def _scaling(self) -> NDArray[np.float64]:
+        return np.array([self.means, self.spreads])
 
     @cached_property
     def _rarities(self) -> dict[int, float]:
@@ -133,53 +126,24 @@ def _has_texts(lists: EmbeddedLists) -> NDArray[np.bool_]:
     return np.asarray(queries[lists.query_of[lists.list_of]] & items[lists.item_of])
 
 
-def _bag(text: str) -> _Bag:
-    return _bag_of_start(text[:_CHARACTERS_READ])
-
-
-@lru_cache(2**11)
-def _bag_of_start(text: str) -> _Bag:
-    tokens = _TOKEN.findall(text.casefold())
-    # 2.0 and 2 are one number.
-    stems = [t.removesuffix(".0") if t[0].isdigit() else t[:_STEM] for t in tokens]
-    words = [zlib.crc32(stem.encode()) for stem in stems]
-    numbers = (word for word, stem in zip(words, stems, strict=True) if stem[0].isdigit())
-    spaced, joined = f" {' '.join(tokens)} ", "".join(tokens)
-    return _Bag(
-        words=Counter(words),
-        length=len(words),
-        numbers=frozenset(numbers),
-        word_pairs=frozenset(pairwise(words)),
-        trigrams=frozenset(spaced[at : at + 3] for at in range(len(spaced) - 2)),
-        # Without spaces, so that "photo shop" is like "photoshop".
-        four_grams=frozenset(joined[at : at + 4] for at in range(len(joined) - 3)),
-    )
-
-
-def _compared(query: _Weighed, text: _Weighed, mean_length: float) -> tuple[float, ...]:
-    ours, theirs = query.bag, text.bag
-    saturation = _K1 * (1 - _B + _B * theirs.length / mean_length)
-    covered = bm25 = 0.0
-    for word in ours.words.keys() & theirs.words.keys():
-        covered += query.rarities[word]
-        bm25 += query.rarities[word] * theirs.words[word] / (theirs.words[word] + saturation)
-    numbers = len(ours.numbers & theirs.numbers)
-    trigrams = len(ours.trigrams & theirs.trigrams)
-    four_grams = len(ours.four_grams & theirs.four_grams)
-    return (
-        math.log1p(bm25),
-        bm25 / query.total,
-        covered / query.total,
-        covered / text.total,
-        # The rarest word of each that the other lacks.
-        next((rarity for word, rarity in query.rarities.items() if word not in theirs.words), 0),
-        next((rarity for word, rarity in text.rarities.items() if word not in ours.words), 0),
-        min(numbers, 2),
-        min(len(ours.numbers) - numbers, 2),
-        min(len(theirs.numbers) - numbers, 2),
-        len(ours.word_pairs & theirs.word_pairs) / (len(ours.word_pairs) or 1),
-        2 * trigrams / (len(ours.trigrams) + len(theirs.trigrams) or 1),
-        four_grams / (len(ours.four_grams) or 1),
-        four_grams / (len(theirs.four_grams) or 1),
-        math.log1p(theirs.length),
-    )
+def _columns(overlap: Overlap) -> NDArray[np.float64]:
+    """Returns the signal's (N, 14) columns, before they are standardised."""
+    numbers, word_pairs, trigrams, four_grams = overlap.shared_grams.T
+    ours, theirs = overlap.query_grams.T, overlap.text_grams.T
+    columns = [
+        np.log1p(overlap.bm25),
+        overlap.bm25 / overlap.query_total,
+        overlap.covered / overlap.query_total,
+        overlap.covered / overlap.text_total,
+        overlap.query_only,
+        overlap.text_only,
+        np.minimum(numbers, 2),
+        np.minimum(ours[0] - numbers, 2),
+        np.minimum(theirs[0] - numbers, 2),
+        word_pairs / np.maximum(ours[1], 1),
+        2 * trigrams / np.maximum(ours[2] + theirs[2], 1),
+        four_grams / np.maximum(ours[3], 1),
+        four_grams / np.maximum(theirs[3], 1),
+        np.log1p(overlap.text_length),
+    ]
+    return np.array(columns).T

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.stats import gennorm
+from scipy.special import gammaincinv
 
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import for_encoder
@@ -44,7 +44,8 @@ MAX_SAMPLER_DISTANCE = 0.03
 TEMPERATURE_SAMPLE = SampleSize(1_000, 20_000)
 CONFORMAL_SAMPLE = SampleSize(5_000, 100_000)
 _PARENT_SAMPLE = SampleSize(300, 20_000)
-_SAMPLER_CHECK, _SAMPLER_CHECK_DRAWS = SampleSize(16, 300), 512
+# The exact sampler is slow. It runs on a few lists' best candidates, and on more if that decides.
+_CHECKED_LISTS, _DECIDING_LISTS, _CHECKED_CANDIDATES, _CHECK_DRAWS = 6, 24, 8, 512
 _RANGE_PAIRS = 500
 _FEW_LISTS = 30
 
@@ -122,7 +123,7 @@ def with_adapter_ranges(model: Model, held_out: EmbeddedLists) -> Model:
     networks = deepcopy(model.networks)
     # Half the width of a 90% range at alpha = 1, on a grid of shapes, since the quantile is slow.
     betas = np.linspace(*BETA_RANGE, 64)
-    half_widths = gennorm.ppf((1 + INTERVAL) / 2, betas)
+    half_widths = gammaincinv(1 / betas, INTERVAL) ** (1 / betas)
     for role in ROLES:
         own, partner = pairs.vectors(slice(_RANGE_PAIRS), role)
         mu, alpha, beta = (part.numpy() for part in networks.adapter(role)(own))
@@ -166,11 +167,16 @@ def _with_temperatures(model: Model, lists: EmbeddedLists) -> Model:
     noiseless = [part.without_noise() for part in best.sample(batch)]
     softmax_temperature, _ = fit_temperature(noiseless, picked)
 
-    # The exact sampler is slow, so the two are compared on the first few lists.
-    fits = lists.lengths[: _SAMPLER_CHECK.lists].cumsum() <= _SAMPLER_CHECK.candidates
-    checked = batch.take(torch.arange(max(1, int(fits.sum()))))
-    distance = sampler_distance(best, checked, _SAMPLER_CHECK_DRAWS)
-    is_far, wanted = distance > MAX_SAMPLER_DISTANCE, model.manifest.recipe.sampler
+    wanted = model.manifest.recipe.sampler
+    few = batch.take(
+        torch.arange(min(len(batch), _DECIDING_LISTS if wanted == "auto" else _CHECKED_LISTS))
+    )
+    ranking = best.rank(few, SCORES_ONLY)
+    leaders = [ranking.best_first(row)[:_CHECKED_CANDIDATES] for row in range(len(few))]
+    distance = sampler_distance(
+        best, few.with_only(torch.from_numpy(np.concatenate(leaders))), _CHECK_DRAWS
+    )
+    is_far = distance > MAX_SAMPLER_DISTANCE
     if wanted == "exact" or (is_far and wanted == "auto"):
         log.warning("This model uses the exact sampler, which is about 250 times as slow")
         best, _ = fitted(best, sampler="exact")

@@ -69,8 +69,8 @@ def pooled_temperature(
 
     def confidence(log_temperature: float) -> float:
         temperature = math.exp(log_temperature)
-        logs = torch.cat([part.log_mean_softmax(temperature)[:, 0] for part in lists])
-        return float(logs.exp().mean())
+        logs = np.concatenate([part.log_mean_softmax(temperature)[:, 0] for part in lists])
+        return float(np.exp(logs).mean())
 
     highest = parents_confidence + max(gain, 0)
     target = np.clip(confidence(math.log(own)), parents_confidence, highest)

@@ -5,10 +5,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from scipy.optimize import minimize
-from scipy.special import expit, logit
-from torch import Tensor
 
+from pickrank.nn.frozen_head import Singles
+from pickrank.uncertainty.logistic import expit, logit
 from pickrank.uncertainty.probabilities import SampledScores
 
 Floats = NDArray[np.float64]
@@ -29,7 +28,7 @@ _MIN_LISTS = 100
 _MAX_DEVIATIONS = 3.0
 
 
-def confidence_features(sampled: SampledScores, distances: Tensor, top_cosines: Tensor) -> Floats:
+def confidence_features(sampled: SampledScores, distances: Singles, top_cosines: Singles) -> Floats:
     """Returns the (L, 5) `CONFIDENCE_FEATURES` of lists with at least two candidates.
 
     distances: (L,) the queries' distances from the training queries.
@@ -37,10 +36,12 @@ def confidence_features(sampled: SampledScores, distances: Tensor, top_cosines: 
     """
     scores, deviations = sampled.scores, sampled.deviations
     margins = scores[:, 0] - scores[:, 1]
-    margin_spreads = (deviations[:, :, 0] - deviations[:, :, 1]).square().mean(dim=1).sqrt()
-    margin_over_spread = (margins / (margin_spreads + 1e-6)).double().log1p()
-    features = [margin_over_spread, sampled.query_stds, distances, scores[:, 0], top_cosines]
-    return np.column_stack([feature.numpy() for feature in features])
+    changes = deviations[:, 0] - deviations[:, 1]
+    margin_spreads = np.sqrt(np.vecdot(changes, changes) / changes.shape[1])
+    margin_over_spread = np.log1p(margins / (margin_spreads + 1e-6), dtype=np.float64)
+    return np.array(
+        [margin_over_spread, sampled.query_stds, distances, scores[:, 0], top_cosines]
+    ).T
 
 
 class ConfidenceModel(BaseModel):
@@ -74,6 +75,8 @@ class ConfidenceModel(BaseModel):
             gradient = inputs.T @ (expit(log_odds) - correct)
             return log_loss + prior_gradient @ weights / 2, gradient + prior_gradient
 
+        from scipy.optimize import minimize  # Slow to import, and serving does without.
+
         weights = minimize(loss_and_gradient, np.zeros(len(prior)), jac=True).x
         return cls(centre=centre.tolist(), spread=spread.tolist(), weights=weights.tolist())
 
@@ -84,7 +87,8 @@ class ConfidenceModel(BaseModel):
         """
         inputs = _inputs((features - self.centre) / self.spread, probabilities[:, 0])
         first = probabilities[:, 0] * np.exp(inputs @ self.weights)
-        corrected = np.column_stack([np.maximum(first, probabilities[:, 1]), probabilities[:, 1:]])
+        corrected = probabilities.copy()
+        corrected[:, 0] = np.maximum(first, probabilities[:, 1])
         normalised: Floats = corrected / corrected.sum(axis=1, keepdims=True)
         return normalised
 

@@ -23,6 +23,16 @@ _COST_OF_A_WEIGHT = 2
 _NEWTON_STEPS = 30
 
 
+def expit(log_odds: Floats) -> Floats:
+    """Returns the probabilities. SciPy has this too, but a server starts sooner without SciPy."""
+    return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
+
+
+def logit(probabilities: Floats) -> Floats:
+    """Returns the log-odds of probabilities that are strictly between 0 and 1."""
+    return np.asarray(np.log(probabilities / (1 - probabilities)))
+
+
 class Logistic(BaseModel):
     """Log-odds as `intercept + weights · inputs`."""
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
-from scipy.special import expit
 
 from pickrank.data.columns import Indices
 from pickrank.nn.batch import Batch
-from pickrank.uncertainty.logistic import Floats, Logistic
+from pickrank.uncertainty.logistic import Floats, Logistic, expit
 
 
 class NoPickModel(BaseModel):
@@ -19,11 +18,9 @@ class NoPickModel(BaseModel):
     # The log-odds of no pick, from the `list_inputs`.
     of_list: Logistic
 
-    def __call__(self, batch: Batch) -> Floats:
-        """Returns the (L,) chances."""
-        inputs = candidate_inputs(batch)
-        of_lists = list_inputs(self.against_none(inputs), inputs, batch.list_of.numpy())
-        return np.asarray(expit(self.of_list(of_lists)))
+    def __call__(self, inputs: Floats, list_of: Indices) -> Floats:
+        """Returns the (L,) chances, given the `candidate_inputs` and each one's list."""
+        return expit(self.of_list(list_inputs(self.against_none(inputs), inputs, list_of)))
 
 
 def candidate_inputs(batch: Batch) -> Floats:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 MAX_EXAMPLES = 4096
@@ -39,20 +40,20 @@ class NoveltyIndex:
         distances = _distance(held_out, train)
         return cls(train, distances.sort().values)
 
-    def __call__(self, vectors: Tensor) -> Tensor:
+    def __call__(self, vectors: Tensor) -> NDArray[np.float64]:
         """Returns the novelty, (B,), of (B, d) vectors, from 0 to 1.
 
         A vector's novelty is the share of held-out vectors that were nearer to the training data.
         """
-        return self.share_nearer(self.distance(vectors))
+        return self.share_nearer(self.distance(vectors).numpy())
 
     def distance(self, vectors: Tensor) -> Tensor:
         return _distance(vectors, self.examples, self.leaves_own_out)
 
-    def share_nearer(self, distance: Tensor) -> Tensor:
+    def share_nearer(self, distance: NDArray[np.float32]) -> NDArray[np.float64]:
         """Returns the share of held-out distances that are below each of (B,) distances, (B,)."""
-        nearer = torch.searchsorted(self.held_out, distance - _TOLERANCE)
-        return nearer.double() / max(len(self.held_out), 1)
+        nearer = self.held_out.numpy().searchsorted(distance - _TOLERANCE)
+        return nearer / max(self.held_out.shape[0], 1)
 
 
 def _distance(vectors: Tensor, examples: Tensor, leaves_own_out: bool = False) -> Tensor:

@@ -13,7 +13,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from scipy.special import betainc
 
 from pickrank.data.arrays import Array
 from pickrank.data.hashing import Hashes
@@ -110,6 +109,8 @@ def design_effect(errors: Floats, keys: Hashes) -> float:
 
 def _p_values(right: Floats, answered: Floats, precision: float) -> NDArray[np.float64]:
     """Returns the binomial chance of so many right answers or more, at that true precision."""
+    from scipy.special import betainc  # Slow to import, and only a decision needs it.
+
     return np.asarray(betainc(right, answered - right + 1, precision))
 
 

@@ -10,9 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from scipy.special import expit
 
-from pickrank.uncertainty.logistic import Floats, Logistic
+from pickrank.uncertainty.logistic import Floats, Logistic, expit
 from pickrank.uncertainty.novelty import NOVEL
 
 # The most weight that the base gets for a novel query. The rest keeps what was learned in play.
@@ -67,8 +66,8 @@ class RelevanceModel(BaseModel):
         """Returns the (C,) relevance."""
         log_odds = self.by_signals(alone.columns)
         learned = expit(log_odds + self.by_head(np.column_stack([log_odds, alone.scores])))
-        if not self.by_base:
-            return np.asarray(learned)
+        if not self.by_base or alone.novelty.max() <= NOVEL:
+            return learned
         share = _BASE_SHARE * ((alone.novelty - NOVEL) / (1 - NOVEL)).clip(0)
         of_base = expit(self.by_base(alone.columns[:, :_BASE_COLUMNS]))
         return np.asarray((1 - share) * learned + share * of_base)

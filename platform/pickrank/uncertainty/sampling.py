@@ -4,22 +4,26 @@ A sample of a vector is the frozen embedding plus its adapter's noise, normalise
 of a list share each sample of the query, so their scores are correlated.
 """
 
-import math
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from pickrank.nn.adapter import ProbabilisticAdapter
 from pickrank.nn.batch import Batch
+from pickrank.nn.frozen_head import FrozenHead, Singles
 from pickrank.nn.gennorm import GenNorm
 from pickrank.nn.networks import Networks
+from pickrank.system.pacing import paced
+from pickrank.uncertainty.sobol import normal_points
 
 SamplerName = Literal["fast", "exact"]
 
+# The fast sampler draws for this many of a list's best candidates. The others borrow their draws.
+CONTENDERS = 32
 # The exact sampler draws at most about this many numbers at a time.
 _EXACT_VALUES = 2**20
 
@@ -35,131 +39,140 @@ def unit_samples(noise: GenNorm, count: int, generator: torch.Generator) -> Tens
     return F.normalize(noise.draw(count, generator), dim=-1)
 
 
+class Vectors(NamedTuple):
+    """The queries, with N = 1, or the candidates of L lists, as the fast sampler reads them.
+
+    values: (L, N, d) unit vectors. stds: (L, N, d) their adapter's spreads. terms: (L, N, hidden)
+    their terms in the head's first layer, or None if the head is linear.
+    """
+
+    values: Singles
+    stds: Singles
+    terms: Singles | None
+
+
 @dataclass(frozen=True)
 class Sampler:
-    """Draws scores for L lists that each have N distinct candidates.
+    """Draws how far the scores of a list's distinct candidates move with the noise.
 
     Every list gets the same random numbers, so its samples do not depend on the other lists.
     """
 
     networks: Networks
+    head: FrozenHead
     noise_scale: float
     # How much the base's logit, and each of the (F,) signals, rises with the cosine.
     base_slope: float
-    signal_slopes: Tensor
+    signal_slopes: Singles
 
     @torch.no_grad()
-    def exact(self, batch: Batch, count: int, seed: int) -> Tensor:
-        """Draws every vector, normalises it and runs the head. Returns (L, count, N) scores."""
-        lists = (batch.take(row) for row in torch.arange(len(batch)).split(1))
-        return torch.stack([self._exact_for_one(one, count, seed) for one in lists])
-
-    @torch.no_grad()
-    def fast(
-        self, batch: Batch, query_std: Tensor, item_std: Tensor, count: int, seed: int
-    ) -> Tensor:
-        """Linearises the head, and draws (L, count, N) changes of the scores from their Gaussian.
-
-        A score sums hundreds of independent coordinates, so only their variances matter. They come
-        from the adapters' spreads: (L, d) for `batch.queries`, and (U, d) for `batch.items`.
-        """
-        by_list = len(batch), -1, batch.queries.shape[1]
-        queries, items = batch.queries.view(by_list), batch.per_candidate(batch.items).view(by_list)
-        query = _Normalised.of(queries, query_std.view(by_list) * self.noise_scale)
-        item = _Normalised.of(items, batch.per_candidate(item_std).view(by_list) * self.noise_scale)
-
-        # The gradients are taken at the samples' mean, which is shorter than a unit vector.
-        cosine_changes = (item.mean * query.mean).sum(dim=-1) - (items * queries).sum(dim=-1)
-        at_mean = self._moved(batch, query.mean, item.mean, cosine_changes)
-        by_query, by_item, by_signals = self.networks.head.gradients(at_mean)
-        by_cosine = by_signals @ self.signal_slopes
-        by_cosine += self.base_slope * self.networks.head.base_weight
-        by_cosine = by_cosine.view(len(batch), -1, 1)
-
-        # (L, N, d) each. The query's noise is shared by its candidates, and an item's is its own.
-        shared = query.effect(by_query.view(by_list).addcmul_(by_cosine, item.mean)).double()
-        own = item.effect(by_item.view(by_list).addcmul_(by_cosine, query.mean))
-        # The cosine also multiplies the two noises, which no gradient sees.
-        product = (item.std * query.std).mul_(by_cosine)
-        own_variance = own.square_().add_(product.square_()).sum(dim=-1)
-
-        covariance = shared @ shared.mT
-        # A little more on the diagonal keeps it positive definite through rounding.
-        covariance.diagonal(dim1=1, dim2=2).add_(own_variance).mul_(1 + 1e-9).add_(1e-30)
-        root: Tensor = torch.linalg.cholesky(covariance).float()
-        return _normal_points(count, root.shape[1], seed) @ root.mT
-
-    def _exact_for_one(self, one_list: Batch, count: int, seed: int) -> Tensor:
-        """Returns (count, N) scores, by scoring `count` copies of the list with other vectors."""
+    def exact(self, one_list: Batch, count: int, seed: int) -> Singles:
+        """Draws every vector, normalises it and runs the head. Returns (N, count) deviations."""
         query, items = one_list.queries, one_list.per_candidate(one_list.items)
         query_noise = centred_noise(self.networks.query_adapter, query, self.noise_scale)
         item_noise = centred_noise(self.networks.candidate_adapter, items, self.noise_scale)
         cosines = (items * query).sum(dim=-1)
-        generator = torch.Generator().manual_seed(seed)
+        generator, slopes = torch.Generator().manual_seed(seed), torch.tensor(self.signal_slopes)
         at_a_time = max(1, _EXACT_VALUES // items.numel())
         scores = []
-        for start in range(0, count, at_a_time):
+        for start in paced(range(0, count, at_a_time)):
             size = min(at_a_time, count - start)
             drawn_queries = unit_samples(query_noise, size, generator)
             drawn_items = unit_samples(item_noise, size, generator)
-            copies = replace(
-                one_list,
+            changes = ((drawn_items * drawn_queries).sum(dim=-1) - cosines).flatten()
+            # Each sample is a copy of the list, with other vectors and with signals to match.
+            copies = Batch(
+                queries=drawn_queries.flatten(0, 1),
+                items=drawn_items.flatten(0, 1),
+                item_of=None,
                 list_of=torch.arange(size).repeat_interleave(len(items)),
-                base_logits=one_list.base_logits.repeat(size),
-                signals=one_list.signals.repeat(size, 1),
+                base_logits=one_list.base_logits.repeat(size) + self.base_slope * changes,
+                signals=one_list.signals.repeat(size, 1) + changes.outer(slopes),
             )
-            cosine_changes = (drawn_items * drawn_queries).sum(dim=-1) - cosines
-            copies = self._moved(copies, drawn_queries, drawn_items, cosine_changes)
             scores.append(self.networks.head(copies).view(size, -1))
-        return torch.cat(scores)
+        drawn = torch.cat(scores)
+        # The noise gives a spread, and moves no score.
+        return (drawn - drawn.mean(dim=0)).T.contiguous().numpy()
 
-    def _moved(self, batch: Batch, queries: Tensor, items: Tensor, cosine_changes: Tensor) -> Batch:
-        """Returns the lists with other vectors, (L, 1, d) and (L, N, d), and signals to match."""
-        changes = cosine_changes.flatten()
-        return replace(
-            batch,
-            queries=queries.flatten(0, 1),
-            items=items.flatten(0, 1),
-            item_of=None,
-            base_logits=batch.base_logits + self.base_slope * changes,
-            signals=batch.signals + changes.outer(self.signal_slopes),
+    def fast(
+        self, query: Vectors, items: Vectors, signals: Singles, count: int, seed: int
+    ) -> tuple[Singles, Singles]:
+        """Linearises the head, and draws the scores' deviations from the Gaussian that results.
+
+        A score sums hundreds of independent coordinates, so only their variances matter.
+
+        Args:
+            query, items: L lists of N candidates each, best first.
+            signals: (L, N, F).
+
+        Returns:
+            (L, K, count) deviations of the first K candidates, where K is `CONTENDERS` at most,
+            and the (L, N) standard deviations of all the scores.
+        """
+        ours = _Normalised.of(query, self.noise_scale)
+        theirs = _Normalised.of(items, self.noise_scale)
+        by_query, by_item, by_cosine = self._gradients(ours, theirs, signals)
+
+        # (L, N, d) each. The query's noise is shared by its candidates, and an item's is its own.
+        shared, own = ours.effect(by_query), theirs.effect(by_item)
+        # The cosine also multiplies the two noises, which no gradient sees.
+        product = np.square(theirs.std) @ np.square(ours.std).mT * np.square(by_cosine)
+        own_variance = np.vecdot(own, own) + product[..., 0]
+
+        contenders = shared[:, :CONTENDERS].astype(np.float64)
+        covariance, width = contenders @ contenders.mT, contenders.shape[1]
+        # A little more on the diagonal keeps it positive definite through rounding.
+        diagonal = covariance.reshape(len(covariance), -1)[:, :: width + 1]
+        diagonal += own_variance[:, :width] + 1e-9 * diagonal + 1e-30
+        root = np.linalg.cholesky(covariance).astype(np.float32)
+        deviations = root @ normal_points(count, width, seed)
+        return deviations, np.sqrt(np.vecdot(shared, shared) + own_variance)
+
+    def _gradients(
+        self, query: "_Normalised", items: "_Normalised", signals: Singles
+    ) -> tuple[Singles, Singles, Singles]:
+        """Returns each score's gradient by its query and its item, (L, N, d), and by its cosine.
+
+        They are taken at the samples' mean, which is shorter than a unit vector.
+        """
+        of_base = self.base_slope * self.head.base_weight
+        if query.terms is None or items.terms is None:
+            by_cosine = self.head.signal_weights @ self.signal_slopes + of_base
+            return items.mean * by_cosine, query.mean * by_cosine, by_cosine
+        # The first signal is the cosine.
+        cosine_changes = signals[..., :1] * (items.shrink * query.shrink - 1)
+        signals = signals + cosine_changes * self.signal_slopes
+        terms = items.terms * items.shrink + query.terms * query.shrink
+        rows = (each.reshape(cosine_changes.size, -1) for each in (signals, terms))
+        by_query, by_item, by_signals = (
+            each.reshape(*signals.shape[:2], -1) for each in self.head.gradients(*rows)
         )
+        by_cosine = (by_signals @ self.signal_slopes + of_base)[..., None]
+        by_query += by_cosine * items.mean
+        by_item += by_cosine * query.mean
+        return by_query, by_item, by_cosine
 
 
-@dataclass(frozen=True)
-class _Normalised:
-    """The mean and each coordinate's spread of (x + noise) / ‖x + noise‖, for unit vectors x."""
+class _Normalised(NamedTuple):
+    """The mean and each coordinate's spread of (x + noise) / ‖x + noise‖, for unit vectors x.
 
-    mean: Tensor
-    std: Tensor
+    The mean is x times `shrink`, (L, N, 1). `terms` are those of x itself.
+    """
+
+    mean: Singles
+    std: Singles
+    shrink: Singles
+    terms: Singles | None
 
     @classmethod
-    def of(cls, vectors: Tensor, std: Tensor) -> "_Normalised":
-        shrink = (1 + std.square().sum(dim=-1, keepdim=True)).rsqrt()
-        return cls(vectors * shrink, std * shrink)
+    def of(cls, vectors: Vectors, noise_scale: float) -> "_Normalised":
+        shrink = (1 + noise_scale**2 * np.vecdot(vectors.stds, vectors.stds)[..., None]) ** -0.5
+        std = vectors.stds * (shrink * noise_scale)
+        return cls(vectors.values * shrink, std, shrink, vectors.terms)
 
-    def effect(self, gradient: Tensor) -> Tensor:
+    def effect(self, gradient: Singles) -> Singles:
         """Returns how far each score moves with one standard deviation of each coordinate."""
         # Normalising takes back part of any move along the vector itself.
-        along = (gradient * self.mean).sum(dim=-1, keepdim=True)
-        return gradient.addcmul(along, self.mean, value=-1).mul_(self.std)
-
-
-def uniform_points(count: int, dim: int, seed: int) -> Tensor:
-    """Returns (count, dim) Sobol points in (0, 1), shifted at random by the seed."""
-    shift = torch.rand(dim, generator=torch.Generator().manual_seed(seed))
-    # Rounded up to a power of two, so that lists of many lengths share a few cached sequences.
-    power_of_two = 1 << (dim - 1).bit_length()
-    points = _sobol(count, power_of_two)[:, :dim]
-    return (points + shift).frac_().clamp_(1e-6, 1 - 1e-6)
-
-
-def _normal_points(count: int, dim: int, seed: int) -> Tensor:
-    """Returns the normal quantiles of `uniform_points`. `ndtri` would take five times as long."""
-    centred = uniform_points(count, dim, seed).mul_(2).sub_(1)
-    return centred.erfinv_().mul_(math.sqrt(2))
-
-
-@lru_cache(maxsize=8)
-def _sobol(count: int, dim: int) -> Tensor:
-    return torch.quasirandom.SobolEngine(dim, scramble=True, seed=0).draw(count)
+        effect: Singles = gradient - np.vecdot(gradient, self.mean)[..., None] * self.mean
+        effect *= self.std
+        return effect

@@ -21,7 +21,7 @@ def fit_temperature(
     `picked` is (C,), for the batch that was sampled. This is the temperature scaling of Guo et al.
     (2017), "On Calibration of Modern Neural Networks".
     """
-    masks = [torch.from_numpy(picked)[part.members] for part in sampled]
+    masks = [picked[part.members] for part in sampled]
     # Platt's correction: one imagined miss, shared among the lists. Without it, lists that were
     # all ranked right would drive the temperature to zero and claim certainty.
     doubt = 1 / (sum(map(len, masks)) + 2)
@@ -30,10 +30,10 @@ def fit_temperature(
         parts = []
         for part, is_pick in zip(sampled, masks, strict=True):
             logs = part.log_mean_softmax(math.exp(log_temperature))
-            log_hit = logs.masked_fill(~is_pick, -math.inf).logsumexp(dim=1)
-            log_miss = logs.masked_fill(is_pick, -math.inf).logsumexp(dim=1)
+            log_hit = _log_sum(logs, is_pick)
+            log_miss = _log_sum(logs, ~is_pick)
             parts.append(-(1 - doubt) * log_hit - doubt * log_miss)
-        return torch.cat(parts).double().numpy()
+        return np.concatenate(parts)
 
     best = minimize_log_temperature(lambda log_temperature: losses(log_temperature).mean())
     return math.exp(best), losses(best)
@@ -42,3 +42,8 @@ def fit_temperature(
 def minimize_log_temperature(loss: Callable[[float], float]) -> float:
     """Returns the log of the temperature at which `loss`, a function of that log, is least."""
     return float(minimize_scalar(loss, bounds=LOG_TEMPERATURE_RANGE, options={"xatol": 0.01}).x)
+
+
+def _log_sum(logs: NDArray[np.float64], is_counted: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Returns the (L,) logs of the sums of the counted ones among (L, N) logs."""
+    return torch.from_numpy(np.where(is_counted, logs, -np.inf)).logsumexp(dim=1).numpy()
