@@ -34,7 +34,7 @@ Work = Callable[[], object]
 
 
 def recipe_in(precision: str) -> Recipe:
-    return make_recipe({"precision": precision, "batch_size": BATCH})
+    return make_recipe({"precision": precision, "batch_size": BATCH, "negatives": 0})
 
 
 class Bench:

@@ -42,6 +42,7 @@ class Recipe(BaseModel):
     beta: Positive = 0.1
     label_smoothing: float = Field(0.0, ge=0, lt=0.5)
     pairs: PairRule = "unpicked"
+    negatives: int = Field(24, ge=0)
     reference_refresh_steps: int = Field(0, ge=0)
     position_bias: Annotated[float, Field(ge=0, le=MAX_BIAS)] | Literal["auto"] = 0.0
     no_pick: bool = True

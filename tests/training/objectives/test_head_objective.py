@@ -3,8 +3,32 @@ import torch
 
 import logs
 import synthetic
-from pickrank.training.objectives.head_objective import LabelledBatch
+from pickrank.nn.frozen_head import FrozenHead
+from pickrank.training.initial_weights import initial_networks
+from pickrank.training.objectives.labelled_batch import LabelledBatch
 from synthetic import measure
+
+
+def examples_of(plan):
+    lists = plan.samples["train"]
+    start = FrozenHead(initial_networks(plan.manifest, lists).head)
+    return LabelledBatch.of(plan.manifest, start, lists, torch.arange(len(lists)))
+
+
+def test_a_long_lists_sample_keeps_its_pick_and_its_softmaxs_sum():
+    examples = examples_of(synthetic.plan(synthetic.records(40, lengths=(2, 30)), negatives=6))
+    whole, rows = examples.batch, torch.arange(len(examples.batch))
+    sums = []
+    for step in range(300):
+        (drawn,) = examples.sampled(rows, step, 10_000)
+        assert drawn.labels.sum() == examples.labels.sum()
+        weights = (drawn.batch.base_logits / 10 + drawn.offsets).exp()
+        sums.append(torch.bincount(drawn.batch.list_of, weights))
+    is_long = whole.lengths > 15
+    assert drawn.batch.lengths[is_long].float().mean() == pytest.approx(7, abs=1.5)
+    assert torch.equal(drawn.batch.lengths[whole.lengths < 13], whole.lengths[whole.lengths < 13])
+    expected = torch.bincount(whole.list_of, (whole.base_logits / 10).exp())
+    torch.testing.assert_close(torch.stack(sums).mean(0), expected, rtol=0.08, atol=0)
 
 
 def test_the_bias_of_feedback_leaves_labelled_lists_alone():
@@ -12,8 +36,7 @@ def test_the_bias_of_feedback_leaves_labelled_lists_alone():
         logs.drifting_day(0, 100) + logs.explored_log(1200, 1), position_bias="auto"
     )
     assert plan.manifest.position_bias.others == 0
-    lists = plan.samples["train"]
-    examples = LabelledBatch.of(plan.manifest, lists, torch.arange(len(lists)))
+    examples = examples_of(plan)
     # Only the labelled lists have 8 candidates.
     assert (examples.biases == 0).tolist() == (examples.batch.lengths == 8).tolist()
 

@@ -7,22 +7,20 @@ the parent as the reference, each run would add one more model, and old tastes w
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import torch
 from torch import Tensor
 
-from pickrank.data.lists import EmbeddedLists
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 from pickrank.model.manifest import Manifest
 from pickrank.nn.batch import MICRO_BATCH_CANDIDATES, Batch
+from pickrank.nn.frozen_head import FrozenHead
 from pickrank.nn.head import ResidualHead
 from pickrank.nn.losses import PreferenceLoss, preference_statistics
 from pickrank.nn.packed import to_device
-from pickrank.nn.pairs import Pairs, make_pairs, position_weights, positions
-from pickrank.signals.featurise import featurise
+from pickrank.nn.pairs import Pairs, make_pairs, position_weights
+from pickrank.training.objectives.labelled_batch import LabelledBatch
 from pickrank.training.objectives.objective import MetricValues, Objective, Schedule, State
 from pickrank.training.precision import autocast
 
@@ -42,32 +40,6 @@ _SIGNAL_DROPOUT = 0.3
 _GPU_MICRO_BATCH_CANDIDATES = 2**18
 
 
-@dataclass(frozen=True)
-class LabelledBatch:
-    """A batch with what its loss needs.
-
-    labels: (C,). biases: (L,) each list's position bias. numbers: (L,), which choose the dropout.
-    """
-
-    batch: Batch
-    labels: Tensor
-    biases: Tensor
-    numbers: Tensor
-
-    @classmethod
-    def of(cls, manifest: Manifest, lists: EmbeddedLists, numbers: Tensor) -> Self:
-        batch = featurise(lists, manifest.base, manifest.signals)
-        biases = torch.from_numpy(manifest.position_bias.of_each(lists))
-        return cls(batch, torch.from_numpy(lists.labels), biases, numbers)
-
-    def micro_batches(self, rows: Tensor | None, candidates: int) -> Iterator["LabelledBatch"]:
-        for some in self.batch.micro_batches(rows, candidates):
-            labels = self.labels[self.batch.members(some)]
-            yield LabelledBatch(
-                self.batch.take(some), labels, self.biases[some], self.numbers[some]
-            )
-
-
 class HeadObjective(Objective[ResidualHead, LabelledBatch]):
     """Trains the head to score picks above the other candidates, and judges it by nDCG."""
 
@@ -79,6 +51,7 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
         self, head: ResidualHead, manifest: Manifest, train_lists: int, device: torch.device
     ) -> None:
         recipe = manifest.recipe
+        self.prepare = partial(LabelledBatch.of, manifest, FrozenHead(head.cpu()))
         self.network = head.to(device)
         self.schedule = Schedule(
             epochs=recipe.epochs,
@@ -90,7 +63,6 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
             # DPO's loss at its own reference is that of a blind guess, which anything beats.
             trusts_loss=not head.is_base,
         )
-        self.prepare = partial(LabelledBatch.of, manifest)
         self._has_bias = manifest.position_bias.largest > 0
         self.watched = _WEIGHTED_NDCG if self._has_bias else NDCG
         self.statistics = MetricValues(_STATISTICS)
@@ -114,7 +86,7 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
         refresh = self._recipe.reference_refresh_steps
         if refresh and step and step % refresh == 0:
             self._reference = deepcopy(self.network).requires_grad_(False)
-        for lists in examples.micro_batches(rows, self._micro_batch):
+        for lists in examples.sampled(rows, step, self._micro_batch):
             batch, pairs = self._on_device(lists)
             reference = self._reference_scores(batch)
             masks = [each.of(lists.numbers, step) for each in self._masks]
@@ -122,7 +94,7 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
                 scores = self.network(batch, *masks)
             if step % _STATISTICS_EVERY == 0:
                 self.statistics.add(self._statistics(scores.detach(), reference, batch, pairs))
-            yield self._loss.terms(scores, reference, pairs, self._log_seen(lists))
+            yield self._loss.terms(scores, reference, pairs, self._offsets(lists))
 
     def validate(
         self, network: ResidualHead, examples: LabelledBatch
@@ -133,7 +105,7 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
             list_of = lists.batch.list_of
             quality = ranking_metrics(scores.cpu().numpy(), lists.labels.numpy(), list_of.numpy())
             metrics = {name: torch.from_numpy(values) for name, values in quality.items()}
-            metrics["loss"] = self._loss.terms(scores, reference, pairs, self._log_seen(lists))
+            metrics["loss"] = self._loss.terms(scores, reference, pairs, self._offsets(lists))
             if self._has_bias:
                 weights = position_weights(lists.labels, list_of, lists.biases)
                 metrics[_WEIGHTED_NDCG] = weights * metrics[NDCG]
@@ -150,13 +122,8 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
     def _reference_scores(self, batch: Batch) -> Tensor:
         return self._reference.forward(batch) if self._reference else batch.base_logits
 
-    def _log_seen(self, lists: LabelledBatch) -> Tensor | None:
-        """Returns the (C,) log of each position's chance of being looked at, which is k^−bias."""
-        if not self._has_bias:
-            return None
-        list_of = lists.batch.list_of
-        log_positions = positions(list_of, len(lists.batch)).log()
-        return to_device(-lists.biases[list_of].float() * log_positions, self._device)
+    def _offsets(self, lists: LabelledBatch) -> Tensor | None:
+        return None if lists.offsets is None else to_device(lists.offsets, self._device)
 
     def _on_device(self, lists: LabelledBatch) -> tuple[Batch, Pairs]:
         pairs = make_pairs(lists.labels, lists.batch.list_of, len(lists.batch), self._recipe.pairs)
