@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from itertools import groupby
-from typing import Generic
+from typing import Generic, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from pickrank.recipe import Recipe
 from pickrank.training.objectives.objective import Network, State
@@ -32,7 +33,7 @@ class FlatAdamW(Generic[Network]):
         self.averaged_weights = _flatten(self.averaged)
         self.steps = 0
         self._group = group
-        self._ema = recipe.ema
+        self._ema, self._weight_decay = recipe.ema, recipe.weight_decay
         self.weights = _flatten(network)
         # The last two slots carry the loss and its count of terms through the same all-reduce.
         self._message = self.weights.new_zeros(len(self.weights) + 2)
@@ -41,24 +42,28 @@ class FlatAdamW(Generic[Network]):
             parameter.grad = gradient
 
         # Neighbouring parameters with one rate are one slice of the flat tensor.
-        groups, start = [], 0
+        self._slices: list[_Slice] = []
+        start = 0
         for rate, named in groupby(network.named_parameters(), lambda p: learning_rate(p[0])):
             end = start + sum(parameter.numel() for _, parameter in named)
             weights = self.weights[start:end]
-            weights.grad = gradients[start:end]
-            groups.append({"params": [weights], "lr": rate})
+            moments = {name: torch.zeros_like(weights) for name in ("exp_avg", "exp_avg_sq")}
+            state = moments | {"step": weights.new_zeros(())}
+            self._slices.append(_Slice(weights, gradients[start:end], rate, state))
             start = end
-        self._optimizer = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
 
     def state(self) -> State:
-        optimizer = self._optimizer.state_dict()
+        # Laid out as by `torch.optim.AdamW`, as in the checkpoints that users hold.
+        optimizer = {"state": {number: each.state for number, each in enumerate(self._slices)}}
         weights = {"weights": self.weights.detach(), "averaged": self.averaged_weights}
         return weights | {"optimizer": optimizer, "steps": self.steps}
 
     def restore(self, state: State) -> None:
         self.weights.copy_(state["weights"])
         self.averaged_weights.copy_(state["averaged"])
-        self._optimizer.load_state_dict(state["optimizer"])
+        for number, saved in state["optimizer"]["state"].items():
+            for name, values in self._slices[number].state.items():
+                values.copy_(saved[name])
         self.steps = state["steps"]
 
     def step(self, losses: Iterable[Tensor]) -> Tensor:
@@ -75,12 +80,41 @@ class FlatAdamW(Generic[Network]):
             message[-1] += len(terms)
         self._group.sum_(message)
         message[:-1] /= message[-1].clamp_min(1)
-        self._optimizer.step()
+        for each in self._slices:
+            each.step(self._weight_decay)
         self.steps += 1
         # A short memory at first, or a short run's average would be mostly its starting weights.
         newest_share = max(1 - self._ema, 9 / (10 + self.steps))
         self.averaged_weights.lerp_(self.weights, newest_share)
         return message[-2].clone()
+
+
+class _Slice(NamedTuple):
+    """Parameters with one learning rate, and AdamW's moments and count of steps for them."""
+
+    weights: Tensor
+    gradients: Tensor
+    rate: float
+    state: dict[str, Tensor]
+
+    def step(self, weight_decay: float) -> None:
+        # The class `AdamW` would import torch's compiler, which takes seconds.
+        adamw(
+            params=[self.weights],
+            grads=[self.gradients],
+            exp_avgs=[self.state["exp_avg"]],
+            exp_avg_sqs=[self.state["exp_avg_sq"]],
+            max_exp_avg_sqs=[],
+            state_steps=[self.state["step"]],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.rate,
+            weight_decay=weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
 
 
 def _flatten(network: nn.Module) -> Tensor:
