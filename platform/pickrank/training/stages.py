@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from pickrank.data.dataset import Subset
-from pickrank.errors import InputError
 from pickrank.model.manifest import Manifest
 from pickrank.nn.networks import Networks
 from pickrank.schema.records import ROLES
+from pickrank.system.devices import device_for
 from pickrank.training.checkpoint import pack_checkpoint, read_checkpoint
 from pickrank.training.loader import RunLoads, ShardLoader, load_here
 from pickrank.training.objectives.adapter_objective import AdapterObjective
@@ -97,8 +97,7 @@ class InProcessRunner:
     gpu: bool = False
 
     def __post_init__(self) -> None:
-        if self.gpu and not torch.cuda.is_available():
-            raise InputError("torch finds no CUDA GPU on this machine; train without --gpu")
+        device_for(self.gpu)
 
     def __call__(self, job: TrainingJob, report: OnEpoch) -> TrainedNetworks:
-        return run_stages(job, ProcessGroup(torch.device("cuda" if self.gpu else "cpu")), report)
+        return run_stages(job, ProcessGroup(device_for(self.gpu)), report)

@@ -14,6 +14,7 @@ from pickrank.ranker import Ranker
 from pickrank.schema.results import Evaluated, EvaluateResult, FeedbackOnlyResult, OffPolicyEstimate
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.storage import Location, scratch_folder, writing_text
+from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import feedback_models, model_for_files, read_dataset
 
 
@@ -50,7 +51,7 @@ def evaluate(
     about = Evaluated(name=loaded.identity.name, version=loaded.identity.version, skipped=0)
     if names:
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
-    with scratch_folder() as spill:
+    with limited_threads(), scratch_folder() as spill:
         dataset = read_dataset(data, reading, spill, "measure", loaded, attribution_seconds)
         total = dataset.info.lists
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.

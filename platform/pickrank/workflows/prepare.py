@@ -15,6 +15,7 @@ from pickrank.errors import InputError
 from pickrank.schema.results import PrepareResult
 from pickrank.system.progress import log, with_bar
 from pickrank.system.storage import Location, check_free, scratch_folder
+from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import disk_embedder, read_dataset
 
 _PROGRESS_SECONDS = 10
@@ -34,7 +35,7 @@ def prepare(
     if in_process and (gpu or workers > 1):
         raise InputError("--workers and --gpu need Ray; leave out --in-process")
     embedder = disk_embedder()
-    with scratch_folder() as spill:
+    with limited_threads(), scratch_folder() as spill:
         dataset = read_dataset(data, reading, spill, "learn")
         pin = choose_encoder(dataset, encoder)
         if pin and not in_process:

@@ -17,6 +17,7 @@ from pickrank.registry.versions import Registry
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.results import PromoteResult, RollbackResult, Verdict
 from pickrank.system.storage import scratch_folder
+from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import disk_embedder, feedback_models, read_dataset
 
 
@@ -91,7 +92,7 @@ def _verdict(
     if data is None:
         lists = unseen_test_lists(candidate, champion, tests[0]) if tests[0] else None
     else:
-        with scratch_folder() as spill:
+        with limited_threads(), scratch_folder() as spill:
             dataset = read_dataset(data, reading, spill, "measure", candidate)
             lists = unseen_sample(models, tests, dataset, bool(feedback_models(data)))
     return judge(candidate, champion, lists, bias, champions_lists=tests[-1])

@@ -19,6 +19,7 @@ from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.requests import RankOptions
 from pickrank.settings import Limits
 from pickrank.system.storage import scratch_folder
+from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import model_for_files, read_dataset
 
 _LISTS_PER_TASK = 1024
@@ -35,7 +36,7 @@ def rank_lines(
     """Gives the replies as JSON Lines in input order. With `workers`, Ray Data does the ranking."""
     loaded, limits = model_for_files(model), Limits.from_environment()
     check_options(loaded, options, limits, longest_list=1)
-    with scratch_folder() as spill:
+    with limited_threads(), scratch_folder() as spill:
         tasks = _in_tasks(read_dataset(data, reading, spill, "rank", loaded))
         if not workers:
             yield from (_lines(loaded, options, limits, lists) for lists in tasks)

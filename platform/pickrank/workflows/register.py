@@ -18,6 +18,7 @@ from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
 from pickrank.schema.results import RegisterResult
 from pickrank.system.storage import Location, scratch_folder
+from pickrank.system.threads import limited_threads
 from pickrank.training.refreshing import with_counts
 from pickrank.workflows.inputs import model_for_files, read_dataset
 
@@ -57,7 +58,7 @@ def register(
         model = model.with_catalogue(items).with_signals(signals)
         description += " with a new catalogue"
     if counts:
-        with scratch_folder() as spill:
+        with limited_threads(), scratch_folder() as spill:
             dataset = read_dataset(counts, reading, spill / "read", "measure", model)
             model = with_counts(model, dataset, spill / "embedded")
         description += " with new counts"

@@ -21,6 +21,7 @@ from pickrank.schema.results import TrainResult
 from pickrank.settings import default_storage
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
+from pickrank.system.threads import limited_threads, threads_to_train
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, encoder_for, plan_training, train_model
 from pickrank.training.stages import InProcessRunner, OnEpoch, Runner
@@ -100,6 +101,7 @@ def train(
     root, embedder = Location.of(storage or default_storage()).absolute(), disk_embedder()
 
     with ExitStack() as stack:
+        stack.enter_context(limited_threads())
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
         logged = read_dataset(data, reading, spill / "read", "learn", parent)
@@ -109,7 +111,8 @@ def train(
         _say_sizes(plan)
         if run and run.params["data_fingerprint"] != plan.manifest.data_fingerprint:
             raise InputError(f"run {run.id} was started on other data; train without --resume")
-        runner = stack.enter_context(_runner(workers, gpu, in_process))
+        threads = threads_to_train(logged.info.candidates)
+        runner = stack.enter_context(_runner(workers, gpu, in_process, threads))
 
         from pickrank.registry.runs import Run
 
@@ -124,7 +127,8 @@ def train(
         folder = root / "runs" / run.id
         if resume and not (folder / _CHECKPOINT).exists():
             log.warning(f"There is no checkpoint in {folder}, so training starts again")
-        result = _train_and_register(plan, runner, run, folder, out)
+        with limited_threads(threads):
+            result = _train_and_register(plan, runner, run, folder, out)
 
     if promote:
         from pickrank.workflows.promote import promote as promote_version
@@ -213,17 +217,17 @@ def _resumed(
 
 
 @contextmanager
-def _runner(workers: int, gpu: bool, in_process: bool) -> Iterator[Runner]:
+def _runner(workers: int, gpu: bool, in_process: bool, threads: int) -> Iterator[Runner]:
     if in_process:
         yield InProcessRunner(gpu)
         return
-    from pickrank.cluster.capacity import check_capacity
+    from pickrank.cluster.capacity import check_capacity, cpus_per_worker
     from pickrank.cluster.connect import ray_session
     from pickrank.cluster.ray_train import RayRunner
 
     with ray_session():
         check_capacity(workers, gpu)
-        yield RayRunner(workers, gpu)
+        yield RayRunner(workers, gpu, min(threads, cpus_per_worker(workers)))
 
 
 def _params(
