@@ -6,17 +6,16 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-import uvicorn
 from fastapi.testclient import TestClient
 
-from pickrank.encoders.embedder import Embedder
-from pickrank.settings import Limits
+from pickrank.serving.arguments import AppArguments
+from pickrank.serving.in_process import application
+from pickrank.serving.server import serving
 from pickrank.system.processes import check_port_is_free
 
 
@@ -38,38 +37,14 @@ def listens(port):
 
 
 @contextmanager
-def api(model, feedback=False, challenger_share=0):
-    """One replica's application, without Ray."""
-    from pickrank.feedback.recorder import Recorder
-    from pickrank.feedback.store import FeedbackStore
-    from pickrank.serving.coordinator import Coordinator
-    from pickrank.serving.hot_swap import LiveModels
-    from pickrank.serving.routes import build_api
-    from pickrank.serving.service import Service
-
-    with closing(Coordinator(str(model), challenger_share > 0, feedback)) as coordinator:
-        models = LiveModels(coordinator, Embedder(), Limits.from_environment(), challenger_share)
-        with closing(Service(models, Recorder(FeedbackStore()) if feedback else None)) as service:
-            yield build_api(service)
-
-
-@contextmanager
 def api_client(model, **options):
-    with api(model, **options) as app, TestClient(app) as client:
+    """The server's application, with no socket."""
+    with application(AppArguments(model=str(model), **options)) as app, TestClient(app) as client:
         yield client
 
 
-@contextmanager
 def api_server(model, **options):
-    with api(model, **options) as app:
-        server = uvicorn.Server(uvicorn.Config(app, port=free_port(), log_level="error"))
-        (thread := threading.Thread(target=server.run)).start()
-        try:
-            eventually(lambda: server.started)
-            yield f"http://127.0.0.1:{server.config.port}"
-        finally:
-            server.should_exit = True
-            thread.join()
+    return serving(str(model), "127.0.0.1", 0, in_process=True, **options)
 
 
 def kill_tree(pid):
@@ -107,14 +82,9 @@ class Daemon:
 
 
 def api_process(model):
-    """One replica's application with feedback, in a process of its own."""
-    script = (
-        "import sys, servers, uvicorn\n"
-        "with servers.api(sys.argv[1], feedback=True) as app:\n"
-        "    uvicorn.run(app, port=int(sys.argv[2]))"
-    )
-    command = [sys.executable, "-c", script, model, port := free_port()]
-    return Daemon(command, port, cwd=Path(__file__).parent)
+    """A server with feedback, in a process of its own."""
+    flags = ["--in-process", "--feedback", "--port", port := free_port()]
+    return Daemon([sys.executable, "-m", "pickrank", "serve", model, *flags], port)
 
 
 def mlflow_server(folder):

@@ -71,6 +71,9 @@ class Limits:
     history_ms: int = 250
     image_pixels: int = 50_000_000
     json_bytes: int = 256 * 2**20
+    # A request's deadline, and how many requests a replica takes at a time.
+    request_ms: int = 600_000
+    requests: int = 128
     returned_values: int = 2_000_000
     tags: int = 500
 

@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 import synthetic
+from common import assert_same_results
 from pickrank import Ranker
 from programs import started
 from servers import eventually
@@ -82,6 +83,8 @@ def test_a_server_under_load(tmp_path, register, model, mlflow_client):
             flood = list(pool.map(lambda _: client.post("/v1/rank", json=SLOW_REQUEST), range(200)))
         assert set(statuses(flood)) == {200, 503}
         assert all(reply.headers["Retry-After"] for reply in flood if reply.status_code == 503)
+        counted = f'route="/v1/rank",status="503"}} {statuses(flood)[503]}.0'
+        eventually(lambda: counted in client.get("/metrics").text)
 
         with load(client, 24) as replies:
             wait_for_replicas(client, {"1": 3}, pause=1, seconds=120)
@@ -93,7 +96,8 @@ def test_a_server_under_load(tmp_path, register, model, mlflow_client):
                 wait_for_replicas(client, {version: 3}, pause=0.3, seconds=15)
         assert set(statuses(replies)) == {200}
         bodies = [reply.json() for reply in replies]
-        assert all(body["results"] == expected[body["model"]["version"]] for body in bodies)
+        for body in bodies:
+            assert_same_results(body["results"], expected[body["model"]["version"]])
         assert {body["model"]["version"] for body in bodies} == {"1", "2"}
 
         with load(client, 6) as replies:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from common import FRESH_REQUEST, served_version
+from common import FRESH_REQUEST, assert_same_results, served_version
 from pickrank import Ranker
 from servers import api_client, eventually
 
@@ -35,5 +35,5 @@ def test_a_model_that_is_deleted_and_made_again_is_not_served_from_the_cache(
         register(each)
         with api_client("shop/1") as client:
             results = client.post("/v1/rank", json=FRESH_REQUEST).json()["results"]
-        assert results == Ranker(each).rank(**FRESH_REQUEST).model_dump()["results"]
+        assert_same_results(results, Ranker(each).rank(**FRESH_REQUEST).results)
         mlflow_client.delete_registered_model("shop")

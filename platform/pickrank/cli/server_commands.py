@@ -22,6 +22,9 @@ def serve(
     model: flags.ModelArgument,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = 8000,
+    in_process: Annotated[
+        bool, Option("--in-process", help="Serve from this one process, without Ray.")
+    ] = False,
     min_replicas: Annotated[int, Option(min=1, help="The fewest ranker replicas.")] = 1,
     max_replicas: Annotated[int | None, Option(min=1, help="The most. Default: one a CPU.")] = None,
     downscale_seconds: Annotated[
@@ -34,13 +37,15 @@ def serve(
         float, Option(min=0, max=1, help="The share of traffic for the alias `challenger`.")
     ] = 0,
 ) -> None:
-    """Serve a model on Ray Serve, and follow its alias, until Ctrl-C."""
+    """Serve a model, and follow its alias, until Ctrl-C."""
     from pickrank.serving.server import serving
+    from pickrank.serving.service import favour_latency
 
     server = serving(
         model,
         host,
         port,
+        in_process,
         min_replicas=min_replicas,
         max_replicas=max_replicas,
         downscale_seconds=downscale_seconds,
@@ -49,6 +54,7 @@ def serve(
         challenger_share=challenger_share,
     )
     with server as url, suppress(KeyboardInterrupt):
+        favour_latency()
         log.info(f"Ready at {url}: open it in a browser, or POST /v1/rank. Ctrl-C stops it.")
         while True:
             time.sleep(1)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from pydantic_core import to_json
-from scipy.special import softmax
 
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
@@ -54,7 +54,7 @@ class Impression:
         )
         # Exploration may have moved one candidate to the front.
         order = np.append(first, best_first[best_first != first])
-        base_probabilities = softmax(ranking.base_logits.astype(np.float64))
+        base_probabilities = torch.from_numpy(ranking.base_logits).double().softmax(0).numpy()
         shown_share = np.array([base_probabilities[order[:shown]].sum()], np.float32)
         lists = lists.with_columns(propensities=propensities, shown_shares=shown_share)
         served = replace(lists.reordered(order), encoder=model.manifest.encoder)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from pickrank.errors import InputError
 from pickrank.settings import Limits
@@ -40,12 +40,6 @@ def parse(
     if problem["type"] in ("duplicate_id", "pick_not_shown"):
         refusal.kind = problem["type"]
     raise refusal
-
-
-def with_limits(limits: Limits, schema: type[BaseModel]) -> BeforeValidator:
-    """Returns an annotation that hands a schema its limits, since FastAPI passes no context."""
-    context = Context(limits)
-    return BeforeValidator(lambda value: schema.model_validate(value, context=context))
 
 
 def describe(location: Sequence[str | int], message: str) -> str:

@@ -10,21 +10,20 @@ import numpy as np
 import ray
 import torch
 from fastapi import FastAPI
-from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
+from threadpoolctl import threadpool_limits
 
-from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pins import ModelPin
-from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task
+from pickrank.encoders.lean import LeanModel
+from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task, is_quick, loading
 from pickrank.errors import InputError, PickrankError, first_line
-from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
+from pickrank.serving.arguments import AppArguments
 from pickrank.serving.coordinator import Coordinator
-from pickrank.serving.hot_swap import LiveModels
 from pickrank.serving.routes import build_api
-from pickrank.serving.service import Service
+from pickrank.serving.service import Service, favour_latency
 from pickrank.settings import Limits
 from pickrank.system.progress import log
 
@@ -34,23 +33,7 @@ SQLITE_ON_NODES = (
 )
 _BATCH = 16
 _COORDINATOR_SECONDS, _ENCODER_SECONDS = 60, 600
-
-
-class AppArguments(BaseModel):
-    """The `args` of the application in a Serve config."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    model: str = Field(description="A bundle folder, NAME, NAME@alias or NAME/VERSION.")
-    min_replicas: int = Field(1, ge=1)
-    max_replicas: int = Field(4, ge=1)
-    min_encoders: int = Field(1, ge=0)
-    max_encoders: int = Field(2, ge=1)
-    encoder_gpus: float = Field(0, ge=0, description="For each encoder replica.")
-    cpus: float = Field(1, ge=0, description="What each replica reserves.")
-    downscale_seconds: float = Field(120, gt=0)
-    feedback: bool = False
-    challenger_share: float = Field(0, ge=0, le=1)
+_SHORT_QUERY_CHARACTERS = 50
 
 
 @serve.deployment(name="coordinator", max_ongoing_requests=64, ray_actor_options={"num_cpus": 0})
@@ -113,8 +96,9 @@ class EncoderDeployment:
 
 @serve.deployment(
     name="ranker",
-    max_ongoing_requests=2 * _BATCH,
-    max_queued_requests=4 * _BATCH,
+    # Far above the replica's own limit, so that it is the one to refuse, and counts that.
+    max_ongoing_requests=8 * Limits.requests,
+    max_queued_requests=8 * Limits.requests,
     backpressure_config=BackpressureConfig(status_code=503, retry_after_s=1),
     graceful_shutdown_wait_loop_s=0.5,
 )
@@ -131,17 +115,15 @@ class RankerDeployment:
         _log_with_serve()
         # A replica is given one CPU. More replicas, not more threads, use the others.
         torch.set_num_threads(1)
-        recorder = None
-        if arguments.feedback:
-            store, here = FeedbackStore(), ray.get_runtime_context().get_node_id()
-            if store.is_sqlite and await coordinator.node.remote() != here:
+        threadpool_limits(1, "blas")
+        if arguments.feedback and FeedbackStore().is_sqlite:
+            here = ray.get_runtime_context().get_node_id()
+            if await coordinator.node.remote() != here:
                 raise InputError(SQLITE_ON_NODES)
-            recorder = Recorder(store)
         remote = cast(Coordinator, _RemoteCoordinator(coordinator))
-        embedder = Embedder(models=_RemoteModels(encoder))
-        limits, share = Limits.from_environment(), arguments.challenger_share
-        models = await asyncio.to_thread(LiveModels, remote, embedder, limits, share)
-        self._service = Service(models, recorder)
+        pretrained = _RemoteModels(encoder, has_gpu=arguments.encoder_gpus > 0)
+        self._service = await asyncio.to_thread(Service.of, arguments, remote, pretrained)
+        favour_latency()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_api(self._service)
@@ -179,14 +161,23 @@ class _RemoteCoordinator(_Blocking):
 
 
 class _RemoteModels(_Blocking, Pretrained):
-    """Runs pretrained models on the encoder deployment."""
+    """Encodes a short text in the ranker's own process, and all else on the encoder deployment."""
 
-    _loaded: frozenset[ModelPin] = frozenset()
+    def __init__(self, handle: DeploymentHandle[Any], has_gpu: bool) -> None:
+        _Blocking.__init__(self, handle)
+        Pretrained.__init__(self, "cuda" if has_gpu else "cpu")
 
-    def run(self, task: Task, inputs: Sequence[Any]) -> Rows:
-        if task.pin not in self._loaded:
-            _unless_error(self._call("load", _ENCODER_SECONDS, task.pin))
-            self._loaded |= {task.pin}
+    def _read(self, pin: ModelPin) -> LeanModel | None:
+        _unless_error(self._call("load", _ENCODER_SECONDS, pin))
+        try:
+            with loading(pin):
+                model = LeanModel.of(pin) if isinstance(pin, EncoderPin) else None
+        except PickrankError as error:  # Only the encoders' nodes may have the files.
+            log.warning(f"Short texts go to the encoder replicas too: {error}")
+            return None
+        return model if is_quick(model, _SHORT_QUERY_CHARACTERS) else None
+
+    def _run_slowly(self, task: Task, model: Any, inputs: Sequence[Any]) -> Rows:
         rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, (task, inputs)))
         return rows
 

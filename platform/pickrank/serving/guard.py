@@ -1,4 +1,4 @@
-"""The checks in front of every route, the API key and the size limit, and the error replies."""
+"""The checks in front of every route, the API key and the limits, and the error replies."""
 
 import asyncio
 import hmac
@@ -12,12 +12,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pickrank.schema.replies import new_request_id
 from pickrank.serving.hot_swap import LiveModels
+from pickrank.serving.lanes import OVERLOADED
 
 COHERE_V1_ROUTE, COHERE_V2_ROUTE = COHERE_ROUTES = "/v1/rerank", "/v2/rerank"
 TEI_ROUTE = "/rerank"
 NO_TEXTS = "texts is empty"
 # nginx's status for a request whose client left before the reply. Ray's proxy uses it too.
-_ABANDONED = 499
+ABANDONED = 499
 _OPEN_ROUTES = ("/health", "/healthz", "/readyz", "/", "/page.js", "/page.css")
 
 
@@ -29,7 +30,9 @@ def refusal(path: str, status: int, message: str) -> JSONResponse:
     elif path == TEI_ROUTE:
         if message == NO_TEXTS:
             kind = "Empty"
-        elif status == 503:
+        elif message == OVERLOADED:
+            kind = "Overloaded"
+        elif status >= 503:
             kind = "Unhealthy"
         else:
             kind = "Validation"
@@ -45,18 +48,17 @@ def route_of(scope: Scope) -> str:
 
 
 class Guard:
-    """ASGI middleware that checks the API key and the declared size of the body.
+    """ASGI middleware that checks the API key, the declared size of the body, and the load.
 
     It refuses a request before a byte of the body is read. It also counts and times every request.
     """
 
-    def __init__(
-        self, app: ASGIApp, models: LiveModels, routes: Collection[str], body_bytes: int
-    ) -> None:
+    def __init__(self, app: ASGIApp, models: LiveModels, routes: Collection[str]) -> None:
         self._app = app
         self._models = models
         self._routes = routes
-        self._body_bytes = body_bytes
+        self._body_bytes = models.limits.body_bytes
+        self._free_places = models.limits.requests
         self._key = os.environ.get("PICKRANK_API_KEY", "").strip().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -71,7 +73,7 @@ class Guard:
             nonlocal status
             message = await receive()
             if message["type"] == "http.disconnect":
-                status = status or _ABANDONED
+                status = status or ABANDONED
             return message
 
         async def noting_status(message: Message) -> None:
@@ -79,21 +81,25 @@ class Guard:
             status = status or message.get("status")
             await send(message)
 
+        # A response is an ASGI application too, so a refusal can stand in for the real one.
+        respond = self._refusal(route, scope) or self._app
+        takes_place = respond is self._app and scope["method"] == "POST"
+        self._free_places -= takes_place
         try:
-            # A response is an ASGI application too, so a refusal can stand in for the real one.
-            respond = self._refusal(route, Headers(scope=scope)) or self._app
             await respond(scope, noting_disconnect, noting_status)
         except asyncio.CancelledError:  # Ray Serve cancels a request when its client leaves.
-            status = status or _ABANDONED
+            status = status or ABANDONED
             raise
         finally:
+            self._free_places += takes_place
             # Paths are a stranger's to choose, and each new label would stay in memory.
             label = route if route in self._routes else "other"
             self._models.observe("requests", (label, str(status or 500)))
             self._models.observe("request_seconds", (label,), time.perf_counter() - start)
 
-    def _refusal(self, route: str, headers: Headers) -> JSONResponse | None:
+    def _refusal(self, route: str, scope: Scope) -> JSONResponse | None:
         """Returns the error reply for a request that may not pass, or None if it may."""
+        headers = Headers(scope=scope)
         if self._key and route not in _OPEN_ROUTES:
             scheme, _, key = headers.get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
@@ -103,4 +109,6 @@ class Guard:
         if length.isdecimal() and (len(length) > 18 or int(length) > self._body_bytes):
             limit = f"{self._body_bytes:,} bytes; send less, or raise PICKRANK_MAX_BODY_BYTES"
             return refusal(route, 413, f"the body exceeds the limit of {limit}")
+        if scope["method"] == "POST" and not self._free_places:
+            return refusal(route, 503, OVERLOADED)
         return None

@@ -4,24 +4,27 @@ Their clients split a long list and merge the parts by score, and drop what is b
 these routes give `relevance`, which does not depend on the other texts, and are in its order.
 """
 
+import math
+from collections.abc import Iterable
 from itertools import islice
 from re import finditer
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, BeforeValidator, Field
-from scipy.special import logit
 
 from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
-from pickrank.schema.parsing import Context, parse, with_limits
+from pickrank.schema.parsing import Context, parse
 from pickrank.schema.requests import RankRequest, Request
 from pickrank.serving.guard import COHERE_V1_ROUTE, COHERE_V2_ROUTE, NO_TEXTS, TEI_ROUTE
+from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.service import Service
 from pickrank.settings import VERSION
+from pickrank.system.pacing import pause_point
 
 Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(within_limit)]
 
@@ -73,16 +76,20 @@ class TeiRequest(BaseModel):
 
 
 def rerank_routes(service: Service) -> APIRouter:
-    router, limits = APIRouter(), service.limits
+    router, limits = APIRouter(route_class=JsonRoute), service.limits
 
-    def as_ours(**values: Any) -> RankRequest:
-        return parse(RankRequest, values | {"samples": 0}, context=Context(limits))
+    async def as_ours(query: str, texts: Iterable[str], top_n: int | None = None) -> RankRequest:
+        def parsed() -> RankRequest:
+            values = {"query": query, "candidates": list(texts), "top_n": top_n, "samples": 0}
+            return parse(RankRequest, values, context=Context(limits))
+
+        return await service.by_size(parsed)
 
     async def cohere_reply(request: _CohereFields, documents: list[str], version: str) -> Reply:
         if not documents:
             raise HTTPException(400, "documents is empty")
-        texts = [_first_words(text, request.max_tokens_per_doc) for text in documents]
-        ours = as_ours(query=request.query, candidates=texts, top_n=request.top_n)
+        texts = (_first_words(text, request.max_tokens_per_doc) for text in documents)
+        ours = await as_ours(request.query, texts, request.top_n)
         model = service.models.for_group(None)
         reply = await service.rank(ours, model, by_relevance=True)
         warnings = request.notes + ([] if model.calibration.relevance else [_ROUGH])
@@ -93,16 +100,12 @@ def rerank_routes(service: Service) -> APIRouter:
         }
 
     @router.post(COHERE_V2_ROUTE)
-    async def cohere_rerank(
-        request: Annotated[CohereRequest, with_limits(limits, CohereRequest)],
-    ) -> Reply:
+    async def cohere_rerank(request: CohereRequest) -> Reply:
         """Cohere's format. `relevance_score` is `relevance`, and `id` is the `request_id`."""
         return await cohere_reply(request, request.documents, "2")
 
     @router.post(COHERE_V1_ROUTE)
-    async def cohere_v1_rerank(
-        request: Annotated[CohereV1Request, with_limits(limits, CohereV1Request)],
-    ) -> Reply:
+    async def cohere_v1_rerank(request: CohereV1Request) -> Reply:
         """Cohere's older format, which Jina's and many other clients speak too."""
         texts = [each if isinstance(each, str) else each.text for each in request.documents]
         reply = await cohere_reply(request, texts, "1")
@@ -111,17 +114,15 @@ def rerank_routes(service: Service) -> APIRouter:
         return reply
 
     @router.post(TEI_ROUTE)
-    async def tei_rerank(
-        request: Annotated[TeiRequest, with_limits(limits, TeiRequest)],
-    ) -> list[Reply]:
+    async def tei_rerank(request: TeiRequest) -> list[Reply]:
         """text-embeddings-inference's format. `score` is `relevance`, or its logit."""
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
         model = service.models.for_group(None)
-        ours = as_ours(query=request.query, candidates=request.texts)
+        ours = await as_ours(request.query, request.texts)
         if request.truncate is False or request.truncation_direction.lower() == "left":
-            query, *texts = await service.waiting(_kept_ends, model, request)
-            ours = as_ours(query=query, candidates=texts)
+            query, *texts = await service.heavy.run(_kept_ends, model, request)
+            ours = await as_ours(query, texts)
         # This format has no place for the request_id that a pick needs.
         reply = await service.rank(ours, model, can_be_picked=False, by_relevance=True)
         scored = sorted(((r.relevance or 0.0, r.index) for r in reply.results), reverse=True)
@@ -152,12 +153,14 @@ def rerank_routes(service: Service) -> APIRouter:
 
 
 def _logit(relevance: float) -> float:
-    return float(logit(min(max(relevance, 1e-300), 1 - 1e-16)))
+    within = min(max(relevance, 1e-300), 1 - 1e-16)
+    return math.log(within) - math.log1p(-within)
 
 
 def _first_words(text: str, count: int | None) -> str:
     if count is None or count > MAX_CHARACTERS:
         return text
+    pause_point()
     beyond = next(islice(finditer(r"\S+", text), count, None), None)
     return text[: beyond.start()].rstrip() if beyond else text
 

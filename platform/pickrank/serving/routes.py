@@ -1,12 +1,13 @@
 """The HTTP API around a `Service`. It is plain FastAPI, so it also runs without Ray."""
 
+import asyncio
 from importlib.resources import files
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, BeforeValidator, Field
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -14,11 +15,11 @@ from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import UnknownRequestError
 from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.schema.fields import Ids, Text, within_limit
-from pickrank.schema.parsing import describe, with_limits
 from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
 from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
 from pickrank.serving.example import example_request
 from pickrank.serving.guard import COHERE_ROUTES, TEI_ROUTE, Guard, refusal, route_of
+from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.rerank import rerank_routes
 from pickrank.serving.service import Service
 from pickrank.settings import VERSION
@@ -51,38 +52,37 @@ class Feedback(BaseModel):
 
 def build_api(service: Service) -> FastAPI:
     api = FastAPI(title="pickrank", version=VERSION, redoc_url=None)
+    api.router.route_class, api.state.service = JsonRoute, service
     models, limits = service.models, service.limits
     refusals: dict[int | str, Any] = {422: {"model": Problem}}
 
-    @api.post("/v1/rank", response_model=RankReply, responses=refusals)
-    async def rank(request: Annotated[RankRequest, with_limits(limits, RankRequest)]) -> Response:
+    @api.post("/v1/rank", responses=refusals)
+    async def rank(request: RankRequest) -> RankReply:
         """Orders the candidates, and says how sure the order is."""
-        reply = await service.rank(request)
-        return Response(reply.model_dump_json(), media_type="application/json")
+        return await service.rank(request)
 
-    @api.post("/v1/uncertainty", responses=refusals)
-    async def uncertainty(
-        request: Annotated[UncertaintyRequest, with_limits(limits, UncertaintyRequest)],
-    ) -> UncertaintyReply:
+    @api.post("/v1/uncertainty", response_model=UncertaintyReply, responses=refusals)
+    async def uncertainty(request: UncertaintyRequest) -> bytes:
         """Each input's spread and novelty, and its Monte-Carlo samples on request."""
-        return await service.waiting(input_uncertainty, models.main, request, limits)
+        # A small request can have a large reply.
+        return await service.heavy.run(
+            lambda: to_json(input_uncertainty(models.main, request, limits))
+        )
 
     @api.post("/v1/coherence", responses=refusals)
-    async def coherence(
-        request: Annotated[CoherenceRequest, with_limits(limits, CoherenceRequest)],
-    ) -> CoherenceReply:
+    async def coherence(request: CoherenceRequest) -> CoherenceReply:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
-        return await service.waiting(input_coherence, models.main, request, limits)
+        return await service.heavy.run(input_coherence, models.main, request, limits)
 
     @api.post(
         "/v1/feedback",
+        response_model=Feedback,
         responses=refusals | dict.fromkeys((404, 503), refusals[422]),
-        response_model_exclude_unset=True,
     )
-    async def feedback(request: Annotated[Feedback, with_limits(limits, Feedback)]) -> Feedback:
+    async def feedback(request: Feedback) -> dict[str, Any]:
         """Records what was picked from a ranking. Safe to repeat."""
         await service.pick(request.request_id, request.chosen, request.replace)
-        return request
+        return request.model_dump(exclude_unset=True)
 
     @api.get("/health")
     @api.get("/healthz")
@@ -104,7 +104,7 @@ def build_api(service: Service) -> FastAPI:
     @api.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """Prometheus text, summed over the replicas."""
-        return Response(await service.waiting(models.metrics), media_type=CONTENT_TYPE_LATEST)
+        return Response(await asyncio.to_thread(models.metrics), media_type=CONTENT_TYPE_LATEST)
 
     @api.get("/example", include_in_schema=False)
     async def example() -> dict[str, Any]:
@@ -125,10 +125,9 @@ def build_api(service: Service) -> FastAPI:
     }
     api.include_router(rerank_routes(service))
 
-    body_bytes = limits.body_bytes
-    api.add_middleware(RequestBodyLimitMiddleware, max_body_size=body_bytes)
-    api.add_middleware(Guard, models=models, routes=routes, body_bytes=body_bytes)
-    for kind in (PickrankError, RequestValidationError, HTTPException):
+    api.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.body_bytes)
+    api.add_middleware(Guard, models=models, routes=routes)
+    for kind in (PickrankError, HTTPException):
         api.add_exception_handler(kind, _refuse)
     return api
 
@@ -139,18 +138,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
         response = refusal(route, error.status_code, error.detail)
         response.headers.update(error.headers or {})
         return response
-    if isinstance(error, RequestValidationError):
-        return refusal(route, 422, _one_line(error))
     if isinstance(error, UnknownRequestError):
         return refusal(route, 404, str(error))
     return refusal(route, 422 if isinstance(error, InputError) else 503, str(error))
-
-
-def _one_line(error: RequestValidationError) -> str:
-    """Returns the first fault. FastAPI's own reply echoes the input, and fails on a NaN in it."""
-    problem = error.errors()[0]
-    if problem["type"] == "json_invalid":
-        return f"the body is not JSON: {problem['ctx']['error']}"
-    if len(problem["loc"]) == 1 and problem["type"] not in ("value_error", "duplicate_id"):
-        return "send a JSON object, with the header Content-Type: application/json"
-    return describe(problem["loc"][1:], problem["msg"])

@@ -1,32 +1,84 @@
 """What a replica does for a request, apart from HTTP."""
 
-import asyncio
+import gc
+import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
 
 from pickrank.data.columns import objects
-from pickrank.data.lists import EmbeddedLists
+from pickrank.data.lists import Lists
+from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pretrained import Pretrained
 from pickrank.errors import PickrankError
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Recorder
-from pickrank.feedback.store import UnknownRequestError
+from pickrank.feedback.store import FeedbackStore, UnknownRequestError
 from pickrank.feedback.time_limit import TimeLimit
 from pickrank.model.answering import as_lists, make_reply, notes_on, rank_within_limits
 from pickrank.model.model import Model
 from pickrank.schema.replies import RankReply
-from pickrank.schema.requests import RankRequest
+from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
+from pickrank.serving.arguments import AppArguments
+from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.hot_swap import LiveModels
+from pickrank.serving.lanes import HeavyLane, LightLane
+from pickrank.settings import Limits
 from pickrank.signals.history import History
+from pickrank.system.pacing import TooSlowError
 
 T = TypeVar("T")
 
+# Whether the running request's body is so large that all work on it is heavy.
+has_large_body: ContextVar[bool] = ContextVar("has_large_body", default=False)
+
 _NO_HISTORY = "ranked without the user's history, as the feedback store is slow or down"
+_LIGHT_CANDIDATES = 200
+_LIGHT_HISTORY = 500
+_OPTIONS = tuple(RankOptions.model_fields)
+
+
+class _Job(NamedTuple):
+    """A request to rank. `history` is the feedback store's, and `notes` are for the reply."""
+
+    model: Model
+    request: RankRequest
+    by_relevance: bool
+    is_recorded: bool
+    history: str | None
+    notes: list[str]
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """Jobs of one kind can be ranked as one batch."""
+        options = map(self.request.__dict__.get, _OPTIONS)
+        return id(self.model), self.by_relevance, *options
+
+    @property
+    def seems_light(self) -> bool:
+        """Whether it is light, unless the encoder turns out to have much to do for it."""
+        model, request = self.model, self.request
+        is_exact = request.samples and (request.exact or model.calibration.sampler == "exact")
+        return (
+            len(request.candidates or model.catalogue or ()) <= _LIGHT_CANDIDATES
+            and len(request.history or ()) <= _LIGHT_HISTORY
+            and request.samples <= DEFAULT_SAMPLES
+            and not (is_exact or has_large_body.get())
+        )
+
+
+class _Ranked(NamedTuple):
+    reply: RankReply
+    novelty: float
+    impression: Impression | None
 
 
 class Service:
-    """Ranks requests and takes picks, with all heavy work away from the event loop."""
+    """Ranks requests and takes picks. Ray Serve's replicas and `--in-process` both run this."""
 
     def __init__(self, models: LiveModels, recorder: Recorder | None = None) -> None:
         self.models = models
@@ -34,14 +86,20 @@ class Service:
         self.recorder = recorder
         self._picks = PickWriter(recorder) if recorder else None
         self._history_limit = TimeLimit(self.limits.history_ms / 1000)
-        # A replica has one CPU, so a second thread would only slow the first down.
-        self._ranking_thread = ThreadPoolExecutor(1)
-        # These threads mostly wait for the encoder, so they must not hold up the ranking.
-        self._waiters = ThreadPoolExecutor(32)
+        # A quarter of the places is kept for light requests.
+        self.heavy = HeavyLane(self.limits.requests - self.limits.requests // 4)
+        self._light = LightLane(self._rank_together, self.heavy)
 
-    async def waiting(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Runs work that may wait for another process."""
-        return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
+    @classmethod
+    def of(cls, arguments: AppArguments, coordinator: Coordinator, pretrained: Pretrained) -> Self:
+        """Loads the versions that the coordinator wants, and opens the feedback store."""
+        embedder, limits = Embedder(models=pretrained), Limits.from_environment()
+        models = LiveModels(coordinator, embedder, limits, arguments.challenger_share)
+        return cls(models, Recorder(FeedbackStore()) if arguments.feedback else None)
+
+    async def by_size(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Runs work that grows with the request's body, such as parsing it."""
+        return await self.heavy.run(work, *arguments) if has_large_body.get() else work(*arguments)
 
     async def rank(
         self,
@@ -57,28 +115,10 @@ class Service:
         # Chosen once, so that a reply's numbers belong to the version that it names.
         model = model or self.models.for_group(request.group)
         recorder = self.recorder if can_be_picked else None
-
         history, notes = await self._history(model, request)
+        job = _Job(model, request, by_relevance, bool(recorder), history, notes)
+        reply, novelty, impression = await self._in_its_lane(job)
 
-        def embed() -> EmbeddedLists:
-            lists = as_lists(model, request, self.limits)
-            return model.embed(
-                lists.with_columns(histories=objects([history])) if history else lists
-            )
-
-        encoded = await self.waiting(embed) if _needs_encoder(model, request) else None
-
-        def work() -> tuple[RankReply, float, Impression | None]:
-            lists = encoded or embed()
-            ranking = rank_within_limits(model, lists, request, self.limits)
-            ranking = ranking.by_relevance() if by_relevance else ranking
-            all_notes = notes + notes_on(model, request, lists)
-            reply = make_reply(model, lists, ranking, request, 0, all_notes, by_relevance)
-            impression = Impression.of(model, lists, ranking, reply, request) if recorder else None
-            return reply, float(ranking.novelty[0]), impression
-
-        loop = asyncio.get_running_loop()
-        reply, novelty, impression = await loop.run_in_executor(self._ranking_thread, work)
         labels = reply.model.name, reply.model.version
         self.models.observe("rankings", labels)
         self.models.observe("novelty", labels, novelty)
@@ -89,6 +129,34 @@ class Service:
         if recorder and impression and not recorder.record(impression):
             self.models.observe("impressions_lost")
         return reply
+
+    async def _in_its_lane(self, job: _Job) -> _Ranked:
+        if job.seems_light:
+            with suppress(TooSlowError):
+                return await self._light.run(job.kind, job)
+        return (await self.heavy.run(self._rank_together, [job]))[0]
+
+    def _rank_together(self, jobs: Sequence[_Job]) -> list[_Ranked]:
+        """Embeds, featurises and ranks jobs of one kind as one batch."""
+        model, first = jobs[0].model, jobs[0]
+        each = [self._as_lists(job) for job in jobs]
+        lists = model.embed(Lists.joined(each))
+        ranking = rank_within_limits(model, lists, first.request, self.limits)
+        ranking = ranking.by_relevance() if first.by_relevance else ranking
+        ranked = []
+        for row, (job, own) in enumerate(zip(jobs, each, strict=True)):
+            notes = job.notes + notes_on(model, job.request, own)
+            reply = make_reply(model, lists, ranking, job.request, row, notes, job.by_relevance)
+            impression = None
+            if job.is_recorded:
+                shown = lists.where(np.arange(len(lists)) == row)
+                impression = Impression.of(model, shown, ranking.one(row), reply, job.request)
+            ranked.append(_Ranked(reply, float(ranking.novelty[row]), impression))
+        return ranked
+
+    def _as_lists(self, job: _Job) -> Lists:
+        lists = as_lists(job.model, job.request, self.limits)
+        return lists.with_columns(histories=objects([job.history])) if job.history else lists
 
     async def _history(self, model: Model, request: RankRequest) -> tuple[str | None, list[str]]:
         """Returns the group's history from the store if it is needed, and any note on that."""
@@ -112,16 +180,17 @@ class Service:
 
     def close(self) -> None:
         self._history_limit.close()
-        self._waiters.shutdown(wait=False)
-        self._ranking_thread.shutdown(wait=False)
+        self.heavy.close()
         if self.recorder and self._picks:
             self._picks.close()
             self.models.observe("impressions_lost", value=self.recorder.close())
         self.models.close()
 
 
-def _needs_encoder(model: Model, request: RankRequest) -> bool:
-    if model.manifest.base.cross_encoder:
-        return True
-    items = request.query, *request.candidates, *(request.history or ())
-    return not all(item.embedding or item.is_bare for item in items)
+def favour_latency() -> None:
+    """Tunes the interpreter of a process that does nothing but serve, once all is loaded."""
+    # By default, a busy thread keeps the event loop waiting for 5 ms after each system call.
+    sys.setswitchinterval(0.0005)
+    # A full collection would walk through all of torch's objects, which takes about 100 ms.
+    gc.collect()
+    gc.freeze()

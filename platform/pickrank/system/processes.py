@@ -15,14 +15,19 @@ _GRACE_SECONDS = 5
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 
-def check_port_is_free(host: str, port: int) -> int:
-    """Returns the port if a server can listen on it. For port 0, the system chooses a free one."""
+def listening_socket(host: str, port: int) -> socket.socket:
+    """Returns a socket for a server. For port 0, the system chooses a free one."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
+        return socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on {host}:{port} ({error}); try another --port") from None
+
+
+def check_port_is_free(host: str, port: int) -> int:
+    """Returns the port if a server can listen on it, or a free one for port 0."""
+    with listening_socket(host, port) as probe:
+        return int(probe.getsockname()[1])
 
 
 def http_url(host: str, port: int) -> str:

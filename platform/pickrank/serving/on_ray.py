@@ -1,0 +1,73 @@
+"""Running the Serve application for the length of a command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray import serve
+
+from pickrank.cluster.capacity import check_capacity, is_one_machine
+from pickrank.cluster.connect import is_embedded, ray_session
+from pickrank.errors import InputError, PickrankError
+from pickrank.feedback.store import FeedbackStore
+from pickrank.model.bundle import manifest_of
+from pickrank.serving.alias_follower import MAIN, Follower
+from pickrank.serving.arguments import AppArguments
+from pickrank.serving.deployment import SQLITE_ON_NODES, build_app
+from pickrank.system.processes import check_port_is_free, http_url
+from pickrank.system.progress import log
+
+APP_NAME = "pickrank"
+
+
+@contextmanager
+def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[str]:
+    """Starts Ray unless there is a cluster, deploys the application, and gives its URL."""
+    # Found here first, so that a wrong name is a quick error and not a failed deployment.
+    follower = Follower(arguments.model, arguments.challenger_share > 0)
+    version = follower.wanted().by_slot[MAIN]
+    manifest = manifest_of(follower.files(version))
+    del follower
+    defaults: dict[str, Any] = {
+        "min_encoders": int(bool(manifest.encoder or manifest.base.cross_encoder))
+    }
+    if is_embedded() or not port:
+        port = check_port_is_free(host, port)
+
+    with ray_session():
+        if arguments.feedback and FeedbackStore().is_sqlite and not is_one_machine():
+            raise InputError(SQLITE_ON_NODES)
+        if is_embedded():
+            # Nothing else runs on a private Ray, so the replica bounds alone limit it.
+            defaults |= {"cpus": 0, "max_replicas": int(ray.cluster_resources()["CPU"])}
+        # Its host and port would be ignored, and its application replaced and then removed.
+        if serve.status().proxies:
+            raise InputError(
+                "Ray Serve already runs on this cluster; add pickrank to its config, as in "
+                "serve/config.yaml, or unset RAY_ADDRESS"
+            )
+        arguments = arguments.model_copy(update=defaults | arguments.model_dump(exclude_unset=True))
+        if arguments.encoder_gpus:
+            check_capacity(1, gpu=True, what="encoder")
+        if arguments.cpus:
+            replicas = arguments.min_replicas + arguments.min_encoders
+            check_capacity(replicas, gpu=False, what="replica")
+        log.info(f"Starting Ray Serve with {version}")
+        serve.start(http_options={"host": host, "port": port})
+        try:
+            _run(arguments)
+            yield http_url(host, port)
+        finally:
+            # This waits for the requests that are under way.
+            serve.delete(APP_NAME)
+            if not is_embedded():
+                serve.shutdown()
+
+
+def _run(arguments: AppArguments) -> None:
+    try:
+        serve.run(build_app(arguments), name=APP_NAME)
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise PickrankError(f"the server did not start: {cause}") from error
