@@ -25,6 +25,18 @@ from pickrank.system.processes import (
 )
 from pickrank.system.progress import log
 
+BUSY_MACHINE = "if the machine is busy or short of memory, try again later, or with --in-process"
+# Ray gives a process 5 to 60 seconds to start or to answer, and a busy machine needs more. On one
+# machine there is no network that could fail, so waiting longer costs nothing.
+_PATIENCE = {
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_worker_register_timeout_seconds": "600",
+    "RAY_agent_register_timeout_ms": "600000",
+    "RAY_health_check_failure_threshold": "60",
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "120",
+    "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "120",
+    "RAY_SERVE_HAPROXY_STARTUP_TIMEOUT_S": "300",
+}
 # A cluster's token is fixed for the process: Ray caches the first one that it reads.
 _TOKEN = secrets.token_hex(32)
 # What other nodes need to reach the same stores as this machine.
@@ -47,12 +59,17 @@ def ray_session() -> Iterator[None]:
         try:
             with keeping_signal_handlers():
                 _connect(stack, path)
-        except (ConnectionError, RuntimeError, ValueError, OSError) as error:
+        except Exception as error:  # Ray's timeout at the start has no class of its own.
             where = "start Ray" if is_embedded() else "reach the Ray cluster at RAY_ADDRESS"
-            raise PickrankError(f"cannot {where}: {first_line(error)}; see {path}") from error
+            cure = f"{BUSY_MACHINE}. See" if is_embedded() else "see"
+            raise PickrankError(f"cannot {where}: {first_line(error)}; {cure} {path}") from error
         with path.open("a") as file:
             print(f"Workers log to {_session_folder() / 'logs'}", file=file)
-        yield
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            lost = f"Ray lost a process ({first_line(error)})"
+            raise PickrankError(f"{lost}; {BUSY_MACHINE}. See {path}") from error
 
 
 def _connect(stack: ExitStack, log_path: Path) -> None:
@@ -86,6 +103,7 @@ def runtime_env() -> dict[str, Any]:
 
 def _start_private(stack: ExitStack) -> None:
     """Starts a Ray on this machine for this process alone. Closing `stack` ends all of it."""
+    patience = {name: os.environ.get(name, value) for name, value in _PATIENCE.items()}
     private_settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
@@ -97,7 +115,7 @@ def _start_private(stack: ExitStack) -> None:
         # `ray.init` sets this itself, and `ray.shutdown` leaves it set.
         "PYTHONBREAKPOINT": "ray.util.rpdb._driver_set_trace",
     }
-    stack.enter_context(environment_with(private_settings))
+    stack.enter_context(environment_with(patience | private_settings))
     # In case the caller imported Ray before pickrank could set the variable.
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
 
