@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pickrank.encoders.cache import Cache, MemoryCache
-from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task
+from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task, as_read
 from pickrank.schema.images import Image
 from pickrank.system.pacing import paced
 from pickrank.system.progress import with_bar
@@ -28,6 +28,7 @@ class Embedder:
 
     def compute(self, task: Task, inputs: Sequence[Any]) -> list[bytes]:
         """Returns each input's row of output, as the bytes of little-endian float32."""
+        inputs = [as_read(task, value) for value in paced(inputs)]
         keys = cache_keys(task, inputs)
         done = self.cache.get(keys)
         missing = {key: value for key, value in zip(keys, inputs, strict=True) if key not in done}
@@ -50,7 +51,10 @@ def cache_keys(task: Task, inputs: Sequence[Any]) -> list[bytes]:
     if not isinstance(task, ScorePairs):
         settings = [task.pin.prompt(task.role), *filter(None, [task.pin.task(task.role)])]
     scope = type(task).__name__, task.pin.name, task.pin.revision, *settings
-    named = (["image", value.digest] if isinstance(value, Image) else value for value in inputs)
+    named = (
+        ["image", value.digest] if isinstance(value, Image) else as_read(task, value)
+        for value in inputs
+    )
     return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in paced(named)]
 
 

@@ -115,13 +115,18 @@ def is_quick(model: Any, characters: float) -> bool:
     return tokens * model.network.operations_per_token <= _QUICK_OPERATIONS
 
 
+def as_read(task: "Task", value: Any) -> Any:
+    """Returns an input without the part of its text that the task never reads."""
+    if isinstance(task, ScorePairs):
+        return value[0][:MAX_CHARACTERS], value[1][:MAX_CHARACTERS]
+    return value[:MAX_CHARACTERS] if isinstance(task, Encode) and isinstance(value, str) else value
+
+
 def _size(value: str | tuple[str, str] | Image) -> int:
     """Returns about the characters that a model reads of an input, with its special tokens."""
     if isinstance(value, Image):
         return _SLICE_CHARACTERS
-    text = (
-        value if isinstance(value, str) else value[0][:MAX_CHARACTERS] + value[1][:MAX_CHARACTERS]
-    )
+    text = value if isinstance(value, str) else value[0] + value[1]
     # In many scripts, each character is a token.
     return 8 + min(len(text) * (1 if text.isascii() else 2), _SLICE_CHARACTERS)
 
@@ -134,7 +139,7 @@ class Encode:
     role: Role
 
     def apply(self, model: Any, inputs: Sequence[str | Image]) -> Rows:
-        texts = {n: v[:MAX_CHARACTERS] for n, v in enumerate(inputs) if isinstance(v, str)}
+        texts = {n: as_read(self, v) for n, v in enumerate(inputs) if isinstance(v, str)}
         images = [(n, value) for n, value in enumerate(inputs) if isinstance(value, Image)]
         if images and (isinstance(model, LeanModel) or not model.supports("image")):
             raise InputError(f"{self.pin.name} reads no images; use {DEFAULT_IMAGE_ENCODER}")
@@ -174,7 +179,7 @@ class ScorePairs:
     pin: ModelPin
 
     def apply(self, model: Any, inputs: Sequence[tuple[str, str]]) -> Rows:
-        pairs = [(query[:MAX_CHARACTERS], text[:MAX_CHARACTERS]) for query, text in inputs]
+        pairs = [as_read(self, pair) for pair in inputs]
         if isinstance(model, LeanModel):
             logits = model.run(pairs)
         else:

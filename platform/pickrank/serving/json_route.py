@@ -42,7 +42,7 @@ class JsonRoute(APIRoute):
             service: Service = request.app.state.service
             try:
                 async with asyncio.timeout(service.limits.request_ms / 1000) as deadline:
-                    body = await request.body()
+                    body = [chunk async for chunk in request.stream()]
                     async with _expiring_on_disconnect(request, deadline):
                         reply = await self._reply(service, schema, request, body)
             except ClientDisconnect:
@@ -58,13 +58,15 @@ class JsonRoute(APIRoute):
         return handle
 
     async def _reply(
-        self, service: Service, schema: type[BaseModel], request: Request, body: bytes
+        self, service: Service, schema: type[BaseModel], request: Request, body: list[bytes]
     ) -> bytes:
         # A form in a stranger's page cannot send this type without the browser asking first.
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if not (body and kind.startswith("application/") and kind.endswith(("/json", "+json"))):
+        if not (
+            any(body) and kind.startswith("application/") and kind.endswith(("/json", "+json"))
+        ):
             raise InputError(_NOT_AN_OBJECT)
-        has_large_body.set(len(body) > _LARGE_BODY_BYTES)
+        has_large_body.set(sum(map(len, body)) > _LARGE_BODY_BYTES)
         parsed = await service.by_size(_parsed, schema, body, Context(service.limits))
         reply = await self.endpoint(parsed)
         return reply if isinstance(reply, bytes) else await service.by_size(to_json, reply)
@@ -93,12 +95,15 @@ async def _expiring_on_disconnect(
             task.cancel()
 
 
-def _parsed(schema: type[BaseModel], body: bytes, context: Context) -> BaseModel:
+def _parsed(schema: type[BaseModel], chunks: list[bytes], context: Context) -> BaseModel:
+    body = b"".join(chunks)
     # The parser is C code, which lets other threads run only when it calls a Python function.
     hooks: dict[str, Any] = {"object_hook": _pausing(dict), "parse_float": _pausing(float)}
     hooks["parse_int"] = _pausing(int)
     try:
-        value = json.loads(body, **hooks if len(body) > 2 * _LARGE_BODY_BYTES else {})
+        text = body.decode(json.detect_encoding(body), "surrogatepass")
+        pause_point()
+        value = json.loads(text, **hooks if len(body) > 2 * _LARGE_BODY_BYTES else {})
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON: {first_line(error)}") from None
     if not isinstance(value, dict):
