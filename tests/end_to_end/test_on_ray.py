@@ -73,8 +73,10 @@ def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support
 
 HOST_PROGRAM = """
 import json, os, subprocess, psutil
+from pickrank import PickrankError
 from pickrank.cluster import pool
 from pickrank.cluster.connect import ray_session
+import ray
 
 def make_tasks():
     for n in range(5):
@@ -85,13 +87,17 @@ pool.WINDOW_BYTES = 2500
 taken = []
 tasks = make_tasks()
 before = dict(os.environ)
-with ray_session():
-    own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
-    os.environ["SET_MEANWHILE"] = "1"
-    results = [(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)]
+try:
+    with ray_session():
+        own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        os.environ["SET_MEANWHILE"] = "1"
+        results = [(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)]
+        ray.get(ray.remote(max_retries=0)(lambda: os._exit(1)).remote())
+except PickrankError as error:
+    lost = str(error)
 children = [child.name() for child in psutil.Process().children(recursive=True)]
 changed = dict(before.items() ^ os.environ.items())
-print(json.dumps({"results": results, "children": children, "changed": changed}))
+print(json.dumps({"results": results, "children": children, "changed": changed, "lost": lost}))
 """
 
 
@@ -110,6 +116,10 @@ def test_a_pool_holds_one_window_of_tasks_and_keeps_their_order(host):
 def test_ray_ends_without_the_host_programs_children_and_settings(host):
     assert host["children"] == ["cat"]
     assert host["changed"] == {"SET_MEANWHILE": "1"}
+
+
+def test_a_process_that_ray_loses_is_a_clear_error(host):
+    assert re.match(r"Ray lost a process .* --in-process. See .*ray-.*log", host["lost"])
 
 
 def test_ctrl_c_during_training_leaves_no_process_and_no_version(tmp_path, cli):
@@ -133,9 +143,10 @@ def test_too_many_workers_is_refused_with_what_there_is(tmp_path):
 
 
 def metrics_after_an_abandoned_request(client):
-    """The client leaves while the replica waits for the rest of the body."""
+    """The client leaves while the replica waits for the rest of a body that fills any buffer."""
+    head = b"POST /v1/rank HTTP/1.1\r\nHost: test\r\nContent-Length: 999999\r\n\r\n"
     with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
-        connection.sendall(b"POST /v1/rank HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{")
+        connection.sendall(head + b" " * 500_000)
         time.sleep(0.5)
     return client.get("/metrics").text
 

@@ -24,14 +24,14 @@ SLOW_REQUEST = REQUEST | {"exact": True, "samples": 4096}
 
 
 @contextmanager
-def load(client, clients):
+def load(client, clients, request=REQUEST):
     """Gives the replies so far."""
     replies = []
     is_over = threading.Event()
 
     def send():
         while not is_over.is_set():
-            replies.append(client.post("/v1/rank", json=REQUEST))
+            replies.append(client.post("/v1/rank", json=request))
 
     with ThreadPoolExecutor(clients) as pool:
         senders = [pool.submit(send) for _ in range(clients)]
@@ -65,9 +65,10 @@ def statuses(replies):
     return Counter(reply.status_code for reply in replies)
 
 
-def test_a_server_under_load(tmp_path, register, model, mlflow_client):
+def test_a_server_under_load(tmp_path, register, model, mlflow_client, monkeypatch):
     from pickrank.workflows.promote import promote, rollback
 
+    monkeypatch.setenv("PICKRANK_MAX_REQUESTS", "32")
     for each in (model, synthetic.fit(synthetic.records(300), epochs=0)):
         register(each)
     promote("shop", "1", force=True)
@@ -86,7 +87,8 @@ def test_a_server_under_load(tmp_path, register, model, mlflow_client):
         counted = f'route="/v1/rank",status="503"}} {statuses(flood)[503]}.0'
         eventually(lambda: counted in client.get("/metrics").text)
 
-        with load(client, 24) as replies:
+        # Light requests alone are answered faster than this client can send them.
+        with load(client, 4) as replies, load(client, 20, SLOW_REQUEST) as slow_replies:
             wait_for_replicas(client, {"1": 3}, pause=1, seconds=120)
             for version in "21" * 5:
                 if version == "2":
@@ -94,18 +96,18 @@ def test_a_server_under_load(tmp_path, register, model, mlflow_client):
                 else:
                     rollback("shop")
                 wait_for_replicas(client, {version: 3}, pause=0.3, seconds=15)
-        assert set(statuses(replies)) == {200}
+        assert set(statuses(replies + slow_replies)) == {200}
         bodies = [reply.json() for reply in replies]
         for body in bodies:
             assert_same_results(body["results"], expected[body["model"]["version"]])
         assert {body["model"]["version"] for body in bodies} == {"1", "2"}
 
-        with load(client, 6) as replies:
+        with load(client, 3) as replies, load(client, 12, SLOW_REQUEST) as slow_replies:
             replica = next(p for p in program.descendants() if ":ranker" in " ".join(p.cmdline()))
             replica.kill()
             served = len(replies)
-            eventually(lambda: len(replies) > served + 300)
-        assert len(replies) - statuses(replies)[200] <= 6
+            eventually(lambda: len(replies) > served + 100)
+        assert set(statuses(replies + slow_replies)) == {200}
         wait_for_replicas(client, {"1": 1}, pause=1, seconds=120)
 
         with ThreadPoolExecutor(4) as pool:

@@ -1,20 +1,21 @@
 """Running the Serve application for the length of a command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import ray
 from ray import serve
 
 from pickrank.cluster.capacity import check_capacity, is_one_machine
-from pickrank.cluster.connect import is_embedded, ray_session
+from pickrank.cluster.connect import BUSY_MACHINE, is_embedded, ray_session
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore
 from pickrank.model.bundle import manifest_of
 from pickrank.serving.alias_follower import MAIN, Follower
 from pickrank.serving.arguments import AppArguments
 from pickrank.serving.deployment import SQLITE_ON_NODES, build_app
+from pickrank.serving.haproxy import fast_proxy
 from pickrank.system.processes import check_port_is_free, http_url
 from pickrank.system.progress import log
 
@@ -35,7 +36,7 @@ def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[st
     if is_embedded() or not port:
         port = check_port_is_free(host, port)
 
-    with ray_session():
+    with fast_proxy() if is_embedded() else nullcontext(), ray_session():
         if arguments.feedback and FeedbackStore().is_sqlite and not is_one_machine():
             raise InputError(SQLITE_ON_NODES)
         if is_embedded():
@@ -54,9 +55,8 @@ def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[st
             replicas = arguments.min_replicas + arguments.min_encoders
             check_capacity(replicas, gpu=False, what="replica")
         log.info(f"Starting Ray Serve with {version}")
-        serve.start(http_options={"host": host, "port": port})
         try:
-            _run(arguments)
+            _start(arguments, host, port)
             yield http_url(host, port)
         finally:
             # This waits for the requests that are under way.
@@ -65,9 +65,12 @@ def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[st
                 serve.shutdown()
 
 
-def _run(arguments: AppArguments) -> None:
+def _start(arguments: AppArguments, host: str, port: int) -> None:
     try:
+        serve.start(http_options={"host": host, "port": port})
         serve.run(build_app(arguments), name=APP_NAME)
+    except TimeoutError as error:
+        raise PickrankError(f"Ray Serve did not start in time; {BUSY_MACHINE}") from error
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[-1]
         raise PickrankError(f"the server did not start: {cause}") from error
