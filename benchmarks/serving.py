@@ -1,193 +1,266 @@
-"""Throughput and latency of one replica, beside bare uvicorn and a cross-encoder."""
+"""Ranking, serving, evaluating and training, in turns with the first release on the same data."""
 
-import multiprocessing
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import gzip
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import count, cycle, islice
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
-import psutil
 import torch
-import uvicorn
-from fastapi import FastAPI, Response
 from pydantic_core import to_json
 
-from commands import memory
-from data_sets import CROSS_ENCODER, EMBEDDER, find_sets, new_folder
+from commands import cost_of, memory, running
+from data_sets import CROSS_ENCODER, DataSet, find_sets, new_folder
+from fairness import heavy_requests, latencies_beside
 from figures import Figures, best_seconds, parser
-from made_up import untrained_model
-from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import objects
-from pickrank.data.contents import Contents
-from pickrank.data.embedding import embed_contents
-from pickrank.data.lists import Lists
-from pickrank.encoders.pins import DEFAULT_ENCODER, EncoderPin, ModelPin
-from pickrank.encoders.pretrained import ScorePairs
-from pickrank.model.answering import answer, as_lists
-from pickrank.ranker import load_model
-from pickrank.registry.runs import Run
-from pickrank.schema.parsing import parse
-from pickrank.schema.requests import RankRequest
-from pickrank.settings import Limits
+from pickrank.encoders.pins import DEFAULT_ENCODER, ModelPin
+from pickrank.encoders.pretrained import general_model
+from pickrank.model.bundle import load_bundle
 from pickrank.system.processes import check_port_is_free
-from pickrank.workflows.promote import promote
-from traffic import HOST, Server, in_base64, rates, served
+from release import RELEASE, Version, in_turns
+from sketches import numpy_ranking
+from traffic import HOST, Server, served
 
-NAME, ITEMS = "bench", 1000
-SECONDS_PER_SWAP = 45
-KINDS = ("ids", "base64 vectors", "JSON vectors", "text")
-HAPROXY = {"RAY_SERVE_THROUGHPUT_OPTIMIZED": "1", "RAY_SERVE_ENABLE_HA_PROXY": "1"}
-
-
-class Requests:
-    """Real texts. Candidates recur, and no text query does."""
-
-    def __init__(self, lists: Lists) -> None:
-        self.pin = EncoderPin.resolve(DEFAULT_ENCODER)
-        self.queries, self.items = (
-            self._embedded(side, size) for side, size in [(lists.queries, 32), (lists.items, ITEMS)]
-        )
-        self._query_vectors, self._item_vectors = self.queries.matrix(), self.items.matrix()
-        self._numbers, self._random = count(), np.random.default_rng(0)
-
-    def _embedded(self, side: Contents, size: int) -> Contents:
-        texts = [f"{text} {n}" for n, text in zip(range(size), cycle(side.texts), strict=False)]
-        contents = Contents.from_columns(texts=objects(texts))
-        return embed_contents(contents, self.pin, "candidate", EMBEDDER, dim=0)
-
-    def one(self, kind: str, length: int, samples: int = 256) -> dict[str, Any]:
-        number, rows = next(self._numbers), self._random.choice(ITEMS, length, replace=False)
-        row = number % len(self.queries)
-        if kind == "text":
-            query, candidates = f"{number} {self.queries.texts[row]}", list(self.items.texts[rows])
-            return {"query": query, "candidates": candidates, "samples": samples}
-        write = np.ndarray.tolist if kind == "JSON vectors" else in_base64
-        candidates = [
-            {"id": str(r)} if kind == "ids" else {"embedding": write(self._item_vectors[r])}
-            for r in rows
-        ]
-        query = {"embedding": write(self._query_vectors[row])}
-        return {"query": query, "candidates": candidates, "samples": samples}
-
-    def bodies(self, kind: str, length: int, samples: int = 256) -> Iterator[bytes]:
-        endless = (to_json(self.one(kind, length, samples)) for _ in count())
-        return endless if kind == "text" else cycle(list(islice(endless, 8)))
+HERE = Path(__file__).parent
+CANDIDATES = 50
+PARTS = "python", "servers", "fairness"
+Versions = dict[str, Version]
 
 
-def register_two_versions(requests: Requests) -> None:
-    model = untrained_model(requests.items.dim)
-    model = replace(model, manifest=model.manifest.model_copy(update={"encoder": requests.pin}))
-    catalogue = Catalogue(objects(map(str, range(ITEMS))), requests.items, requests.pin)
-    for _ in range(2):
-        Run(NAME).register(model.with_catalogue(catalogue), None)
-    promote(NAME, "1", force=True)
+@dataclass(frozen=True)
+class Task:
+    """A data set's files, with a catalogue of all its candidates."""
+
+    name: str
+    folder: Path
+    items: list[dict[str, str]]
+    queries: list[str]
+
+    @classmethod
+    def of(cls, data: DataSet, rows: int | None = None) -> "Task":
+        """With `rows`, so many lists train, and every list has the whole catalogue."""
+        data.embedded("train", "test")  # This fills the cache.
+        files = {s: records_in(data.file(s)) for s in ("train", "test")}
+        items = list({c["id"]: c for each in files["train"] for c in each["candidates"]}.values())
+        if rows:
+            files["train"] = random.Random(0).sample(files["train"], rows)
+            for record in files["train"] + files["test"]:
+                record["candidates"] = [{"id": item["id"]} for item in items]
+        folder = Path(new_folder().uri)
+        for stem, records in (files | {"catalogue": items}).items():
+            (folder / f"{stem}.jsonl").write_bytes(b"\n".join(map(to_json, records)))
+        queries = list(dict.fromkeys(record["query"][-80:] for record in files["test"]))
+        return cls(data.name, folder, items, queries)
+
+    def bundle(self, version: Version) -> Path:
+        return version.home / self.name
+
+    def requests(self, kind: str) -> Iterator[dict[str, Any]]:
+        """Each has other candidates. 20 queries recur, unless the kind says that each is new."""
+        for number in _NUMBERS:
+            query, items = self.queries[number % 20], random.sample(self.items, CANDIDATES)
+            if kind in ("a new query", "texts"):
+                query = f"{self.queries[number % len(self.queries)]} {number}"
+            shown = [item["text"] if kind == "texts" else {"id": item["id"]} for item in items]
+            yield {"query": query, "candidates": shown, "samples": 256 * (kind != "scores only")}
+
+    def bodies(self, kind: str) -> Iterator[bytes]:
+        endless = map(to_json, self.requests(kind))
+        return cycle(list(islice(endless, 500))) if kind == "ids" else endless
 
 
-def run_bare(port: int) -> None:
-    torch.set_num_threads(1)
-    model, limits, api = load_model(NAME), Limits(), FastAPI()
-    api.get("/readyz")(lambda: {"model": {"version": model.identity.version}})
+_NUMBERS = count()
 
-    @api.post("/v1/rank")
-    async def rank(request: RankRequest) -> Response:
-        return Response(
-            answer(model, request, limits).model_dump_json(), media_type="application/json"
-        )
 
-    uvicorn.run(api, host=HOST, port=port, log_level="error")
+def records_in(path: Path) -> list[dict[str, Any]]:
+    with gzip.open(path) as lines:
+        return list(map(json.loads, lines))
+
+
+def compare(figures: Figures, name: str, costs: dict[str, float], target: float | None) -> None:
+    for side, cost in costs.items():
+        figures.add(f"{name}: {side}", cost)
+    figures.add(f"{name}: times as good", costs["release"] / costs["now"], target)
+
+
+def each_version(versions: Versions, measure: Callable[[Version], Any], rounds: int) -> Any:
+    def chosen(version: Version) -> Any:
+        with version.chosen():
+            return measure(version)
+
+    return in_turns({side: partial(chosen, each) for side, each in versions.items()}, rounds)
+
+
+def train(task: Task, version: Version) -> float:
+    flags = ["--catalogue", task.folder / "catalogue.jsonl", "--out", task.bundle(version)]
+    data = task.folder / "train.jsonl"
+    return cost_of("train", data, "--name=bench", "--in-process", *flags).seconds
+
+
+def evaluate(task: Task, version: Version) -> float:
+    """The call alone. The command also imports torch, which both versions must."""
+    program = (
+        "import pickrank, sys, time; evaluate = pickrank.evaluate; start = time.perf_counter();"
+        "evaluate(*sys.argv[1:]); print(time.perf_counter() - start)"
+    )
+    command = [sys.executable, "-c", program, task.bundle(version), task.folder / "test.jsonl"]
+    return float(subprocess.check_output(command))
 
 
 @contextmanager
-def bare_uvicorn() -> Iterator[Server]:
-    port = check_port_is_free(HOST, 0)
-    (process := multiprocessing.get_context("spawn").Process(target=run_bare, args=[port])).start()
-    try:
-        (server := Server(port, psutil.Process(process.pid))).wait_for()
-        yield server
-    finally:
-        process.terminate()
+def caller(bundle: Path) -> Iterator[Callable[[Iterator[dict[str, Any]]], float]]:
+    """Gives what ranks some requests in another process, and returns a call's milliseconds."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, HERE / "caller.py", bundle], **pipes) as process:
+
+        def call(requests: Iterator[dict[str, Any]], calls: int = 60) -> float:
+            print(json.dumps(list(islice(requests, calls))), file=process.stdin, flush=True)
+            return 1000 * float(process.stdout.readline())
+
+        yield call
 
 
-def table(figures: Figures, server: Server, requests: Requests) -> None:
-    server.send(islice(requests.bodies("text", ITEMS), 1))
-    for length in (10, 50, 500):
-        for kind in KINDS:
-            for samples, label in [(256, "with uncertainty"), (0, "scores only")]:
-                traffic = server.load(requests.bodies(kind, length, samples), 3)
-                name = f"{length} candidates, {kind}, {label}"
-                figures.add(f"{name}: requests a second", traffic.rate)
-                for share in (50, 99):
-                    milliseconds = 1000 * np.percentile(traffic.latencies, share)
-                    figures.add(f"{name}: p{share}, ms", milliseconds)
+def first_reply(task: Task, version: Version) -> float:
+    start = time.perf_counter()
+    with caller(task.bundle(version)) as call:
+        call(task.requests("a new query"), 1)
+        return time.perf_counter() - start
 
 
-def beside_bare_uvicorn(figures: Figures, server: Server, requests: Requests) -> None:
-    with bare_uvicorn() as bare, mock.patch.dict(os.environ, HAPROXY), served(NAME) as proxied:
-        for kind in KINDS[:3]:
-            ours, faster, theirs = rates([server, proxied, bare], [requests.one(kind, 50)])
-            figures.add(f"50 candidates, {kind}: Serve over bare uvicorn", ours / theirs, 0.6)
-            figures.add(f"50 candidates, {kind}: the same with Ray's HAProxy", faster / theirs, 0.6)
+def in_python(figures: Figures, versions: Versions, task: Task) -> None:
+    with ExitStack() as stack:
+        calls = {}
+        for side, version in versions.items():
+            with version.chosen():
+                calls[side] = stack.enter_context(caller(task.bundle(version)))
+        for kind, target in {"ids": 3, "scores only": 5, "a new query": 2.5}.items():
+            turns = {side: partial(call, task.requests(kind)) for side, call in calls.items()}
+            compare(figures, f"{task.name}, Ranker.rank, {kind}, ms", in_turns(turns, 7), target)
+
+        model = load_bundle(task.bundle(versions["now"]))
+        hidden = 0 if model.networks.head.is_linear else model.manifest.shapes.hidden_dim
+        sketch = numpy_ranking(len(task.items), model.dim, model.manifest.signal_dim, hidden)
+        turns = {
+            "sketch": lambda: 20 * best_seconds({"": lambda: [sketch() for _ in range(50)]}, 0)[""],
+            "now": partial(calls["now"], task.requests("ids")),
+        }
+        costs = in_turns(turns, 7)
+        figures.add(f"{task.name}, the NumPy sketch, ms", costs["sketch"])
+        figures.add(f"{task.name}, Ranker.rank over the sketch", costs["now"] / costs["sketch"])
+    seconds = each_version(versions, partial(first_reply, task), 3)
+    compare(figures, f"{task.name}, import, load and first reply, s", seconds, 2)
+    seconds = each_version(versions, partial(evaluate, task), 3)
+    compare(figures, f"{task.name}, evaluate, s", seconds, 4)
 
 
-def beside_the_cross_encoder(figures: Figures, server: Server, requests: Requests) -> None:
-    """It has all the cores, as the server does, and pays for no HTTP."""
-    task, lists = ScorePairs(ModelPin.resolve(CROSS_ENCODER)), [requests.one("text", 50)]
-    lists += [requests.one("text", 50) for _ in range(len(requests.queries) - 1)]
-    pairs = [(each["query"], text) for each in lists for text in each["candidates"]]
-    seconds = best_seconds({"": lambda: EMBEDDER.models.run(task, pairs)}, rounds=1)[""]
-    figures.add("50 candidates, the cross-encoder: lists a second", theirs := len(lists) / seconds)
-    ours = server.load(requests.bodies("text", 50), 10).rate
-    figures.add("50 candidates, text: pickrank over the cross-encoder", ours / theirs, 20)
-
-
-def cost_of_uncertainty(figures: Figures, requests: Requests) -> None:
-    torch.set_num_threads(1)
-    model, limits, request = load_model(NAME), Limits(), requests.one("ids", 50)
-    sampled, plain = (parse(RankRequest, request | {"samples": n}) for n in (256, 0))
-    batch = model.featurise(model.embed(as_lists(model, plain, limits))).take(torch.arange(1))
-    work = {
-        "sampled": lambda: answer(model, sampled, limits),
-        "plain": lambda: answer(model, plain, limits),
+def start_servers(figures: Figures, versions: Versions, task: Task, stack: ExitStack) -> Any:
+    ways = {
+        "release": (versions["release"],),
+        "Ray Serve": (versions["now"],),
+        "in process": (versions["now"], "--in-process"),
     }
-    seconds = best_seconds(work | {"head": lambda: model.networks.head(batch)}, 500)
-    added = seconds["sampled"] - seconds["plain"]
-    figures.add("50 ids: the head alone, ms", 1000 * seconds["head"])
-    figures.add("50 ids: what uncertainty adds, ms", 1000 * added)
-    figures.add("50 ids: what uncertainty adds, over the head", added / seconds["head"], at_most=7)
+    servers, costs = {}, {}
+    for name, (version, *flags) in ways.items():
+        start = time.perf_counter()
+        with version.chosen():
+            servers[name] = server = stack.enter_context(served(task.bundle(version), *flags))
+        seconds = time.perf_counter() - start
+        server.send(islice(task.bodies("texts"), 100))
+        costs[name] = seconds, memory([server.process, *server.process.children(recursive=True)])
+        figures.add(f"{name}: seconds until ready", costs[name][0])
+        figures.add(f"{name}: GiB", costs[name][1])
+    for what, ours, theirs in zip(
+        ("time", "memory"), costs["in process"], costs["release"], strict=True
+    ):
+        figures.add(f"in process over the release: {what}", ours / theirs, at_most=1 / 3)
+    return servers
 
 
-def memory_over_time(figures: Figures, server: Server, requests: Requests) -> None:
-    """A slow machine stops short of 50,000 requests, and then has no verdict."""
-    bodies, sizes, sent = requests.bodies("ids", 10), [], 0
-    for turn, version in enumerate("21" * 6):
-        promote(NAME, version, force=True)
-        is_warm = turn >= 2
-        traffic = server.load(islice(bodies, 5_000), SECONDS_PER_SWAP if is_warm else 5)
-        sent += is_warm * len(traffic.latencies)
-        server.wait_for(version)
-        family = server.process.children(recursive=True)
-        # Encoders come and go with the autoscaler, and these requests need none.
-        sizes.append(memory([p for p in family if ":encoder" not in " ".join(p.cmdline())]))
-    figures.add("the server without its encoder, GiB", sizes[1])
-    figures.add(
-        f"the same after {sent:,} requests and 10 swaps, ratio",
-        sizes[-1] / sizes[1],
-        None,
-        1.05 if sent == 50_000 else None,
-    )
+def throughput(figures: Figures, servers: dict[str, Server], task: Task) -> None:
+    targets = {"ids": {"Ray Serve": 2.5, "in process": 6}, "a new query": {"Ray Serve": 2.5}}
+    for kind in ("ids", "a new query", "texts"):
+        latencies: dict[str, list[float]] = {name: [] for name in servers}
+
+        def rate(name: str, bodies: Iterator[bytes], noted: list[float]) -> float:
+            noted += (traffic := servers[name].load(bodies, 3)).latencies
+            return traffic.rate
+
+        rates = in_turns({n: partial(rate, n, task.bodies(kind), latencies[n]) for n in servers}, 5)
+        for name, seconds in latencies.items():
+            figures.add(f"{kind}, {name}: requests a second", rates[name])
+            for share in (50, 99):
+                what = f"p{share} of {len(seconds):,}, ms"
+                figures.add(f"{kind}, {name}: {what}", 1000 * np.percentile(seconds, share))
+            if name != "release":
+                target = targets.get(kind, {}).get(name)
+                figures.add(
+                    f"{kind}, {name} over the release", rates[name] / rates["release"], target
+                )
+
+
+def beside_the_others(figures: Figures, server: Server, task: Task) -> None:
+    """Each side has one thread. The cross-encoder pays for no HTTP."""
+    model, requests = general_model(ModelPin.resolve(CROSS_ENCODER), "cpu"), task.requests("texts")
+
+    def cross_encoder() -> float:
+        pairs = [(r["query"], text) for r in islice(requests, 4) for text in r["candidates"]]
+        return 4 / best_seconds({"": lambda: model.predict(pairs, show_progress_bar=False)}, 0)[""]
+
+    port = check_port_is_free(HOST, 0)
+    with running(DEFAULT_ENCODER, port, program=[str(HERE / "sketches.py")]) as process:
+        (bare := Server(port, process)).wait_for()
+        bare.send(islice(task.bodies("texts"), 100))
+        turns = {
+            "pickrank": lambda: server.load(task.bodies("texts"), 2).rate,
+            "FastAPI with cosines": lambda: bare.load(task.bodies("texts"), 2).rate,
+            "the cross-encoder": cross_encoder,
+        }
+        rates = in_turns(turns, 5)
+    for name, rate in list(rates.items())[1:]:
+        figures.add(f"texts, {name}: requests a second", rate)
+        figures.add(f"texts, in process over {name}", rates["pickrank"] / rate)
+
+
+def fairness(figures: Figures, name: str, server: Server, task: Task) -> None:
+    usual = np.median(server.send(islice(task.bodies("ids"), 500), clients=1).latencies)
+    figures.add(f"{name}: a light request alone, ms", 1000 * usual)
+    for kind, route, heavy in heavy_requests(dim=384):
+        times = np.array(latencies_beside(server, task.bodies("ids"), route, heavy)) / usual
+        figures.add(
+            f"{name}, beside {kind}: p99 of {len(times):,}", np.percentile(times, 99), None, 20
+        )
+        figures.add(f"{name}, beside {kind}: the slowest", times.max(), at_most=20)
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
-    requests = Requests(next(iter(find_sets(arguments.data)[-1].dataset("test"))))
-    os.environ["PICKRANK_HOME"] = str(new_folder())
-    register_two_versions(requests)
-    with Figures(arguments.json) as figures:
-        with served(NAME) as server:
-            for part in (beside_bare_uvicorn, table, beside_the_cross_encoder, memory_over_time):
-                part(figures, server, requests)
-        cost_of_uncertainty(figures, requests)
+    flags = parser(__doc__)
+    flags.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="besides training")
+    arguments = flags.parse_args()
+    sets = {data.name: data for data in find_sets(arguments.data)}
+    if missing := {"star-replies", "clinc150"} - sets.keys():
+        raise SystemExit(f"the data has no folder named {missing.pop()}")
+    replies, intents = Task.of(sets["star-replies"]), Task.of(sets["clinc150"], rows=3_000)
+    versions = {"release": Version.of(RELEASE), "now": Version.of(None)}
+    torch.set_num_threads(1)
+    with Figures(arguments.json) as figures, ExitStack() as stack:
+        for task, target in ((replies, 1), (intents, 3)):
+            seconds = each_version(versions, partial(train, task), 1)
+            compare(figures, f"{task.name}, train, s", seconds, target)
+            if "python" in arguments.only:
+                in_python(figures, versions, task)
+        if {"servers", "fairness"} & {*arguments.only}:
+            servers = start_servers(figures, versions, intents, stack)
+        if "servers" in arguments.only:
+            throughput(figures, servers, intents)
+            beside_the_others(figures, servers["in process"], intents)
+        for name in ("Ray Serve", "in process") if "fairness" in arguments.only else ():
+            fairness(figures, name, servers[name], intents)

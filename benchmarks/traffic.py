@@ -54,10 +54,16 @@ class Server:
             with suppress(OSError):
                 if version in (self.get("/readyz")["model"]["version"], None):
                     return
-            time.sleep(0.2)
+            time.sleep(0.1)
         raise SystemExit("the server did not get ready")
 
-    def send(self, bodies: Iterable[bytes], route: str = "/v1/rank", keep: bool = False) -> Traffic:
+    def send(
+        self,
+        bodies: Iterable[bytes],
+        route: str = "/v1/rank",
+        keep: bool = False,
+        clients: int = CLIENTS,
+    ) -> Traffic:
         """Each client sends a request when its last one is answered. A failure stops all."""
         traffic, numbered = Traffic(), enumerate(bodies)
         head = (
@@ -75,15 +81,18 @@ class Server:
                 if not headers.startswith(b"HTTP/1.1 200"):
                     raise RuntimeError(f"{route} failed: {headers[:40]!r} {reply[:300]!r}")
                 traffic.latencies.append(time.perf_counter() - start)
+                if b"connection: close" in headers.lower():  # As HAProxy does when it reloads.
+                    writer.close()
+                    reader, writer = await asyncio.open_connection(HOST, self.port)
                 if keep:
                     traffic.replies[number] = from_json(reply)
             writer.close()
 
-        async def clients() -> None:
-            await asyncio.gather(*(client() for _ in range(CLIENTS)))
+        async def all_clients() -> None:
+            await asyncio.gather(*(client() for _ in range(clients)))
 
         start = time.perf_counter()
-        asyncio.run(clients())
+        asyncio.run(all_clients())
         traffic.seconds = time.perf_counter() - start
         return traffic
 
