@@ -39,6 +39,7 @@ _REQUIREMENTS = (
     "scipy",
     "sentence-transformers",
     "sentencepiece",
+    "tokenizers",
     "torch",
     "transformers",
 )
