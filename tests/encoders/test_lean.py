@@ -52,6 +52,8 @@ def test_a_cross_encoder_gives_the_same_logits():
         ("sentence_bert_config.json", {"max_seq_length": 9}, True),
         ("1_Pooling/config.json", {"pooling_mode": "max"}, False),
         ("tokenizer_config.json", {"do_lower_case": False}, False),
+        ("sentence_bert_config.json", {"processor_kwargs": {"model_max_length": 9}}, False),
+        ("tokenizer.json", {"post_processor": None}, False),
         ("config.json", {"hidden_act": "relu"}, False),
     ],
 )

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -32,6 +31,7 @@ from pickrank.nn.packed import spans
 from pickrank.schema.features import Value, decoded
 from pickrank.schema.parsing import at
 from pickrank.schema.records import ShownList
+from pickrank.system.cached import cached_property
 
 
 class Outcome(IntEnum):

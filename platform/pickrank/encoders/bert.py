@@ -35,8 +35,12 @@ class Bert:
         if "classifier.weight" in weights:
             self._pooler = _linear(weights, "pooler.dense")
             self._classifier = _linear(weights, "classifier")
-        in_layers = (value for name, value in weights.items() if name.startswith("encoder."))
-        self.operations_per_token = 2 * sum(map(Tensor.numel, in_layers))
+        self.operations = self.operations_per_token(config)
+
+    @staticmethod
+    def operations_per_token(config: Mapping[str, Any]) -> int:
+        narrow, wide = config["hidden_size"], config["intermediate_size"]
+        return int(2 * config["num_hidden_layers"] * narrow * (4 * narrow + 2 * wide))
 
     @staticmethod
     def can_run(config: Mapping[str, Any]) -> bool:

@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
+from tokenizers.pre_tokenizers import BertPreTokenizer
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -26,6 +27,15 @@ Output = Literal["mean", "cls", "logits"]
 # A pass of about this many tokens stays within the CPU's cache.
 _TOKENS_PER_PASS = 512
 _TEXTS_AT_A_TIME = 32
+# What sentence_bert_config.json may say beside the length, for an encoder and a cross-encoder.
+_PLAIN_SETTINGS: dict[str, list[object]] = {
+    "transformer_task": ["feature-extraction", "sequence-classification"],
+    "module_output_name": ["token_embeddings", "scores"],
+    "modality_config": [
+        {"text": {"method": "forward", "method_output_name": name}}
+        for name in ("last_hidden_state", "logits")
+    ],
+}
 _OLDER_POOLING_KEYS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
 
@@ -94,27 +104,33 @@ def _output(pin: ModelPin, config: dict[str, object]) -> Output | None:
 
 
 def _tokenizer(pin: ModelPin, positions: int) -> Tokenizer | None:
-    own, ours = (
-        pin.json_file(f"{name}_config.json") or {} for name in ("tokenizer", "sentence_bert")
+    own, ours = (pin.json_file(f"{name}_config.json") for name in ("tokenizer", "sentence_bert"))
+    # A file may also be missing because the hub is out of reach, so no default stands in for it.
+    if own is None or (ours is None and isinstance(pin, EncoderPin)):
+        return None
+    ours = dict(ours or {})
+    longest = ours.pop("max_seq_length", None) or own.get("model_max_length") or positions
+    is_plain = all(
+        not value or value in _PLAIN_SETTINGS.get(key, ()) for key, value in ours.items()
     )
     is_bert = own.get("tokenizer_class", "BertTokenizer").startswith("BertTokenizer")
-    if not is_bert or not (path := pin.file("tokenizer.json")):
+    if not (is_plain and is_bert and (path := pin.file("tokenizer.json"))):
         return None
     tokenizer = Tokenizer.from_file(str(path))
-    # `transformers` goes by these settings, where the tokenizer's own file says otherwise.
-    lowercase = own.get("do_lower_case", True)
-    wanted = {
-        "lowercase": lowercase,
-        "strip_accents": own.get("strip_accents"),
-        "handle_chinese_chars": own.get("tokenize_chinese_chars", True),
-    }
-    differs = any(getattr(tokenizer.normalizer, key, "") != value for key, value in wanted.items())
-    adds_more = ours.get("processing_kwargs") or (ours.get("do_lower_case") and not lowercase)
-    if differs or adds_more:
-        return None
-    longest = ours.get("max_seq_length") or own.get("model_max_length") or positions
     tokenizer.no_padding()
     tokenizer.enable_truncation(
         int(min(longest, positions)), direction=own.get("truncation_side", "right")
     )
-    return tokenizer
+    # `transformers` builds these parts anew, whatever the tokenizer's own file says.
+    wanted = {
+        "lowercase": own.get("do_lower_case", True),
+        "strip_accents": own.get("strip_accents"),
+        "handle_chinese_chars": own.get("tokenize_chinese_chars", True),
+    }
+    pair = tokenizer.encode("", "")
+    is_same = (
+        all(getattr(tokenizer.normalizer, key, "") == value for key, value in wanted.items())
+        and isinstance(tokenizer.pre_tokenizer, BertPreTokenizer)
+        and (pair.tokens, pair.type_ids) == (["[CLS]", "[SEP]", "[SEP]"], [0, 0, 1])
+    )
+    return tokenizer if is_same else None

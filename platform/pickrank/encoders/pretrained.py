@@ -20,9 +20,10 @@ from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.schema.images import Image
 from pickrank.schema.records import Role
 from pickrank.system.pacing import (
-    before_slow_work,
+    LIGHT_SECONDS,
     between_slices,
-    light_requests,
+    expect,
+    light_seconds,
     paced,
     runs_within,
 )
@@ -31,8 +32,7 @@ from pickrank.system.pacing import (
 MAX_CHARACTERS = 20_000
 _IMAGES_PER_PASS = 16
 _CHARACTERS_PER_TOKEN = 4
-# About 20 ms of one core, or 200 characters for the default encoder.
-_QUICK_OPERATIONS = 1.1e9
+_OPERATIONS_PER_SECOND = 5e10
 # In a server, other requests get their turn after this much.
 _SLICE_CHARACTERS, _GPU_SLICE_CHARACTERS = 2_000, 64_000
 
@@ -56,7 +56,7 @@ class Pretrained:
     def load(self, pin: ModelPin) -> Any:
         if pin in (held := self._held):
             return held[pin]
-        before_slow_work()
+        expect()
         with self._loading:
             if pin not in self._held:
                 self._held = dict([*self._held.items(), (pin, self._read(pin))][-self._keep :])
@@ -65,9 +65,10 @@ class Pretrained:
     def run(self, task: "Task", inputs: Sequence[Any]) -> Rows:
         """Returns one row for each input."""
         model = self.load(task.pin)
-        if is_quick(model, sum(map(_size, inputs)) / max(light_requests.get(), 1)):
+        operations = model.network.operations if isinstance(model, LeanModel) else math.inf
+        expect(seconds := expected_seconds(operations, inputs))
+        if seconds <= LIGHT_SECONDS or light_seconds.get() is not None:
             return task.apply(model, inputs)
-        before_slow_work()
         most = _SLICE_CHARACTERS if self._device == "cpu" else _GPU_SLICE_CHARACTERS
         parts = runs_within(inputs, _size, most) if between_slices.get() else [inputs]
         return np.concatenate([self._run_slowly(task, model, part) for part in paced(parts)])
@@ -107,12 +108,14 @@ def general_model(pin: ModelPin, device: str) -> Any:
     return kind(pin.name, revision=None if pin.is_folder else pin.revision, device=device)
 
 
-def is_quick(model: Any, characters: float) -> bool:
-    """Whether the model reads so many characters in the time of a light request."""
-    if not isinstance(model, LeanModel):
-        return False
-    tokens = characters / _CHARACTERS_PER_TOKEN
-    return tokens * model.network.operations_per_token <= _QUICK_OPERATIONS
+def expected_seconds(operations_per_token: float, inputs: Sequence[Any]) -> float:
+    """Returns roughly how long one core takes for the inputs."""
+    return (
+        sum(map(_size, inputs))
+        / _CHARACTERS_PER_TOKEN
+        * operations_per_token
+        / _OPERATIONS_PER_SECOND
+    )
 
 
 def as_read(task: "Task", value: Any) -> Any:

@@ -1,7 +1,6 @@
 """`Ranking`: what a model says of a batch of lists, as arrays."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from pickrank.data.columns import Indices
 from pickrank.nn.batch import Batch
+from pickrank.system.cached import cached_property
 from pickrank.uncertainty.confidence_correction import CONFIDENCE_FEATURES
 from pickrank.uncertainty.novelty import NOVEL
 from pickrank.uncertainty.probabilities import Probabilities

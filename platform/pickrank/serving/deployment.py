@@ -15,9 +15,17 @@ from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 from threadpoolctl import threadpool_limits
 
+from pickrank.encoders.bert import Bert
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import EncoderPin, ModelPin
-from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task, is_quick, loading
+from pickrank.encoders.pretrained import (
+    Pretrained,
+    Rows,
+    ScorePairs,
+    Task,
+    expected_seconds,
+    loading,
+)
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback.store import FeedbackStore
 from pickrank.serving.arguments import AppArguments
@@ -25,6 +33,7 @@ from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.routes import build_api
 from pickrank.serving.service import Service, favour_latency
 from pickrank.settings import Limits
+from pickrank.system.pacing import LIGHT_SECONDS
 from pickrank.system.progress import log
 
 SQLITE_ON_NODES = (
@@ -33,7 +42,7 @@ SQLITE_ON_NODES = (
 )
 _BATCH = 16
 _COORDINATOR_SECONDS, _ENCODER_SECONDS = 60, 600
-_SHORT_QUERY_CHARACTERS = 50
+_SHORT_QUERY = "how do I reset the password of my account?"
 
 
 @serve.deployment(name="coordinator", max_ongoing_requests=64, ray_actor_options={"num_cpus": 0})
@@ -96,9 +105,6 @@ class EncoderDeployment:
 
 @serve.deployment(
     name="ranker",
-    # Far above the replica's own limit, so that it is the one to refuse, and counts that.
-    max_ongoing_requests=8 * Limits.requests,
-    max_queued_requests=8 * Limits.requests,
     backpressure_config=BackpressureConfig(status_code=503, retry_after_s=1),
     graceful_shutdown_wait_loop_s=0.5,
 )
@@ -171,11 +177,13 @@ class _RemoteModels(_Blocking, Pretrained):
         _unless_error(self._call("load", _ENCODER_SECONDS, pin))
         try:
             with loading(pin):
-                model = LeanModel.of(pin) if isinstance(pin, EncoderPin) else None
+                config = pin.json_file("config.json") or {}
+                if isinstance(pin, EncoderPin) and Bert.can_run(config):
+                    seconds = expected_seconds(Bert.operations_per_token(config), [_SHORT_QUERY])
+                    return LeanModel.of(pin) if seconds <= LIGHT_SECONDS else None
         except PickrankError as error:  # Only the encoders' nodes may have the files.
             log.warning(f"Short texts go to the encoder replicas too: {error}")
-            return None
-        return model if is_quick(model, _SHORT_QUERY_CHARACTERS) else None
+        return None
 
     def _run_slowly(self, task: Task, model: Any, inputs: Sequence[Any]) -> Rows:
         rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, (task, inputs)))
@@ -221,4 +229,7 @@ def build_app(arguments: AppArguments) -> serve.Application:
     )
     encoder = encoder_class.options(**encoders).bind(coordinator, max(1, int(arguments.cpus)))
     rankers = scaling(arguments.min_replicas, arguments.max_replicas, arguments.cpus)
+    # Far above the replica's own limit, so that it is the one to refuse, and counts that.
+    most = 8 * Limits.from_environment().requests
+    rankers |= {"max_ongoing_requests": most, "max_queued_requests": most}
     return ranker_class.options(**rankers).bind(arguments, coordinator, encoder)

@@ -19,6 +19,8 @@ TEI_ROUTE = "/rerank"
 NO_TEXTS = "texts is empty"
 # nginx's status for a request whose client left before the reply. Ray's proxy uses it too.
 ABANDONED = 499
+# All work on a larger body is heavy.
+LARGE_BODY_BYTES = 2**19
 _OPEN_ROUTES = ("/health", "/healthz", "/readyz", "/", "/page.js", "/page.css")
 
 
@@ -59,6 +61,8 @@ class Guard:
         self._routes = routes
         self._body_bytes = models.limits.body_bytes
         self._free_places = models.limits.requests
+        # Each of these may hold a whole body in memory.
+        self._free_large_places = max(models.limits.requests // 4, 1)
         self._key = os.environ.get("PICKRANK_API_KEY", "").strip().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -84,7 +88,9 @@ class Guard:
         # A response is an ASGI application too, so a refusal can stand in for the real one.
         respond = self._refusal(route, scope) or self._app
         takes_place = respond is self._app and scope["method"] == "POST"
+        is_large = takes_place and _declared_length(scope) > LARGE_BODY_BYTES
         self._free_places -= takes_place
+        self._free_large_places -= is_large
         try:
             await respond(scope, noting_disconnect, noting_status)
         except asyncio.CancelledError:  # Ray Serve cancels a request when its client leaves.
@@ -92,6 +98,7 @@ class Guard:
             raise
         finally:
             self._free_places += takes_place
+            self._free_large_places += is_large
             # Paths are a stranger's to choose, and each new label would stay in memory.
             label = route if route in self._routes else "other"
             self._models.observe("requests", (label, str(status or 500)))
@@ -99,16 +106,22 @@ class Guard:
 
     def _refusal(self, route: str, scope: Scope) -> JSONResponse | None:
         """Returns the error reply for a request that may not pass, or None if it may."""
-        headers = Headers(scope=scope)
         if self._key and route not in _OPEN_ROUTES:
-            scheme, _, key = headers.get("authorization", "").partition(" ")
+            scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
             if scheme.lower() != "bearer" or not is_right:
                 return refusal(route, 401, "send the API key, as Authorization: Bearer KEY")
-        length = headers.get("content-length", "")
-        if length.isdecimal() and (len(length) > 18 or int(length) > self._body_bytes):
+        if (length := _declared_length(scope)) > self._body_bytes:
             limit = f"{self._body_bytes:,} bytes; send less, or raise PICKRANK_MAX_BODY_BYTES"
             return refusal(route, 413, f"the body exceeds the limit of {limit}")
-        if scope["method"] == "POST" and not self._free_places:
+        is_full = not self._free_places or (
+            length > LARGE_BODY_BYTES and not self._free_large_places
+        )
+        if scope["method"] == "POST" and is_full:
             return refusal(route, 503, OVERLOADED)
         return None
+
+
+def _declared_length(scope: Scope) -> float:
+    length = Headers(scope=scope).get("content-length", "")
+    return float(length) if length.isdecimal() else 0

@@ -35,6 +35,8 @@ def fast_proxy() -> Iterator[None]:
             # may send those again. Every route is safe to repeat. It can repeat only a request
             # that it has read whole. Ray has no setting for that option, so it follows as a line.
             "RETRY_ON": "conn-failure empty-response\n    option http-buffer-request",
+            # Only once, in case it was the request that ended the replica.
+            "RETRIES": "1",
             "TUNE_BUFSIZE": str(2**17),
             "METRICS_ENABLED": "0",
             "METRICS_PORT": str(check_port_is_free("127.0.0.1", 0)),

@@ -17,11 +17,10 @@ from starlette.requests import ClientDisconnect
 
 from pickrank.errors import InputError, first_line
 from pickrank.schema.parsing import Context, parse
-from pickrank.serving.guard import ABANDONED
+from pickrank.serving.guard import ABANDONED, LARGE_BODY_BYTES
 from pickrank.serving.service import Service, has_large_body
 from pickrank.system.pacing import pause_point
 
-_LARGE_BODY_BYTES = 2**19
 # A request that is answered sooner is not worth a task that watches its connection.
 _WATCH_AFTER_SECONDS = 0.05
 _NOT_AN_OBJECT = "send a JSON object, with the header Content-Type: application/json"
@@ -66,7 +65,7 @@ class JsonRoute(APIRoute):
             any(body) and kind.startswith("application/") and kind.endswith(("/json", "+json"))
         ):
             raise InputError(_NOT_AN_OBJECT)
-        has_large_body.set(sum(map(len, body)) > _LARGE_BODY_BYTES)
+        has_large_body.set(sum(map(len, body)) > LARGE_BODY_BYTES)
         parsed = await service.by_size(_parsed, schema, body, Context(service.limits))
         reply = await self.endpoint(parsed)
         return reply if isinstance(reply, bytes) else await service.by_size(to_json, reply)
@@ -103,7 +102,7 @@ def _parsed(schema: type[BaseModel], chunks: list[bytes], context: Context) -> B
     try:
         text = body.decode(json.detect_encoding(body), "surrogatepass")
         pause_point()
-        value = json.loads(text, **hooks if len(body) > 2 * _LARGE_BODY_BYTES else {})
+        value = json.loads(text, **hooks if len(body) > 2 * LARGE_BODY_BYTES else {})
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON: {first_line(error)}") from None
     if not isinstance(value, dict):

@@ -14,15 +14,15 @@ from contextvars import Context
 from typing import Any, Generic, TypeVar
 
 from pickrank.errors import PickrankError
-from pickrank.system.pacing import between_slices, light_requests
+from pickrank.system.pacing import LIGHT_SECONDS, between_slices, light_seconds
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 OVERLOADED = "the server is overloaded; try again, or give it more replicas"
 _BATCH = 16
-# They mostly wait for the encoder or for each other. More would only take more memory.
-_THREADS = 16
+# A batch may spend on new texts what this many light requests may.
+_MOST_ALLOWANCES = 3
 # Under light traffic that never stops, heavy work waits and runs in turns of these lengths.
 _WAIT_SECONDS, _TURN_SECONDS = 0.02, 0.004
 
@@ -32,7 +32,7 @@ class HeavyLane:
 
     def __init__(self, most: int) -> None:
         self._most, self._taken = most, 0
-        self._threads = ThreadPoolExecutor(_THREADS)
+        self._threads = ThreadPoolExecutor(most)
         self.may_run = threading.Event()
         self.may_run.set()
 
@@ -92,16 +92,17 @@ class LightLane(Generic[Job, Result]):
             self._heavy.may_run.set()
 
     def _run_together(self, jobs: dict[asyncio.Future[Result], Job]) -> None:
-        light_requests.set(len(jobs))
+        light_seconds.set(LIGHT_SECONDS * min(len(jobs), _MOST_ALLOWANCES))
         try:
             results = self._work(list(jobs.values()))
         except Exception as error:
+            if len(jobs) == 1:
+                next(iter(jobs)).set_exception(error)
+                return
             # Only the job that is at fault may fail.
-            for future, job in jobs.items():
-                if len(jobs) == 1:
-                    future.set_exception(error)
-                else:
-                    self._run_together({future: job})
+            pairs = list(jobs.items())
+            for half in (pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]):
+                self._run_together(dict(half))
         else:
             for future, result in zip(jobs, results, strict=True):
                 future.set_result(result)

@@ -23,6 +23,7 @@ from pickrank.schema.features import Value, decoded
 from pickrank.signals.feature_columns import Feature, fit_features, tags_of
 from pickrank.signals.known_items import ItemKeys, KnownItems, ids_name_items
 from pickrank.signals.signal import Log, Signal
+from pickrank.system.pacing import expect, paced
 
 MAX_ITEMS = 500_000
 # Vectors are compared along this many of the directions in which items differ most.
@@ -34,6 +35,7 @@ _NUMBER_BINS = 5
 _TOKENS_PER_FEATURE = 2**24
 _FEWEST_HISTORIES = 20
 _OWN_WIDTH = 11
+_SECONDS_PER_REPEAT = 5e-4
 
 Tokens = NDArray[np.int32]
 
@@ -148,7 +150,7 @@ class History(Signal):
             self._tokens(lists.candidate_features.distinct),
             lists.candidate_features.row_of,
         )
-        for row in rows.tolist():
+        for row in paced(rows.tolist()):
             members = slice(lists.starts[row], lists.starts[row] + lists.lengths[row])
             own_tokens = [tokens[each] for each in token_row_of[members].tolist()]
             shown = _Picks(identities[members], vectors[lists.item_of[members]], own_tokens)
@@ -158,7 +160,8 @@ class History(Signal):
             # candidate sees the pick, so that no candidate's values depend on the others.
             if (is_repeat := known[members] < 0).any():
                 is_repeat &= np.isin(shown.identities, self._hashes(entries)[0])
-            for at in np.flatnonzero(is_repeat).tolist():
+            for at in paced(np.flatnonzero(is_repeat).tolist()):
+                expect(_SECONDS_PER_REPEAT)
                 own = _Picks(shown.identities[[at]], shown.vectors[[at]], [shown.tokens[at]])
                 values[members.start + at] = self._columns(own, self._picks(entries, own))[0]
         return torch.from_numpy(values)

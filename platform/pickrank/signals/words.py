@@ -16,13 +16,14 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.row_cache import Recent
 from pickrank.signals.signal import Signal
 from pickrank.signals.word_overlap import CHARACTERS_READ, Bag, Overlap, words_of
-from pickrank.system.pacing import paced
+from pickrank.system.pacing import expect, paced
 
 _MAX_WORDS = 50_000
 # The usual constants of BM25.
 _K1, _B = 1.2, 0.75
 _WIDTH = 14
 _PAIRS_AT_A_TIME = 2**14
+_SECONDS_PER_CHARACTER = 5e-7
 
 
 class Words(Signal):
@@ -94,6 +95,7 @@ class Words(Signal):
         return [self._recent.get(text) or self._new_bag(text) for text in paced(starts)]
 
     def _new_bag(self, text: str) -> Bag:
+        expect(_SECONDS_PER_CHARACTER * len(text))
         rarities, unseen = self._rarities, self._rarity(0)
         bag = Bag.of(
             text,

@@ -1,28 +1,35 @@
 """What long work tells a server, so that it holds up no light request.
 
 Code that may loop for long calls `pause_point`, or loops over `paced(...)`. Code that is about to
-take long, or to wait, calls `before_slow_work`. Outside a server, all of these do nothing.
+take some time, or to wait, calls `expect`. Outside a server, all of these do nothing.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 
+# What a light request may spend on new texts and the like, beside its ranking.
+LIGHT_SECONDS = 0.025
+
 # What the running work does between two slices. It may wait, or raise an error to end the work.
 between_slices: ContextVar[Callable[[], None] | None] = ContextVar("between_slices", default=None)
-# How many light requests the running work is for, or 0 if it may take as long as it likes.
-light_requests: ContextVar[int] = ContextVar("light_requests", default=0)
+# About how long the running work may still take, if it is light. Heavy work has None.
+light_seconds: ContextVar[float | None] = ContextVar("light_seconds", default=None)
 
 
 class TooSlowError(Exception):
     """Work that was taken for light is not. The server then starts it again as heavy work."""
 
 
-def before_slow_work() -> None:
-    if light_requests.get():
-        raise TooSlowError
+def expect(seconds: float = math.inf) -> None:
+    """Says about how long the next step takes. One that may wait for something gives no time."""
+    if (left := light_seconds.get()) is not None:
+        if seconds > left:
+            raise TooSlowError
+        light_seconds.set(left - seconds)
 
 
 def pause_point() -> None:

@@ -206,8 +206,10 @@ def _resumed(
         raise InputError(f"run {run_id} has finished, as {name}/{version}; train without --resume")
     if "recipe" not in run.params:
         raise InputError(f"run {run_id} never started training; train without --resume")
-    # A run from before there was the key `signals` had only the basic ones.
-    started_with = make_recipe({"signals": "basic"} | json.loads(run.params["recipe"])).model_dump()
+    # A run from before there were these keys had only the basic signals, and all negatives.
+    started_with = make_recipe(
+        {"signals": "basic", "negatives": 0} | json.loads(run.params["recipe"])
+    ).model_dump()
     for key, value in make_recipe(started_with | keys).model_dump().items():
         if value != started_with[key]:
             raise InputError(

@@ -46,7 +46,9 @@ class LabelledBatch:
             # Position k is looked at with the chance k^−bias.
             offsets = -biases[batch.list_of].float() * positions(batch.list_of, len(batch)).log()
         chances = None
-        if recipe.negatives and recipe.loss in ("listwise", "softmax") and len(lists):
+        is_softmax = recipe.loss in ("listwise", "softmax") and recipe.pairs == "unpicked"
+        if recipe.negatives and is_softmax and len(lists):
+            # The network is left out, as a poor choice of the hardest only adds noise.
             scores = start.scores(batch.base_logits.numpy(), batch.signals.numpy(), None)
             chances = _sampling_chances(lists, scores, recipe.negatives)
         return cls(batch, torch.from_numpy(lists.labels), biases, numbers, offsets, chances)
