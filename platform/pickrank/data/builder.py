@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -85,12 +86,12 @@ class ListsBuilder:
         shown = _short_form(record) if record.is_whole_catalogue else record
         query, candidates = record.query, shown.candidates
         self._limits.check("candidates", len(candidates), at(place, "candidates"))
-        keys: list[Content | int] = []
         vectors = {"query": query.embedding} if query.embedding else {}
-        for index, candidate in enumerate(paced(candidates)):
-            keys.append(self._key(candidate, record, place))
-            if candidate.embedding:
-                vectors[f"candidates[{index}]"] = candidate.embedding
+        keys: Sequence[Content | int] | None = _catalogue_rows(shown, self._catalogue)
+        if keys is None:
+            keys = [self._key(candidate, record, place) for candidate in paced(candidates)]
+            given = ((index, c.embedding) for index, c in enumerate(candidates) if c.embedding)
+            vectors |= {f"candidates[{index}]": vector for index, vector in given}
         self._dims.accept(vectors, place)
 
         self._places.append(place)
@@ -112,9 +113,8 @@ class ListsBuilder:
 
     def unknown_ids(self, record: ShownList) -> list[str]:
         """Returns the ids of the candidates that neither the record nor the catalogue describes."""
-        rows = self._catalogue_rows
-        ids_alone = (c.id for c in record.candidates if c.is_bare and c.features is None)
-        return [str(id_) for id_ in ids_alone if id_ not in rows]
+        unlisted = (c for c in record.candidates if c.id not in self._catalogue_rows)
+        return [str(c.id) for c in unlisted if c.is_bare and c.features is None]
 
     def _key(self, candidate: Candidate, record: ShownList, place: str) -> Content | int:
         """Returns a candidate's row of the catalogue, or else its content."""
@@ -165,10 +165,7 @@ def list_of_ids(record: ShownList, catalogue: Catalogue) -> Lists | None:
 
     That is the fastest kind of request. For any other list, it returns None.
     """
-    if not isinstance(record.candidates, IdsAlone):
-        return None
-    rows = list(map(catalogue.row_of.get, record.ids))
-    if None in rows:
+    if (rows := _catalogue_rows(record, catalogue)) is None:
         return None
     columns = {c.name: c.kind.array(c.values_in(record)) for c in _READ_COLUMNS}
     return Lists(
@@ -180,6 +177,14 @@ def list_of_ids(record: ShownList, catalogue: Catalogue) -> Lists | None:
         columns=columns,
         encoder=catalogue.encoder,
     )
+
+
+def _catalogue_rows(record: ShownList, catalogue: Catalogue | None) -> list[int] | None:
+    """Returns the candidates' rows, if each is nothing but an id of the catalogue."""
+    if catalogue and isinstance(record.candidates, IdsAlone):
+        with suppress(KeyError):
+            return list(map(catalogue.row_of.__getitem__, record.ids))
+    return None
 
 
 def _short_form(record: ShownList) -> ShownList:

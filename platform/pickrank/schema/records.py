@@ -127,8 +127,8 @@ def _named(id_: str) -> Candidate:
 def _ids_alone(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     """Checks a list of candidates. If each is only an id, those that recur are checked once."""
     if type(value) is list and value:
-        ids = [each.get("id") for each in value if type(each) is dict and len(each) == 1]
-        if len(ids) == len(value) and all(type(id_) is str and len(id_) < 100 for id_ in ids):
+        ids: list[Any] = [each.get("id") for each in value if type(each) is dict and len(each) == 1]
+        if len(ids) == len(value) and set(map(type, ids)) == {str} and max(map(len, ids)) < 100:
             with suppress(ValidationError):
                 return IdsAlone(map(_named, ids))
     return validate(value)
