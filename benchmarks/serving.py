@@ -26,9 +26,9 @@ from pickrank.encoders.pins import DEFAULT_ENCODER, ModelPin
 from pickrank.encoders.pretrained import general_model
 from pickrank.model.bundle import load_bundle
 from pickrank.system.processes import check_port_is_free
-from release import RELEASE, Version, in_turns
 from sketches import numpy_ranking
 from traffic import HOST, Server, served
+from versions import RELEASE, Version, in_turns
 
 HERE = Path(__file__).parent
 CANDIDATES = 50

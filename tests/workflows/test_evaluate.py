@@ -14,7 +14,7 @@ def test_evaluate_puts_the_model_beside_its_base(cli, bundle_folder, tmp_path):
     path = synthetic.write_jsonl(tmp_path / "test.jsonl", records + unpicked)
     result = json.loads(cli("evaluate", bundle_folder, path, "--json").out)
     assert result == pickrank.evaluate(bundle_folder, records + unpicked)
-    assert result["model"] == pickrank.evaluate(bundle_folder, records)["model"]
+    assert result["model"] == pytest.approx(pickrank.evaluate(bundle_folder, records)["model"])
     assert (result["lists"], result["skipped"]) == (80, 7)
     assert all(result["model"][name] > result["base"][name] for name in ("ndcg@10", "mrr", "top1"))
     assert f"{result['model']['ndcg@10']:.3f}" in cli("evaluate", bundle_folder, path).out

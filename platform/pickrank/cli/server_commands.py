@@ -53,11 +53,13 @@ def serve(
         feedback=feedback,
         challenger_share=challenger_share,
     )
-    with server as url, suppress(KeyboardInterrupt):
+    with server as url:
         favour_latency()
         log.info(f"Ready at {url}: open it in a browser, or POST /v1/rank. Ctrl-C stops it.")
-        while True:
-            time.sleep(1)
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(1)
+        log.info("Stopping, once the requests under way are answered")
 
 
 def prune(

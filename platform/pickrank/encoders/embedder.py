@@ -10,7 +10,7 @@ import numpy as np
 from pickrank.encoders.cache import Cache, MemoryCache
 from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task, as_read
 from pickrank.schema.images import Image
-from pickrank.system.pacing import paced
+from pickrank.system.pacing import between_slices, paced
 from pickrank.system.progress import with_bar
 
 _BATCH_SIZE = 256
@@ -32,7 +32,10 @@ class Embedder:
         keys = cache_keys(task, inputs)
         done = self.cache.get(keys)
         missing = {key: value for key, value in zip(keys, inputs, strict=True) if key not in done}
-        for batch in with_bar(by_length(missing), f"Encoding {len(missing):,} new inputs"):
+        batches: Iterable[KeyedInputs] = by_length(missing)
+        if not between_slices.get():  # A server shows no progress for a request.
+            batches = with_bar(list(batches), f"Encoding {len(missing):,} new inputs")
+        for batch in batches:
             rows = self.models.run(task, list(batch.values()))
             done |= self.remember(batch, rows)
         return [done[key] for key in keys]

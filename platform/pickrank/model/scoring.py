@@ -110,7 +110,8 @@ class Scoring:
             if is_exact:
                 alone = map(batch.one_list, torch.from_numpy(distinct.members[lists.distinct]))
                 draws = [self._sampler.exact(each, options.samples, options.seed) for each in alone]
-                deviations, stds = np.stack(draws), np.empty(lists.distinct.shape, np.float32)
+                deviations = np.stack(draws)
+                stds: Singles = np.empty_like(lists.distinct, np.float32)
             else:
                 indices = lists.distinct[:, described]
                 deviations, stds = self._sampler.fast(
@@ -121,7 +122,7 @@ class Scoring:
                     options.seed,
                 )
             # Where there are samples, the spread is theirs.
-            width = len(deviations[0])
+            width = deviations.shape[1]
             stds[:, :width] = np.sqrt(np.vecdot(deviations, deviations) / options.samples)
             places = np.minimum(lists.places, stds.shape[1] - 1)
             yield SampledScores(

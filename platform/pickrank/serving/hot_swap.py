@@ -147,7 +147,7 @@ class LiveModels:
                 log.error(why)
             else:
                 self._failures.pop(slot, None)
-                log.info(f"Serving {version} as {slot}")
+                log.info(f"Serving {version}" + (" as the challenger" if slot != MAIN else ""))
 
     def _load(self, version: ModelIdentity) -> Model:
         """Loads a version and runs every step once, so that its first request is not slow."""

@@ -19,7 +19,7 @@ from pickrank.system.pacing import LIGHT_SECONDS, between_slices, light_seconds
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-OVERLOADED = "the server is overloaded; try again, or give it more replicas"
+OVERLOADED = "the server is overloaded; try again, add replicas, or raise PICKRANK_MAX_REQUESTS"
 _BATCH = 16
 # A batch may spend on new texts what this many light requests may.
 _MOST_ALLOWANCES = 3

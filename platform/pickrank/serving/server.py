@@ -29,8 +29,10 @@ def serving(
     arguments = parse(AppArguments, given | {"model": model})
     if "max_replicas" in given and arguments.max_replicas < arguments.min_replicas:
         raise InputError("--max-replicas is below --min-replicas")
-    if in_process and any(given.get(name, 1) != 1 for name in _ONLY_ON_RAY):
-        raise InputError("--in-process is one replica; leave it out, or the flags for replicas")
+    for name in _ONLY_ON_RAY if in_process else ():
+        if given.get(name, 1) != 1:
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(f"{flag} needs Ray Serve; leave out either that or --in-process")
     if arguments.feedback:
         _check_store()
     if not os.environ.get("PICKRANK_API_KEY") and not _is_loopback(host):
