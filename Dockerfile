@@ -4,13 +4,15 @@
 # With --build-arg ENCODER=NAME, that encoder is in the image, as the folder /models/encoder.
 FROM python:3.11-slim
 
-# Ray's cluster launcher needs rsync, and KubeRay's probes need wget.
-RUN apt-get update && apt-get install -y --no-install-recommends rsync wget \
+# Ray's cluster launcher needs rsync, its autoscaler needs ssh, and KubeRay's probes need wget.
+RUN apt-get update && apt-get install -y --no-install-recommends openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/pickrank
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
 
-# On Linux torch's default build brings its own CUDA libraries, and needs only the host's driver.
+# On Linux torch's default build brings its own CUDA libraries, and needs only the host's driver,
+# at version 580 or later. GKE mounts that at /usr/local/nvidia.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ARG TORCH_INDEX=""
 COPY constraints.txt ./
 RUN pip install -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
@@ -22,11 +24,13 @@ COPY jobs jobs
 COPY serve serve
 
 ARG ENCODER=""
-RUN [ -z "$ENCODER" ] || python -c \
-    'import sys, sentence_transformers as st; st.SentenceTransformer(sys.argv[1]).save("/models/encoder")' \
-    "$ENCODER"
+RUN [ -z "$ENCODER" ] || { HF_HOME=/tmp/hub python -m pickrank.encoders.bake "$ENCODER" /models/encoder \
+    && rm -rf /tmp/hub; }
 
+# The launcher copies files in as the host's user, whose id is 1000 on Ubuntu.
 RUN useradd --create-home --uid 1000 ray
 USER ray
-ENV PICKRANK_HOME=/home/ray/.pickrank
+# The launcher mounts Ray's token under the image's HOME, or else under /root.
+ENV HOME=/home/ray PICKRANK_HOME=/home/ray/.pickrank
+RUN mkdir /home/ray/.ray
 CMD ["pickrank", "--help"]

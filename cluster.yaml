@@ -4,13 +4,14 @@
 cluster_name: pickrank
 auth_mode: token
 
-# ---- Set these, and the subnet and security group below. Every node gets them. ----
+# ---- Set these, and the AMI, subnet and security group below. Every node gets them. ----
 docker:
   image: YOUR_REGISTRY/pickrank:cuda  # built from the Dockerfile
   container_name: pickrank
   run_options:
     - --env MLFLOW_TRACKING_URI=http://YOUR_MLFLOW_SERVER:5000
     - --env PICKRANK_STORAGE=s3://YOUR_BUCKET/pickrank
+    - --env NVIDIA_VISIBLE_DEVICES=all
     - --ulimit nofile=65536:65536
 # ------------------------------------------
 
@@ -32,7 +33,10 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7i.2xlarge
-      # An instance profile that may use the bucket, and for the head, start instances.
+      # Ubuntu with Docker, NVIDIA's container toolkit, and driver 580 or later. Ray's own is too old.
+      ImageId: &image YOUR_AMI
+      # An instance profile that may use the bucket, and for the head, start instances and pass
+      # them the workers' role (iam:PassRole).
       IamInstanceProfile: {Name: pickrank-head}
       # The security group must admit SSH from you, and all traffic from itself.
       NetworkInterfaces: &private
@@ -45,6 +49,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g6.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: &worker {Name: pickrank-worker}
       NetworkInterfaces: *private
@@ -56,6 +61,7 @@ available_node_types:
     resources: {CPU: 4, serving: 4}
     node_config:
       InstanceType: c7i.xlarge
+      ImageId: *image
       IamInstanceProfile: *worker
       NetworkInterfaces: *private
       BlockDeviceMappings: *disk
@@ -64,7 +70,10 @@ available_node_types:
 setup_commands: []
 head_setup_commands: []
 worker_setup_commands: []
+# These run in each node's container. A second `ray up` finds the first one's Ray there.
 head_start_ray_commands:
+  - ray stop
   - ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - ray stop
   - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

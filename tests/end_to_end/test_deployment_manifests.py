@@ -1,51 +1,18 @@
 """The files that describe a cluster, against their schemas."""
 
+import gzip
 from copy import deepcopy
-from typing import Any, Literal
+from pathlib import Path
 
+import jsonschema
 import kubernetes_validate
 import pytest
 import yaml
-from pydantic import BaseModel
 
 pytestmark = pytest.mark.slow
 
 
-# No package carries KubeRay's schemas. These are the fields in use, as its API types define them.
-class Strict(BaseModel, extra="forbid", strict=True):
-    pass
-
-
-class Group(Strict):
-    rayStartParams: dict[str, str]
-    template: dict[str, Any]
-
-
-class Workers(Group):
-    groupName: str
-    replicas: int
-    minReplicas: int
-    maxReplicas: int
-
-
-class Cluster(Strict):
-    rayVersion: str
-    enableInTreeAutoscaling: bool = False
-    authOptions: dict[Literal["mode", "secretName"], str]
-    headGroupSpec: Group
-    workerGroupSpecs: list[Workers]
-
-
-class RayJob(Strict):
-    entrypoint: str
-    shutdownAfterJobFinishes: bool
-    ttlSecondsAfterFinished: int
-    rayClusterSpec: Cluster
-
-
-class RayService(Strict):
-    serveConfigV2: str
-    rayClusterConfig: Cluster
+CRDS = Path(__file__).parents[3] / "shared/kuberay"
 
 
 @pytest.fixture
@@ -56,9 +23,10 @@ def read(pytestconfig):
 def check_pods(cluster):
     import ray
 
-    assert cluster.rayVersion.split(".")[:2] == ray.__version__.split(".")[:2]
-    groups = [cluster.headGroupSpec, *cluster.workerGroupSpecs]
-    for template in (group.template for group in groups):
+    assert cluster["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
+    for template in (
+        g["template"] for g in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
+    ):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | template
         kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)
         assert template["spec"]["containers"][0]["envFrom"] == [{"secretRef": {"name": "pickrank"}}]
@@ -74,17 +42,42 @@ def check_serve_config(config):
     build_app(AppArguments(**application.args))
 
 
+def closed(schema):
+    """Kubernetes drops a field that the schema lacks, so here that is an error."""
+    if isinstance(schema, list):
+        return list(map(closed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    is_object = schema.get("type") == "object" and "properties" in schema
+    inner = {key: closed(value) for key, value in schema.items()}
+    return {"additionalProperties": False} | inner if is_object else inner
+
+
+@pytest.mark.skipif(not CRDS.exists(), reason="needs KubeRay's CRDs in ../shared/kuberay")
+@pytest.mark.parametrize("path", ["jobs/rayjob.yaml", "serve/rayservice.yaml"])
+def test_a_manifest_fits_kuberays_own_schema(read, path):
+    manifest = read(path)
+    with gzip.open(CRDS / f"ray.io_{manifest['kind'].lower()}s.yaml.gz") as file:
+        versions = yaml.load(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"][
+            "versions"
+        ]
+    (version,) = (each for each in versions if f"ray.io/{each['name']}" == manifest["apiVersion"])
+    validator = jsonschema.Draft4Validator(closed(version["schema"]["openAPIV3Schema"]))
+    validator.validate(manifest)
+    assert not validator.is_valid(manifest | {"spec": manifest["spec"] | {"misspelt": 1}})
+
+
 def test_the_ray_job(read):
-    job = RayJob(**read("jobs/rayjob.yaml")["spec"])
-    check_pods(job.rayClusterSpec)
-    assert f"--workers {job.rayClusterSpec.workerGroupSpecs[0].replicas} " in job.entrypoint
+    job = read("jobs/rayjob.yaml")["spec"]
+    check_pods(cluster := job["rayClusterSpec"])
+    assert f"--workers {cluster['workerGroupSpecs'][0]['replicas']} " in job["entrypoint"]
 
 
 def test_the_ray_service_and_the_serve_config(read):
-    service = RayService(**read("serve/rayservice.yaml")["spec"])
-    check_serve_config(yaml.safe_load(service.serveConfigV2))
+    service = read("serve/rayservice.yaml")["spec"]
+    check_serve_config(yaml.safe_load(service["serveConfigV2"]))
     check_serve_config(read("serve/config.yaml"))
-    check_pods(service.rayClusterConfig)
+    check_pods(service["rayClusterConfig"])
 
 
 def test_the_launchers_cluster(read):
