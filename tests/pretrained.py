@@ -4,9 +4,9 @@ import json
 import tarfile
 from pathlib import Path
 
+from pickrank.encoders.general import general_model
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import EncoderPin, ModelPin
-from pickrank.encoders.pretrained import general_model
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -8,9 +8,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from pickrank.encoders.general import general_model
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import EncoderPin, ModelPin
-from pickrank.encoders.pretrained import Encode, IsCut, Pretrained, ScorePairs, general_model
+from pickrank.encoders.pretrained import Encode, IsCut, Pretrained, ScorePairs
 from pretrained import CROSS_ENCODER, ENCODER, IMAGE_ENCODER, PROMPTED_ENCODER
 
 pytestmark = pytest.mark.slow

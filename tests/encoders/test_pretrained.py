@@ -1,6 +1,7 @@
 """Text and images through the real pretrained models."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -10,8 +11,9 @@ import synthetic
 from common import TEXT_QUERY
 from pickrank import Ranker
 from pickrank.data.embedding import embed_lists
+from pickrank.encoders.bake import bake
 from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pins import EncoderPin
+from pickrank.encoders.pins import SETTINGS_FILE, EncoderPin
 from pickrank.encoders.pretrained import Encode
 from pickrank.training.pipeline import train_model
 from pickrank.training.stages import InProcessRunner
@@ -122,3 +124,16 @@ def test_a_file_of_texts_and_categories_trains_and_answers_with_no_candidates(tm
     model = synthetic.fit(rows * 5, epochs=0, adapter_epochs=0)
     reply = Ranker.load(synthetic.saved(model, tmp_path / "bundle")).rank("wake me at six")
     assert [result.id for result in reply.results] == ["set_alarm", "find_recipe"]
+
+
+def test_a_baked_encoder_keeps_its_prompts_its_files_and_is_readable_by_all(tmp_path):
+    bake(PROMPTED_ENCODER, folder := tmp_path / "encoder")
+    on_hub, baked = EncoderPin.resolve(PROMPTED_ENCODER), EncoderPin.resolve(str(folder))
+    assert (baked.query_prompt, baked.candidate_prompt) == ("query: ", "passage: ")
+    for path in filter(Path.is_file, folder.rglob("*")):
+        assert path.stat().st_mode & 0o004
+        # Nothing records the build of torch that copied it.
+        if path.name != SETTINGS_FILE:
+            assert path.read_bytes() == on_hub.file(str(path.relative_to(folder))).read_bytes()
+    vectors = [Embedder().compute(Encode(pin, "query"), [TEXT_QUERY]) for pin in (on_hub, baked)]
+    assert vectors[0] == vectors[1]

@@ -1,6 +1,7 @@
 """Giving lists and catalogues their vectors."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import is_none, objects
@@ -9,8 +10,8 @@ from pickrank.data.dataset import Dataset
 from pickrank.data.feature_vectors import FEATURE_DIM, feature_vectors
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder, KeyedInputs, by_length, cache_keys
-from pickrank.encoders.pins import DEFAULT_ENCODER, DEFAULT_IMAGE_ENCODER, EncoderPin
-from pickrank.encoders.pretrained import Encode, Task
+from pickrank.encoders.pins import DEFAULT_ENCODER, DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
+from pickrank.encoders.pretrained import Encode, ScorePairs, Task
 from pickrank.errors import InputError
 from pickrank.schema.records import Role
 
@@ -18,6 +19,9 @@ NO_ENCODER = (
     "has only text, but the model was trained on ready vectors or on features; send its "
     "`embedding` or its `features`"
 )
+
+
+NEEDS_TEXT = "has only a vector, but the model's encoder is tuned for queries; send its `text`"
 
 
 def choose_encoder(
@@ -33,6 +37,8 @@ def choose_encoder(
         name = DEFAULT_IMAGE_ENCODER if has_images else DEFAULT_ENCODER
     pin = EncoderPin.resolve(name) if name else info.encoder
     assert pin is not None
+    # Data that a tuned version logged does not hold its weights. Only `--from` brings those.
+    pin = pin.frozen
     given = {key: prompt for key, prompt in (prompts or {}).items() if prompt is not None}
     return pin.model_copy(update=given)
 
@@ -65,6 +71,7 @@ def embed_catalogue(
     catalogue: Catalogue, pin: EncoderPin | None, embedder: Embedder, dim: int = 0
 ) -> Catalogue:
     """Gives a vector to each item that has none yet. `dim` is as in `embed_lists`."""
+    pin = pin and pin.frozen
     contents = _catalogue_for_encoder(catalogue, pin)
     if not pin and len(ids := catalogue.ids[~contents.has_embedding & ~contents.is_empty]):
         raise InputError(f"the catalogue's item {ids[0]!r} {NO_ENCODER}")
@@ -103,14 +110,15 @@ def embed_contents(
 
 
 def uncached_inputs(
-    dataset: Dataset, pin: EncoderPin, embedder: Embedder
+    dataset: Dataset,
+    pin: EncoderPin | None,
+    embedder: Embedder,
+    cross_encoder: ModelPin | None = None,
 ) -> Iterator[tuple[Task, KeyedInputs]]:
-    """Gives what embedding the data set would compute, each input once, for workers to encode."""
+    """Gives what the models would compute of the data set, each input once, for workers to run."""
     seen: set[bytes] = set()
 
-    def uncached(contents: Contents, role: Role) -> Iterator[tuple[Task, KeyedInputs]]:
-        task = Encode(pin, role)
-        inputs = contents.inputs[~contents.has_embedding].tolist()
+    def uncached(task: Task, inputs: list[Any]) -> Iterator[tuple[Task, KeyedInputs]]:
         by_key = dict(zip(cache_keys(task, inputs), inputs, strict=True))
         unseen = [key for key in by_key if key not in seen]
         seen.update(unseen)
@@ -118,21 +126,34 @@ def uncached_inputs(
         missing = {key: by_key[key] for key in unseen if key not in cached}
         return ((task, batch) for batch in by_length(missing))
 
-    if dataset.catalogue:
-        yield from uncached(_catalogue_for_encoder(dataset.catalogue, pin), "candidate")
+    def without_vectors(contents: Contents) -> list[Any]:
+        return list(contents.inputs[~contents.has_embedding])
+
+    if pin and dataset.catalogue:
+        items = _catalogue_for_encoder(dataset.catalogue, pin)
+        yield from uncached(Encode(pin, "candidate"), without_vectors(items))
     for shard in dataset:
-        lists = for_encoder(shard, pin)
-        yield from uncached(lists.queries, "query")
-        yield from uncached(lists.items, "candidate")
+        if pin:
+            lists = for_encoder(shard, pin)
+            yield from uncached(Encode(pin, "query"), without_vectors(lists.queries))
+            yield from uncached(Encode(pin, "candidate"), without_vectors(lists.items))
+        if cross_encoder:
+            pairs = [pair for pair in shard.with_choice().text_pairs() if None not in pair]
+            yield from uncached(ScorePairs(cross_encoder), pairs)
 
 
 def for_encoder(lists: Lists, pin: EncoderPin | None) -> Lists:
     """Drops vectors that came from another encoder, since they mean nothing to this one."""
-    if not pin or not lists.encoder or lists.encoder == pin:
+    if not pin or lists.encoder == pin or not (lists.encoder or pin.tuned):
         return lists
-    lists.refuse_contents(lambda contents: is_none(contents.inputs), _foreign(lists.encoder))
-    queries, items = _without_vectors(lists.queries), _without_vectors(lists.items)
-    return Lists.of(lists, queries=queries, items=items, encoder=None)
+    if lists.encoder and lists.encoder.frozen != pin.frozen:
+        lists.refuse_contents(lambda contents: is_none(contents.inputs), _foreign(lists.encoder))
+        queries, items = _without_vectors(lists.queries), _without_vectors(lists.items)
+        return Lists.of(lists, queries=queries, items=items, encoder=None)
+    # The two differ only by tuning, which leaves the items' vectors as they are.
+    why = NEEDS_TEXT if pin.tuned or not lists.encoder else _foreign(lists.encoder)
+    lists.refuse_contents(lambda side: is_none(side.inputs) & (side is lists.queries), why)
+    return Lists.of(lists, queries=_without_vectors(lists.queries), encoder=pin)
 
 
 class _OtherLengthError(InputError):
@@ -140,7 +161,7 @@ class _OtherLengthError(InputError):
 
 
 def _catalogue_for_encoder(catalogue: Catalogue, pin: EncoderPin | None) -> Contents:
-    if not pin or not catalogue.encoder or catalogue.encoder == pin:
+    if not pin or not catalogue.encoder or catalogue.encoder.frozen == pin.frozen:
         return catalogue.contents
     if is_none(catalogue.contents.inputs).any():
         raise InputError(f"an item of the catalogue {_foreign(catalogue.encoder)}")
@@ -148,7 +169,7 @@ def _catalogue_for_encoder(catalogue: Catalogue, pin: EncoderPin | None) -> Cont
 
 
 def _foreign(pin: EncoderPin) -> str:
-    return f"has no text, and its vector belongs with {pin.name}; use that encoder"
+    return f"has no text, and its vector belongs with {pin}; use that encoder"
 
 
 def _without_vectors(contents: Contents) -> Contents:

@@ -283,6 +283,18 @@ class Lists:
     def with_columns(self, **values: NDArray[Any]) -> Self:
         return replace(self, columns={**self.columns, **values})
 
+    def text_pairs(self) -> list[tuple[str, str]]:
+        """Returns each candidate's text after its query's."""
+        queries = self.queries.texts[self.query_of[self.list_of]]
+        return list(zip(queries, self.items.texts[self.item_of], strict=True))
+
+    def places_among_lowest(self, scores: NDArray[np.float32]) -> Indices:
+        """Ranks, from 0, the candidates that have their list's lowest label. The others get −1."""
+        is_lowest = self.labels == np.minimum.reduceat(self.labels, self.starts)[self.list_of]
+        places = np.empty(len(scores), np.int64)
+        places[np.lexsort((-scores, ~is_lowest, self.list_of))] = self.positions
+        return np.where(is_lowest, places, -1)
+
     def require(self, column: Column[Any], why: str) -> None:
         """Raises an InputError for the first list, query or candidate that lacks the column."""
         if column.level == "content":

@@ -5,7 +5,7 @@ A shard is three Parquet tables: its lists, its distinct queries, and its distin
 
 import json
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -24,8 +24,9 @@ from pickrank.errors import InputError, first_line
 from pickrank.schema.parsing import parse
 from pickrank.system.storage import Location, UnreachableError, read_manifest, writing_folder
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "prepared.json"
+PARTS = "lists", "queries", "items"
 _CATALOGUE = "catalogue.parquet"
 
 
@@ -48,7 +49,7 @@ def save_prepared(
             save_shard(lists, scratch, number, with_places=False)
         if catalogue:
             items = _contents_to_arrow(catalogue.contents) | TEXT.to_arrow("id", catalogue.ids)
-            _write(items, scratch / _CATALOGUE)
+            _write(pa.table(items), scratch / _CATALOGUE)
         manifest = {
             "format_version": FORMAT_VERSION,
             "shards": sizes,
@@ -84,6 +85,26 @@ def load_whole(folder: Location) -> Lists | None:
 
 def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -> None:
     """Writes one shard. Places name the user's files, so only a job's own spill keeps them."""
+    for part, table in zip(PARTS, as_tables(lists, with_places), strict=True):
+        # Lists of the whole catalogue repeat its ids, which a dictionary stores only once.
+        repeats = part == "lists" and bool(lists.is_whole_catalogue.any())
+        _write(table, _file(folder, part, number), repeats)
+
+
+def load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
+    """Reads one shard. `first` is the number that messages give its first list."""
+    with _reading(folder):
+        tables = [_read(_file(folder, part, number)) for part in PARTS]
+        lists = from_tables(tables, encoder)
+    if Lists.places.name in tables[0].column_names:
+        return lists
+    return lists.with_columns(
+        places=objects(f"{folder} list {first + n}" for n in range(len(lists)))
+    )
+
+
+def as_tables(lists: Lists, with_places: bool) -> list[pa.Table]:
+    """Returns the tables that `PARTS` names."""
     per_list = {"query_of": pa.array(lists.query_of)}
     per_candidate = {"item_of": pa.array(lists.item_of)}
     for column in LIST_COLUMNS:
@@ -94,32 +115,27 @@ def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -
     offsets = np.append(0, lists.lengths.cumsum())
     for name, values in per_candidate.items():
         per_list[name] = pa.LargeListArray.from_arrays(offsets, values)
-    # Lists of the whole catalogue repeat its ids, which a dictionary stores only once.
-    _write(per_list, _file(folder, "lists", number), bool(lists.is_whole_catalogue.any()))
-    _write(_contents_to_arrow(lists.queries), _file(folder, "queries", number))
-    _write(_contents_to_arrow(lists.items), _file(folder, "items", number))
+    return list(map(pa.table, (per_list, *map(_contents_to_arrow, (lists.queries, lists.items)))))
 
 
-def load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
-    """Reads one shard. `first` is the number that messages give its first list."""
-    with _reading(folder):
-        per_list = _read(_file(folder, "lists", number))
-        nested = [field.name for field in per_list.schema if pa.types.is_large_list(field.type)]
-        per_candidate = pa.table({name: pc.list_flatten(per_list[name]) for name in nested})
-        columns = {"places": objects(f"{folder} list {first + n}" for n in range(len(per_list)))}
-        for column in LIST_COLUMNS:
-            table = per_list if column.level == "list" else per_candidate
-            if (values := column.kind.from_arrow(column.name, table)) is not None:
-                columns[column.name] = values
-        return Lists(
-            queries=_contents_from_arrow(_read(_file(folder, "queries", number))),
-            items=_contents_from_arrow(_read(_file(folder, "items", number))),
-            query_of=to_numpy(per_list["query_of"]),
-            item_of=to_numpy(per_candidate["item_of"]),
-            lengths=to_numpy(pc.list_value_length(per_list["item_of"])),
-            columns=columns,
-            encoder=encoder,
-        )
+def from_tables(tables: Sequence[pa.Table], encoder: EncoderPin | None) -> Lists:
+    per_list, queries, items = tables
+    nested = [field.name for field in per_list.schema if pa.types.is_large_list(field.type)]
+    per_candidate = pa.table({name: pc.list_flatten(per_list[name]) for name in nested})
+    columns = {}
+    for column in LIST_COLUMNS:
+        table = per_list if column.level == "list" else per_candidate
+        if (values := column.kind.from_arrow(column.name, table)) is not None:
+            columns[column.name] = values
+    return Lists(
+        queries=_contents_from_arrow(queries),
+        items=_contents_from_arrow(items),
+        query_of=to_numpy(per_list["query_of"]),
+        item_of=to_numpy(per_candidate["item_of"]),
+        lengths=to_numpy(pc.list_value_length(per_list["item_of"])),
+        columns=columns,
+        encoder=encoder,
+    )
 
 
 def _contents_to_arrow(contents: Contents) -> dict[str, pa.Array]:
@@ -141,12 +157,10 @@ def _file(folder: Location, part: str, number: int) -> Location:
     return folder / f"{part}-{number:05}.parquet"
 
 
-def _write(arrays: dict[str, pa.Array], path: Location, use_dictionary: bool = False) -> None:
-    compression = dict.fromkeys(arrays, "snappy") | {"embedding": "none"}
+def _write(table: pa.Table, path: Location, use_dictionary: bool = False) -> None:
+    compression = dict.fromkeys(table.column_names, "snappy") | {"embedding": "none"}
     with path.create() as file:
-        pq.write_table(
-            pa.table(arrays), file, use_dictionary=use_dictionary, compression=compression
-        )
+        pq.write_table(table, file, use_dictionary=use_dictionary, compression=compression)
 
 
 def _read(path: Location) -> pa.Table:

@@ -53,6 +53,7 @@ def cache_keys(task: Task, inputs: Sequence[Any]) -> list[bytes]:
     settings = [""]
     if not isinstance(task, ScorePairs):
         settings = [task.pin.prompt(task.role), *filter(None, [task.pin.task(task.role)])]
+    settings += [task.pin.tuned.digest] if task.pin.tuned else []
     scope = type(task).__name__, task.pin.name, task.pin.revision, *settings
     named = (
         ["image", value.digest] if isinstance(value, Image) else as_read(task, value)

@@ -19,6 +19,7 @@ from torch.nn import functional as F
 
 from pickrank.encoders.bert import Bert
 from pickrank.encoders.pins import SETTINGS_FILE, EncoderPin, ModelPin
+from pickrank.encoders.tuned import PROJECTION
 from pickrank.system.pacing import paced, runs_within
 
 # What is made of the tokens' states: their mean, the first one, or a classifier's logits.
@@ -46,6 +47,8 @@ class LeanModel:
     tokenizer: Tokenizer
     network: Bert
     output: Output
+    # (d, d) a tuned encoder's map on its vectors.
+    projection: Tensor | None
 
     @classmethod
     def of(cls, pin: ModelPin) -> Self | None:
@@ -60,7 +63,9 @@ class LeanModel:
         # Very old files call the weights of a LayerNorm gamma and beta.
         if any(name.endswith(".gamma") or w.element_size() < 4 for name, w in weights.items()):
             return None
-        return cls(tokenizer, Bert(config, weights), output)
+        tuned = pin.tuned.tensors() if pin.tuned else {}
+        projection = tuned.pop(PROJECTION, None)
+        return cls(tokenizer, Bert(config, weights | tuned), output, projection)
 
     @torch.inference_mode()
     def run(self, inputs: Sequence[str] | Sequence[tuple[str, str]]) -> NDArray[np.float32]:
@@ -80,7 +85,9 @@ class LeanModel:
         ids, segments = [each.ids for each in encodings], [each.type_ids for each in encodings]
         texts = self.network.states(ids, segments).split_with_sizes(list(map(len, ids)))
         pooled = torch.stack([own.mean(0) if self.output == "mean" else own[0] for own in texts])
-        return self.network.logits(pooled) if self.output == "logits" else F.normalize(pooled)
+        if self.output == "logits":
+            return self.network.logits(pooled)
+        return F.normalize(pooled if self.projection is None else F.linear(pooled, self.projection))
 
 
 def _output(pin: ModelPin, config: dict[str, object]) -> Output | None:

@@ -5,10 +5,11 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
+from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.schema.records import Role
 
@@ -21,6 +22,13 @@ _TOWER_NAMES = {
 }
 
 
+_StoredWeights = Annotated[
+    TunedWeights,
+    PlainValidator(lambda value: TunedWeights(value) if isinstance(value, str) else value),
+    PlainSerializer(lambda weights: weights.digest),
+]
+
+
 class ModelPin(BaseModel):
     """A hub model at one commit, or a folder with a hash of its files."""
 
@@ -28,6 +36,8 @@ class ModelPin(BaseModel):
 
     name: str
     revision: str
+    # What fine-tuning changed. An encoder uses it only for queries.
+    tuned: _StoredWeights | None = Field(None, exclude_if=lambda weights: weights is None)
 
     @classmethod
     def resolve(cls, name: str) -> Self:
@@ -47,6 +57,16 @@ class ModelPin(BaseModel):
                 f"cannot find the model {name!r} ({first_line(error)}); "
                 "give a Hugging Face model name or a folder"
             ) from error
+
+    def __str__(self) -> str:
+        return f"{self.name} (tuned, {self.tuned.digest[:8]})" if self.tuned else self.name
+
+    @property
+    def frozen(self) -> Self:
+        return self.with_weights(None) if self.tuned else self
+
+    def with_weights(self, tuned: TunedWeights | None) -> Self:
+        return self.model_copy(update={"tuned": tuned})
 
     @property
     def is_folder(self) -> bool:
@@ -104,6 +124,9 @@ class EncoderPin(ModelPin):
             "candidate_prompt": first("document", "passage", "corpus"),
         }
         return pin.model_copy(update=found | pin._tasks())
+
+    def for_role(self, role: Role) -> Self:
+        return self if role == "query" else self.frozen
 
     def prompt(self, role: Role) -> str:
         return self.query_prompt if role == "query" else self.candidate_prompt

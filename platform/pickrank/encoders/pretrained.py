@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from pickrank.encoders.general import general_model
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
 from pickrank.errors import InputError, PickrankError, first_line
@@ -97,17 +98,6 @@ def loading(pin: ModelPin) -> Iterator[None]:
         raise PickrankError(f"cannot load {pin.name!r}: {first_line(error)}") from error
 
 
-def general_model(pin: ModelPin, device: str) -> Any:
-    """Loads the model with sentence-transformers, which takes seconds to import."""
-    from sentence_transformers import CrossEncoder, SentenceTransformer
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
-    kind = SentenceTransformer if isinstance(pin, EncoderPin) else CrossEncoder
-    return kind(pin.name, revision=None if pin.is_folder else pin.revision, device=device)
-
-
 def expected_seconds(operations_per_token: float, inputs: Sequence[Any]) -> float:
     """Returns roughly how long one core takes for the inputs."""
     return (
@@ -140,6 +130,9 @@ class Encode:
 
     pin: EncoderPin
     role: Role
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pin", self.pin.for_role(self.role))
 
     def apply(self, model: Any, inputs: Sequence[str | Image]) -> Rows:
         texts = {n: as_read(self, v) for n, v in enumerate(inputs) if isinstance(v, str)}

@@ -45,7 +45,7 @@ def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> C
             found.space_is_unknown = True
     if old.encoder and not new.encoder:
         found.breaks.append("it has no encoder for text")
-    elif old.encoder and new.encoder and new.encoder != old.encoder:
+    elif old.encoder and new.encoder and new.encoder.frozen != old.encoder.frozen:
         if not its_lists:
             found.other_space = f"(if any do) come from {old.encoder.name}, not from its encoder"
         elif _has_bare_vectors(its_lists):
@@ -54,6 +54,10 @@ def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> C
             found.warnings.append(
                 f"its encoder, which ready vectors must match, is now {new.encoder.name}"
             )
+    if new.encoder and new.encoder.tuned and not (old.encoder and old.encoder.tuned):
+        sends_vectors = not old.encoder or (its_lists and is_none(its_lists.queries.inputs).any())
+        changes = found.breaks if sends_vectors else found.warnings
+        changes.append("its encoder is tuned, so a query needs its text and not only a vector")
     for column in new.needs:
         if column not in old.needs:
             who = "request" if column.level == "list" else "candidate"

@@ -79,7 +79,10 @@ def _records(
                 found = where_in(connection, corrections.c.request_id, request_ids)
                 corrected = {correction.request_id for correction in found}
         for row, request in zip(page, requests, strict=True):
-            is_current = _encoder_of(request) == encoder
+            # Tuning changes only the queries' vectors.
+            logged_by = _encoder_of(request)
+            items_hold = (logged_by and logged_by.frozen) == (encoder and encoder.frozen)
+            holds = [logged_by == encoder, *repeat(items_hold, len(request["items"]))]
             is_whole = unshown or row.request_id in corrected
             count = len(request["ids"]) if is_whole else request["shown"]
             cut += count < len(request["ids"])
@@ -87,9 +90,11 @@ def _records(
             if not all(used):  # It was written while `forget` removed a text that it shares.
                 continue
             query_item, *candidates = items = [
-                _item(content, is_current) for content in used if content
+                _item(content, own) for content, own in zip(used, holds, strict=True) if content
             ]
-            if not is_current and any(item["text"] is None for item in items[: 1 + count]):
+            if any(
+                item["text"] is None and item["embedding"] is None for item in items[: 1 + count]
+            ):
                 foreign += 1
                 continue
             record = {

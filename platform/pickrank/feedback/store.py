@@ -34,7 +34,8 @@ from pickrank.system.storage import check_format_version
 
 # Version 2 adds `shown_share` to an impression's record. Version 3 adds its features and its
 # history, and the tables of histories, forgettings, promises and corrections.
-FORMAT_VERSION = 3
+# Version 4 lets an impression's encoder name tuned weights.
+FORMAT_VERSION = 4
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
@@ -195,9 +196,10 @@ class FeedbackStore:
             if self._version == FORMAT_VERSION:
                 return
             self._lock(connection)
-            if _stored_version(connection) < FORMAT_VERSION:
+            if (version := _stored_version(connection)) < 3:
                 schema.create_all(connection)
                 self._fill_histories(connection)
+            if version < FORMAT_VERSION:
                 connection.execute(format_version.update().values(version=FORMAT_VERSION))
         self._version = FORMAT_VERSION
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from os import PathLike
 from typing import Any
@@ -18,6 +19,7 @@ from pickrank.data.columns import MEDIA, objects
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.ledger import Ledger, UnlistedTraining
 from pickrank.encoders.pins import EncoderPin
+from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, first_line
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
@@ -31,9 +33,11 @@ from pickrank.system.storage import Location, Place, read_manifest, writing_fold
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.shortlists import Shortlister
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
+# Only in a bundle whose encoder or cross-encoder is tuned. The manifest has its SHA-256.
+TUNED = "tuned.safetensors"
 
 # A bundle's files by their names.
 BundleFiles = Mapping[str, bytes]
@@ -78,7 +82,8 @@ def bundle_files(model: Model) -> BundleFiles:
         "unlisted_training": unlisted.model_dump() if unlisted else None,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
-    return {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
+    tuned = {TUNED: model.manifest.tuned.content} if model.manifest.tuned else {}
+    return tuned | {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
 
 
 def digest(files: BundleFiles) -> str:
@@ -89,7 +94,7 @@ def digest(files: BundleFiles) -> str:
 def manifest_of(files: BundleFiles) -> Manifest:
     """Reads the manifest of a bundle that is known to be sound, and builds no network."""
     stored = _with_arrays(json.loads(files[MANIFEST]), safetensors.torch.load(files[WEIGHTS]))
-    return parse(Manifest, upgraded(stored), MANIFEST)
+    return _with_tuned(parse(Manifest, upgraded(stored), MANIFEST), files.__getitem__, TUNED)
 
 
 def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
@@ -114,6 +119,7 @@ def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
                 raise ValueError(f"its checksum differs from the one in {MANIFEST}")
             ledger = _take_ledger(tensors, unlisted)
         manifest = parse(Manifest, _with_arrays(stored, tensors), path)
+        manifest = _with_tuned(manifest, read, f"{folder}/{TUNED}")
         # Of the files as they are, so that an older bundle keeps the version that feedback names.
         version = digest({name: read(name) for name in (WEIGHTS, MANIFEST)})
         return _model(ModelIdentity(name=manifest.name, version=version), manifest, ledger, tensors)
@@ -123,6 +129,16 @@ def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
         raise InputError(
             f"{folder}/{WEIGHTS}: is damaged ({first_line(error)}); restore it, or train again"
         ) from error
+
+
+def _with_tuned(manifest: Manifest, read: Callable[[str], bytes], path: str) -> Manifest:
+    """Puts the content of the tuned weights into the pin that names them."""
+    if not manifest.tuned:
+        return manifest
+    with suppress(OSError, KeyError):
+        if (weights := TunedWeights.of_file(read(TUNED))) == manifest.tuned:
+            return manifest.with_weights(weights)
+    raise InputError(f"{path}: is missing or damaged; restore it, or train again")
 
 
 def _tensors(model: Model) -> dict[str, Tensor]:
@@ -155,7 +171,7 @@ def _model(
     softmax_shortlister = Shortlister(tensors.pop("conformity.softmax"))
     catalogue, catalogue_std = None, None
     if "catalogue.entries" in tensors:
-        catalogue = _take_catalogue(tensors, manifest.encoder)
+        catalogue = _take_catalogue(tensors, manifest.encoder and manifest.encoder.frozen)
         catalogue_std = tensors.pop("catalogue.std")
     with torch.device("meta"):
         networks = Networks(manifest.shapes, manifest.signal_dim)

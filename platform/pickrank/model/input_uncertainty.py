@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pickrank.data.builder import DimCheck
+from pickrank.data.columns import is_none
 from pickrank.data.contents import Contents, content_of
-from pickrank.data.embedding import NO_ENCODER, embed_contents
+from pickrank.data.embedding import NEEDS_TEXT, NO_ENCODER, embed_contents
 from pickrank.errors import InputError
 from pickrank.model.distinct import content_keys
 from pickrank.model.model import Model
@@ -84,5 +85,9 @@ def _vectors(model: Model, inputs: Sequence[Item], role: Role) -> Tensor:
     encoder, lacks_vector = model.manifest.encoder, ~contents.has_embedding & ~contents.is_empty
     if not encoder and lacks_vector.any():
         raise InputError(f"inputs[{lacks_vector.argmax()}]: {NO_ENCODER}")
+    if encoder and encoder.for_role(role).tuned:
+        if (is_bare := is_none(contents.inputs)).any():
+            raise InputError(f"inputs[{is_bare.argmax()}]: {NEEDS_TEXT}")
+        contents = contents.with_embeddings(Contents.embeddings.defaults(len(contents)))
     contents = embed_contents(contents, encoder, role, model.embedder, model.dim)
     return torch.from_numpy(contents.matrix())

@@ -1,13 +1,14 @@
 """The manifest: all that describes a model apart from its tensors."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
 from pickrank.data.columns import Column
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.splits import Splitter
-from pickrank.encoders.pins import EncoderPin
+from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import quote
 from pickrank.nn.networks import Shapes
 from pickrank.recipe import Recipe
@@ -86,6 +87,25 @@ class Manifest(BaseModel):
     def signal(self, kind: type[AnySignal]) -> AnySignal | None:
         """Returns the model's signal of that class, if it has one."""
         return next((signal for signal in self.signals if isinstance(signal, kind)), None)
+
+    @property
+    def tunable(self) -> ModelPin | None:
+        """The pretrained model behind the base's scores, which is the one that tuning changes."""
+        return self.encoder if self.base.kind == "cosine" else self.base.cross_encoder
+
+    @property
+    def tuned(self) -> TunedWeights | None:
+        return self.tunable.tuned if self.tunable else None
+
+    def with_weights(self, tuned: TunedWeights) -> Self:
+        """Returns it with those weights in its `tunable` model."""
+        assert self.tunable is not None
+        pin = self.tunable.with_weights(tuned)
+        if self.base.cross_encoder:
+            return self.model_copy(
+                update={"base": self.base.model_copy(update={"cross_encoder": pin})}
+            )
+        return self.model_copy(update={"encoder": pin})
 
     @property
     def is_tabular(self) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -26,6 +27,7 @@ from pickrank.encoders.pretrained import (
     expected_seconds,
     loading,
 )
+from pickrank.encoders.tuned import MissingWeightsError
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback.store import FeedbackStore
 from pickrank.serving.arguments import AppArguments
@@ -85,6 +87,8 @@ class EncoderDeployment:
         requests_of: dict[Task, list[int]] = defaultdict(list)
         for request, task in enumerate(tasks):
             requests_of[task].append(request)
+            if task.pin.tuned and task.pin.tuned.content:
+                await self.load(task.pin)
         results: dict[int, Rows | Exception] = {}
         for task, requests in requests_of.items():
             rows = await asyncio.to_thread(self._run_together, task, [inputs[r] for r in requests])
@@ -186,7 +190,13 @@ class _RemoteModels(_Blocking, Pretrained):
         return None
 
     def _run_slowly(self, task: Task, model: Any, inputs: Sequence[Any]) -> Rows:
-        rows: Rows = _unless_error(self._call("run", _ENCODER_SECONDS, (task, inputs)))
+        # Tuned weights are megabytes, so they go only to a replica that turns out to lack them.
+        tuned = task.pin.tuned and replace(task.pin.tuned, content=b"")
+        named = replace(task, pin=task.pin.with_weights(tuned))  # type: ignore[arg-type]
+        outcome = self._call("run", _ENCODER_SECONDS, (named, inputs))
+        if isinstance(outcome, MissingWeightsError):
+            outcome = self._call("run", _ENCODER_SECONDS, (task, inputs))
+        rows: Rows = _unless_error(outcome)
         return rows
 
 

@@ -16,6 +16,7 @@ from pickrank.serving.alias_follower import MAIN, Follower
 from pickrank.serving.arguments import AppArguments
 from pickrank.serving.deployment import SQLITE_ON_NODES, build_app
 from pickrank.serving.haproxy import fast_proxy
+from pickrank.system.devices import device_for
 from pickrank.system.processes import check_port_is_free, http_url
 from pickrank.system.progress import log
 
@@ -26,6 +27,7 @@ APP_NAME = "pickrank"
 def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[str]:
     """Starts Ray unless there is a cluster, deploys the application, and gives its URL."""
     # Found here first, so that a wrong name is a quick error and not a failed deployment.
+    device_for(arguments.encoder_gpus > 0 and is_embedded())
     follower = Follower(arguments.model, arguments.challenger_share > 0)
     version = follower.wanted().by_slot[MAIN]
     manifest = manifest_of(follower.files(version))

@@ -171,7 +171,7 @@ def _kept_ends(model: Model, request: TeiRequest) -> list[str]:
     if not (pin := model.manifest.encoder):
         return texts
     rows = model.embedder.compute(Excess(pin, "query"), texts[:1])
-    rows += model.embedder.compute(Excess(pin, "candidate"), texts[1:])
+    rows += model.embedder.compute(Excess(pin.frozen, "candidate"), texts[1:])
     excess = as_matrix(rows, len(texts))[:, 0]
     for index, cut in enumerate(excess):
         if cut and request.truncate is False:

@@ -84,8 +84,7 @@ class BaseRanker(Signal):
         self.check(lists)
         if not self.cross_encoder or not len(lists):
             return lists
-        queries = lists.queries.texts[lists.query_of[lists.list_of]]
-        pairs = list(zip(queries, lists.items.texts[lists.item_of], strict=True))
+        pairs = lists.text_pairs()
         logits = as_matrix(embedder.compute(ScorePairs(self.cross_encoder), pairs), len(pairs))
         return lists.with_columns(pair_scores=logits[:, 0].astype(np.float64))
 
