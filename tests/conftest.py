@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import shoppers
 import synthetic
+from made_up_bert import save_bert
 from pickrank import Ranker
 from pickrank.cli.main import main
 from pickrank.system.progress import log
@@ -84,6 +85,15 @@ def support(pytestconfig):
 def text_folder(support, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "text"
     return synthetic.saved(synthetic.fit(support, epochs=0, adapter_epochs=0), folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """The recipe's keys for a tiny encoder and a tiny cross-encoder, both with random weights."""
+    return {
+        "encoder": save_bert(tmp_path_factory.mktemp("encoder")),
+        "base": save_bert(tmp_path_factory.mktemp("cross-encoder"), reads_pairs=True),
+    }
 
 
 @pytest.fixture(scope="session")

@@ -94,11 +94,13 @@ def measure(model, some_records):
     return Evaluation.of(model, [model.embed(read_lists(some_records))]).summary()
 
 
-def plan(some_records, parent=None, catalogue=None, embedder=None, **keys):
+def plan(some_records, parent=None, catalogue=None, embedder=None, tuned=None, **keys):
     spill = Location.of(home() / "spill")
     dataset = Reader({"catalogue": catalogue}).dataset(some_records, spill / "read")
     recipe = make_recipe(SMALL | keys)
-    return plan_training("test", dataset, recipe, parent, embedder or Embedder(), spill / "ready")
+    return plan_training(
+        "test", dataset, recipe, parent, embedder or Embedder(), spill / "ready", tuned
+    )
 
 
 def fit(some_records, parent=None, report=lambda epoch: None, **keys):

@@ -47,6 +47,12 @@ class Recipe(BaseModel):
     position_bias: Annotated[float, Field(ge=0, le=MAX_BIAS)] | Literal["auto"] = 0.0
     no_pick: bool = True
 
+    tune: bool = False
+    tune_layers: int = Field(6, ge=0)
+    tune_epochs: int | None = Field(None, ge=1)
+    tune_batch_size: int | None = Field(None, ge=1)
+    tune_learning_rate: Positive | None = None
+
     hidden_dim: Width = 256
     query_dropout: float = Field(0.2, ge=0, lt=1)
     epochs: int = Field(60, ge=0)

@@ -9,7 +9,7 @@ from pickrank.training.stages import InProcessRunner
 def test_a_checkpoint_with_one_wrong_byte_is_refused():
     plan = synthetic.plan(synthetic.records(100), epochs=1)
     checkpoints = []
-    train_model(plan, InProcessRunner(), lambda _, saved: checkpoints.append(saved))
+    train_model(plan, InProcessRunner(), lambda _, pack: checkpoints.append(pack()))
     damaged = bytearray(checkpoints[1])
     damaged[len(damaged) // 2] ^= 1
     with pytest.raises(InputError, match="the checkpoint is damaged"):
@@ -22,9 +22,12 @@ def test_a_resumed_run_is_identical_to_an_unbroken_one(model, stop, refresh):
     keys = {"epochs": 4, "reference_refresh_steps": refresh, "learning_rate": 0.003}
     plan = synthetic.plan(synthetic.records(500, seed=3), model, **keys)
     unbroken, resumed = [], []
-    expected = train_model(plan, InProcessRunner(), lambda *entry: unbroken.append(entry))
+    expected = train_model(
+        plan, InProcessRunner(), lambda epoch, pack: unbroken.append((epoch, pack()))
+    )
     checkpoint = next(saved for epoch, saved in unbroken if epoch[:2] == stop)
     actual = train_model(plan, InProcessRunner(), lambda *entry: resumed.append(entry), checkpoint)
-    assert [epoch for epoch, _ in resumed] == [epoch for epoch, _ in unbroken]
+    curves = [[(e[:2], e.metrics["eval_loss"]) for e, _ in each] for each in (resumed, unbroken)]
+    assert curves[0] == curves[1]
     assert stop not in [epoch[:2] for epoch, saved in resumed if saved]
     assert synthetic.digest_of(actual) == synthetic.digest_of(expected)

@@ -24,7 +24,7 @@ def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     outcomes = {}
 
-    def both(job, report):
+    def both(job, report, checkpoint):
         with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
             ranks = [pool.submit(as_worker, job, r, tmp_path / "store") for r in range(2)]
             outcomes["two"] = [rank.result(timeout=120) for rank in ranks]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -25,11 +25,18 @@ from pickrank.training.process_group import ProcessGroup
 Examples = TypeVar("Examples")
 # Turns lists, and their (L,) numbers within their block, into what an objective trains on.
 Prepare = Callable[[EmbeddedLists, Tensor], Examples]
-# Calls each function and gives the results in order. It may do so in another process.
-RunLoads = Callable[[Sequence[Callable[[], Any]]], Iterable[Any]]
+# Calls each function, perhaps in another process, and gives the results of that type in order.
+RunLoads = Callable[[Sequence[Callable[[], Any]], type[Any]], Iterable[Any]]
 
 
-def load_here(loads: Sequence[Callable[[], Any]]) -> Iterable[Any]:
+class Consumer(Protocol[Examples]):
+    """What the lists are loaded for, which is an objective."""
+
+    prepare: Prepare[Examples]
+    examples_type: type[Examples]
+
+
+def load_here(loads: Sequence[Callable[[], Any]], kind: type[Any]) -> Iterable[Any]:
     return (load() for load in loads)
 
 
@@ -64,28 +71,32 @@ class ShardLoader(Generic[Examples]):
     def __init__(
         self,
         subset: Subset,
-        prepare: Prepare[Examples],
+        consumer: Consumer[Examples],
         recipe: Recipe,
         group: ProcessGroup,
         run_loads: RunLoads = load_here,
     ) -> None:
         self._seed = recipe.seed
-        self._run_loads = run_loads
+        self._run_loads, self._kind = run_loads, consumer.examples_type
         self._slices = list(_slices(subset, group, recipe.seed))
-        self._loads = [partial(each.load, prepare) for each in self._slices]
+        self._loads = [partial(each.load, consumer.prepare) for each in self._slices]
         own_bytes = len(subset) * subset.bytes_per_list / group.size
         self._is_small = len(self._slices) == 1 or own_bytes <= recipe.keep_mib * 2**20
         self._kept: list[Examples] = []
+
+    def steps(self, batch_size: int) -> int:
+        """Returns the number of global batches in an epoch."""
+        return sum(math.ceil(each.block_size / batch_size) for each in self._slices)
 
     def epoch(self, number: int = 0) -> Iterator[tuple[ShardSlice, Examples]]:
         """Gives this worker's slice of each block, with its examples, in that epoch's order."""
         order = np.random.default_rng([self._seed, number]).permutation(len(self._slices)).tolist()
         if self._is_small:
             # With no training to overlap, another process would only add its start-up.
-            self._kept = self._kept or list(load_here(self._loads))
+            self._kept = self._kept or list(load_here(self._loads, self._kind))
             loaded: Iterable[Examples] = [self._kept[index] for index in order]
         else:
-            loaded = self._run_loads([self._loads[index] for index in order])
+            loaded = self._run_loads([self._loads[index] for index in order], self._kind)
         return zip([self._slices[index] for index in order], loaded, strict=True)
 
 

@@ -66,11 +66,14 @@ class FlatAdamW(Generic[Network]):
                 values.copy_(saved[name])
         self.steps = state["steps"]
 
-    def step(self, losses: Iterable[Tensor]) -> Tensor:
+    def step(
+        self, losses: Iterable[Tensor], pace: float = 1, max_norm: float | None = None
+    ) -> Tensor:
         """Takes a step on this worker's micro-batches of loss terms. Returns the global mean.
 
         Gradients are summed, then divided by the count of terms over all workers. A mean of the
-        workers' own means would weigh a worker with short lists too much.
+        workers' own means would weigh a worker with short lists too much. `pace` multiplies the
+        learning rates, and a gradient that is longer than `max_norm` is shortened to that.
         """
         message = self._message.zero_()
         for terms in losses:
@@ -80,8 +83,11 @@ class FlatAdamW(Generic[Network]):
             message[-1] += len(terms)
         self._group.sum_(message)
         message[:-1] /= message[-1].clamp_min(1)
+        if max_norm:
+            gradients = message[:-2]
+            gradients /= (gradients.dot(gradients).sqrt() / max_norm).clamp_min(1)
         for each in self._slices:
-            each.step(self._weight_decay)
+            each.step(pace, self._weight_decay)
         self.steps += 1
         # A short memory at first, or a short run's average would be mostly its starting weights.
         newest_share = max(1 - self._ema, 9 / (10 + self.steps))
@@ -97,7 +103,7 @@ class _Slice(NamedTuple):
     rate: float
     state: dict[str, Tensor]
 
-    def step(self, weight_decay: float) -> None:
+    def step(self, pace: float, weight_decay: float) -> None:
         # The class `AdamW` would import torch's compiler, which takes seconds.
         adamw(
             params=[self.weights],
@@ -110,7 +116,7 @@ class _Slice(NamedTuple):
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self.rate,
+            lr=pace * self.rate,
             weight_decay=weight_decay,
             eps=1e-8,
             maximize=False,

@@ -4,7 +4,7 @@
 then is a run started, in which `train_model` does the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from pickrank.data.bias_estimate import resolve_bias
@@ -17,13 +17,13 @@ from pickrank.data.holding import hold_shards
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists
 from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pins import EncoderPin
+from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.errors import InputError
 from pickrank.evaluation.feature_audit import leaky_features
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.nn.head import ResidualHead
-from pickrank.nn.networks import Shapes
+from pickrank.nn.networks import Networks, Shapes
 from pickrank.recipe import PROMPT_KEYS, Recipe
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
@@ -43,6 +43,9 @@ from pickrank.training.parent_calibration import lists_to_borrow, with_parents_c
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import OnEpoch, Runner, TrainingJob
 from pickrank.training.subsets import sample_of_all, sample_sizes, subsets_and_samples
+
+# Has other processes compute what an encoder and a cross-encoder give for a data set.
+FillCache = Callable[[Dataset, EncoderPin | None, ModelPin | None], None]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,16 @@ class Plan:
         return {split: len(subset) for split, subset in self.subsets.items()}
 
     @property
+    def fitting_split(self) -> str:
+        """The split for the small regressions. A tuned base is too good on its training lists."""
+        return "validation" if self.manifest.tuned and self.samples["validation"] else "train"
+
+    @property
+    def are_out_of_fold(self) -> bool:
+        """Whether the base and the signals describe a training list as they would a new one."""
+        return not self.manifest.tuned
+
+    @property
     def tested(self) -> EmbeddedLists:
         """The test lists, with their no-picks unless those leave no room for a pick."""
         traffic = self.traffic["test"]
@@ -80,17 +93,33 @@ def plan_training(
     parent: Model | None,
     embedder: Embedder,
     spill: Location,
+    tuned: Manifest | None = None,
+    fill_cache: FillCache | None = None,
 ) -> Plan:
-    """Splits the lists, embeds them, and fits the signals. Large data lies in `spill` meanwhile."""
+    """Splits the lists, embeds them, and fits the signals. Large data lies in `spill` meanwhile.
+
+    `tuned` gives a newly tuned encoder or base. A parent then lends only its splits, since its
+    weights and tables were made for the model before.
+    """
     next(dataset.with_choice())  # Raises if no list can teach anything.
-    splitting = Splitting.of(dataset, recipe, parent)
+    splitting = Splitting.of(dataset, recipe, parent, is_repeat=bool(tuned))
+    parent = None if tuned else parent
 
     signals = parent.manifest.signals if parent else signals_named(recipe.signals)
     if any(isinstance(signal, History) for signal in signals):
         dataset = with_histories(dataset, spill / "histories")
 
-    encoder = encoder_for(dataset, recipe, parent)
-    base = parent.manifest.base if parent else BaseRanker.choose(recipe.base, dataset.info)
+    if parent:
+        check_fixed_keys(recipe, parent.manifest)
+    if given := tuned or (parent and parent.manifest):
+        encoder, base = given.encoder, given.base
+    else:
+        encoder = choose_encoder(
+            dataset, recipe.encoder, recipe.model_dump(include=set(PROMPT_KEYS))
+        )
+        base = BaseRanker.choose(recipe.base, dataset.info)
+    if fill_cache and (encoder or base.cross_encoder):
+        fill_cache(dataset, encoder, base.cross_encoder)
     embedded = embed_dataset(dataset, encoder, base, embedder, spill, parent.dim if parent else 0)
     embedded = replace(embedded, shards=splitting.folds.shards(embedded))
     sample = sample_of_all(embedded)
@@ -129,7 +158,7 @@ def plan_training(
         name=name,
         shapes=shapes,
         encoder=encoder,
-        base=base if parent else base.fit(samples["train"]),
+        base=base if parent else base.fit(samples["validation" if tuned else "train"]),
         signals=signals,
         takes_no_query=bool(
             sample.queries.is_empty.any() or (parent and parent.manifest.takes_no_query)
@@ -150,16 +179,10 @@ def train_model(
 ) -> Model:
     """Trains the head and the adapters with `runner`, and then calibrates them."""
     manifest, parent, samples = plan.manifest, plan.parent, plan.samples
-    if parent:
-        start = warm_start(parent, samples["train"], manifest)
-    else:
-        start = initial_networks(manifest, samples["train"])
-    if start.head.is_base:
-        start = with_logit(start, manifest, samples["train"])
     job = TrainingJob(
-        manifest, start, plan.subsets["train"], plan.subsets["validation"], checkpoint
+        manifest, starting_networks(plan), plan.subsets["train"], plan.subsets["validation"]
     )
-    trained = runner(job, report)
+    trained = runner(job, report, checkpoint)
     networks, best_epochs = trained.networks, trained.best_epochs
     is_parents = bool(
         parent
@@ -187,12 +210,14 @@ def train_model(
     return model.with_signals(signal.for_serving() for signal in manifest.signals)
 
 
-def encoder_for(dataset: Dataset, recipe: Recipe, parent: Model | None) -> EncoderPin | None:
-    """Returns the run's encoder, or None if the data has all its vectors and names no encoder."""
-    if parent:
-        check_fixed_keys(recipe, parent.manifest)
-        return parent.manifest.encoder
-    return choose_encoder(dataset, recipe.encoder, recipe.model_dump(include=set(PROMPT_KEYS)))
+def starting_networks(plan: Plan) -> Networks:
+    """Returns the parent's weights, or else a head that is the logit on the signals."""
+    manifest, fitting = plan.manifest, plan.samples[plan.fitting_split]
+    if plan.parent:
+        start = warm_start(plan.parent, fitting, manifest)
+    else:
+        start = initial_networks(manifest, plan.samples["train"])
+    return with_logit(start, manifest, fitting) if start.head.is_base else start
 
 
 def embed_dataset(
@@ -205,7 +230,8 @@ def embed_dataset(
 ) -> Dataset:
     """Returns shards with the model's vectors and its base's scores. Ready ones are not copied."""
     info = dataset.info
-    if info.is_embedded and info.encoder in (None, encoder) and not base.cross_encoder:
+    is_ours = info.encoder == encoder or not (info.encoder or (encoder and encoder.tuned))
+    if info.is_embedded and is_ours and not base.cross_encoder:
         return dataset
     embedded = (
         embed_lists(lists, encoder, embedder, dim or dataset.dim) for lists in dataset.with_choice()
@@ -246,7 +272,7 @@ def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:
 
     log.info("Calibrating" + (", with help from the parent's calibration" if borrowed else ""))
     # A few weights hardly fit noise, so the lists that they were fitted on can calibrate them.
-    is_linear = model.networks.head.is_linear
+    is_linear = model.networks.head.is_linear and plan.are_out_of_fold
     model = calibrate(
         with_adapter_ranges(model, samples["validation"]).with_catalogue(plan.catalogue),
         for_temperature=samples["temperature"],
@@ -263,12 +289,13 @@ def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:
 
 def with_decisions(model: Model, plan: Plan) -> Model:
     """Fits relevance, `no_pick` and the promise of a calibrated model."""
-    traffic = plan.traffic
+    traffic, fitting = plan.traffic, plan.traffic[plan.fitting_split]
+    is_linear = model.networks.head.is_linear and plan.are_out_of_fold
     held_out = EmbeddedLists.joined([traffic["validation"], traffic["temperature"]])
     return with_promise(
-        with_relevance(with_least_cosine(model, traffic["train"]), traffic["train"], held_out),
+        with_relevance(with_least_cosine(model, fitting), fitting, held_out),
         reserved=traffic["conformal"],
         held_out=held_out,
-        out_of_fold=traffic["train"] if model.networks.head.is_linear else None,
+        out_of_fold=traffic["train"] if is_linear else None,
         source_lists=sum(plan.sizes.values()) + plan.no_picks,
     )

@@ -30,7 +30,10 @@ class Splitting:
     folds: Folds
 
     @classmethod
-    def of(cls, dataset: Dataset, recipe: Recipe, parent: Model | None) -> Self:
+    def of(
+        cls, dataset: Dataset, recipe: Recipe, parent: Model | None, is_repeat: bool = False
+    ) -> Self:
+        """`is_repeat` splits a run's lists again, for a model without the parent's picks."""
         splitter = Splitter.fit(recipe.split, recipe.split_seed, dataset)
         keys = ListKeys.of(dataset)
         ledger = parent.ledger if parent else Ledger()
@@ -42,7 +45,8 @@ class Splitting:
             )
         # No list moves to a later split than it had, so none that a parent trained on is held out.
         splits = np.minimum(own, ledger.splits_of(keys))
-        _warn_of_weak_splits(keys, own, splits)
+        if not is_repeat:
+            _warn_of_weak_splits(keys, own, splits)
         earlier = -np.inf
         if parent and parent.manifest.fitted_until:
             earlier = parent.manifest.fitted_until
@@ -53,7 +57,7 @@ class Splitting:
             splits,
             ledger.including(keys, splits),
             fitted_until,
-            Folds.of(keys, splitter, splits, ledger),
+            Folds.of(keys, splitter, splits, Ledger() if is_repeat else ledger),
         )
 
 

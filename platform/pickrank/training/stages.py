@@ -1,9 +1,9 @@
-"""What each worker runs: the head, then both adapters, with a checkpoint after every epoch."""
+"""What each worker runs: a job's objectives in turn, with a checkpoint after every epoch."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 
@@ -20,21 +20,41 @@ from pickrank.training.objectives.objective import Objective, State
 from pickrank.training.process_group import ProcessGroup
 from pickrank.training.trainer import Epoch, Trainer
 
+Result = TypeVar("Result", covariant=True)
+# An objective whose network holds the weights of its best epoch, and that epoch.
+Finished = tuple[Objective[Any, Any], int]
+# Gets each epoch, with what makes the checkpoint at its end. One that comes late has none.
+OnEpoch = Callable[[Epoch, Callable[[], bytes] | None], None]
 
-@dataclass(frozen=True)
-class TrainingJob:
-    """All that a worker needs. `networks` holds the starting weights."""
 
-    manifest: Manifest
-    networks: Networks
-    train: Subset
-    validation: Subset
-    checkpoint: bytes | None = None
+class Job(Protocol[Result]):
+    """All that a worker needs."""
+
+    @property
+    def manifest(self) -> Manifest: ...
+
+    @property
+    def train(self) -> Subset: ...
+
+    @property
+    def validation(self) -> Subset: ...
+
+    def objectives(self, device: torch.device) -> Iterator[Objective[Any, Any]]: ...
+
+    def result(self, finished: list[Finished]) -> Result: ...
+
+
+class Runner(Protocol):
+    """Runs a job somewhere: in this process, or on Ray Train. It goes on from any checkpoint."""
+
+    def __call__(
+        self, job: Job[Result], report: OnEpoch, checkpoint: bytes | None = None
+    ) -> Result: ...
 
 
 @dataclass(frozen=True)
 class TrainedNetworks:
-    """What a job ends with: the weights, and the epoch that each stage kept.
+    """The weights, and the epoch that each stage kept.
 
     It is no tuple, because Ray Train refuses to return a tuple that holds tensors.
     """
@@ -43,51 +63,57 @@ class TrainedNetworks:
     best_epochs: dict[str, int]
 
 
-# Gets each epoch, with the checkpoint at its end. A resumed run repeats old epochs, without one.
-OnEpoch = Callable[[Epoch, bytes | None], None]
-# Runs a job somewhere: in this process, or on Ray Train.
-Runner = Callable[[TrainingJob, OnEpoch], TrainedNetworks]
+@dataclass(frozen=True)
+class TrainingJob:
+    """The job of training the head and then both adapters, from the weights in `networks`."""
+
+    manifest: Manifest
+    networks: Networks
+    train: Subset
+    validation: Subset
+
+    def objectives(self, device: torch.device) -> Iterator[Objective[Any, Any]]:
+        networks, recipe = deepcopy(self.networks).requires_grad_(), self.manifest.recipe
+        yield HeadObjective(networks.head, self.manifest, len(self.train), device)
+        for role in ROLES:
+            yield AdapterObjective(networks.adapter(role), role, recipe, len(self.train), device)
+
+    def result(self, finished: list[Finished]) -> TrainedNetworks:
+        networks = deepcopy(self.networks).requires_grad_(False).eval()
+        for objective, _ in finished:
+            getattr(networks, objective.stage).load_state_dict(objective.network.state_dict())
+        return TrainedNetworks(networks, {objective.stage: epoch for objective, epoch in finished})
 
 
 def run_stages(
-    job: TrainingJob, group: ProcessGroup, report: OnEpoch, run_loads: RunLoads = load_here
-) -> TrainedNetworks:
-    """Trains each objective in turn, going on from the job's checkpoint. Only rank 0 reports."""
-    networks, recipe = deepcopy(job.networks).requires_grad_(), job.manifest.recipe
-    saved = read_checkpoint(job.checkpoint)
-    if group.rank == 0:
-        for epoch in saved["history"]:
-            report(Epoch(*epoch), None)
+    job: Job[Result],
+    group: ProcessGroup,
+    report: OnEpoch,
+    checkpoint: bytes | None = None,
+    run_loads: RunLoads = load_here,
+) -> Result:
+    """Trains each objective in turn. Every worker reports the same epochs."""
+    recipe, saved = job.manifest.recipe, read_checkpoint(checkpoint)
+    for epoch in saved["history"]:
+        report(Epoch(*epoch), None)
 
     def after_epoch(epoch: Epoch, state: State) -> None:
-        if group.rank == 0:
-            saved["history"].append(tuple(epoch))
-            report(epoch, pack_checkpoint(saved | {"running": {epoch.stage: state}}))
+        saved["history"].append(tuple(epoch))
+        report(epoch, lambda: pack_checkpoint(saved | {"running": {epoch.stage: state}}))
 
-    for objective in _objectives(job, networks, group.device):
-        if finished := saved["finished"].get(objective.stage):
-            objective.network.load_state_dict(finished["weights"])
-            continue
-        train = ShardLoader(job.train, objective.prepare, recipe, group, run_loads)
-        validation = ShardLoader(job.validation, objective.prepare, recipe, group, run_loads)
-        trainer = Trainer(objective, train, validation, recipe, group)
-        best_epoch = trainer.fit(after_epoch, saved["running"].get(objective.stage))
-        weights = objective.network.state_dict()
-        saved["finished"][objective.stage] = {"weights": weights, "best_epoch": best_epoch}
-
-    networks.zero_grad()
-    best_epochs = {stage: each["best_epoch"] for stage, each in saved["finished"].items()}
-    # A copy: views of one flat tensor are aligned differently, which shows in later rounding.
-    return TrainedNetworks(deepcopy(networks).cpu().requires_grad_(False).eval(), best_epochs)
-
-
-def _objectives(
-    job: TrainingJob, networks: Networks, device: torch.device
-) -> Iterator[Objective[Any, Any]]:
-    yield HeadObjective(networks.head, job.manifest, len(job.train), device)
-    for role in ROLES:
-        adapter = networks.adapter(role)
-        yield AdapterObjective(adapter, role, job.manifest.recipe, len(job.train), device)
+    finished: list[Finished] = []
+    for objective in job.objectives(group.device):
+        if done := saved["finished"].get(objective.stage):
+            objective.network.load_state_dict(done["weights"])
+        else:
+            train = ShardLoader(job.train, objective, recipe, group, run_loads)
+            validation = ShardLoader(job.validation, objective, recipe, group, run_loads)
+            trainer = Trainer(objective, train, validation, recipe, group)
+            best_epoch = trainer.fit(after_epoch, saved["running"].get(objective.stage))
+            done = {"weights": objective.network.state_dict(), "best_epoch": best_epoch}
+            saved["finished"][objective.stage] = done
+        finished.append((objective, done["best_epoch"]))
+    return job.result(finished)
 
 
 @dataclass(frozen=True)
@@ -96,8 +122,7 @@ class InProcessRunner:
 
     gpu: bool = False
 
-    def __post_init__(self) -> None:
-        device_for(self.gpu)
-
-    def __call__(self, job: TrainingJob, report: OnEpoch) -> TrainedNetworks:
-        return run_stages(job, ProcessGroup(device_for(self.gpu)), report)
+    def __call__(
+        self, job: Job[Result], report: OnEpoch, checkpoint: bytes | None = None
+    ) -> Result:
+        return run_stages(job, ProcessGroup(device_for(self.gpu)), report, checkpoint)

@@ -1,8 +1,10 @@
 """The training loop: epochs of steps, and early stopping on the validation lists."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Generic, NamedTuple
 
 import torch
@@ -21,6 +23,11 @@ from pickrank.training.process_group import ProcessGroup
 _GAIN_LEVEL = 0.9
 # A smaller gain is kept, but does not buy more epochs.
 _MIN_PROGRESS = 5e-4
+# For fine-tuning. The metric of its epoch 0 says how long all its epochs will take.
+_WARM_UP_SHARE, _MAX_GRADIENT_NORM, _TIMED_STEPS = 0.1, 1.0, 5
+EXPECTED_SECONDS = "expected_seconds"
+# Among every epoch's metrics, in seconds since 1970.
+ENDED_AT = "ended_at"
 
 
 class Epoch(NamedTuple):
@@ -98,7 +105,9 @@ class Trainer(Generic[Network, Examples]):
                 "progress": asdict(stopping),
                 "best": {"weights": best_weights},
             }
-            after_epoch(Epoch(objective.stage, stopping.epoch, metrics), state)
+            after_epoch(
+                Epoch(objective.stage, stopping.epoch, metrics | {ENDED_AT: time.time()}), state
+            )
 
         starting_quality, starting_losses, metrics = self._validate()
         if resumed:
@@ -107,11 +116,13 @@ class Trainer(Generic[Network, Examples]):
             stopping = EarlyStopping(**resumed["progress"])
             if stopping.best_epoch:
                 best_weights = resumed["best"]["weights"]
+        elif objective.schedule.is_fine_tuning:
+            report(metrics | {EXPECTED_SECONDS: self._expected_seconds()})
         else:
             report(metrics)
 
         while not stopping.is_over(objective.schedule):
-            stopping.epoch += 1
+            stopping.epoch, start = stopping.epoch + 1, time.perf_counter()
             loss = self.train_epoch(stopping.epoch)
             statistics = _means(objective.statistics.take(), self._group)
             quality, losses, metrics = self._validate()
@@ -123,7 +134,7 @@ class Trainer(Generic[Network, Examples]):
             stopping.note(gain, noise if is_doubtful else 0)
             if stopping.best_epoch == stopping.epoch:
                 best_weights = optimizer.averaged_weights.clone()
-            report({"loss": loss} | statistics | metrics)
+            report({"loss": loss, "seconds": time.perf_counter() - start} | statistics | metrics)
 
         optimizer.weights.copy_(best_weights)
         return stopping.best_epoch
@@ -135,7 +146,11 @@ class Trainer(Generic[Network, Examples]):
         for own_slice, examples in self._train.epoch(epoch):
             losses = []
             for rows in own_slice.batches(schedule.batch_size, self._seed, epoch):
-                losses.append(optimizer.step(objective.losses(examples, rows, optimizer.steps)))
+                terms = objective.losses(examples, rows, optimizer.steps)
+                if schedule.is_fine_tuning:
+                    losses.append(optimizer.step(terms, self._pace(), _MAX_GRADIENT_NORM))
+                else:
+                    losses.append(optimizer.step(terms))
             total += float(torch.stack(losses).sum())
             if not (math.isfinite(total) and optimizer.averaged_weights.isfinite().all()):
                 raise TrainingError(
@@ -144,6 +159,31 @@ class Trainer(Generic[Network, Examples]):
                     "recipe"
                 )
         return total / (optimizer.steps - first_step)
+
+    def _pace(self) -> float:
+        """Returns the factor on the next step's rates, which rises to 1 and then falls to 0."""
+        schedule = self._objective.schedule
+        done = (self._optimizer.steps + 0.5) / (
+            schedule.epochs * self._train.steps(schedule.batch_size)
+        )
+        return min(done / _WARM_UP_SHARE, (1 - done) / (1 - _WARM_UP_SHARE))
+
+    def _expected_seconds(self) -> float:
+        """Times the passes of a few steps, and changes no weight. The first warms the device up."""
+        objective, schedule, seconds = self._objective, self._objective.schedule, []
+        own_slice, examples = next(self._train.epoch())
+        for rows in own_slice.batches(schedule.batch_size, self._seed, 0)[:_TIMED_STEPS]:
+            start = time.perf_counter()
+            for terms in objective.losses(examples, rows, 0):
+                torch.autograd.backward(terms.sum())
+            float(self._optimizer.weights[0])  # This waits for a GPU.
+            seconds.append(time.perf_counter() - start)
+        step = fmean(seconds[1:] or seconds)
+        # Validation takes only the forward pass, which is a third of a step.
+        steps = (
+            self._train.steps(schedule.batch_size) + self._validation.steps(schedule.batch_size) / 3
+        )
+        return schedule.epochs * steps * step
 
     @torch.no_grad()
     def _validate(self) -> tuple[Tensor, Tensor, dict[str, float]]:

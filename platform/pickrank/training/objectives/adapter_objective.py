@@ -68,6 +68,7 @@ class PickedPairs:
 class AdapterObjective(Objective[ProbabilisticAdapter, PickedPairs]):
     """Trains one role's adapter to predict the vector of what that role is paired with."""
 
+    examples_type = PickedPairs
     validation_metrics = ("loss",)
     watched = "loss"
     more_is_better = False

@@ -44,6 +44,7 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
     """Trains the head to score picks above the other candidates, and judges it by nDCG."""
 
     stage = "head"
+    examples_type = LabelledBatch
     validation_metrics = (NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS)
     more_is_better = True
 

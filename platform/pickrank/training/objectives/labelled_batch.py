@@ -86,12 +86,10 @@ def _sampling_chances(lists: EmbeddedLists, scores: Singles, negatives: int) -> 
     drawn anew in each step. This is the sampled softmax of Bengio and Senécal (2008), "Adaptive
     Importance Sampling to Accelerate Training of a Neural Probabilistic Language Model".
     """
-    is_negative = lists.labels == np.minimum.reduceat(lists.labels, lists.starts)[lists.list_of]
-    counts, hardest = np.bincount(lists.list_of, is_negative)[lists.list_of], negatives // 2 or 1
+    places, hardest = lists.places_among_lowest(scores), negatives // 2 or 1
+    counts = np.bincount(lists.list_of, places >= 0)[lists.list_of]
     if counts.max() <= 2 * negatives:
         return None
-    places = np.empty(len(scores), np.int64)
-    places[np.lexsort((-scores, ~is_negative, lists.list_of))] = lists.positions
-    is_by_chance = is_negative & (places >= hardest) & (counts > 2 * negatives)
+    is_by_chance = (places >= hardest) & (counts > 2 * negatives)
     chances = np.where(is_by_chance, hardest / np.maximum(counts - hardest, 1), 1)
     return torch.from_numpy(chances.astype(np.float32))

@@ -27,6 +27,9 @@ class Schedule:
     needs_significance: bool = True
     # Whether a significant fall of the loss will do for that.
     trusts_loss: bool = True
+    # Whether the weights are pretrained, and slow to train. The rate then warms up and decays,
+    # gradients are clipped, and the time is estimated first.
+    is_fine_tuning: bool = False
 
 
 class MetricValues:
@@ -61,6 +64,7 @@ class Objective(ABC, Generic[Network, Examples]):
     schedule: Schedule
     # Makes its examples. It may run in another process, so it must be picklable.
     prepare: Prepare[Examples]
+    examples_type: type[Examples]
     # The names of what `validate` gives, and the one of them that early stopping watches.
     validation_metrics: tuple[str, ...]
     watched: str
