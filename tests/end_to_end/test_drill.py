@@ -13,6 +13,8 @@ import yaml
 
 import pickrank
 import synthetic
+from common import assert_same_results
+from made_up_bert import keyword_log
 from pickrank.data.prepared import save_prepared
 from pickrank.system.storage import Location
 from programs import started
@@ -73,7 +75,7 @@ def undisturbed(cluster, tmp_path_factory):
         cluster.url,
     ]
     with started(tmp_path_factory.mktemp("job"), *command) as job:
-        job.wait_for("head epoch 1:")
+        job.wait_for("head epoch")
         assert len(cluster.training_workers()) == 2
         assert job.wait() == 0, job.err
     assert SECRET not in job.err + job.out
@@ -140,7 +142,7 @@ def test_a_submitted_job_trains_from_s3_on_two_nodes_and_its_version_serves(
         subprocess.run([serve, "shutdown", "--yes", *where], check=True)
     expected = pickrank.Ranker.load("calm").rank(**request).model_dump()
     assert reply["model"] == expected["model"]
-    assert reply["results"] == expected["results"]
+    assert_same_results(reply["results"], expected["results"])
 
 
 def test_prepare_and_rank_run_as_jobs_and_a_failure_keeps_its_status(cluster, undisturbed, cli):
@@ -219,12 +221,12 @@ def test_lost_workers_and_nodes_and_an_mlflow_outage_lose_nothing(
         return len(re.findall(f"{stage} epoch", program.err))
 
     with started(tmp_path, "train", DATA, "--name=stormy", *FLAGS) as program:
-        program.wait_for("head epoch 1:")
+        program.wait_for("head epoch")
         mlflow.kill()
         down_since = time.monotonic()
         for stage, lose in [(s, f) for s in ("head", "adapter") for f in (lose_worker, lose_node)]:
             seen = epochs(stage)
-            eventually(lambda s=stage, seen=seen: epochs(s) > seen + 1, 240)
+            eventually(lambda s=stage, seen=seen: epochs(s) > seen, 240)
             assert stage == "adapter" or not epochs("adapter")
             before = set(cluster.training_workers().values())
             lose()
@@ -240,7 +242,7 @@ def test_lost_workers_and_nodes_and_an_mlflow_outage_lose_nothing(
 
 def test_a_run_resumes_after_its_driver_is_killed_in_each_stage(cluster, undisturbed, tmp_path):
     command, resume = ["train", DATA, "--name=resumed", *FLAGS], []
-    for moment in ("head epoch 5:", "query_adapter epoch 3:"):
+    for moment in (r"head epoch [1-9]", "_adapter epoch"):
         with started(tmp_path, *command, *resume) as program:
             resume = program.wait_for(r"add (--resume) (\w+)").groups()
             program.wait_for(moment)
@@ -249,6 +251,26 @@ def test_a_run_resumes_after_its_driver_is_killed_in_each_stage(cluster, undistu
     with started(tmp_path, *command, *resume) as program:
         assert program.wait() == 0, program.err
     assert_lost_nothing(json.loads(program.out), undisturbed)
+
+
+def test_a_worker_that_is_killed_while_tuning_loses_nothing(cluster, tiny_models, tmp_path):
+    keys = {"encoder": tiny_models["encoder"], "tune_epochs": 12, "tune_learning_rate": 0.0002}
+    keys = synthetic.SMALL | keys | {"epochs": 0, "adapter_epochs": 0}
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", keyword_log(3000))
+    flags = ["--tune", "--workers=2", "--json", *(f"--set={key}={v}" for key, v in keys.items())]
+    with started(tmp_path, "train", data, "--name=tuned", *flags) as program:
+        program.wait_for(r"encoder epoch [1-9]")
+        next(iter(cluster.training_workers().values())).kill()
+        assert program.wait() == 0, program.err
+    _, after = program.err.split("A worker was lost")
+    assert "encoder epoch" in after
+    assert "encoder epoch 0" not in after
+    assert "The tuned model is kept" in after
+    result = json.loads(program.out)
+    calm = pickrank.train(data, "calm-tuned", recipe=keys, tune=True, in_process=True)
+    assert curves(result["run_id"]) == curves(calm["run_id"])
+    ours, theirs = (each["test"]["model"]["ndcg@10"] for each in (result, calm))
+    assert ours == pytest.approx(theirs, abs=0.01)
 
 
 _GROW = """

@@ -17,7 +17,9 @@ import numpy as np
 import psutil
 import pytest
 
+import pickrank
 import synthetic
+from made_up_bert import keyword_log
 from pickrank.data.embedding import embed_lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.feedback.export import feedback_records
@@ -60,6 +62,22 @@ def test_two_ray_workers_end_with_the_weights_of_one_process(tmp_path):
     synthetic.assert_same_networks(trained.networks, synthetic.fit(records, **keys).networks)
 
 
+def test_two_ray_workers_tune_as_one_process_does(tmp_path, tiny_models, mlflow_client):
+    keys = synthetic.SMALL | {"encoder": tiny_models["encoder"], "epochs": 0, "adapter_epochs": 0}
+    keys |= {"tune_epochs": 3, "tune_learning_rate": 0.003}
+    data = synthetic.write_jsonl(tmp_path / "picks.jsonl", keyword_log(800))
+    flags = ["--name=shop", "--tune", "--workers=2", "--json", *settings(keys)]
+    with started(tmp_path, "train", data, *flags) as program:
+        assert program.wait() == 0, program.err
+    assert program.err.count("Starting Ray") == program.err.count("Tuning will take about") == 1
+    assert "The tuned model is kept" in program.err
+    alone = pickrank.train(data, "shop", recipe=keys, tune=True, in_process=True)
+    runs = json.loads(program.out)["run_id"], alone["run_id"]
+    histories = (mlflow_client.get_metric_history(run, "encoder/eval_loss") for run in runs)
+    two, one = (sorted((point.step, point.value) for point in each) for each in histories)
+    np.testing.assert_allclose(two, one, rtol=0.02)
+
+
 def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support):
     data = synthetic.write_jsonl(tmp_path / "picks.jsonl", support)
     with started(tmp_path, "prepare", data, f"--out={tmp_path}/prepared") as program:
@@ -72,7 +90,7 @@ def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support
 
 
 HOST_PROGRAM = """
-import json, os, subprocess, psutil
+import json, os, subprocess, psutil, pyarrow
 from pickrank import PickrankError
 from pickrank.cluster import pool
 from pickrank.cluster.connect import ray_session
@@ -81,7 +99,7 @@ import ray
 def make_tasks():
     for n in range(5):
         taken.append(n)
-        yield bytes(1000 + n)
+        yield pyarrow.table({"bytes": [bytes(1000 + n)]})
 
 pool.WINDOW_BYTES = 2500
 taken = []
@@ -91,7 +109,8 @@ try:
     with ray_session():
         own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
         os.environ["SET_MEANWHILE"] = "1"
-        results = [(size, len(taken)) for size in pool.map_on_pool(lambda _: len, tasks, 1, False)]
+        echoed = pool.map_on_pool(lambda _: lambda table: table, tasks, 1, False)
+        results = [(len(table["bytes"][0].as_py()), len(taken)) for table in echoed]
         ray.get(ray.remote(max_retries=0)(lambda: os._exit(1)).remote())
 except PickrankError as error:
     lost = str(error)

@@ -71,6 +71,9 @@ def train(
     workers: flags.Workers = 1,
     gpu: flags.Gpu = False,
     encoder: flags.Encoder = None,
+    tune: Annotated[
+        bool, Option("--tune", help="Also fine-tune the encoder, or the base's cross-encoder.")
+    ] = False,
     recipe: Annotated[Path | None, Option(help="A YAML file of recipe keys.")] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="One recipe key. Repeatable.")
@@ -103,6 +106,7 @@ def train(
         out=out,
         storage=storage,
         resume=resume,
+        tune=tune,
         **reading,
     )
     printing.show(result, printing.trained, as_json)

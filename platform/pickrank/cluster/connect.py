@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -37,6 +39,7 @@ _PATIENCE = {
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "120",
     "RAY_SERVE_HAPROXY_STARTUP_TIMEOUT_S": "300",
 }
+_FORWARDED = re.compile(r"pickrank (INFO|WARNING|ERROR): (.*)")
 # A cluster's token is fixed for the process: Ray caches the first one that it reads.
 _TOKEN = secrets.token_hex(32)
 # What other nodes need to reach the same stores as this machine.
@@ -84,7 +87,7 @@ def _connect(stack: ExitStack, log_path: Path) -> None:
         runtime = None if is_job else runtime_env()
         if runtime:
             runtime["env_vars"]["PICKRANK_HOME"] = str(home())
-        ray.init(configure_logging=False, log_to_driver=False, runtime_env=runtime)
+        ray.init(configure_logging=False, log_to_driver=True, runtime_env=runtime)
 
 
 def runtime_env() -> dict[str, Any]:
@@ -138,7 +141,16 @@ def _start_private(stack: ExitStack) -> None:
     # Every process of a node is started by this function, or descends from one that was.
     with mock.patch.object(services, "start_ray_process", start_and_note):
         # "local" never joins a cluster that happens to be running.
-        ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=False)
+        ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=True)
+
+
+@cache
+def log_to_driver() -> None:
+    """In one of Ray's processes, sends pickrank's log to the driver's, as Ray forwards output."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("pickrank %(levelname)s: %(message)s"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
 
 
 def _session_folder() -> Path:
@@ -154,6 +166,8 @@ def _logging_to_file() -> Iterator[Path]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
 
     def write(message: dict[str, Any], ignore_prefix: bool) -> None:
+        for ours in filter(None, map(_FORWARDED.fullmatch, message["lines"])):
+            log.log(logging.getLevelNamesMapping()[ours[1]], ours[2])
         fields = {"name": "ray", "levelname": "WARNING", "msg": "\n".join(message["lines"])}
         handler.handle(logging.makeLogRecord(fields))
 

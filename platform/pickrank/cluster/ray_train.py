@@ -1,112 +1,215 @@
 """The training loop on Ray Train workers, fed by Ray Data."""
 
+import json
 import tempfile
-import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
+import pyarrow as pa
 import ray
 import ray.data
 import ray.train
 import ray.train.torch
 import torch
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pickrank.cluster.arrow_batches import (
+    applied,
+    examples_from_arrow,
+    examples_to_arrow,
+    results_of,
+)
 from pickrank.cluster.capacity import cpus_per_worker
-from pickrank.cluster.connect import ray_session
-from pickrank.cluster.mailbox import Mailbox
-from pickrank.cluster.pool import applied, packed, results_of
-from pickrank.errors import PickrankError, TrainingError, first_line
+from pickrank.cluster.connect import log_to_driver, ray_session
+from pickrank.errors import InputError, PickrankError, TrainingError, first_line
+from pickrank.system.devices import device_for
+from pickrank.system.processes import keeping_signal_handlers
 from pickrank.system.progress import log
-from pickrank.system.storage import UnreachableError
+from pickrank.system.storage import Location, UnreachableError
 from pickrank.training.process_group import ProcessGroup
-from pickrank.training.stages import OnEpoch, TrainedNetworks, TrainingJob, run_stages
+from pickrank.training.stages import Job, OnEpoch, Result, run_stages
 from pickrank.training.trainer import Epoch
 
 MAX_FAILURES = 10
 # Ray Data reads ahead until its blocks take this much, or it has one.
 _READ_AHEAD_BYTES = 2**27
-_POLL_SECONDS = 0.2
+# A report waits for the controller's next poll, so reports are further apart than polls are. They
+# also take no more than about a twentieth of the time.
+_REPORT_SECONDS, _REPORT_SHARE = 2.5, 0.05
+_CHECKPOINT = "checkpoint.pt"
+# Ray Train restarts its workers after any error. This file tells them that it would be in vain.
+_FAILURE = "failure.json"
 
 
 @dataclass(frozen=True)
 class RayRunner:
-    """Runs a job data-parallel on `workers` processes, and restarts them if one is lost."""
+    """Runs a job data-parallel on `workers` processes, and restarts them if one is lost.
+
+    Ray Train keeps its checkpoints under `storage`, which every node must reach. `report` is called
+    in Ray Train's controller, which is another process on this machine. When all is over, it gets
+    every epoch once more in this process.
+    """
 
     workers: int
     gpu: bool
+    storage: Location
     threads: int | None = None
 
-    def __call__(self, job: TrainingJob, report: OnEpoch) -> TrainedNetworks:
-        with ray_session(), _relayed(report) as mailbox, tempfile.TemporaryDirectory() as scratch:
-            threads = self.threads or cpus_per_worker(self.workers)
-            trainer = _Trainer(
-                _work,  # type: ignore[arg-type]
-                train_loop_config={"job": job, "mailbox": mailbox, "threads": threads},
-                scaling_config=ray.train.ScalingConfig(
-                    num_workers=self.workers,
-                    use_gpu=self.gpu,
-                    resources_per_worker={"CPU": threads},
-                ),
-                run_config=ray.train.RunConfig(
-                    # A name that was used before would resume that run.
-                    name=uuid.uuid4().hex,
-                    storage_path=scratch,
-                    failure_config=ray.train.FailureConfig(max_failures=MAX_FAILURES),
-                ),
+    def __call__(
+        self, job: Job[Result], report: OnEpoch, checkpoint: bytes | None = None
+    ) -> Result:
+        # A name that was used before would resume that run.
+        folder = self.storage / f"ray-train-{uuid.uuid4().hex}"
+        try:
+            with ray_session(), keeping_signal_handlers():
+                outcome = self._fit(job, report, checkpoint, folder)
+        except SystemExit:  # This is how Ray Train ends after Ctrl-C.
+            raise KeyboardInterrupt from None
+        finally:
+            folder.remove_folder()
+        for epoch in outcome.epochs:
+            report(epoch, None)
+        return cast(Result, outcome.result)
+
+    def _fit(
+        self, job: Job[Any], report: OnEpoch, checkpoint: bytes | None, folder: Location
+    ) -> "_Outcome":
+        threads = self.threads or cpus_per_worker(self.workers)
+        trainer = ray.train.torch.TorchTrainer(
+            _work,  # type: ignore[arg-type]
+            train_loop_config={
+                "job": job,
+                "checkpoint": checkpoint,
+                "folder": folder,
+                "threads": threads,
+                "gpu": self.gpu,
+            },
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=self.workers, use_gpu=self.gpu, resources_per_worker={"CPU": threads}
+            ),
+            run_config=ray.train.RunConfig(
+                name=folder.name,
+                storage_path=str(self.storage),
+                failure_config=ray.train.FailureConfig(max_failures=MAX_FAILURES),
+                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+                callbacks=[_Reporting(report)],  # type: ignore[list-item]
+            ),
+        )
+        log.info(f"Starting {self.workers} Ray Train worker{'s' * (self.workers > 1)}")
+        try:
+            outcome: _Outcome | None = trainer.fit().return_value  # type: ignore[attr-defined]
+        except ray.train.TrainingFailedError as error:
+            failures = list(getattr(error, "worker_failures", {}).values()) or [error]
+            if isinstance(failures[0], PickrankError):
+                raise failures[0] from error
+            raise TrainingError(f"a training worker failed: {first_line(failures[0])}") from error
+        if outcome is None:
+            message, is_input = json.loads((folder / _FAILURE).read_bytes())
+            raise (InputError if is_input else TrainingError)(message)
+        return outcome
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    result: Any
+    epochs: list[Epoch]
+
+
+class _Reporting(ray.train.UserCallback):
+    """Hands what the workers report to `report`, in the controller."""
+
+    def __init__(self, report: OnEpoch) -> None:
+        self._report = report
+
+    def after_report(
+        self,
+        run_context: Any,
+        metrics: list[dict[str, Any]],
+        checkpoint: ray.train.Checkpoint | None,
+    ) -> None:
+        log_to_driver()
+        *earlier, last = (Epoch(*each) for each in metrics[0]["epochs"])
+        for epoch in earlier:
+            self._report(epoch, None)
+        self._report(last, partial(_content, checkpoint) if checkpoint else bytes)
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        log_to_driver()
+        if not any(isinstance(error, PickrankError) for error in worker_exceptions.values()):
+            log.warning("A worker was lost. All restart from the last checkpoint")
+
+
+class _Reports:
+    """Collects a worker's epochs, and reports them with a checkpoint from time to time."""
+
+    def __init__(self, group: ProcessGroup, folder: Location) -> None:
+        self.epochs: list[Epoch] = []
+        self._group, self._sent, self._due = group, 0, 0.0
+        # Ray Train has made the folder from the driver's node.
+        self._saves = group.rank == 0 and folder.exists()
+        if group.rank == 0 and not self._saves:
+            log_to_driver()
+            cure = "give --storage an s3:// URI, or a folder that every node has"
+            log.warning(
+                f"The workers cannot reach {folder.parent}, so there are no checkpoints; {cure}"
             )
-            log.info(f"Starting {self.workers} Ray Train worker{'s' * (self.workers > 1)}")
-            try:
-                trained: TrainedNetworks = trainer.fit().return_value  # type: ignore[attr-defined]
-            except ray.train.TrainingFailedError as error:
-                if failure := ray.get(mailbox.failure.remote()):
-                    raise failure from error
-                failures = list(getattr(error, "worker_failures", {}).values()) or [error]
-                raise TrainingError(
-                    f"a training worker failed: {first_line(failures[0])}"
-                ) from error
-            if failure := ray.get(mailbox.failure.remote()):
-                raise failure
-            return trained
+
+    def __call__(self, epoch: Epoch, pack: Callable[[], bytes] | None) -> None:
+        self.epochs.append(epoch)
+        if not pack:
+            return
+        # Every worker must report together, so one clock decides.
+        is_due = self._group.rank == 0 and time.monotonic() >= self._due
+        if not self._group.sum_(torch.tensor([float(is_due)], device=self._group.device)).item():
+            return
+        start, epochs = time.monotonic(), [tuple(each) for each in self.epochs[self._sent :]]
+        with tempfile.TemporaryDirectory() as scratch:
+            checkpoint = None
+            if self._saves:
+                Path(scratch, _CHECKPOINT).write_bytes(pack())
+                checkpoint = ray.train.Checkpoint.from_directory(scratch)
+            ray.train.report({"epochs": epochs}, checkpoint)
+        now, self._sent = time.monotonic(), len(self.epochs)
+        self._due = now + max(_REPORT_SECONDS, (now - start) / _REPORT_SHARE)
 
 
-class _Trainer(ray.train.torch.TorchTrainer):
-    """Ray's trainer, with which Ctrl-C unwinds like any error."""
-
-    def _register_sigint_handler(self, controller: Any) -> None:
-        """Does nothing, because Ray's handler would exit the process without a word."""
-
-
-def _work(config: dict[str, Any]) -> TrainedNetworks | None:
+def _work(config: dict[str, Any]) -> _Outcome | None:
     """Runs on each worker, at the start and again after each failure."""
-    mailbox, job = config["mailbox"], config["job"]
-    if ray.get(mailbox.failure.remote()):
-        return None  # Another try would end the same way.
+    folder: Location = config["folder"]
+    if (folder / _FAILURE).exists():
+        return None
     torch.set_num_threads(config["threads"])
-    group = ProcessGroup.of_this_process(ray.train.torch.get_device())
-    job = replace(job, checkpoint=ray.get(mailbox.checkpoint.remote()) or job.checkpoint)
-
-    def report(epoch: Epoch, checkpoint: bytes | None) -> None:
-        ray.get(mailbox.post.remote(tuple(epoch), checkpoint))
-
     try:
-        return run_stages(job, group, report, _load_through_ray_data)
+        device_for(config["gpu"])
+        group = ProcessGroup.of_this_process(ray.train.torch.get_device())
+        newest, reports = ray.train.get_checkpoint(), _Reports(group, folder)
+        checkpoint = _content(newest) if newest else config["checkpoint"]
+        result = run_stages(config["job"], group, reports, checkpoint, _load_through_ray_data)
     except UnreachableError:
-        raise  # Ray Train restarts the workers.
+        raise  # Another try may work.
     except PickrankError as error:
-        ray.get(mailbox.failure.remote(error))
+        if folder.exists():
+            failure = [str(error), isinstance(error, InputError)]
+            (folder / _FAILURE).write_bytes(json.dumps(failure).encode())
         raise
+    return _Outcome(result, reports.epochs) if group.rank == 0 else None
 
 
-def _load_through_ray_data(loads: Sequence[Callable[[], Any]]) -> Iterator[Any]:
+def _content(checkpoint: ray.train.Checkpoint) -> bytes:
+    with checkpoint.as_directory() as folder:
+        return Path(folder, _CHECKPOINT).read_bytes()
+
+
+def _load_through_ray_data(loads: Sequence[Callable[[], Any]], kind: type[Any]) -> Iterator[Any]:
     """Runs the loads in another process, which reads the next while this one trains."""
     # The workers may hold every CPU, so nothing here may wait for one, as `from_arrow_refs` does.
-    dataset = ray.data.from_blocks([packed(load) for load in loads]).map_batches(
-        partial(applied, _load_and_stay),
+    numbers = [pa.table({"load": [number]}) for number in range(len(loads))]
+    dataset = ray.data.from_blocks(numbers).map_batches(
+        partial(applied, partial(_load_and_stay, loads)),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=1),
@@ -115,46 +218,15 @@ def _load_through_ray_data(loads: Sequence[Callable[[], Any]]) -> Iterator[Any]:
     )
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
     dataset.context.execution_options.resource_limits = limits
-    return results_of(dataset)
+    return (examples_from_arrow(kind, table) for table in results_of(dataset))
 
 
-def _load_and_stay(load: Callable[[], Any]) -> Any:
+def _load_and_stay(loads: Sequence[Callable[[], Any]], block: pa.Table) -> pa.Table:
     _own_an_object()
-    return load()
+    return examples_to_arrow(loads[block["load"][0].as_py()]())
 
 
 @cache
 def _own_an_object() -> Any:
     """Keeps this process alive. Ray ends an idle one that owns nothing, and torch loads slowly."""
     return ray.put(None)
-
-
-@contextmanager
-def _relayed(report: OnEpoch) -> Iterator[Any]:
-    """Gives a mailbox whose epochs reach `report` here, while `fit` blocks the main thread."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
-    is_over = threading.Event()
-    failures: list[Exception] = []
-
-    def relay() -> None:
-        try:
-            while True:
-                was_over = is_over.wait(_POLL_SECONDS)
-                epochs, checkpoint = ray.get(mailbox.take.remote())
-                for number, epoch in enumerate(epochs, 1):
-                    report(Epoch(*epoch), checkpoint if number == len(epochs) else None)
-                if was_over:
-                    return
-        except Exception as error:
-            failures.append(error)
-
-    (thread := threading.Thread(target=relay, daemon=True)).start()
-    try:
-        yield mailbox
-    finally:
-        is_over.set()
-        thread.join(timeout=60)
-        ray.kill(mailbox)
-    if failures:
-        raise failures[0]

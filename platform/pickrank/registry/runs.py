@@ -2,14 +2,12 @@
 
 import itertools
 import os
-import re
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mlflow.entities import LifecycleStage, Metric, Param
+from mlflow.entities import LifecycleStage, Param
 from mlflow.entities import Run as MlflowRun
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -18,18 +16,13 @@ from pickrank.data.prepared import save_prepared
 from pickrank.errors import InputError, first_line, quote
 from pickrank.model.model import Model
 from pickrank.registry import tracking
+from pickrank.registry.metric_queue import RETRY_SECONDS, MetricQueue
 from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
 from pickrank.settings import artifact_root
-from pickrank.system.progress import log
 from pickrank.system.storage import scratch_folder
 
-_METRICS_PER_CALL = 1_000
-_RETRY_SECONDS = 2
 # MLflow has room for 250 characters in a run's name, and the version's number is yet to come.
 _TITLE_LENGTH = 240
-
-# A metric's key and step → its value and its time in milliseconds.
-Points = dict[tuple[str, int], tuple[float, int]]
 
 
 class Run:
@@ -49,9 +42,8 @@ class Run:
             self.params: dict[str, str] = run.data.params
             self._artifact_uri = tracking.located(run.info.artifact_uri)
             histories = (self._client.get_metric_history(self.id, key) for key in run.data.metrics)
-            self._logged = {(point.key, point.step) for history in histories for point in history}
-        self.unsent: Points = {}
-        self._sending = threading.Lock()
+            logged = {(point.key, point.step) for history in histories for point in history}
+        self.metrics = MetricQueue(self.id, logged)
 
     def log_params(self, params: Mapping[str, object]) -> None:
         entries = [Param(k, str(value)) for k, value in params.items() if k not in self.params]
@@ -59,11 +51,7 @@ class Run:
             self._client.log_batch(self.id, params=entries)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """Queues metrics. One that the run has is left out, so a resumed run may repeat some."""
-        for name, value in metrics.items():
-            if (point := (metric_key(name), step)) not in self._logged:
-                self._logged.add(point)
-                self.unsent[point] = value, int(time.time() * 1000)
+        self.metrics.add(metrics, step)
 
     def register(self, model: Model, test: Lists | None, report: str | None = None) -> str:
         """Uploads the model and the lists that the gate may test it on. Returns its version."""
@@ -80,7 +68,7 @@ class Run:
                 except tracking.RegistryError:
                     if tracking.is_embedded() or time.monotonic() > deadline:
                         raise
-                    time.sleep(_RETRY_SECONDS)
+                    time.sleep(RETRY_SECONDS)
 
     def version(self) -> str | None:
         """Returns the version that the run has registered, if it has."""
@@ -91,8 +79,7 @@ class Run:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Sends metrics during the block. If that fails, the run ends as FAILED or as KILLED."""
-        is_over = threading.Event()
-        threading.Thread(target=self._send_until, args=[is_over], daemon=True).start()
+        is_over = self.metrics.start()
         try:
             with tracking.mlflow_errors():
                 self._client.update_run(self.id, "RUNNING")
@@ -100,7 +87,7 @@ class Run:
         except BaseException as error:
             # The first error is the one to report.
             with suppress(tracking.RegistryError), tracking.mlflow_errors():
-                self._send()
+                self.metrics.send()
                 self._client.set_tag(self.id, "pickrank.error", first_line(error))
                 status = "FAILED" if isinstance(error, Exception) else "KILLED"
                 self._client.set_terminated(self.id, status)
@@ -110,7 +97,7 @@ class Run:
 
     def _register(self, folder: str) -> str:
         """Uploads the folder and registers it. It is safe to repeat: a run gets one version."""
-        self._send()
+        self.metrics.send()
         with tracking.mlflow_errors():
             if not (version := self.version()):
                 self._upload(folder)
@@ -133,25 +120,6 @@ class Run:
             get_artifact_repository(self._artifact_uri).log_artifacts(folder)
         else:
             self._client.log_artifacts(self.id, folder)
-
-    def _send_until(self, is_over: threading.Event) -> None:
-        is_down = False
-        while not is_over.wait(_RETRY_SECONDS):
-            try:
-                self._send()
-                is_down = False
-            except tracking.RegistryError as error:
-                if not is_down:
-                    log.warning(f"Training goes on, and its metrics wait: {error}")
-                is_down = True
-
-    def _send(self) -> None:
-        with self._sending, tracking.mlflow_errors():
-            while points := list(self.unsent.copy().items())[:_METRICS_PER_CALL]:
-                metrics = [Metric(key, value, at, step) for (key, step), (value, at) in points]
-                self._client.log_batch(self.id, metrics=metrics)
-                for point, _ in points:
-                    del self.unsent[point]
 
     def _new(self, description: str) -> MlflowRun:
         title = f"{self.name}: {description}" if description else self.name
@@ -185,12 +153,3 @@ class Run:
         if run.info.lifecycle_stage != LifecycleStage.ACTIVE:
             raise InputError(f"run {run_id} was deleted; restore it in MLflow, or start a new one")
         return run
-
-
-def metric_key(name: str) -> str:
-    """Returns a metric's name as MLflow takes it, which is with no "@"."""
-    return name.replace("@", "_at_")
-
-
-def metric_name(key: str) -> str:
-    return re.sub(r"_at_(?=\d)", "@", key)

@@ -18,9 +18,9 @@ from pickrank.model.bundle import read_bundle
 from pickrank.model.model import Model
 from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
+from pickrank.registry.metric_queue import metric_name
 from pickrank.registry.names import ModelReference, check_name, is_name
 from pickrank.registry.pyfunc import BUNDLE, TEST_LISTS
-from pickrank.registry.runs import metric_name
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.results import VersionRow
 from pickrank.system.storage import Location

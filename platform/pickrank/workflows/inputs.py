@@ -1,5 +1,6 @@
 """What a command is given: its data, wherever that lies, and its model."""
 
+import os
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -12,9 +13,11 @@ from pickrank.data.readers.reader import Reader
 from pickrank.data.readers.sources import sources_of
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pretrained import Pretrained
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker, load_model
 from pickrank.settings import ATTRIBUTION_SECONDS
+from pickrank.system.devices import device_for
 from pickrank.system.storage import Location
 
 FEEDBACK = "feedback:"
@@ -74,8 +77,13 @@ def read_dataset(
     return model.histories_for(dataset, spill) if model and purpose != "learn" else dataset
 
 
-def disk_embedder() -> Embedder:
-    return Embedder(DiskCache.at_home())
+def disk_embedder(gpu: bool = False) -> Embedder:
+    return Embedder(DiskCache.at_home(), Pretrained(device_for(gpu).type))
+
+
+def check_gpu(gpu: bool) -> None:
+    """Refuses `--gpu` before any work, unless the workers are a cluster's and so check it."""
+    device_for(gpu and not os.environ.get("RAY_ADDRESS"))
 
 
 def model_for_files(model: Ranker | str | PathLike[str]) -> Model:

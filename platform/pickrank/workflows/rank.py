@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from pickrank.data.dataset import Dataset
 from pickrank.data.lists import Lists
@@ -20,7 +21,7 @@ from pickrank.schema.requests import RankOptions
 from pickrank.settings import Limits
 from pickrank.system.storage import scratch_folder
 from pickrank.system.threads import limited_threads
-from pickrank.workflows.inputs import model_for_files, read_dataset
+from pickrank.workflows.inputs import check_gpu, model_for_files, read_dataset
 
 _LISTS_PER_TASK = 1024
 
@@ -34,17 +35,20 @@ def rank_lines(
     gpu: bool = False,
 ) -> Iterator[str]:
     """Gives the replies as JSON Lines in input order. With `workers`, Ray Data does the ranking."""
+    check_gpu(gpu)
     loaded, limits = model_for_files(model), Limits.from_environment()
     check_options(loaded, options, limits, longest_list=1)
     with limited_threads(), scratch_folder() as spill:
         tasks = _in_tasks(read_dataset(data, reading, spill, "rank", loaded))
         if not workers:
-            yield from (_lines(loaded, options, limits, lists) for lists in tasks)
+            yield from ("".join(_lines(loaded, options, limits, lists)) for lists in tasks)
             return
+        from pickrank.cluster.arrow_batches import lists_to_arrow
         from pickrank.cluster.pool import map_on_pool
 
         start = partial(_start_worker, bundle_files(loaded), loaded.identity, options, limits)
-        yield from map_on_pool(start, tasks, workers, gpu)
+        for replies in map_on_pool(start, map(lists_to_arrow, tasks), workers, gpu):
+            yield "".join(replies["line"].to_pylist())
 
 
 def _in_tasks(dataset: Dataset) -> Iterator[Lists]:
@@ -55,16 +59,18 @@ def _in_tasks(dataset: Dataset) -> Iterator[Lists]:
 
 def _start_worker(
     files: BundleFiles, identity: ModelIdentity, options: RankOptions, limits: Limits, device: str
-) -> Callable[[Lists], str]:
+) -> Callable[[pa.Table], pa.Table]:
+    from pickrank.cluster.arrow_batches import lists_from_arrow
+
     stored = read_bundle(files.__getitem__, identity.name)
     model = replace(stored, identity=identity, embedder=Embedder(models=Pretrained(device)))
-    return partial(_lines, model, options, limits)
+    return lambda table: pa.table({"line": _lines(model, options, limits, lists_from_arrow(table))})
 
 
-def _lines(model: Model, options: RankOptions, limits: Limits, lists: Lists) -> str:
+def _lines(model: Model, options: RankOptions, limits: Limits, lists: Lists) -> list[str]:
     ranking = rank_within_limits(model, model.embed(lists), options, limits)
     lines = []
     for row, query_id in enumerate(lists.query_ids):
         reply = make_reply(model, lists, ranking, options, row)
         lines.append(json.dumps({"query_id": query_id} | reply.model_dump()) + "\n")
-    return "".join(lines)
+    return lines

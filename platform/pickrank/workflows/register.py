@@ -79,7 +79,7 @@ def keep_for_later(
     save_bundle(model, folder)
     if test:
         save_prepared([test], folder / TEST_LISTS)
-    metrics = [(key, step, value) for (key, step), (value, _) in run.unsent.copy().items()]
+    metrics = [(key, step, value) for (key, step), (value, _) in run.metrics.unsent.copy().items()]
     unfinished = _Unfinished(run_id=run.id, metrics=metrics, report=report)
     (folder / _UNFINISHED).write_bytes(json.dumps(unfinished).encode())
 

@@ -3,17 +3,18 @@
 import json
 import shlex
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import describe_splits
-from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.bundle import is_bundle_folder, save_bundle
+from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.registry.names import check_name
@@ -23,17 +24,24 @@ from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
 from pickrank.system.threads import limited_threads, threads_to_train
 from pickrank.training.continuing import inherited_keys
-from pickrank.training.pipeline import Plan, encoder_for, plan_training, train_model
-from pickrank.training.stages import InProcessRunner, OnEpoch, Runner
-from pickrank.training.trainer import Epoch
-from pickrank.workflows.inputs import disk_embedder, model_for_files, origins, read_dataset
-from pickrank.workflows.prepare import embed_on_pool
+from pickrank.training.pipeline import Plan, plan_training, train_model
+from pickrank.training.stages import Runner
+from pickrank.training.tuning import check_tunable, tuned_plan
+from pickrank.workflows.epoch_log import EpochLog, prefixed
+from pickrank.workflows.inputs import (
+    check_gpu,
+    disk_embedder,
+    model_for_files,
+    origins,
+    read_dataset,
+)
+from pickrank.workflows.machines import Machines
 
 # MLflow and Ray are imported late, so that a fault in the data is reported without them.
 if TYPE_CHECKING:
     from pickrank.registry.runs import Run
 
-_CHECKPOINT = "checkpoint.pt"
+_TUNING, _CHECKPOINT = "tuning.pt", "checkpoint.pt"
 _MAX_PARAM_LENGTH = 6_000  # MLflow's
 
 
@@ -52,6 +60,7 @@ def train(
     out: str | PathLike[str] | None = None,
     storage: str | PathLike[str] | None = None,
     resume: str | None = None,
+    tune: bool = False,
     **reading: Unpack[Reading],
 ) -> TrainResult:
     """Trains, calibrates and registers a new version of a model, as `pickrank train` does.
@@ -64,12 +73,13 @@ def train(
         seed: Seeds the weights and the shuffling, in place of the recipe's.
         from_model: A model to continue from, as `Ranker.load` takes it.
         workers: The number of Ray workers.
-        gpu: Whether each worker gets a GPU.
+        gpu: Whether each worker, or else this process, works on a GPU.
         in_process: Whether to train without Ray.
         promote: Whether to make the version champion if it passes the gate.
         out: A folder that gets the bundle too.
         storage: A folder or an s3:// URI for checkpoints.
         resume: The id of an MLflow run that was cut short.
+        tune: Whether to fine-tune the encoder first, or the cross-encoder if that is the base.
         **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
 
     Returns:
@@ -85,6 +95,7 @@ def train(
     check_name(name)
     if workers < 1 or (in_process and workers > 1):
         raise InputError(f"cannot train on {workers} workers; use 1, or more without --in-process")
+    check_gpu(gpu)
     if out is not None:
         check_free(Location.of(out))
     keys = read_recipe(recipe)
@@ -92,27 +103,40 @@ def train(
         keys["encoder"] = encoder
     if seed is not None:
         keys["seed"] = seed
+    if tune:
+        keys["tune"] = True
     run = None
     if resume:
         run, keys, from_model, kept_in = _resumed(name, resume, keys)
         storage = storage or kept_in
     parent = None if from_model is None else model_for_files(from_model)
     chosen = make_recipe((inherited_keys(parent) if parent else {}) | keys)
-    root, embedder = Location.of(storage or default_storage()).absolute(), disk_embedder()
+    root, embedder = (
+        Location.of(storage or default_storage()).absolute(),
+        disk_embedder(gpu and in_process),
+    )
 
     with ExitStack() as stack:
         stack.enter_context(limited_threads())
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
         logged = read_dataset(data, reading, spill / "read", "learn", parent)
-        if gpu and not in_process and (pin := encoder_for(logged, chosen, parent)):
-            embed_on_pool(logged, pin, embedder, workers, gpu)
-        plan = plan_training(name, logged, chosen, parent, embedder, spill / "embedded")
+        machines = Machines(workers, gpu, in_process, stack)
+        # On CPUs, a pool pays for its start only where all texts are embedded twice.
+        uses_pool = gpu or (chosen.tune and workers > 1)
+        fill_cache = partial(machines.fill_cache, embedder) if uses_pool else None
+
+        def plan_with(tuned: Manifest | None = None) -> Plan:
+            place = spill / ("tuned" if tuned else "embedded")
+            return plan_training(name, logged, chosen, parent, embedder, place, tuned, fill_cache)
+
+        plan = plan_with()
+        if chosen.tune:
+            check_tunable(plan)
         _say_sizes(plan)
         if run and run.params["data_fingerprint"] != plan.manifest.data_fingerprint:
             raise InputError(f"run {run.id} was started on other data; train without --resume")
-        threads = threads_to_train(logged.info.candidates)
-        runner = stack.enter_context(_runner(workers, gpu, in_process, threads))
+        machines.start()
 
         from pickrank.registry.runs import Run
 
@@ -125,10 +149,15 @@ def train(
         run.log_params({"data": ", ".join(sources)[:_MAX_PARAM_LENGTH]})
         log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
         folder = root / "runs" / run.id
-        if resume and not (folder / _CHECKPOINT).exists():
+        if resume and not any((folder / file).exists() for file in (_TUNING, _CHECKPOINT)):
             log.warning(f"There is no checkpoint in {folder}, so training starts again")
+        if chosen.tune:
+            epochs = EpochLog(run.id, folder / _TUNING, run.metrics)
+            plan = tuned_plan(plan, plan_with, machines.runner(folder), epochs, epochs.checkpoint())
+        run.log_params({"tuned": bool(plan.manifest.tuned)})
+        threads = threads_to_train(logged.info.candidates)
         with limited_threads(threads):
-            result = _train_and_register(plan, runner, run, folder, out)
+            result = _train_and_register(plan, machines.runner(folder, threads), run, folder, out)
 
     if promote:
         from pickrank.workflows.promote import promote as promote_version
@@ -145,19 +174,18 @@ def _train_and_register(
     from pickrank.registry.tracking import RegistryError
     from pickrank.workflows.register import keep_for_later
 
-    checkpoint = folder / _CHECKPOINT
-    saved = checkpoint.read_bytes() if checkpoint.exists() else None
-    model = train_model(plan, runner, _reporter(run, checkpoint), saved)
+    epochs = EpochLog(run.id, folder / _CHECKPOINT, run.metrics)
+    model = train_model(plan, runner, epochs, epochs.checkpoint())
     if out is not None:
         save_bundle(model, out)
-    run.log_metrics(_prefixed("calibration", model.calibration.model_dump()))
+    run.log_metrics(prefixed("calibration", model.calibration.model_dump()))
 
     test, summary, report = lists_to_judge(plan.samples["test"], plan.tested), None, None
     if test:
         evaluation = Evaluation.of(model, [plan.tested], plan.manifest.position_bias)
         summary = evaluation.summary()
         for ranker in ("model", "base", "shown", "softmax"):
-            run.log_metrics(_prefixed(f"test/{ranker}", summary[ranker]))
+            run.log_metrics(prefixed(f"test/{ranker}", summary[ranker]))
         report = render_report(f"{run.name} on its test lists", evaluation)
 
     try:
@@ -171,28 +199,6 @@ def _train_and_register(
         ) from error
     folder.remove_folder()
     return {"name": run.name, "version": version, "run_id": run.id, "test": summary, "gate": None}
-
-
-def _reporter(run: "Run", checkpoint_file: Location) -> OnEpoch:
-    """Returns what logs each epoch, to MLflow and to the terminal, and saves its checkpoint."""
-    seen: set[tuple[str, int]] = set()
-
-    def report(epoch: Epoch, checkpoint: bytes | None) -> None:
-        run.log_metrics(_prefixed(epoch.stage, epoch.metrics), epoch.number)
-        try:
-            if checkpoint:
-                checkpoint_file.write_bytes(checkpoint)
-        except OSError as error:
-            log.warning(
-                f"Cannot write {checkpoint_file}, so training goes on without: {first_line(error)}"
-            )
-        if (epoch.stage, epoch.number) not in seen:
-            seen.add((epoch.stage, epoch.number))
-            log.info(str(epoch))
-        elif (epoch.stage, epoch.number) == ("head", 0):
-            log.warning("A worker was lost. All have restarted from the last checkpoint")
-
-    return report
 
 
 def _resumed(
@@ -216,20 +222,6 @@ def _resumed(
                 f"run {run_id} has {key} {started_with[key]!r}; keep it, or do not resume"
             )
     return run, started_with, run.params.get("from"), run.params["storage"]
-
-
-@contextmanager
-def _runner(workers: int, gpu: bool, in_process: bool, threads: int) -> Iterator[Runner]:
-    if in_process:
-        yield InProcessRunner(gpu)
-        return
-    from pickrank.cluster.capacity import check_capacity, cpus_per_worker
-    from pickrank.cluster.connect import ray_session
-    from pickrank.cluster.ray_train import RayRunner
-
-    with ray_session():
-        check_capacity(workers, gpu)
-        yield RayRunner(workers, gpu, min(threads, cpus_per_worker(workers)))
 
 
 def _params(
@@ -261,8 +253,3 @@ def _say_sizes(plan: Plan) -> None:
         + (f"{plan.no_picks:,} with no pick, " if plan.no_picks else "")
         + f"{plan.skipped - plan.no_picks:,} skipped as they offer no choice"
     )
-
-
-def _prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, float]:
-    """Returns the values that are numbers, as MLflow metrics under that prefix."""
-    return {f"{prefix}/{key}": value for key, value in values.items() if isinstance(value, float)}

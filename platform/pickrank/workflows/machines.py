@@ -1,0 +1,54 @@
+"""`Machines`: where a run's heavy work is done, as `--workers`, `--gpu` and `--in-process` say."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from pickrank.data.dataset import Dataset
+from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.system.storage import Location
+from pickrank.training.stages import InProcessRunner, Runner
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Ray starts when it is first needed, and stays up until `stack` closes.
+
+    Its modules are imported late too, so that a fault in the data is reported without them.
+    """
+
+    workers: int
+    gpu: bool
+    in_process: bool
+    stack: ExitStack
+
+    def start(self) -> None:
+        """Makes sure that the workers are there."""
+        if not self.in_process:
+            from pickrank.cluster.capacity import check_capacity
+            from pickrank.cluster.connect import ray_session
+
+            self.stack.enter_context(ray_session())
+            check_capacity(self.workers, self.gpu)
+
+    def fill_cache(
+        self,
+        embedder: Embedder,
+        dataset: Dataset,
+        encoder: EncoderPin | None,
+        cross_encoder: ModelPin | None,
+    ) -> None:
+        if not self.in_process:
+            from pickrank.cluster.embedding_pool import embed_on_pool
+
+            self.start()
+            embed_on_pool(embedder, self.workers, self.gpu, dataset, encoder, cross_encoder)
+
+    def runner(self, storage: Location, most_threads: int | None = None) -> Runner:
+        if self.in_process:
+            return InProcessRunner(self.gpu)
+        from pickrank.cluster.capacity import cpus_per_worker
+        from pickrank.cluster.ray_train import RayRunner
+
+        threads = cpus_per_worker(self.workers)
+        return RayRunner(self.workers, self.gpu, storage, min(threads, most_threads or threads))
