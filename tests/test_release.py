@@ -69,6 +69,14 @@ def test_a_model_with_features_and_history_gives_the_same_results(expected):
     assert_holds(pickrank.evaluate("features", "with-features"), expected["prepared_features"])
 
 
+@pytest.mark.slow
+def test_a_tuned_model_gives_the_same_replies(expected):
+    if "tuned" not in expected:
+        pytest.skip("this release could not tune")
+    assert load_bundle("tuned").manifest.tuned
+    assert_replies("tuned", expected["tuned"])
+
+
 def test_a_bundle_that_is_saved_again_loses_nothing(expected):
     Ranker.load("bundle").save("again")
     for example in expected["bundle"]:

@@ -1,7 +1,7 @@
 """Packs a project folder as one release of pickrank leaves it, with the results that it gave.
 
 With that release installed, from the checkout: `PYTHONPATH=tests python
-tests/release/make.py tests/release/v5`. It uses only the public interface. Never make an archive
+tests/release/make.py tests/release/v6`. It uses only the public interface. Never make an archive
 again with a later release: `tests/test_release.py` needs what users really stored.
 """
 
@@ -135,6 +135,16 @@ def make_project():
             parent = out
         support = [json.loads(line) for line in SUPPORT.read_text().splitlines()[:24]]
         pickrank.train(support, "support", out="text", **options)
+        # Only the linear map is tuned, which keeps the archive small.
+        little = RECIPE | {"signals": "basic", "tune_layers": 0, "tune_epochs": 6}
+        more = [json.loads(line) for line in SUPPORT.read_text().splitlines()]
+        pickrank.train(
+            more * 3,
+            "support",
+            out="tuned",
+            tune=True,
+            **options | {"recipe": little | {"split": "list"}},
+        )
         visits = shoppers.records(600)
         for record in visits[::5]:
             record["chosen"] = []
@@ -149,6 +159,7 @@ def make_project():
         "features": replies("features", with_history),
         "prepared_features": pickrank.evaluate("features", "with-features"),
         "text": replies("text", support[:2]),
+        "tuned": replies("tuned", support[:2]),
     }
 
 
