@@ -3,7 +3,7 @@ PYTHON ?= python3
 WRAP ?=
 BIN := .venv/bin
 
-.PHONY: setup models demo test quick drill lint benchmarks
+.PHONY: setup models demo test quick drill lint benchmarks gpu
 
 setup: .venv/installed
 
@@ -30,6 +30,14 @@ quick: setup
 drill: setup
 	$(WRAP) $(BIN)/pytest -m drill -v -rP --show-capture=stdout
 
+# For a machine with a GPU. It needs no Ray, no MLflow, no hub and no data, and installs nothing.
+gpu:
+	PYTHONPATH=platform $(PYTHON) -c 'from pickrank.system.devices import device_for; device_for(gpu=True)'
+	PYTHONPATH=platform $(PYTHON) -m pytest -q tests/training/test_on_cuda.py
+	for name in training tuning; do \
+	  PYTHONPATH=platform $(PYTHON) benchmarks/$$name.py --device cuda || exit; done
+	PYTHONPATH=platform $(PYTHON) benchmarks/samplers.py
+
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -38,5 +46,5 @@ lint: setup
 
 benchmarks: models
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[benchmarks]'
-	for name in quality training uncertainty sampling data scaling serving loop awkward; do \
+	for name in quality training tuning uncertainty samplers sampling data scaling serving loop awkward; do \
 	  $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done

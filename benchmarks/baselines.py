@@ -4,8 +4,12 @@ Each is tuned a little on the validation lists, and trains on all the other list
 file. pickrank gets as many for its counts and its memory, and fewer for its weights.
 """
 
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from functools import partial
+from itertools import compress
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import lightgbm
@@ -19,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
+from pickrank.encoders.pins import DEFAULT_ENCODER
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 
 Scores = NDArray[np.floating]
@@ -154,3 +159,35 @@ def _out_of_fold_counts(train: Lists) -> Scores:
         inside = folds == fold
         counts[inside[train.list_of]] = _counts(train.where(inside), train.where(~inside))
     return counts
+
+
+def fine_tuned(train: Lists, validation: Lists) -> Trained:
+    """sentence-transformers' own trainer on pairs of a query and its pick, as its guide shows."""
+    import sentence_transformers as st
+    from datasets import Dataset
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+    model = st.SentenceTransformer(DEFAULT_ENCODER)
+    queries, picks = zip(*compress(train.text_pairs(), train.picked), strict=True)
+    with TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        arguments = st.SentenceTransformerTrainingArguments(
+            folder,
+            num_train_epochs=3,
+            per_device_train_batch_size=32,
+            learning_rate=1e-4,
+            warmup_steps=0.1,
+            batch_sampler="no_duplicates",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        pairs = Dataset.from_dict({"anchor": queries, "positive": picks})
+        loss = MultipleNegativesRankingLoss(model)
+        st.SentenceTransformerTrainer(model, arguments, pairs, loss=loss).train()
+
+    def scores(lists: Lists) -> Scores:
+        sides = lists.queries.texts.tolist(), lists.items.texts.tolist()
+        queries, items = (model.encode(each, normalize_embeddings=True) for each in sides)
+        return np.vecdot(queries[lists.query_of[lists.list_of]], items[lists.item_of])
+
+    return scores

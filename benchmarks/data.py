@@ -12,13 +12,13 @@ import numpy as np
 from commands import cost_of
 from data_sets import EMBEDDER, DataSet, find_sets, new_folder
 from figures import Figures, best_seconds, parser
+from pickrank.cluster.embedding_pool import embed_on_pool
 from pickrank.data.embedding import choose_encoder, embed_lists
 from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pretrained import general_model
-from pickrank.workflows.prepare import embed_on_pool
+from pickrank.encoders.general import general_model
 from traffic import in_base64
 
 SIZES = 100_000, 1_000_000
@@ -104,7 +104,7 @@ def embedding(figures: Figures, data: DataSet) -> None:
     ratio = seconds["direct"] / seconds["ours"]
     figures.add(f"{data.name}: reading, embedding and caching, over that", ratio, 0.9)
     start = time.perf_counter()
-    embed_on_pool(dataset, pin, uncached(), workers=1, gpu=False)
+    embed_on_pool(uncached(), 1, False, dataset, pin)
     added = time.perf_counter() - start - seconds["direct"]
     figures.add(f"{data.name}: seconds that starting Ray and its actor adds", added)
 

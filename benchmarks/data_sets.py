@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -20,11 +21,14 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
+from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import make_recipe
 from pickrank.system.storage import Location
 from pickrank.training.pipeline import Plan, plan_training, train_model
 from pickrank.training.stages import InProcessRunner
+from pickrank.training.trainer import Epoch
+from pickrank.training.tuning import tuned_plan
 from traffic import in_base64
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -102,6 +106,20 @@ def with_catalogue_of(train: Dataset, rows: list[dict[str, Any]]) -> EmbeddedLis
     """Reads rows of a text and a category as lists of the training data's whole catalogue."""
     read = Reader(catalogue=train.catalogue, purpose="measure").dataset(rows, new_folder())
     return embed_lists(Lists.joined(list(read)), choose_encoder(train, None), EMBEDDER)
+
+
+def tuned(data: DataSet, **keys: Any) -> Plan:
+    """The plan that `--tune` leaves."""
+    dataset, recipe = data.dataset("train"), make_recipe(keys)
+
+    def plan_with(manifest: Manifest | None = None) -> Plan:
+        return plan_training(data.name, dataset, recipe, None, EMBEDDER, new_folder(), manifest)
+
+    return tuned_plan(plan_with(), plan_with, InProcessRunner(), _say)
+
+
+def _say(epoch: Epoch, _: object) -> None:
+    print(epoch, file=sys.stderr)
 
 
 def trained(plan: Plan) -> Model:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import baselines
+import tuning
 from baselines import Scores, Trained
 from data_sets import (
     CROSS_ENCODER,
@@ -16,6 +17,7 @@ from data_sets import (
     find_sets,
     new_folder,
     trained,
+    tuned,
     with_catalogue_of,
 )
 from expert import expert_scores
@@ -35,12 +37,13 @@ from pickrank.training.pipeline import Plan
 
 FLOORS = {"groceries": 0.79, "ranklens": 0.61, "swissmetro": 0.878, "product-match": 0.965}
 FLOORS |= {"selqa": 0.91, "star-replies": 0.815, "clinc150": 0.973, "clinc150, 1,000 lists": 0.945}
+FLOORS |= {"star-replies, tuned": 0.845, "clinc150, tuned": 0.983, "selqa, tuned": 0.95}
 # The set that is also tried with few lists, and as a file of texts and categories.
 INTENTS, FEW_LISTS = "clinc150", 1_000
 # The cross-encoder is slow, so it reads a sample, except where it is also tried as the base.
 CROSS_ENCODER_AS_BASE = ("selqa",)
 CROSS_ENCODER_LISTS = 200
-TOLERANCE = 0.003
+TOLERANCE, ECE_NOISE = 0.003, 0.01
 
 
 class Contest:
@@ -64,10 +67,12 @@ class Contest:
         start = time.perf_counter()
         ready = plan()
         model = trained(ready)
-        self.add("pickrank: seconds to train", time.perf_counter() - start)
+        self.seconds = time.perf_counter() - start
+        self.add("pickrank: seconds to train", self.seconds)
         metrics = self.tested("pickrank", scores_of(model, self.test))
-        served = Evaluation.of(model, [self.test]).calibration.metrics()
-        self.add("pickrank: ECE", served["ece"])
+        served = Evaluation.of(model, [model.embed(self.test)]).calibration.metrics()
+        self.ece = served["ece"]
+        self.add("pickrank: ECE", self.ece)
         self.add("pickrank: the 90% shortlist holds the pick", served["coverage"], 0.87)
         return ready, model, metrics
 
@@ -154,13 +159,37 @@ def as_labels(figures: Figures, data: DataSet) -> None:
     )
 
 
+def with_tuning(figures: Figures, data: DataSet) -> None:
+    keys = {"base": CROSS_ENCODER} if data.name in CROSS_ENCODER_AS_BASE else {}
+    frozen = Contest(figures, f"{data.name}, frozen", data.test)
+    plan, _, _ = frozen.pickrank(partial(data.plan, **keys))
+    contest = Contest(figures, f"{data.name}, tuned", data.test)
+    _, _, ours = contest.pickrank(partial(tuned, data, **keys))
+    contest.add("ECE less the frozen model's", contest.ece - frozen.ece, None, ECE_NOISE)
+    if data.name == INTENTS:
+        start = time.perf_counter()
+        theirs = contest.rival("sentence-transformers", baselines.fine_tuned, plan)
+        contest.add("sentence-transformers: seconds", seconds := time.perf_counter() - start)
+        contest.compare("pickrank less sentence-transformers", ours[NDCG] - theirs[NDCG], 0)
+        contest.add(
+            "pickrank's time over sentence-transformers'", contest.seconds / seconds, None, 1
+        )
+
+
 if __name__ == "__main__":
     flags = parser(__doc__)
     flags.add_argument("--long", action="store_true", help="add the cross-encoder and naive Bayes")
+    flags.add_argument("--tune", action="store_true", help="measure fine-tuning instead")
     arguments = flags.parse_args()
     with Figures(arguments.json) as figures:
-        for data in find_sets(arguments.data, with_features=True):
+        sets = find_sets(arguments.data, with_features=not arguments.tune)
+        for data in sets:
+            if arguments.tune:
+                with_tuning(figures, data)
+                continue
             measure(figures, data, arguments.long)
             if data.name == INTENTS:
                 with_few_lists(figures, data)
                 as_labels(figures, data)
+        if arguments.tune and len(sets) > 1:
+            tuning.speed(figures)

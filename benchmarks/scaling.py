@@ -1,7 +1,6 @@
 """What Ray workers cost and gain, and how memory grows when the data is streamed."""
 
 import os
-import time
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from pickrank.recipe import Recipe
 from pickrank.system.storage import Location
 from pickrank.training.pipeline import plan_training
 from pickrank.training.stages import InProcessRunner, Runner, TrainingJob
-from pickrank.training.trainer import Epoch
+from pickrank.training.trainer import ENDED_AT, Epoch
 
 BATCH, EPOCHS, WARM_UP, SHARD = 1024, 12, 2, 5_000
 
@@ -46,22 +45,25 @@ def speed(figures: Figures) -> None:
     job = TrainingJob(plan.manifest, networks, plan.subsets["train"], plan.subsets["validation"])
 
     def rate(runner: Runner) -> float:
-        """Of the median epoch, with its validation and checkpoint."""
-        ended = {}
+        """With each epoch's validation, and on Ray its reports."""
+        seconds = {}
 
-        def note(epoch: Epoch, _: bytes | None) -> None:
-            ended[epoch.stage, epoch.number] = time.perf_counter()
+        def note(epoch: Epoch, _: object) -> None:
+            seconds[epoch.stage, epoch.number] = epoch.metrics[ENDED_AT]
 
         runner(job, note)
-        return len(job.train) / np.median(
-            np.diff([ended["head", n] for n in range(WARM_UP, EPOCHS + 1)])
-        )
+        ends = [seconds["head", n] for n in range(WARM_UP, EPOCHS + 1)]
+        return len(job.train) * (len(ends) - 1) / (ends[-1] - ends[0])
 
     torch.set_num_threads(1)
     figures.add("in process: lists a second", alone := rate(InProcessRunner()))
     with ray_session():
-        figures.add("1 Ray worker: lists a second", one := rate(RayRunner(1, False, threads=1)))
-        figures.add("2 Ray workers: lists a second", two := rate(RayRunner(2, False, threads=1)))
+        figures.add(
+            "1 Ray worker: lists a second", one := rate(RayRunner(1, False, new_folder(), 1))
+        )
+        figures.add(
+            "2 Ray workers: lists a second", two := rate(RayRunner(2, False, new_folder(), 1))
+        )
     figures.add("1 Ray worker over in process", one / alone, 0.85)
     figures.add("2 Ray workers over 1", two / one, 1.5)
     figures.add("a step on one worker, ms", 1000 * BATCH / one)

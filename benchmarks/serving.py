@@ -22,8 +22,8 @@ from commands import cost_of, memory, running
 from data_sets import CROSS_ENCODER, DataSet, find_sets, new_folder
 from fairness import heavy_requests, latencies_beside
 from figures import Figures, best_seconds, parser
+from pickrank.encoders.general import general_model
 from pickrank.encoders.pins import DEFAULT_ENCODER, ModelPin
-from pickrank.encoders.pretrained import general_model
 from pickrank.model.bundle import load_bundle
 from pickrank.system.processes import check_port_is_free
 from sketches import numpy_ranking

@@ -175,7 +175,7 @@ def whole_epochs(figures: Figures, bench: Bench) -> None:
     def epoch(keep_mib: int) -> Work:
         objective, group = bench.head("fp32"), ProcessGroup(bench.device)
         recipe = Recipe(keep_mib=keep_mib)
-        loader = ShardLoader(plan.subsets["train"], objective.prepare, recipe, group)
+        loader = ShardLoader(plan.subsets["train"], objective, recipe, group)
         return partial(Trainer(objective, loader, loader, recipe, group).train_epoch, 1)
 
     step = bench.step(bench.head("fp32"))

@@ -1,7 +1,6 @@
-"""Whether the uncertainty and the decisions hold on each test file, and what the samplers cost."""
+"""Whether the uncertainty and the decisions hold on each test file."""
 
 import multiprocessing
-import resource
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -16,8 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from data_sets import DataSet, find_sets, new_folder, trained, with_catalogue_of
 from decisions import Measured, of_decisions, of_strangers, simulated
-from figures import Figures, best_seconds, parser
-from made_up import random_lists, untrained_model
+from figures import Figures, parser
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
@@ -27,8 +25,7 @@ from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.schema.records import ROLES
-from pickrank.schema.requests import DEFAULT_COVERAGE, RankOptions
-from pickrank.settings import Limits
+from pickrank.schema.requests import DEFAULT_COVERAGE
 from pickrank.training.calibrate import sampler_distance
 from pickrank.training.objectives.adapter_objective import PickedPairs
 from pickrank.uncertainty.promise import RISK
@@ -39,7 +36,6 @@ SPLITS, LONG_SPLITS = 2, 10
 # The sets that have a topic, and so are asked the out-of-scope queries.
 SCOPED_SETS = ("star-replies", "clinc150")
 NO_PICK_FLOORS = {"product-match": 0.95, "ranklens": 0.7}
-DIM, CANDIDATES = 512, 50
 
 # MAPIE's classes are ranks here, and few of them are ever picked.
 warnings.filterwarnings("ignore", ".*conformalization dataset has less labels")
@@ -263,45 +259,6 @@ def the_test_itself(figures: Figures) -> None:
             figures.add(f"simulated, 600 lists, at {target}: {name}", value, floor)
 
 
-def speed(figures: Figures) -> None:
-    torch.set_num_threads(1)
-    model = untrained_model(DIM)
-    batch = model.featurise(random_lists(np.array([CANDIDATES]), DIM))
-    seconds = best_seconds(
-        {
-            "exact": lambda: model.sample(batch, RankOptions(exact=True)),
-            "fast": lambda: [model.sample(batch) for _ in range(20)],
-        }
-    )
-    figures.add("exact sampler, 50 candidates, ms", 1000 * seconds["exact"])
-    figures.add("fast sampler, 50 candidates, ms", 1000 * seconds["fast"] / 20)
-    figures.add("fast sampler's speed over exact", 20 * seconds["exact"] / seconds["fast"], 100)
-
-
-def extra_gibibytes(candidates: int, samples: int, exact: bool) -> float:
-    model = untrained_model(DIM)
-    batch = model.featurise(random_lists(np.array([candidates]), DIM))
-    options = RankOptions(samples=samples, exact=exact)
-    model.rank(batch, options.model_copy(update={"samples": 1}))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    model.rank(batch, options, for_reply=True)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
-
-
-def memory(figures: Figures) -> None:
-    limits = Limits()
-    for candidates, samples, exact in [
-        (limits.candidates, limits.samples, False),
-        (limits.candidates, limits.exact_draws // limits.candidates, True),
-        (limits.exact_draws // limits.samples, limits.samples, True),
-    ]:
-        # A peak can only rise, so each case needs a process of its own, forked from a small one.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            extra = pool.submit(extra_gibibytes, candidates, samples, exact).result()
-        name = f"{'exact' if exact else 'fast'} sampler, {candidates} candidates × {samples}"
-        figures.add(f"{name}: extra GiB", extra, at_most=1)
-
-
 if __name__ == "__main__":
     flags = parser(__doc__)
     flags.add_argument("--long", action="store_true", help="judge the promise on ten splits")
@@ -318,5 +275,3 @@ if __name__ == "__main__":
             for job, splits in zip(jobs, results, strict=True):
                 report(figures, job, list(splits))
         the_test_itself(figures)
-        speed(figures)
-        memory(figures)

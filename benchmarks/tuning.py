@@ -1,0 +1,57 @@
+"""Lists a second in fine-tuning, on a made-up BERT of the default encoder's size."""
+
+from pathlib import Path
+
+import torch
+
+from data_sets import new_folder
+from figures import Figures, parser
+from made_up_bert import keyword_log, save_bert
+from pickrank.data.readers.reader import Reader
+from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pretrained import Pretrained
+from pickrank.recipe import make_recipe
+from pickrank.training.pipeline import plan_training
+from pickrank.training.stages import InProcessRunner, Runner
+from pickrank.training.trainer import EXPECTED_SECONDS, Epoch
+from pickrank.training.tuning import TuningJob
+
+WORDS = 24
+
+
+def speed(figures: Figures, device: str = "cpu") -> None:
+    """With two Ray workers too, unless it runs on a GPU."""
+    encoder, lists = save_bert(Path(new_folder().uri), 384, 6), 500 if device == "cpu" else 20_000
+    dataset = Reader().dataset(keyword_log(lists, words=WORDS), new_folder())
+    recipe = make_recipe({"encoder": encoder, "signals": "basic", "tune_epochs": 2})
+    embedder = Embedder(models=Pretrained(device))
+    plan = plan_training("bench", dataset, recipe, None, embedder, new_folder())
+    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
+
+    def rate(name: str, runner: Runner) -> float:
+        epochs: list[Epoch] = []
+        runner(job, lambda epoch, _: epochs.append(epoch))
+        seconds = sum(epoch.metrics["seconds"] for epoch in epochs[1:])
+        figures.add(f"tuning, {name}: lists a second", 2 * len(job.train) / seconds)
+        figures.add(
+            f"tuning, {name}: estimate over time", epochs[0].metrics[EXPECTED_SECONDS] / seconds
+        )
+        return 1 / seconds
+
+    rate(f"in process on {device}", InProcessRunner(gpu=device != "cpu"))
+    if device == "cpu":
+        from pickrank.cluster.connect import ray_session
+        from pickrank.cluster.ray_train import RayRunner
+
+        with ray_session():
+            one, two = (rate(f"{n} on Ray", RayRunner(n, False, new_folder(), 1)) for n in (1, 2))
+        figures.add("tuning: 2 Ray workers over 1", two / one, 1.6)
+
+
+if __name__ == "__main__":
+    flags = parser(__doc__)
+    flags.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    arguments = flags.parse_args()
+    torch.set_num_threads(1)
+    with Figures(arguments.json) as figures:
+        speed(figures, arguments.device)
