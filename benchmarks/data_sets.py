@@ -28,7 +28,7 @@ from pickrank.system.storage import Location
 from pickrank.training.pipeline import Plan, plan_training, train_model
 from pickrank.training.stages import InProcessRunner
 from pickrank.training.trainer import Epoch
-from pickrank.training.tuning import tuned_plan
+from pickrank.training.tuning import better_plan, tune
 from traffic import in_base64
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -115,7 +115,7 @@ def tuned(data: DataSet, **keys: Any) -> Plan:
     def plan_with(manifest: Manifest | None = None) -> Plan:
         return plan_training(data.name, dataset, recipe, None, EMBEDDER, new_folder(), manifest)
 
-    return tuned_plan(plan_with(), plan_with, InProcessRunner(), _say)
+    return better_plan(frozen := plan_with(), tune(frozen, InProcessRunner(), _say), plan_with)
 
 
 def _say(epoch: Epoch, _: object) -> None:

@@ -21,7 +21,7 @@ from pickrank.evaluation.compatibility import compatibility
 from pickrank.model.bundle import load_bundle
 from pickrank.training.pipeline import train_model
 from pickrank.training.stages import InProcessRunner
-from pickrank.training.tuning import TuningJob, check_tunable, tuned_plan
+from pickrank.training.tuning import TuningJob, better_plan, check_tunable, tune
 from servers import api_client, eventually
 
 pytestmark = pytest.mark.slow
@@ -31,18 +31,20 @@ REQUEST = {"query": NEW[0]["query"], "candidates": NEW[0]["candidates"]}
 QUICK = {"epochs": 1, "adapter_epochs": 1, "tune_epochs": 4, "tune_learning_rate": 0.003}
 
 
-def tune(records, **keys):
+def both_plans(records, **keys):
     """Returns the frozen plan, and the one that tuning leaves."""
     plan_with = partial(synthetic.plan, records, embedder=Embedder(), **QUICK | keys)
     frozen = plan_with()
-    return frozen, tuned_plan(frozen, lambda tuned: plan_with(tuned=tuned), InProcessRunner())
+    weights = tune(frozen, InProcessRunner())
+    return frozen, better_plan(frozen, weights, lambda tuned: plan_with(tuned=tuned))
 
 
 @pytest.fixture(scope="module")
 def models(tiny_models):
     """A frozen model and a tuned one."""
     return [
-        train_model(plan, InProcessRunner()) for plan in tune(LOG, encoder=tiny_models["encoder"])
+        train_model(plan, InProcessRunner())
+        for plan in both_plans(LOG, encoder=tiny_models["encoder"])
     ]
 
 
@@ -73,7 +75,7 @@ def test_a_cross_encoder_is_tuned_where_it_is_the_base(tiny_models, tmp_path):
     liked = [
         each | {"chosen": [min(c["id"] for c in each["candidates"])]} for each in keyword_log(400)
     ]
-    frozen, tuned = tune(liked, signals="basic", tune_epochs=1, **tiny_models)
+    frozen, tuned = both_plans(liked, signals="basic", tune_epochs=1, **tiny_models)
     assert tuned.manifest.encoder == frozen.manifest.encoder
     stored = load_bundle(
         synthetic.saved(train_model(tuned, InProcessRunner()), tmp_path / "bundle")
@@ -85,7 +87,7 @@ def test_a_cross_encoder_is_tuned_where_it_is_the_base(tiny_models, tmp_path):
 
 
 def test_tuning_that_gains_nothing_keeps_the_frozen_model(tiny_models, caplog):
-    frozen, kept = tune(LOG[:300], encoder=tiny_models["encoder"], tune_learning_rate=1e-30)
+    frozen, kept = both_plans(LOG[:300], encoder=tiny_models["encoder"], tune_learning_rate=1e-30)
     assert kept is frozen
     assert "the frozen model is kept" in caplog.text
 
@@ -125,6 +127,7 @@ def test_a_tuned_model_reads_a_querys_text_and_the_gate_knows_it(models):
         return len(found.breaks), len(found.warnings), found.other_space
 
     assert changes(query=vector) == (1, 0, None)
+    assert compatibility(tuned, frozen, None).breaks
     assert changes(candidates=[vector, "w13"], chosen=[0]) == (0, 1, None)
 
 

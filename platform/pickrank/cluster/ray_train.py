@@ -140,7 +140,7 @@ class _Reporting(ray.train.UserCallback):
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         log_to_driver()
         if not any(isinstance(error, PickrankError) for error in worker_exceptions.values()):
-            log.warning("A worker was lost. All restart from the last checkpoint")
+            log.warning("A worker was lost. All restart, from the last checkpoint if there is one")
 
 
 class _Reports:

@@ -138,7 +138,7 @@ def uncached_inputs(
             yield from uncached(Encode(pin, "query"), without_vectors(lists.queries))
             yield from uncached(Encode(pin, "candidate"), without_vectors(lists.items))
         if cross_encoder:
-            pairs = [pair for pair in shard.with_choice().text_pairs() if None not in pair]
+            pairs = [pair for pair in shard.text_pairs() if None not in pair]
             yield from uncached(ScorePairs(cross_encoder), pairs)
 
 

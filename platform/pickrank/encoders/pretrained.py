@@ -42,7 +42,7 @@ Rows = NDArray[np.float32]
 
 
 class Pretrained:
-    """Runs pretrained models in this process, and keeps the last few that it loaded.
+    """Runs pretrained models in this process, and keeps the last few that it used.
 
     A subclass can run all but the quickest work elsewhere, through `_read` and `_run_slowly`.
     """
@@ -50,18 +50,24 @@ class Pretrained:
     def __init__(self, device: str = "cpu", keep: int = 4) -> None:
         self._device, self._keep = device, keep
         self._held: dict[ModelPin, Any] = {}
+        self._used_at: dict[ModelPin, float] = {}
         self._loading = threading.Lock()
         # sentence-transformers changes its tokenizer's settings during a call.
         self._running = threading.Lock()
 
     def load(self, pin: ModelPin) -> Any:
-        if pin in (held := self._held):
-            return held[pin]
-        expect()
-        with self._loading:
-            if pin not in self._held:
-                self._held = dict([*self._held.items(), (pin, self._read(pin))][-self._keep :])
-            return self._held[pin]
+        if pin not in (held := self._held):
+            expect()
+            with self._loading:
+                if pin not in (held := self._held):
+                    newest = sorted(held, key=self._used_at.__getitem__, reverse=True)[
+                        : self._keep - 1
+                    ]
+                    held = {each: held[each] for each in newest} | {pin: self._read(pin)}
+                    self._used_at = {each: self._used_at.get(each, 0) for each in held}
+                    self._held = held
+        self._used_at[pin] = time.monotonic()
+        return held[pin]
 
     def run(self, task: "Task", inputs: Sequence[Any]) -> Rows:
         """Returns one row for each input."""

@@ -55,7 +55,7 @@ def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> C
                 f"its encoder, which ready vectors must match, is now {new.encoder.name}"
             )
     if new.encoder and new.encoder.tuned and not (old.encoder and old.encoder.tuned):
-        sends_vectors = not old.encoder or (its_lists and is_none(its_lists.queries.inputs).any())
+        sends_vectors = not (old.encoder and its_lists) or is_none(its_lists.queries.inputs).any()
         changes = found.breaks if sends_vectors else found.warnings
         changes.append("its encoder is tuned, so a query needs its text and not only a vector")
     for column in new.needs:

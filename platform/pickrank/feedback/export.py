@@ -45,7 +45,9 @@ def feedback_records(
         raise InputError(
             f"feedback:{model}: nothing is recorded; run `pickrank serve {model} --feedback`"
         )
+    # Without any tuning, so that these lists can be joined with any others.
     encoder = _encoder_of(json.loads(newest.request))
+    encoder = encoder and encoder.frozen
     last = newest.shown_at if until is None else min(until, newest.shown_at)
     records = _records(store, model, last, encoder, unshown, time.time() - attribution_seconds)
     return EncodedRecords(records, encoder, f"feedback:{model}")
@@ -81,7 +83,7 @@ def _records(
         for row, request in zip(page, requests, strict=True):
             # Tuning changes only the queries' vectors.
             logged_by = _encoder_of(request)
-            items_hold = (logged_by and logged_by.frozen) == (encoder and encoder.frozen)
+            items_hold = (logged_by and logged_by.frozen) == encoder
             holds = [logged_by == encoder, *repeat(items_hold, len(request["items"]))]
             is_whole = unshown or row.request_id in corrected
             count = len(request["ids"]) if is_whole else request["shown"]

@@ -10,6 +10,7 @@ from pickrank.errors import PickrankError
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore
 from pickrank.model.bundle import BundleFiles, manifest_of
+from pickrank.schema.records import ROLES
 from pickrank.schema.replies import ModelIdentity
 from pickrank.serving.alias_follower import MAIN, Follower, WantedVersions
 from pickrank.serving.prometheus import Observation, PrometheusMetrics
@@ -73,7 +74,7 @@ class Coordinator:
         manifest = manifest_of(files)
         tasks: list[Task] = []
         if manifest.encoder:
-            tasks.append(Encode(manifest.encoder, "query"))
+            tasks += [Encode(manifest.encoder, role) for role in ROLES]
         if manifest.base.cross_encoder:
             tasks.append(ScorePairs(manifest.base.cross_encoder))
         return tasks

@@ -27,7 +27,7 @@ APP_NAME = "pickrank"
 def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[str]:
     """Starts Ray unless there is a cluster, deploys the application, and gives its URL."""
     # Found here first, so that a wrong name is a quick error and not a failed deployment.
-    device_for(arguments.encoder_gpus > 0 and is_embedded())
+    device_for(arguments.encoder_gpus > 0 and is_embedded() and not ray.is_initialized())
     follower = Follower(arguments.model, arguments.challenger_share > 0)
     version = follower.wanted().by_slot[MAIN]
     manifest = manifest_of(follower.files(version))

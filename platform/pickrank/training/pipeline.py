@@ -64,6 +64,9 @@ class Plan:
     catalogue: Catalogue | None
     ledger: Ledger
     parent: Model | None
+    # Whether the base describes the training lists as it would new ones. A tuned one is far too
+    # good on those that tuned it.
+    are_out_of_fold: bool
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -71,13 +74,8 @@ class Plan:
 
     @property
     def fitting_split(self) -> str:
-        """The split for the small regressions. A tuned base is too good on its training lists."""
-        return "validation" if self.manifest.tuned and self.samples["validation"] else "train"
-
-    @property
-    def are_out_of_fold(self) -> bool:
-        """Whether the base and the signals describe a training list as they would a new one."""
-        return not self.manifest.tuned
+        """The split that the small regressions are fitted on."""
+        return "train" if self.are_out_of_fold or not self.samples["validation"] else "validation"
 
     @property
     def tested(self) -> EmbeddedLists:
@@ -171,7 +169,10 @@ def plan_training(
     )
     skipped = dataset.info.lists - len(splitting.splits)
     ledger = splitting.ledger
-    return Plan(manifest, subsets, samples, traffic, skipped, no_picks, catalogue, ledger, parent)
+    are_new = not manifest.tuned or splitting.folds.adds_to_parent
+    return Plan(
+        manifest, subsets, samples, traffic, skipped, no_picks, catalogue, ledger, parent, are_new
+    )
 
 
 def train_model(
@@ -295,7 +296,7 @@ def with_decisions(model: Model, plan: Plan) -> Model:
     return with_promise(
         with_relevance(with_least_cosine(model, fitting), fitting, held_out),
         reserved=traffic["conformal"],
-        held_out=held_out,
+        held_out=held_out if plan.are_out_of_fold else traffic["temperature"],
         out_of_fold=traffic["train"] if is_linear else None,
         source_lists=sum(plan.sizes.values()) + plan.no_picks,
     )

@@ -60,24 +60,25 @@ def check_tunable(plan: Plan) -> None:
                 raise InputError(f"{lists.places[rows[0]]}: --tune needs a text as the query")
 
 
-def tuned_plan(
-    frozen: Plan,
-    plan_with: Callable[[Manifest], Plan],
-    runner: Runner,
-    report: OnEpoch = lambda *_: None,
-    checkpoint: bytes | None = None,
+def tune(
+    plan: Plan, runner: Runner, report: OnEpoch = lambda *_: None, checkpoint: bytes | None = None
+) -> TunedWeights | None:
+    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
+    return runner(job, report, checkpoint)
+
+
+def better_plan(
+    frozen: Plan, weights: TunedWeights | None, plan_with: Callable[[Manifest], Plan]
 ) -> Plan:
-    """Tunes the base's model, and returns the plan with it, or `frozen` if it gains nothing.
+    """Returns the plan with the tuned weights, or `frozen` if they gain nothing.
 
     Tuning nearly always beats the bare frozen model, but so do the signals. So the two are compared
     with their signals, on the calibration lists.
     """
-    manifest = frozen.manifest
-    job = TuningJob(manifest, frozen.subsets["train"], frozen.subsets["validation"])
-    if not (weights := runner(job, report, checkpoint)):
+    if not weights:
         log.warning("Tuning gained nothing on the validation lists, so the frozen model is kept")
         return frozen
-    tuned = plan_with(manifest.with_weights(weights))
+    tuned = plan_with(frozen.manifest.with_weights(weights))
     before, after = _quality(frozen), _quality(tuned)
     figures = f"nDCG@10 with the signals is {after.ndcg:.3f} tuned and {before.ndcg:.3f} frozen"
     if after.ndcg > before.ndcg or after.log_likelihood > before.log_likelihood:

@@ -1,6 +1,7 @@
 """What a command is given: its data, wherever that lies, and its model."""
 
 import os
+import sys
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -83,7 +84,8 @@ def disk_embedder(gpu: bool = False) -> Embedder:
 
 def check_gpu(gpu: bool) -> None:
     """Refuses `--gpu` before any work, unless the workers are a cluster's and so check it."""
-    device_for(gpu and not os.environ.get("RAY_ADDRESS"))
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    device_for(gpu and not (is_connected or os.environ.get("RAY_ADDRESS")))
 
 
 def model_for_files(model: Ranker | str | PathLike[str]) -> Model:

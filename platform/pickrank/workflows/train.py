@@ -3,7 +3,7 @@
 import json
 import shlex
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from os import PathLike
 from pathlib import PurePath
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import describe_splits
+from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.bundle import is_bundle_folder, save_bundle
@@ -26,7 +27,8 @@ from pickrank.system.threads import limited_threads, threads_to_train
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, plan_training, train_model
 from pickrank.training.stages import Runner
-from pickrank.training.tuning import check_tunable, tuned_plan
+from pickrank.training.tuning import better_plan, check_tunable
+from pickrank.training.tuning import tune as tune_base
 from pickrank.workflows.epoch_log import EpochLog, prefixed
 from pickrank.workflows.inputs import (
     check_gpu,
@@ -152,8 +154,7 @@ def train(
         if resume and not any((folder / file).exists() for file in (_TUNING, _CHECKPOINT)):
             log.warning(f"There is no checkpoint in {folder}, so training starts again")
         if chosen.tune:
-            epochs = EpochLog(run.id, folder / _TUNING, run.metrics)
-            plan = tuned_plan(plan, plan_with, machines.runner(folder), epochs, epochs.checkpoint())
+            plan = better_plan(plan, _tuned(plan, machines.runner(folder), run, folder), plan_with)
         run.log_params({"tuned": bool(plan.manifest.tuned)})
         threads = threads_to_train(logged.info.candidates)
         with limited_threads(threads):
@@ -164,6 +165,17 @@ def train(
 
         result["gate"] = promote_version(name, result["version"])
     return result
+
+
+def _tuned(plan: Plan, runner: Runner, run: "Run", folder: Location) -> TunedWeights | None:
+    """Tunes once for a run, since the head's checkpoint suits only those very weights."""
+    if (kept := folder / "tuned.safetensors").exists():
+        return TunedWeights.of_file(content) if (content := kept.read_bytes()) else None
+    epochs = EpochLog(run.id, folder / _TUNING, run.metrics)
+    weights = tune_base(plan, runner, epochs, epochs.checkpoint())
+    with suppress(OSError, PickrankError):  # The checkpoints have warned of that already.
+        kept.write_bytes(weights.content if weights else b"")
+    return weights
 
 
 def _train_and_register(
