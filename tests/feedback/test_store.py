@@ -125,7 +125,7 @@ def impression(request_id):
     return {"request_id": request_id, "model": "a", "version": "1", "shown_at": 1, "request": "{}"}
 
 
-def test_a_version_1_store_is_marked_3_only_by_new_impressions(home):
+def test_a_version_1_store_is_marked_4_only_by_new_impressions(home):
     FeedbackStore().add_impressions([impression("old")], [])
     with closing(sqlite3.connect(home / "feedback.db", isolation_level=None)) as connection:
         connection.execute("UPDATE pickrank_format SET version = 1")
@@ -133,7 +133,7 @@ def test_a_version_1_store_is_marked_3_only_by_new_impressions(home):
         assert store.pick_counts() == {("a", "1"): (1, 0)}
         assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(1,)]
         store.add_impressions([impression("new")], [])
-        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(3,)]
+        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(4,)]
     assert FeedbackStore().pick_counts() == {("a", "1"): (2, 0)}
 
 
