@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,8 @@ from pickrank.signals.featurise import featurise
 from pickrank.training.loader import ShardLoader
 from pickrank.training.process_group import ProcessGroup
 from synthetic import measure
+
+IDS = SimpleNamespace(prepare=lambda lists, _: lists.query_ids, examples_type=np.ndarray)
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
@@ -20,7 +24,7 @@ def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
     steps = set()
     for rank in range(workers):
         group = ProcessGroup(torch.device("cpu"), rank, workers)
-        loader = ShardLoader(subset, lambda lists, _: lists.query_ids, plan.manifest.recipe, group)
+        loader = ShardLoader(subset, IDS, plan.manifest.recipe, group)
         batches = []
         for own_slice, ids in loader.epoch(1):
             batches += [ids[rows.numpy()] for rows in own_slice.batches(7, seed=0, epoch=1)]
@@ -31,6 +35,29 @@ def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
     assert expected != []
     assert sorted(seen) == sorted(expected)
     assert len(steps) == 1
+
+
+@pytest.mark.parametrize(("workers", "shard_lists"), [(2, 1000), (4, 1000), (2, 250)])
+def test_even_batches_give_each_worker_a_steady_share(monkeypatch, workers, shard_lists):
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", shard_lists)
+    plan = synthetic.plan(synthetic.records(500))
+
+    def batches(rank, size, epoch=1):
+        group, subset = ProcessGroup(torch.device("cpu"), rank, size), plan.subsets["train"]
+        loader = ShardLoader(subset, IDS, plan.manifest.recipe, group)
+        return [
+            set(ids[rows.numpy()])
+            for own_slice, ids in loader.epoch(epoch)
+            for rows in own_slice.even_batches(32, 0, epoch)
+        ]
+
+    own = [batches(rank, workers) for rank in range(workers)]
+    assert all(np.ptp([len(batch) for batch in each]) <= 2 for each in own)
+    whole = [set.union(*parts) for parts in zip(*own, strict=True)]
+    assert sum(map(len, whole)) == len(set.union(*whole)) == len(plan.subsets["train"])
+    assert batches(0, workers, epoch=2) != own[0]
+    if shard_lists > 500:
+        assert whole == batches(0, 1)
 
 
 def test_streamed_shards_train_like_kept_ones(monkeypatch):

@@ -28,6 +28,9 @@ Prepare = Callable[[EmbeddedLists, Tensor], Examples]
 # Calls each function, perhaps in another process, and gives the results of that type in order.
 RunLoads = Callable[[Sequence[Callable[[], Any]], type[Any]], Iterable[Any]]
 
+# The numbers from 0 to 7, with their bits reversed.
+_TURNS = np.array([0, 4, 2, 6, 1, 5, 3, 7])
+
 
 class Consumer(Protocol[Examples]):
     """What the lists are loaded for, which is an objective."""
@@ -49,7 +52,11 @@ class ShardSlice:
     # (L,) the lists' numbers among all of the block's, which are the same on any worker.
     numbers: Tensor
     block: int
-    block_size: int
+    shard_sizes: tuple[int, ...]
+
+    @property
+    def block_size(self) -> int:
+        return sum(self.shard_sizes)
 
     def load(self, prepare: Prepare[Examples]) -> Examples:
         return prepare(EmbeddedLists.of(self.shard()[self.rows]), self.numbers)
@@ -63,6 +70,22 @@ class ShardSlice:
         batch_of = places * count // self.block_size
         sizes = torch.bincount(batch_of, minlength=count)
         return places.argsort().split_with_sizes(sizes.tolist())
+
+    def even_batches(self, batch_size: int, seed: int, epoch: int) -> Sequence[Tensor]:
+        """Like `batches`, but stratified, so that each worker has the same share of every batch.
+
+        A step waits for the slowest worker. Of 32 lists drawn freely, the busier of two has 18.
+        """
+        count = math.ceil(self.block_size / batch_size)
+        # In this order each worker's lists lie together, if 1, 2, 4 or 8 workers share a shard.
+        turns = np.concatenate([_TURNS[np.arange(size) % len(_TURNS)] for size in self.shard_sizes])
+        order = np.lexsort((turns, np.repeat(range(len(self.shard_sizes)), self.shard_sizes)))
+        # Each run of `count` lists then gives one to every batch.
+        runs = np.tile(np.arange(count), (batch_size, 1))
+        dealt = np.random.default_rng([seed, epoch, self.block]).permuted(runs, axis=1).ravel()
+        batch_of = torch.from_numpy(dealt[order.argsort()])[self.numbers]
+        sizes = torch.bincount(batch_of, minlength=count)
+        return batch_of.argsort(stable=True).split_with_sizes(sizes.tolist())
 
 
 class ShardLoader(Generic[Examples]):
@@ -117,5 +140,5 @@ def _slices(subset: Subset, group: ProcessGroup, seed: int) -> Iterator[ShardSli
             rows=rows[turn::sharers],
             numbers=lists_before + torch.arange(len(rows))[turn::sharers],
             block=block,
-            block_size=int(counts[shards].sum()),
+            shard_sizes=tuple(counts[shards].tolist()),
         )

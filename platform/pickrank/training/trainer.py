@@ -145,7 +145,8 @@ class Trainer(Generic[Network, Examples]):
         total, first_step = 0.0, optimizer.steps
         for own_slice, examples in self._train.epoch(epoch):
             losses = []
-            for rows in own_slice.batches(schedule.batch_size, self._seed, epoch):
+            batches = own_slice.even_batches if schedule.is_fine_tuning else own_slice.batches
+            for rows in batches(schedule.batch_size, self._seed, epoch):
                 terms = objective.losses(examples, rows, optimizer.steps)
                 if schedule.is_fine_tuning:
                     losses.append(optimizer.step(terms, self._pace(), _MAX_GRADIENT_NORM))
@@ -172,7 +173,7 @@ class Trainer(Generic[Network, Examples]):
         """Times the passes of a few steps, and changes no weight. The first warms the device up."""
         objective, schedule, seconds = self._objective, self._objective.schedule, []
         own_slice, examples = next(self._train.epoch())
-        for rows in own_slice.batches(schedule.batch_size, self._seed, 0)[:_TIMED_STEPS]:
+        for rows in own_slice.even_batches(schedule.batch_size, self._seed, 0)[:_TIMED_STEPS]:
             start = time.perf_counter()
             for terms in objective.losses(examples, rows, 0):
                 torch.autograd.backward(terms.sum())
