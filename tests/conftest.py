@@ -77,7 +77,7 @@ def shop_folder(shop, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def support(pytestconfig):
-    lines = (pytestconfig.rootpath / "examples/support.jsonl").read_text().splitlines()
+    lines = (pytestconfig.rootpath / "tests/support.jsonl").read_text().splitlines()
     return [json.loads(line) for line in lines]
 
 

@@ -23,7 +23,7 @@ import numpy as np
 import pickrank
 import shoppers
 
-SUPPORT = Path(__file__).resolve().parents[2] / "examples/support.jsonl"
+SUPPORT = Path(__file__).resolve().parents[1] / "support.jsonl"
 RECIPE = {"hidden_dim": 16, "adapter_hidden_dim": 4, "adapter_epochs": 2, "precision": "fp32"}
 RECIPE |= {"epochs": 12, "learning_rate": 0.01}
 ITEMS = np.random.default_rng(0).normal(size=(20, 8)).round(2)
@@ -122,7 +122,7 @@ def make_project():
     settings = [f"--set={key}={value}" for key, value in RECIPE.items()]
     train = ["train", "prepared", "--name=shop", "--in-process", *settings]
     slowly = ["--set=batch_size=2", "--set=learning_rate=0.003"]
-    with running_until(r"--resume (\w+).*head epoch 2", *train, *slowly) as cut_short:
+    with running_until(r"--resume (\w+).*head epoch [1-9]", *train, *slowly) as cut_short:
         expected["interrupted_run"] = cut_short[1]
 
     # The other bundles are made beside the project, to keep its registry small.
