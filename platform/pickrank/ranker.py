@@ -1,6 +1,6 @@
 """`Ranker`: a model as Python programs see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -9,8 +9,8 @@ import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 
-from pickrank.errors import InputError
-from pickrank.model.answering import answer, as_lists
+from pickrank.errors import InputError, suggest
+from pickrank.model.answering import answer, answer_all, as_lists
 from pickrank.model.bundle import bundle_files, digest, is_bundle_folder, load_bundle, save_bundle
 from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.model.model import Model
@@ -23,6 +23,7 @@ from pickrank.schema.requests import (
     DEFAULT_COVERAGE,
     DEFAULT_SAMPLES,
     CoherenceRequest,
+    RankOptions,
     RankRequest,
     UncertaintyRequest,
 )
@@ -92,6 +93,7 @@ class Ranker:
         exact: bool = False,
         explore: float = 0.0,
         precision: float | None = None,
+        explain: bool = False,
     ) -> RankReply:
         """Orders the candidates, as `POST /v1/rank` does.
 
@@ -107,6 +109,7 @@ class Ranker:
             exact: Whether to run the head on every sample, which is slow.
             explore: The chance that the first result is drawn by probability, and is not the best.
             precision: The share of answers that must be right. The reply then has a `decision`.
+            explain: Whether each result gets `contributions`: what each input adds to its score.
 
         Returns:
             A reply whose `results` are best first, and whose `uncertainty` has the confidence, the
@@ -131,8 +134,42 @@ class Ranker:
             exact=exact,
             explore=explore,
             precision=precision,
+            explain=explain,
         )
         return answer(self._model, request, self._limits)
+
+    def rank_many(
+        self, requests: Iterable[str | Mapping[str, Any]], **options: Any
+    ) -> list[RankReply]:
+        """Ranks many lists in one call, which is faster than calling `rank` for each.
+
+        Args:
+            requests: Each is a dict with `query`, `candidates` and `history` as `rank` takes them,
+                or only a query's text, for which the whole catalogue is ranked.
+            **options: The options of `rank`, such as `top_n`. They hold for every list.
+
+        Returns:
+            A reply for each request, in order.
+
+        Example:
+            >>> candidates = ["Track an order", "Reset your password"]
+            >>> queries = ["Where is my parcel?", "I forgot my password"]
+            >>> requests = [{"query": query, "candidates": candidates} for query in queries]
+            >>> [reply.results[0].index for reply in ranker.rank_many(requests, top_n=1)]
+            [0, 1]
+        """
+        for name in options.keys() - RankOptions.model_fields.keys():
+            raise TypeError(f"unknown option {name!r}; {suggest(name, RankOptions.model_fields)}")
+        if isinstance(requests, str | Mapping):
+            raise InputError("rank_many takes a list of requests; for one, call rank")
+        options, parsed = self._parse(RankOptions, **options).model_dump(), []
+        context = Context(self._limits, Location("."))
+        for number, each in enumerate(requests):
+            fields = dict(each) if isinstance(each, Mapping) else {"query": each}
+            for name in fields.keys() & options.keys():
+                raise InputError(f"requests[{number}].{name}: give it to rank_many as a keyword")
+            parsed.append(parse(RankRequest, fields | options, f"requests[{number}]", context))
+        return answer_all(self._model, parsed, self._limits)
 
     def uncertainty(
         self,

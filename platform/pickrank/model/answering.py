@@ -18,6 +18,8 @@ from pickrank.settings import Limits
 from pickrank.signals.field_values import Fields, unknown_features
 from pickrank.signals.history import History
 
+_CANDIDATES_AT_A_TIME = 8_192
+_USUAL_LENGTH = 32
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
 
@@ -26,6 +28,31 @@ def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
     lists = model.embed(as_lists(model, request, limits))
     ranking = rank_within_limits(model, lists, request, limits)
     return make_reply(model, lists, ranking, request, notes=notes_on(model, request, lists))
+
+
+def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) -> list[RankReply]:
+    """Ranks requests that have the same options, as batches. An error says which was at fault."""
+    replies: list[RankReply] = []
+    lengths = (len(request.candidates or model.catalogue or ()) for request in requests)
+    at_a_time = 1 + _CANDIDATES_AT_A_TIME // max([_USUAL_LENGTH, *lengths])
+    for start in range(0, len(requests), at_a_time):
+        some = requests[start : start + at_a_time]
+        try:
+            each = [as_lists(model, request, limits) for request in some]
+            lists = model.embed(Lists.joined(each))
+            ranking = rank_within_limits(model, lists, some[0], limits)
+        except InputError:
+            for number, request in enumerate(some, start):
+                try:
+                    answer(model, request, limits)
+                except InputError as error:
+                    raise InputError(f"requests[{number}]: {error}") from error
+            raise
+        for row, (request, own) in enumerate(zip(some, each, strict=True)):
+            replies.append(
+                make_reply(model, lists, ranking, request, row, notes_on(model, request, own))
+            )
+    return replies
 
 
 def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
@@ -132,6 +159,9 @@ def make_reply(
     # As dicts, since pydantic builds many results faster in one call than one by one.
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
     results = list(map(dict, map(zip, repeat(list(fields)), rows)))
+    if options.explain:
+        for result, parts in zip(results, ranking.contributions[shown].tolist(), strict=True):
+            result["contributions"] = dict(zip(model.causes, parts, strict=True))
     reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
     more = {"uncertainty": uncertainty, "decision": decision, "notes": notes}
     return RankReply.model_validate(reply | more)

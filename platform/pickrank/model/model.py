@@ -20,6 +20,7 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Encode
 from pickrank.errors import InputError
+from pickrank.model.contributions import Contributions
 from pickrank.model.manifest import Manifest
 from pickrank.model.precomputed import Precomputed
 from pickrank.model.ranking import Ranking
@@ -87,6 +88,11 @@ class Model:
     def calibration(self) -> Calibration:
         return self.manifest.calibration
 
+    @property
+    def causes(self) -> list[str]:
+        """The names in a reply's `contributions`."""
+        return self._contributions.names
+
     def histories_for(self, dataset: Dataset, spill: Location) -> Dataset:
         """Returns the data with the histories that its own log gives, if this model reads them."""
         if not self.manifest.signal(History):
@@ -128,6 +134,10 @@ class Model:
         scored = self._scoring.score(batch, with_alone=for_reply)
         distinct = scored.distinct
         ranking = Ranking.of_scores(batch, scored.scores[distinct.index_of])
+        if options.explain:
+            ranking = replace(
+                ranking, contributions=self._contributions.of(scored)[distinct.index_of]
+            )
         if not (for_reply or options.samples):
             return ranking
         distances = self._precomputed.distances(batch)
@@ -238,6 +248,10 @@ class Model:
     @cached_property
     def _precomputed(self) -> Precomputed:
         return Precomputed(self.networks, self.novelty["query"], self.catalogue, self.catalogue_std)
+
+    @cached_property
+    def _contributions(self) -> Contributions:
+        return Contributions(self.manifest, self._precomputed.head)
 
     @cached_property
     def _scoring(self) -> Scoring:

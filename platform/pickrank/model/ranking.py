@@ -38,6 +38,8 @@ class Ranking:
     probabilities: Probabilities
     score_stds: NDArray[np.float64]
     rank_intervals: Indices
+    # (C, G) for the model's `causes`, or (C, 0) if they were not asked for.
+    contributions: NDArray[np.float32]
     # (L,) each.
     shortlist_sizes: Indices
     query_stds: NDArray[np.float64]
@@ -59,6 +61,7 @@ class Ranking:
             probabilities=np.full(len(scores), np.nan),
             score_stds=np.full(len(scores), np.nan),
             rank_intervals=np.zeros((len(scores), 2), np.int64),
+            contributions=np.empty((len(scores), 0), np.float32),
             shortlist_sizes=np.zeros(lists, np.int64),
             query_stds=np.full(lists, np.nan),
             novelty=np.full(lists, np.nan),

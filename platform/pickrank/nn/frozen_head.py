@@ -72,6 +72,21 @@ class FrozenHead:
         by_signals = by_first_layer @ self._for_signals + self.signal_weights
         return by_first_layer @ self._for_query, by_first_layer @ self._for_item, by_signals
 
+    def mean_slopes(
+        self, inputs: tuple[Singles, Singles], reference: tuple[Singles, Singles]
+    ) -> tuple[Singles, Singles]:
+        """Returns the network's (C, F) and (C, hidden) multipliers on its signals and its terms.
+
+        Times the inputs' distances from the reference's, they add up to the outputs' distance.
+        Both are a pair of (C, F) signals and (C, hidden) terms.
+        """
+        firsts = [
+            s @ self._for_signals.T + terms + self._first_bias for s, terms in (inputs, reference)
+        ]
+        seconds = [np.maximum(each, 0) @ self._second.T + self._second_bias for each in firsts]
+        by_terms = (_relu_slopes(*seconds) * self._last) @ self._second * _relu_slopes(*firsts)
+        return by_terms @ self._for_signals, by_terms
+
     def _activations(self, signals: Singles, terms: Singles) -> tuple[Singles, Singles]:
         """Returns the outputs of the two ReLUs, with a row for each row of the signals."""
         lower = signals @ self._for_signals.T
@@ -80,6 +95,13 @@ class FrozenHead:
         upper = lower @ self._second.T
         upper += self._second_bias
         return lower, np.maximum(upper, 0, out=upper)
+
+
+def _relu_slopes(ours: Singles, theirs: Singles) -> Singles:
+    """Returns a ReLU's mean slope between two inputs."""
+    rises, slopes = np.maximum(ours, 0) - np.maximum(theirs, 0), (ours > 0).astype(np.float32)
+    np.divide(rises, ours - theirs, out=slopes, where=ours != theirs)
+    return slopes
 
 
 def _copied(weights: Tensor) -> Singles:

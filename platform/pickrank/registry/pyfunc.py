@@ -119,6 +119,7 @@ def _signature() -> ModelSignature:
                 ParamSpec("seed", "long", defaults.seed),
                 ParamSpec("exact", "boolean", defaults.exact),
                 ParamSpec("precision", "double", 0.0),
+                ParamSpec("explain", "boolean", False),
             ]
         ),
     )

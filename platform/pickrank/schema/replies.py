@@ -2,13 +2,16 @@
 
 import secrets
 import time
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
+from pickrank.schema.display import Table, as_html, as_text
 from pickrank.system.pacing import pause_point
 
 UNSAVED = "unsaved"
+_SHOWN_RESULTS = 8
 
 Notes = Annotated[
     list[str], Field(default_factory=list, description="Such as the fields that were not used.")
@@ -72,6 +75,11 @@ class Result(_Reply):
     probability: float | None = Field(None, description="Its chance of being the one picked.")
     score_std: float | None = Field(None, description="The score's spread over the samples.")
     rank_interval: list[int] | None = Field(None, description="Holds 90% of its sampled ranks.")
+    contributions: dict[str, float] | None = Field(
+        None,
+        exclude_if=lambda parts: parts is None,
+        description="With `explain`: what each input adds, against the list's average.",
+    )
 
 
 class Uncertainty(_Reply):
@@ -107,6 +115,41 @@ class RankReply(_Reply):
     uncertainty: Uncertainty | None = Field(description="Null when `samples` is 0.")
     decision: Decision | None = Field(None, description="Null unless `precision` is given.")
     notes: Notes
+
+    def __repr__(self) -> str:
+        return as_text(self._parts())
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return as_html(self._parts())
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _parts(self) -> Iterator[str | Table]:
+        """Its first results as a table, and a sentence for each other part."""
+        shown = self.results[:_SHOWN_RESULTS]
+        header = ["id", "score", "probability", "relevance"]
+        rows = [[each.id, each.score, each.probability, each.relevance] for each in shown]
+        if shown and shown[0].contributions:
+            header.append("mostly because of")
+            for row, each in zip(rows, shown, strict=True):
+                largest = sorted((each.contributions or {}).items(), key=lambda p: -abs(p[1]))
+                row.append(", ".join(f"{name} {part:+.1f}" for name, part in largest[:3]))
+        yield (
+            f"{self.model} ranked these:"
+            if shown == self.results
+            else f"{self.model} ranked these first, of {len(self.results):,}:"
+        )
+        yield Table(header, rows)
+        if sure := self.uncertainty:
+            no_pick = "" if sure.no_pick is None else f", no_pick {sure.no_pick:.3f}"
+            rest = f"novelty {sure.novelty:.2f}, a shortlist of {len(sure.shortlist)}"
+            yield f"confidence {sure.confidence:.3f}{no_pick}, {rest}"
+        if self.decision:
+            yield f"decision: {self.decision.action} ({self.decision.reason})"
+        yield from (f"note: {note}" for note in self.notes)
 
 
 class InputUncertainty(_Reply):

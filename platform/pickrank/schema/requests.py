@@ -59,6 +59,7 @@ class RankOptions(BaseModel):
     precision: float | None = Field(
         None, gt=0, lt=1, description="Asks for a `decision`: the share of answers to be right."
     )
+    explain: bool = Field(False, description="Asks for each result's `contributions`.")
 
 
 DEFAULT_OPTIONS = RankOptions()

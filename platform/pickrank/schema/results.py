@@ -85,6 +85,47 @@ class OffPolicyEstimate(TypedDict):
     left_out: int
 
 
+class SliceRow(TypedDict):
+    """The metrics of the lists that have one value. `interval` is that of the model's nDCG@10."""
+
+    value: str
+    lists: int
+    model: Metrics
+    base: Metrics
+    shown: Metrics
+    interval: list[float] | None
+
+
+class Confusion(TypedDict):
+    """How many lists had that pick, and that other candidate first."""
+
+    picked: str
+    first: str
+    lists: int
+
+
+class WorseList(TypedDict):
+    """A list that the model ranks worse than its rival does. `loss` is in nDCG@10."""
+
+    query: str
+    picked: str
+    first: str
+    rank: int
+    rank_before: int
+    loss: float
+
+
+class Diagnosis(TypedDict):
+    """What `evaluate` adds with `by` or `report`."""
+
+    slices: dict[str, list[SliceRow]]
+    # Each cause's share of the differences between scores, the largest first.
+    importance: dict[str, float]
+    confusions: list[Confusion]
+    compared_with: str
+    most_worse: list[WorseList]
+
+
 class Evaluated(TypedDict):
     """What every result of `evaluate` has. `skipped` counts the lists that offer no choice."""
 
@@ -96,7 +137,7 @@ class Evaluated(TypedDict):
 
 
 class EvaluateResult(Evaluated, Summary):
-    """The result of `evaluate`."""
+    """The result of `evaluate`. With `by` or `report`, it has the keys of `Diagnosis` too."""
 
 
 class FeedbackOnlyResult(Evaluated):
@@ -161,9 +202,21 @@ class TrainResult(RegisterResult):
     gate: PromoteResult | None
 
 
-class DemoResult(TrainResult):
-    """The result of `demo`: the training, and the server's reply for one more image."""
+class DemoCase(TypedDict):
+    """An image that the demo's model never saw, with the base's guess and the model's."""
 
+    image: list[float]
+    written: str
+    before: str
+    after: str
+    confidence: float
+    action: str
+
+
+class DemoResult(TrainResult):
+    """The result of `demo`: the training, some new images, and the whole reply for the last."""
+
+    cases: list[DemoCase]
     image: list[float]
     written: str
     reply: dict[str, Any]

@@ -24,6 +24,10 @@ class BaseProbability(Signal):
     name: ClassVar[str] = "base_probability"
     compares: ClassVar[bool] = True
 
+    @property
+    def causes(self) -> list[str]:
+        return [BaseRanker.name]
+
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
         # In double precision, so that the candidates' order does not show in the rounding.
         logits = earlier[BaseRanker.name].numpy().astype(np.float64)

@@ -14,7 +14,7 @@ from pickrank.schema.features import decoded, kind_of
 from pickrank.schema.parsing import at
 from pickrank.schema.unused import probably_meant
 from pickrank.signals.feature_columns import Feature, Values, fit_features, tags_of
-from pickrank.signals.signal import Signal
+from pickrank.signals.signal import FIELD, Signal
 
 # The most features that a model uses of each side, and the most columns for their values.
 MOST_FEATURES = 100
@@ -36,6 +36,17 @@ class Fields(Signal):
     def width(self) -> int:
         own = sum(feature.width for feature in (*self.of_query, *self.of_candidate))
         return own + _SHARED_WIDTH * len(self._shared)
+
+    @property
+    def causes(self) -> list[str | None]:
+        of_query = [None] * sum(feature.width for feature in self.of_query)
+        widths = [(f, f.width) for f in self.of_candidate] + [
+            (f, _SHARED_WIDTH) for f in self._shared
+        ]
+        return [
+            *of_query,
+            *(FIELD + feature.name for feature, width in widths for _ in range(width)),
+        ]
 
     def fit(self, train: EmbeddedLists) -> Self | None:
         fitted = type(self)(

@@ -17,6 +17,9 @@ from pickrank.data.folds import PARENTS, Folds
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.position_bias import PositionBias
 
+# Stands before the name of a cause that is one of the user's features.
+FIELD = "features."
+
 
 @dataclass(frozen=True)
 class Log:
@@ -71,6 +74,14 @@ class Signal(BaseModel):
     def width(self) -> int:
         """How many numbers it gives for each candidate."""
         return 1
+
+    @property
+    def causes(self) -> Sequence[str | None]:
+        """What each column counts towards in a reply's `contributions`.
+
+        It is None for a column that is the same for all candidates of a list.
+        """
+        return [self.name] * self.width
 
     @property
     def cosine_slope(self) -> float:

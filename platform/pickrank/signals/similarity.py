@@ -15,6 +15,10 @@ class Similarity(Signal):
     name: ClassVar[str] = "similarity"
 
     @property
+    def causes(self) -> list[str]:
+        return ["text"]
+
+    @property
     def cosine_slope(self) -> float:
         return 1.0
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from pickrank.data.columns import Indices, is_none
 from pickrank.data.lists import EmbeddedLists
 from pickrank.signals.feature_columns import Feature, fit_features
-from pickrank.signals.signal import Signal
+from pickrank.signals.signal import FIELD, Signal
 
 _MOST_NUMBERS = 16
 
@@ -32,6 +32,10 @@ class Standing(Signal):
     @property
     def width(self) -> int:
         return 2 * len(self.features)
+
+    @property
+    def causes(self) -> list[str]:
+        return [FIELD + feature.name for feature in self.features for _ in range(2)]
 
     def fit(self, train: EmbeddedLists) -> Self | None:
         features = fit_features(train.candidate_features, 0, 2 * _MOST_NUMBERS)
