@@ -1,7 +1,7 @@
 """A model's ranking metrics beside its base's and those of the order shown, list by list."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
 
@@ -61,6 +61,15 @@ class RankingQuality:
             shown=join([part.shown for part in parts]),
             weights=np.concatenate([part.weights for part in parts]),
             keys=ListKeys.joined(part.keys for part in parts),
+        )
+
+    def take(self, rows: Indices) -> Self:
+        def some(metrics: dict[str, PerList]) -> dict[str, PerList]:
+            return {name: values[rows] for name, values in metrics.items()}
+
+        keys = ListKeys(*(getattr(self.keys, each.name)[rows] for each in fields(ListKeys)))
+        return type(self)(
+            some(self.model), some(self.base), some(self.shown), self.weights[rows], keys
         )
 
     def means(

@@ -12,11 +12,41 @@ from matplotlib.figure import Figure
 
 from pickrank.evaluation.calibration_quality import ECE_BINS, CalibrationQuality
 from pickrank.evaluation.summary import Evaluation
+from pickrank.schema.results import Diagnosis, OffPolicyEstimate
 
 _MODEL, _OTHER = "#1f5fbf", "#8a8f98"
+_MEANINGS = {
+    "ndcg@10": "How high the picks stand among the first ten results. It is 1 if they come first.",
+    "mrr": "The mean of 1 divided by the rank of the first pick.",
+    "top1": "The share of lists whose first result was picked.",
+    "ece": "The mean gap between the confidence and the share that is right. Lower is better.",
+    "nll": "How surprised the model is by the picks: their mean negative log-probability.",
+    "coverage": "How often the 90% shortlist holds a pick.",
+    "shortlist_size": "That shortlist's mean length.",
+    "error_auroc": "How well a low confidence spots a wrong first result. Chance gives 0.5.",
+    "base": "the base ranker's score",
+    "text": "the meaning of the candidate's text or image",
+    "vector": "the candidate's vector",
+    "words": "the words that it shares with the query",
+    "counts": "how often the item is picked",
+    "memory": "what like queries picked in training",
+    "history": "what this user picked before",
+}
+_SLICE_TITLES = {
+    "item": "the picked item",
+    "query": "whether training saw the query",
+    "user": "whether the user has earlier picks",
+    "new_item": "whether training saw the picked item",
+}
 
 
-def render_report(title: str, evaluation: Evaluation) -> str:
+def render_report(
+    title: str,
+    evaluation: Evaluation,
+    diagnosis: Diagnosis,
+    skipped: int = 0,
+    off_policy: OffPolicyEstimate | None = None,
+) -> str:
     """Returns the page's HTML, with its charts inside it."""
     quality, calibration = evaluation.quality, evaluation.calibration
     # Each metric has a mean and an interval for the model, the base, the gain and the order shown.
@@ -24,7 +54,7 @@ def render_report(title: str, evaluation: Evaluation) -> str:
     for name, model in quality.model.items():
         base = quality.base[name]
         for values in (model, base, model - base, quality.shown[name]):
-            ranking[name].append((quality.means({name: values})[name], *quality.interval(values)))
+            ranking[name].append((quality.means({name: values})[name], quality.interval(values)))
     charts = {
         "Reliability: accuracy against confidence": _chart(_reliability, calibration),
         "Accuracy against the share answered, surest first": _chart(_automation, calibration),
@@ -36,6 +66,11 @@ def render_report(title: str, evaluation: Evaluation) -> str:
         summary=evaluation.summary(),
         ranking=ranking,
         charts=charts,
+        diagnosis=diagnosis,
+        skipped=skipped,
+        off_policy=off_policy,
+        meanings=_MEANINGS,
+        slice_titles=_SLICE_TITLES,
         mistakes=evaluation.mistakes,
     )
 

@@ -12,6 +12,7 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.evaluation.calibration_quality import CalibrationQuality
 from pickrank.evaluation.decision_quality import USUAL_TARGETS, DecisionQuality
+from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.model.model import Model
@@ -46,7 +47,11 @@ class Evaluation:
 
     @classmethod
     def of(
-        cls, model: Model, shards: Iterable[EmbeddedLists], bias: PositionBias = NO_BIAS
+        cls,
+        model: Model,
+        shards: Iterable[EmbeddedLists],
+        bias: PositionBias = NO_BIAS,
+        diagnoser: Diagnoser | None = None,
     ) -> Self:
         """Ranks lists as a request with the default options would. Some must offer a choice.
 
@@ -61,7 +66,9 @@ class Evaluation:
                 )
             if not (lists := shard.with_choice()):
                 continue
-            ranking = model.rank(model.featurise(lists))
+            ranking = model.rank(batch := model.featurise(lists))
+            if diagnoser:
+                diagnoser.add(lists, batch, ranking)
             quality = RankingQuality.of(lists, ranking, bias)
             qualities.append(quality)
             served.append(CalibrationQuality.of(ranking, lists.picked, quality.weights))

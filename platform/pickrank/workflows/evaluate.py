@@ -1,21 +1,35 @@
 """Measuring a model on some data."""
 
 import time
+from collections.abc import Sequence
 from os import PathLike
-from typing import Unpack
+from typing import Unpack, cast
+
+import yaml
 
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
+from pickrank.data.histories import with_histories
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
+from pickrank.errors import PickrankError
+from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.off_policy import top_slot_estimate
 from pickrank.evaluation.summary import Evaluation
+from pickrank.evaluation.tables import Displayed
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker
+from pickrank.registry.names import ModelReference
 from pickrank.schema.results import Evaluated, EvaluateResult, FeedbackOnlyResult, OffPolicyEstimate
 from pickrank.settings import ATTRIBUTION_SECONDS
+from pickrank.signals.history import History
+from pickrank.system.progress import log
 from pickrank.system.storage import Location, scratch_folder, writing_text
 from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import feedback_models, model_for_files, read_dataset
+
+# The result is a dict to its users, who may save it as YAML.
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    _dumper.add_representer(Displayed, yaml.representer.SafeRepresenter.represent_dict)
 
 
 def evaluate(
@@ -23,6 +37,7 @@ def evaluate(
     data: Data,
     *,
     report: str | PathLike[str] | None = None,
+    by: str | Sequence[str] = (),
     position_bias: BiasSetting = 0.0,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
     **reading: Unpack[Reading],
@@ -33,13 +48,15 @@ def evaluate(
         model: A `Ranker`, or anything that `Ranker.load` takes.
         data: A path, a URI, `feedback:NAME`, a DataFrame, records in memory, or a list of several.
         report: Where to write an HTML page too.
+        by: What to slice by: a feature, "item", "query", "user" or "new_item", or several.
         position_bias: Weights the metrics for position k being seen at the rate k^−bias. It is
             from 0 to 4, or "auto".
         attribution_seconds: How old an impression of feedback must be to count as not picked.
         **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
 
     Returns:
-        The dict that `--json` prints. Its "model", "base" and "shown" hold the metrics.
+        The dict that `--json` prints. Its "model", "base" and "shown" hold the metrics, and
+        with `by` its "slices" hold theirs. A notebook shows it as tables.
 
     Example:
         >>> import pickrank
@@ -48,11 +65,15 @@ def evaluate(
         True
     """
     loaded, names = model_for_files(model), feedback_models(data)
+    by = [by] if isinstance(by, str) else list(by)
     about = Evaluated(name=loaded.identity.name, version=loaded.identity.version, skipped=0)
     if names:
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
     with limited_threads(), scratch_folder() as spill:
         dataset = read_dataset(data, reading, spill, "measure", loaded, attribution_seconds)
+        # The slice by user, and a champion, may need histories that this model does not read.
+        if (by or report) and not loaded.manifest.signal(History):
+            dataset = with_histories(dataset, spill / "histories")
         total = dataset.info.lists
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
         if names and report is None and not any(lists.offers_choice.any() for lists in dataset):
@@ -60,15 +81,39 @@ def evaluate(
         bias = resolve_bias(position_bias, dataset)
         next(dataset.with_choice())  # Raises if no list has a pick.
         judged = (lists.where(lists.offers_choice | lists.is_no_pick) for lists in dataset)
-        evaluation = Evaluation.of(loaded, map(loaded.embed, filter(len, judged)), bias)
-    if report is not None:
+        diagnoser = Diagnoser(loaded, by, _champion_beside(loaded)) if by or report else None
+        evaluation = Evaluation.of(loaded, map(loaded.embed, filter(len, judged)), bias, diagnoser)
+    summary = evaluation.summary()
+    result = Displayed({**about, **summary, "skipped": total - summary["lists"]})
+    if diagnoser:
+        result.update(diagnosis := diagnoser.result(evaluation.quality))
+    if report:
         from pickrank.evaluation.report import render_report
 
+        page = render_report(
+            f"An evaluation of {loaded}",
+            evaluation,
+            diagnosis,
+            result["skipped"],
+            about.get("off_policy"),
+        )
         with writing_text(Location.of(report)) as file:
-            file.write(render_report(f"{loaded} on {total:,} lists", evaluation))
-    summary = evaluation.summary()
-    result: EvaluateResult = {**about, **summary, "skipped": total - summary["lists"]}
-    return result
+            file.write(page)
+    return cast(EvaluateResult, result)
+
+
+def _champion_beside(model: Model) -> Model | None:
+    """Returns the champion of a registered version's model, unless that is the version itself."""
+    if not model.identity.created:
+        return None
+    from pickrank.registry.versions import Registry
+
+    try:
+        champion = Registry().find(ModelReference.parse(model.identity.name))
+        return model_for_files(str(champion)) if champion and champion != model.identity else None
+    except PickrankError as error:
+        log.warning(f"The champion cannot be loaded for a comparison: {error}")
+        return None
 
 
 def _off_policy(model: Model, names: list[str], until: float) -> OffPolicyEstimate:

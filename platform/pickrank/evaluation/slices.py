@@ -1,0 +1,127 @@
+"""Slices: a model's quality on the lists that share a value, such as a device or a picked item."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pickrank.data.columns import Indices
+from pickrank.data.keys import ListKeys, is_among
+from pickrank.data.lists import EmbeddedLists
+from pickrank.evaluation.ranking_metrics import NDCG
+from pickrank.evaluation.ranking_quality import RankingQuality
+from pickrank.model.model import Model
+from pickrank.schema.results import SliceRow
+from pickrank.signals.counts import Counts
+
+# What lists can be sliced by beside their features. A feature of such a name goes first.
+ITEM, QUERY, USER, NEW_ITEM = BUILT_IN = "item", "query", "user", "new_item"
+_OTHER_NAMES_OF_ITEM = ("chosen", "pick", "picked", "id", "category")
+_MISSING, _REST = "(missing)", "(all others)"
+_MOST_VALUES = 200
+# A number with more values than this is cut into quarters.
+_MOST_NUMBERS = 8
+
+
+def built_in(name: str) -> str | None:
+    return ITEM if name in _OTHER_NAMES_OF_ITEM else name if name in BUILT_IN else None
+
+
+def first_picks(lists: EmbeddedLists) -> Indices:
+    """Returns the (L,) index of each list's first pick."""
+    picks = np.flatnonzero(lists.picked)
+    return picks[picks.searchsorted(lists.starts)]
+
+
+def item_names(lists: EmbeddedLists, members: Indices) -> list[str]:
+    """Names candidates by their ids, or by their texts where the ids are only positions."""
+    texts, has_id = (
+        lists.items.texts[lists.item_of[members]],
+        lists.has_own_ids[lists.list_of[members]],
+    )
+    return [
+        id_ if own or not text else text
+        for id_, text, own in zip(lists.ids[members], texts, has_id, strict=True)
+    ]
+
+
+def feature_values(lists: EmbeddedLists, name: str) -> list[Any]:
+    """Returns each list's value of a feature: its query's, or else that of its first pick."""
+    queries, candidates = lists.query_features, lists.candidate_features
+    asked, offered = queries.values(name), candidates.values(name)
+    rows = zip(queries.row_of.tolist(), candidates.row_of[first_picks(lists)].tolist(), strict=True)
+    return [offered[pick] if asked[query] is None else asked[query] for query, pick in rows]
+
+
+def built_in_values(model: Model, lists: EmbeddedLists, name: str) -> list[Any]:
+    """Returns each list's value, which is None where the model or the data cannot tell."""
+    if name == ITEM:
+        return item_names(lists, first_picks(lists))
+    if name == QUERY and len(model.ledger.queries):
+        is_seen = is_among(ListKeys.of([lists]).queries, model.ledger.queries)
+        return np.where(is_seen, "seen in training", "unseen").tolist()  # type: ignore[no-any-return]
+    if name == USER:
+        return [
+            "known" if history not in (None, "[]") else "new" if group else None
+            for history, group in zip(lists.histories, lists.groups, strict=True)
+        ]
+    if name == NEW_ITEM and (counts := model.manifest.signal(Counts)):
+        is_known = counts.items.rows(lists, counts.uses_ids)[first_picks(lists)] >= 0
+        return np.where(is_known, "known", "new").tolist()  # type: ignore[no-any-return]
+    return [None] * len(lists)
+
+
+def slice_rows(values: Sequence[Any], quality: RankingQuality) -> list[SliceRow]:
+    """Returns a row for each value, the commonest first. A list counts under each of its tags."""
+    labels, is_ordered = _labelled(values)
+    rows_of = defaultdict(list)
+    for row, own in enumerate(labels):
+        for label in own:
+            rows_of[label].append(row)
+    order = sorted(rows_of, key=lambda label: (-len(rows_of[label]), label))
+    if is_ordered:
+        order.sort(key=lambda label: np.inf if label == _MISSING else values[rows_of[label][0]])
+    slices = [(label, rows_of[label]) for label in order[:_MOST_VALUES]]
+    if rest := {row for label in order[_MOST_VALUES:] for row in rows_of[label]}:
+        slices.append((_REST, sorted(rest)))
+    return [_measured(label, quality.take(np.array(rows))) for label, rows in slices]
+
+
+def _labelled(values: Sequence[Any]) -> tuple[list[list[str]], bool]:
+    """Returns each list's labels, and whether the values are all numbers."""
+    present = [value for value in values if value is not None]
+    are_numbers = bool(present) and all(type(value) in (int, float) for value in present)
+    if are_numbers and len(set(present)) > _MOST_NUMBERS:
+        edges = np.unique(np.quantile(present, np.linspace(0, 1, 5), method="lower"))
+
+        def quarter(value: float) -> str:
+            upper = max(int(edges.searchsorted(value)), 1)
+            return f"{'over ' if upper > 1 else ''}{edges[upper - 1]:g} to {edges[upper]:g}"
+
+        return [[_MISSING if value is None else quarter(value)] for value in values], True
+
+    def label(value: Any) -> str:
+        return (
+            f"{value:g}"
+            if type(value) is float
+            else str(value).lower()
+            if type(value) is bool
+            else str(value)
+        )
+
+    tags = (value if isinstance(value, list) else [value] for value in values)
+    return [
+        list({label(tag) for tag in own if tag is not None}) or [_MISSING] for own in tags
+    ], are_numbers
+
+
+def _measured(label: str, quality: RankingQuality) -> SliceRow:
+    return SliceRow(
+        value=label,
+        lists=len(quality.weights),
+        model=quality.means(quality.model),
+        base=quality.means(quality.base),
+        shown=quality.means(quality.shown),
+        interval=quality.interval(quality.model[NDCG]) if len(quality.weights) > 1 else None,
+    )
