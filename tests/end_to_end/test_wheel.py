@@ -1,5 +1,6 @@
 """What someone gets who installs pickrank, and does not work in its checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import pytest
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_of_the_package(tmp_path, pytestconfig):
+@pytest.mark.ray
+def test_the_wheel_holds_every_file_and_runs_the_demo(tmp_path, pytestconfig):
     root = pytestconfig.rootpath
     ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
     source = shutil.copytree(root / "platform", tmp_path / "platform", ignore=ignore)
@@ -20,3 +22,12 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path, pytestconfig):
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == files
+        wheel.extractall(installed := tmp_path / "installed")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    demo = "import pickrank.cli.main as cli; print(cli.__file__); cli.main()"
+    environment = os.environ | {"PYTHONPATH": str(installed), "HF_HUB_OFFLINE": "1"}
+    said = subprocess.check_output(
+        [sys.executable, "-c", demo, "demo"], cwd=elsewhere, env=environment, text=True
+    )
+    assert said.startswith(str(installed))
+    assert "before" in said.lower()

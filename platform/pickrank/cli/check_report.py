@@ -2,7 +2,8 @@
 
 import json
 
-from pickrank.cli.printing import ranking_table, table
+from pickrank.cli.printing import table
+from pickrank.evaluation.tables import rankers_table
 from pickrank.schema.results import CheckResult, ExampleRecord, LayoutRow, ProblemRow
 
 _TITLES = {"catalogue": "The catalogue", "clicks": "The clicks"}
@@ -52,7 +53,7 @@ def as_measured(result: CheckResult, earlier: CheckResult) -> None:
     """Prints what the encoder has added to the `earlier` result."""
     if base := result["base"]:
         print(f"\nThe base ranker, on a sample of {base['lists']:,} lists:")
-        ranking_table({base["ranker"]: base})
+        print(rankers_table({base["ranker"]: base}).text())
     new = [problem for problem in result["problems"] if problem not in earlier["problems"]]
     _problems("More problems:" if earlier["problems"] else "Problems:", new)
     if not result["problems"]:

@@ -120,6 +120,13 @@ def evaluate(
     data: flags.DataArguments,
     reading: Reading,
     report: Annotated[str | None, Option(metavar="F.html", help="Also write a page.")] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="Slice by a feature, or by item, query, user or new_item. Repeatable.",
+        ),
+    ] = None,
     position_bias: Annotated[
         str,
         Option(
@@ -140,6 +147,7 @@ def evaluate(
         model,
         data,
         report=report,
+        by=by or (),
         position_bias=make_recipe({"position_bias": position_bias}).position_bias,
         attribution_seconds=attribution_seconds,
         **reading,
@@ -161,6 +169,9 @@ def rank(
     precision: Annotated[
         float | None, Option(help="Add a decision, so that this share of answers is right.")
     ] = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Add what each input adds to a score.")
+    ] = False,
     workers: Annotated[
         int | None, Option(min=1, help="Rank on Ray Data. Default: only with RAY_ADDRESS.")
     ] = None,
@@ -174,7 +185,7 @@ def rank(
 
     _check_is_not_the_data(out, data)
     given = {"top_n": top_n, "samples": samples, "coverage": coverage, "seed": seed, "exact": exact}
-    given["precision"] = precision
+    given |= {"precision": precision, "explain": explain}
     workers = workers or int(gpu or bool(os.environ.get("RAY_ADDRESS")))
     lines = rank_lines(model, data, reading, parse(RankOptions, given), workers, gpu)
     if out is None:

@@ -14,6 +14,7 @@ import typer
 from pickrank.cli.app import app
 from pickrank.errors import PickrankError, first_line
 from pickrank.system.progress import log
+from pickrank.system.terminal import TerminalHandler
 
 _INTERRUPTED = 130
 
@@ -28,14 +29,17 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Read as torch is imported. Threads that spin while they wait starve a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    log.addHandler(logging.StreamHandler(sys.stderr))
+    log.addHandler(terminal := TerminalHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     # SIGINT too, which a script's background job would otherwise ignore.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
-        sys.exit(app(arguments or ["--help"], prog_name="pickrank", standalone_mode=False))
+        try:
+            sys.exit(app(arguments or ["--help"], prog_name="pickrank", standalone_mode=False))
+        finally:
+            terminal.end_bar()
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(_INTERRUPTED)
     except BrokenPipeError:

@@ -1,12 +1,22 @@
 """Results for people, on standard output."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar, cast
 
+from pickrank.evaluation.tables import (
+    RANKING,
+    SHOWN,
+    decisions_table,
+    diagnosis_tables,
+    quality_table,
+    rankers_table,
+)
+from pickrank.schema.display import Table, as_text, cell, with_interval
 from pickrank.schema.results import (
     DemoResult,
+    Diagnosis,
     EvaluateResult,
     FeedbackOnlyResult,
     ForgetResult,
@@ -25,8 +35,6 @@ from pickrank.schema.results import (
 
 AnyResult = TypeVar("AnyResult")
 
-_RANKING = ("ndcg@10", "mrr", "top1")
-_SHOWN = "order shown"
 _SHADES = " ░▒▓█"
 
 
@@ -63,6 +71,8 @@ def evaluation(result: EvaluateResult | FeedbackOnlyResult) -> None:
         _ranking_and_uncertainty(cast(EvaluateResult, result))
     else:
         print("No impression has both a pick and a result passed over, so there are no metrics.")
+    if "slices" in result:
+        print(as_text(diagnosis_tables(cast(Diagnosis, result))))
     if "off_policy" in result:
         _off_policy(result["off_policy"])
 
@@ -83,17 +93,7 @@ def _ranking_and_uncertainty(result: EvaluateResult) -> None:
 
 def _decisions(summary: Summary) -> None:
     print("\nAnswering at a promised precision:")
-    table(
-        ["precision", "share answered", "precision reached"],
-        [
-            [
-                f"{row['target']:.2f}",
-                _with_interval(row["answered"], row["answered_interval"]),
-                _with_interval(row["precision"], row["precision_interval"]),
-            ]
-            for row in summary["decisions"]
-        ],
-    )
+    print(decisions_table(summary).text())
     if note := next(filter(None, (row["note"] for row in summary["decisions"])), None):
         print(f"Note: {note}.")
     for row in summary["decisions"]:
@@ -102,7 +102,7 @@ def _decisions(summary: Summary) -> None:
     if no_pick := summary["no_pick"]:
         print(
             f"\nThat counts {no_pick['lists']:,} lists with no pick. `no_pick` spots them with an "
-            f"AUROC of {_cell(no_pick['auroc'])}, at an ECE of {_cell(no_pick['ece'])}."
+            f"AUROC of {cell(no_pick['auroc'])}, at an ECE of {cell(no_pick['ece'])}."
         )
 
 
@@ -110,7 +110,7 @@ def _off_policy(estimate: OffPolicyEstimate) -> None:
     if estimate["declined"]:
         print(f"\nNo estimate of the first result's pick rate: {estimate['declined']}.")
         return
-    rate = _with_interval(estimate["pick_rate"], estimate["interval"])
+    rate = with_interval(estimate["pick_rate"], estimate["interval"])
     print(
         f"\nIts first result would be picked at the rate {rate}, against "
         f"{estimate['logged_pick_rate']:.3f} as logged. The {estimate['impressions']:,} "
@@ -124,14 +124,16 @@ def promotion(result: PromoteResult) -> None:
     if result["metrics"]:
         print(f"The gate, on {result['lists']:,} held-out lists{_weighting(result)}:")
         rankers = {
-            _SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
+            SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
         }
         answered = {
             name: {f"answered at {row['target']}": row["answered"] for row in rows}
             for name, rows in result["decisions"].items()
         }
         rankers = {name: {**row, **answered.get(name, {})} for name, row in rankers.items()}
-        ranking_table(rankers, (*_RANKING, "ece", "nll", "coverage", "answered at 0.95"))
+        print(
+            rankers_table(rankers, (*RANKING, "ece", "nll", "coverage", "answered at 0.95")).text()
+        )
     for warning in result["warnings"]:
         print(f"Note: {warning}.")
     if result["promoted"]:
@@ -179,8 +181,8 @@ def versions(result: ModelsResult) -> None:
             ", ".join(row["aliases"]),
             row["created"][:16].replace("T", " "),
             f"{row['test_lists']}, weighted" if row["weighted"] else row["test_lists"],
-            *map(row["model"].get, _RANKING),
-            row["base"].get(_RANKING[0]),
+            *map(row["model"].get, RANKING),
+            row["base"].get(RANKING[0]),
             row["live"] and _pick_rate(row["live"]),
         ]
         for row in result["versions"]
@@ -192,7 +194,7 @@ def versions(result: ModelsResult) -> None:
             "aliases",
             "created (UTC)",
             "test lists",
-            *_RANKING,
+            *RANKING,
             "base ndcg@10",
             "live pick rate",
         ],
@@ -202,7 +204,7 @@ def versions(result: ModelsResult) -> None:
 
 
 def _pick_rate(live: LiveRate) -> str:
-    return f"{_with_interval(live['pick_rate'], live['interval'])} of {live['impressions']:,}"
+    return f"{with_interval(live['pick_rate'], live['interval'])} of {live['impressions']:,}"
 
 
 def _live_promises(result: ModelsResult) -> None:
@@ -214,7 +216,7 @@ def _live_promises(result: ModelsResult) -> None:
         promises = {"precision": recent["precision"], "coverage": recent["coverage"]}
         for name, promise in (promises | {"novel queries": recent["novel"]}).items():
             if promise:
-                live = _with_interval(promise["rate"], promise["interval"])
+                live = with_interval(promise["rate"], promise["interval"])
                 verdict = "BROKEN" if promise["is_broken"] else ""
                 figures = promise["promised"], live, f"{promise['requests']:,}", verdict
                 rows.append([f"{row['name']}/{row['version']}", since, name, *figures])
@@ -225,21 +227,38 @@ def _live_promises(result: ModelsResult) -> None:
 
 def demo(result: DemoResult) -> None:
     trained(result)
-    print(f"\nAn image that the model never saw, a handwritten {result['written']}:\n")
-    for start in range(0, 64, 8):
-        row = result["image"][start : start + 8]
-        print("    " + "".join(2 * _SHADES[round(pixel / 4)] for pixel in row))
-    reply = result["reply"]
-    results = ",\n".join(f"    {json.dumps(_rounded(entry))}" for entry in reply["results"])
+    cases = result["cases"]
+    before, after = (
+        sum(case[side] == case["written"] for case in cases) for side in ("before", "after")
+    )
     print(
-        "\nThe server's reply, with rounded numbers:\n"
-        f'{{ "model": {json.dumps(reply["model"])},\n'
-        f'  "results": [\n{results}],\n'
-        f'  "uncertainty": {json.dumps(_rounded(reply["uncertainty"]))} }}\n\n'
-        "Now with your own file, in which each line is one list:\n"
+        f"\nThe server then ranked {len(cases)} images that the model never saw.\n"
+        f"Before, comparing pixels got {before} right. After training, {after} are right.\n"
+        "Here are the first few that were wrong before:\n"
+    )
+    shown = [case for case in cases if case["before"] != case["written"]][:4]
+    for start in range(0, 64, 8):
+        rows = (
+            "".join(2 * _SHADES[round(p / 4)] for p in case["image"][start : start + 8])
+            for case in shown
+        )
+        print(f"{'':11}{' '.join(rows)}".rstrip())
+    lines = {
+        "written": [case["written"] for case in shown],
+        "before": [case["before"] for case in shown],
+        "after": [f"{case['after']}, {min(case['confidence'], 0.99):.0%} sure" for case in shown],
+        "decision": [case["action"] for case in shown],
+    }
+    for label, cells in lines.items():
+        print(f"  {label:9}{''.join(each.ljust(17) for each in cells)}".rstrip())
+    answers = [case["after"] == case["written"] for case in cases if case["action"] == "answer"]
+    print(
+        "\nEach request asked that 95% of the automatic answers be right.\n"
+        f"The model answered {len(answers)}, of which {sum(answers)} are right, and left "
+        f"{len(cases) - len(answers)} to a person.\n\n"
+        "Next, try the README's example, or your own file, in which each line is one list:\n"
         '  {"query": "red mug", "candidates": ["blue hat", "red cup"], "chosen": [1]}\n\n'
         "  pickrank train picks.jsonl --name mine --promote\n"
-        "  pickrank evaluate mine other-picks.jsonl\n"
         "  pickrank serve mine"
     )
 
@@ -250,22 +269,21 @@ def _promoted(gate: PromoteResult) -> str:
 
 
 def _quality(summary: Summary) -> None:
-    base = f"base ({summary['base_ranker']})"
-    ranking_table({"model": summary["model"], base: summary["base"], _SHOWN: summary["shown"]})
+    print(quality_table(summary).text())
     if (queries := summary["queries"]) and queries["seen"]["lists"]:
         print()
         rows = [
             [
                 f"{name} in training",
                 part["lists"],
-                part["model"][_RANKING[0]],
-                part["base"][_RANKING[0]],
+                part["model"][RANKING[0]],
+                part["base"][RANKING[0]],
                 part["model"]["ece"],
             ]
             for name, part in queries.items()
             if part["model"] and part["base"]
         ]
-        table(["queries", "lists", _RANKING[0], f"base {_RANKING[0]}", "ece"], rows)
+        table(["queries", "lists", RANKING[0], f"base {RANKING[0]}", "ece"], rows)
 
 
 def _weighting(result: Summary | Verdict) -> str:
@@ -274,28 +292,5 @@ def _weighting(result: Summary | Verdict) -> str:
     return f", weighted for a position bias of {result['position_bias']:g}"
 
 
-def ranking_table(
-    rankers: Mapping[str, Mapping[str, object]], columns: Sequence[str] = _RANKING
-) -> None:
-    table(["", *columns], [[name, *map(row.get, columns)] for name, row in rankers.items()])
-
-
-def _with_interval(rate: float | None, interval: list[float] | None) -> str:
-    return f"{_cell(rate)} ({' to '.join(map(_cell, interval))})" if interval else "-"
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
-
-
-def _rounded(entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: round(v, 3) if isinstance(v, float) else v for key, v in entry.items()}
+    print(Table(header, rows).text())

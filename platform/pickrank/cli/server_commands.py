@@ -12,7 +12,7 @@ from pickrank.system.progress import log
 
 
 def demo(as_json: flags.AsJson = False) -> None:
-    """Run the whole path on handwritten digits: train, promote, serve, one request, stop."""
+    """Run the whole path on handwritten digits: train, promote, serve, rank, stop."""
     from pickrank.workflows.demo import run_demo
 
     printing.show(run_demo(), printing.demo, as_json)

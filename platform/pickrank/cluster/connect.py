@@ -167,7 +167,7 @@ def _logging_to_file() -> Iterator[Path]:
 
     def write(message: dict[str, Any], ignore_prefix: bool) -> None:
         for ours in filter(None, map(_FORWARDED.fullmatch, message["lines"])):
-            log.log(logging.getLevelNamesMapping()[ours[1]], ours[2])
+            log.log(logging.getLevelNamesMapping()[ours[1]], ours[2], extra={"is_forwarded": True})
         fields = {"name": "ray", "levelname": "WARNING", "msg": "\n".join(message["lines"])}
         handler.handle(logging.makeLogRecord(fields))
 

@@ -13,7 +13,7 @@ from rich.progress import track
 
 T = TypeVar("T")
 
-_SECONDS_BETWEEN_LINES = 5
+SECONDS_BETWEEN_LINES = 5
 
 log = logging.getLogger("pickrank")
 
@@ -39,7 +39,7 @@ def with_lines(steps: Iterable[T], describe: Callable[[int], str]) -> Iterator[T
     """Passes the steps through. Every few seconds it logs a line about the number that are done."""
     shown_at = time.monotonic()
     for done, step in enumerate(steps):
-        if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
+        if time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
             log.info(describe(done))
             shown_at = time.monotonic()
         yield step

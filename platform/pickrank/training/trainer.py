@@ -26,8 +26,8 @@ _MIN_PROGRESS = 5e-4
 # For fine-tuning. The metric of its epoch 0 says how long all its epochs will take.
 _WARM_UP_SHARE, _MAX_GRADIENT_NORM, _TIMED_STEPS = 0.1, 1.0, 5
 EXPECTED_SECONDS = "expected_seconds"
-# Among every epoch's metrics, in seconds since 1970.
-ENDED_AT = "ended_at"
+# Among every epoch's metrics: when it ended, in seconds since 1970, and its stage's most epochs.
+ENDED_AT, MOST_EPOCHS = "ended_at", "most_epochs"
 
 
 class Epoch(NamedTuple):
@@ -106,7 +106,12 @@ class Trainer(Generic[Network, Examples]):
                 "best": {"weights": best_weights},
             }
             after_epoch(
-                Epoch(objective.stage, stopping.epoch, metrics | {ENDED_AT: time.time()}), state
+                Epoch(
+                    objective.stage,
+                    stopping.epoch,
+                    metrics | {ENDED_AT: time.time(), MOST_EPOCHS: objective.schedule.epochs},
+                ),
+                state,
             )
 
         starting_quality, starting_losses, metrics = self._validate()

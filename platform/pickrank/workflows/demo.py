@@ -7,13 +7,16 @@ was written is the pick. The base ranker, cosine between pixels, knows only thos
 import json
 import os
 import urllib.request
-from typing import Any
+from typing import Any, cast
 
-from pickrank.schema.results import DemoResult
+import numpy as np
+
+from pickrank.schema.results import DemoCase, DemoResult
 from pickrank.system.progress import log
 from pickrank.workflows.train import train
 
 NAME = "digits"
+_UNSEEN = 100
 _WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
@@ -31,19 +34,40 @@ def digit_records() -> list[dict[str, Any]]:
 
 
 def run_demo() -> DemoResult:
-    """Trains, promotes, serves, and sends one request over HTTP."""
+    """Trains, promotes, serves, and sends some requests over HTTP."""
     from pickrank.cluster.connect import ray_session
     from pickrank.serving.server import serving
 
-    *records, unseen = digit_records()
+    records = digit_records()
+    records, unseen = records[:-_UNSEEN], records[-_UNSEEN:]
     with ray_session():
         trained = train(records, NAME, promote=True)
         with serving(NAME, "127.0.0.1", port=0) as url:
-            log.info(f"POST {url}/v1/rank")
-            body = {"query": unseen["query"], "candidates": unseen["candidates"], "top_n": 3}
-            reply = _post(f"{url}/v1/rank", body)
-    image, written = unseen["query"]["embedding"], unseen["chosen"][0]
-    return {**trained, "image": image, "written": written, "reply": reply}
+            log.info(f"Sending {_UNSEEN} requests to {url}/v1/rank")
+            requests = (
+                {"query": each["query"], "candidates": each["candidates"]} for each in unseen
+            )
+            replies = [
+                _post(f"{url}/v1/rank", each | {"top_n": 3, "precision": 0.95}) for each in requests
+            ]
+    cases = list(map(_case, unseen, replies))
+    last = {"image": cases[-1]["image"], "written": cases[-1]["written"], "reply": replies[-1]}
+    return cast(DemoResult, {**trained, "cases": cases, **last})
+
+
+def _case(record: dict[str, Any], reply: dict[str, Any]) -> DemoCase:
+    image, examples = (
+        record["query"]["embedding"],
+        np.array([c["embedding"] for c in record["candidates"]]),
+    )
+    return DemoCase(
+        image=image,
+        written=record["chosen"][0],
+        before=_WORDS[(examples @ image / np.linalg.norm(examples, axis=1)).argmax()],
+        after=reply["results"][0]["id"],
+        confidence=reply["uncertainty"]["confidence"],
+        action=reply["decision"]["action"],
+    )
 
 
 def _post(url: str, body: dict[str, Any]) -> Any:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pickrank.errors import PickrankError, first_line
+from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.system.progress import log
 from pickrank.system.storage import Location
-from pickrank.training.trainer import ENDED_AT, EXPECTED_SECONDS, Epoch
+from pickrank.system.terminal import step_line
+from pickrank.training.trainer import ENDED_AT, EXPECTED_SECONDS, MOST_EPOCHS, Epoch
 
 if TYPE_CHECKING:
     from pickrank.registry.metric_queue import MetricQueue
@@ -33,7 +35,7 @@ class EpochLog:
             self._metrics = MetricQueue(self._run_id)
             self._metrics.start()
         metrics = dict(epoch.metrics)
-        ended_at = metrics.pop(ENDED_AT, None)
+        ended_at, most_epochs = metrics.pop(ENDED_AT, None), metrics.pop(MOST_EPOCHS, None)
         self._metrics.add(prefixed(epoch.stage, metrics), epoch.number, ended_at)
         if not pack:
             return
@@ -44,7 +46,9 @@ class EpochLog:
             log.warning(
                 f"Cannot write {self._file}, so training goes on without: {first_line(error)}"
             )
-        log.info(str(epoch))
+        quality = metrics.get(f"eval_{NDCG}")
+        so_far = "" if quality is None else f", nDCG@10 {quality:.3f} on the validation lists"
+        log.info(step_line(epoch.stage, epoch.number, most_epochs) + so_far)
         if seconds := metrics.get(EXPECTED_SECONDS):
             log.info(f"Tuning will take about {_duration(seconds)}")
 

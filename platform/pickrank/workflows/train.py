@@ -13,7 +13,9 @@ from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import describe_splits
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, PickrankError
+from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.summary import Evaluation
+from pickrank.evaluation.tables import quality_table
 from pickrank.model.bundle import is_bundle_folder, save_bundle
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
@@ -23,6 +25,7 @@ from pickrank.schema.results import TrainResult
 from pickrank.settings import default_storage
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
+from pickrank.system.terminal import progress_by_default
 from pickrank.system.threads import limited_threads, threads_to_train
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, plan_training, train_model
@@ -120,6 +123,7 @@ def train(
 
     with ExitStack() as stack:
         stack.enter_context(limited_threads())
+        says_summary = stack.enter_context(progress_by_default())
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
         logged = read_dataset(data, reading, spill / "read", "learn", parent)
@@ -159,6 +163,10 @@ def train(
         threads = threads_to_train(logged.info.candidates)
         with limited_threads(threads):
             result = _train_and_register(plan, machines.runner(folder, threads), run, folder, out)
+        if says_summary:
+            log.info(f"Registered {name}/{result['version']}")
+            if result["test"]:
+                log.info(quality_table(result["test"]).text())
 
     if promote:
         from pickrank.workflows.promote import promote as promote_version
@@ -194,11 +202,14 @@ def _train_and_register(
 
     test, summary, report = lists_to_judge(plan.samples["test"], plan.tested), None, None
     if test:
-        evaluation = Evaluation.of(model, [plan.tested], plan.manifest.position_bias)
+        diagnoser = Diagnoser(model)
+        evaluation = Evaluation.of(model, [plan.tested], plan.manifest.position_bias, diagnoser)
         summary = evaluation.summary()
         for ranker in ("model", "base", "shown", "softmax"):
             run.log_metrics(prefixed(f"test/{ranker}", summary[ranker]))
-        report = render_report(f"{run.name} on its test lists", evaluation)
+        report = render_report(
+            f"{run.name} on its test lists", evaluation, diagnoser.result(evaluation.quality)
+        )
 
     try:
         version = run.register(model, test, report)
