@@ -1,73 +1,250 @@
-"""The page and the report, in headless Chromium."""
+"""The page, the API's reference and the report, in headless Chromium against a real server."""
 
+import re
 import shutil
 
-import PIL.Image
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import pickrank
+import synthetic
+from pickrank import InputError
 from pickrank.feedback.export import feedback_records
-from servers import api_server
+from servers import api_client, api_server, eventually
 
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
+PHONE_WIDTH = 360
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
     if not chromium:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 360, "height": 740})
-        page.requested = []
-        page.on("request", lambda request: page.requested.append(request.url))
         expect.set_options(timeout=30_000)
-        yield page
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
-def test_the_page_ranks_and_sends_a_pick_by_keyboard(page, text_folder, tmp_path):
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": PHONE_WIDTH, "height": 740})
+    page.requested, errors = [], []
+    page.on("request", lambda request: page.requested.append(request.url))
+    page.on("pageerror", errors.append)
+    yield page
+    page.close()
+    assert errors == []
+
+
+@pytest.fixture(scope="module")
+def catalogue_folder(support, tmp_path_factory):
+    items = list({c["id"]: c for record in support for c in record["candidates"]}.values())
+    model = synthetic.fit(support, catalogue=items, epochs=0, adapter_epochs=0)
+    return synthetic.saved(model, tmp_path_factory.mktemp("model") / "catalogue")
+
+
+def opened(page, url):
+    page.goto(url)
+    expect(page.locator("#results li").first).to_be_visible()
+
+
+def rank(page, query, *candidates):
+    page.get_by_label("Query", exact=True).fill(query)
+    page.get_by_label("Candidates").fill("\n".join(candidates))
+    page.get_by_role("button", name="Rank").click()
+
+
+def picks():
+    try:
+        return [record["chosen"] for record in feedback_records("test")]
+    except InputError:
+        return []
+
+
+def test_the_page_ranks_explains_and_sends_a_pick_by_keyboard(page, text_folder):
     with api_server(text_folder, feedback=True) as url:
-        page.goto(url)
-        expect(page.locator("#results li")).to_have_count(4)
+        opened(page, url)
         page.get_by_label("Query", exact=True).fill("The mitochondrion makes the cell's ATP")
         page.get_by_label("Candidates").fill(f"Cell biology\n{MARKUP}")
-        for key in ("Tab", "Enter"):
+        for key in ("Tab", "Tab", "Enter"):
             page.keyboard.press(key)
         expect(page.locator("#results .name")).to_have_text(["Cell biology", MARKUP])
         expect(page.locator("#novelty")).to_be_visible()
+        expect(page.locator("#action")).to_have_text("Hand over to a person")
+        expect(page.locator("#results .reasons").first).to_contain_text("base ranker +")
         for key in ("Tab", "Tab", "Enter"):
             page.keyboard.press(key)
-        expect(page.get_by_role("status")).to_have_text("Your pick is recorded.")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-        PIL.Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
-        page.get_by_label("or drop in an image").set_input_files(tmp_path / "a.png")
-        expect(page.get_by_role("alert")).to_contain_text("reads no images")
+        expect(page.locator("#results .outcome").last).to_have_text("Your pick is recorded.")
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE_WIDTH
     assert page.title() == "pickrank"
     assert all(requested.startswith((url, "data:")) for requested in page.requested)
-    assert [record["chosen"] for record in feedback_records("test")] == [[], ["1"]]
+    # The example that the page opened with is not among them.
+    assert picks() == [["1"]]
 
 
-def test_the_page_opens_with_an_example_for_vectors_and_asks_for_the_key(
-    page, bundle_folder, monkeypatch
+def test_results_go_when_the_form_changes_and_the_example_is_no_traffic(page, text_folder):
+    with api_server(text_folder, feedback=True) as url:
+        opened(page, url)
+        page.get_by_label("Query", exact=True).fill("another query")
+        expect(page.locator("#results li")).to_have_count(0)
+        expect(page.locator("#reply")).to_be_hidden()
+        assert page.request.head(url).status == 200
+        page.get_by_role("button", name="Rank").click()
+        expect(page.locator("#results li").first).to_be_visible()
+        counted = re.compile(r"^pickrank_rankings_total\{.*\} 1\.0$", re.M)
+        eventually(lambda: counted.search(page.request.get(f"{url}/metrics").text()))
+
+
+def test_a_pick_can_be_changed_undone_or_none_and_a_failed_one_says_so_beside_it(page, text_folder):
+    with api_server(text_folder, feedback=True) as url:
+        opened(page, url)
+        opened(page, url)
+        assert picks() == []
+        rows, outcomes = page.locator(".result"), page.locator(".outcome:not(:empty)")
+        for name, said, stored in [
+            ("Pick Track an order", "recorded", ["3"]),
+            ("Pick Close your account", "recorded", ["2"]),
+            ("Pick Close your account", "taken back", []),
+            ("Pick Track an order", "recorded", ["3"]),
+            ("Pick none of these", "recorded", []),
+        ]:
+            page.get_by_role("button", name=name).click()
+            expect(outcomes).to_have_text([f"Your pick is {said}."])
+            eventually(lambda stored=stored: picks() == [stored])
+            # A pick that is taken back does not say that nothing was right.
+            assert [r["is_waiting"] for r in feedback_records("test")] == [said == "taken back"]
+    page.get_by_role("button", name="Pick Track an order").click()
+    expect(outcomes).to_have_text(["Nothing was recorded: The server cannot be reached."])
+    expect(rows.filter(has_text="Track an order")).to_contain_text("Nothing was recorded")
+
+
+def test_a_form_that_cannot_be_ranked_takes_the_old_results_away(page, text_folder):
+    with api_server(text_folder, feedback=True) as url:
+        for query, candidates, cause in [
+            (" ", ["a", "b"], "Type a query first"),
+            ("hi", ["a", "", '{"text": "b"'], "Line 3 of the candidates starts with { but is not"),
+            ('{"text": ', ["a"], "The query starts with { but is not"),
+            ("hi", [], "Give some candidates"),
+            ("hi", ['{"id": "unknown"}'], "there is no catalogue"),
+        ]:
+            opened(page, url)
+            rank(page, query, *candidates)
+            expect(page.get_by_role("alert")).to_contain_text(cause)
+            expect(page.get_by_role("alert")).to_be_in_viewport()
+            expect(page.locator(".pick:visible")).to_have_count(0)
+    assert picks() == []
+
+
+def test_it_shows_that_it_is_busy_and_rounds_no_chance_to_certainty(page, text_folder):
+    held = []
+    with api_server(text_folder) as url:
+        opened(page, url)
+        page.route("**/v1/rank", lambda route: held.append(route))
+        rank(page, "reset my password", "reset my password")
+        expect(page.get_by_text("Ranking…")).to_be_visible()
+        eventually(lambda: page.wait_for_timeout(20) or held)[0].continue_()
+        expect(page.locator("#summary")).to_have_text(re.compile(r"a chance of >99.9%\.$"))
+        expect(page.get_by_text("Ranking…")).to_be_hidden()
+        # This model takes no image and no history, and feedback is off.
+        for absent in ("#image", "#history", "#features", ".pick >> nth=0"):
+            expect(page.locator(absent)).to_be_hidden()
+
+
+def test_catalogue_items_go_by_their_ids_and_show_their_texts(page, catalogue_folder):
+    with api_server(catalogue_folder) as url:
+        opened(page, url)
+        rank(page, "I want my money back", '{"id": "1", "text": "Our history"}', "rfund", "refund")
+        expect(page.locator("#results .name")).to_have_count(3)
+        expect(page.locator("#results")).to_contain_text("Start a return and refund")
+        expect(page.locator("#notes")).to_contain_text("ranked as text: “rfund”.")
+        rank(page, "I forgot my password")
+        expect(page.locator("#results .name").first).to_have_text("Send a password reset link")
+
+
+def test_features_and_a_history_reach_the_model(page, shop_folder):
+    with api_server(shop_folder) as url:
+        opened(page, url)
+        page.get_by_label("History").fill("p1, p5")
+        page.get_by_label("Precision").select_option("70%")
+        with page.expect_request("**/v1/rank") as sent:
+            page.get_by_role("button", name="Rank").click()
+        expect(page.locator("#results")).to_contain_text("history +")
+        assert (sent.value.post_data_json["history"], sent.value.post_data_json["precision"]) == (
+            ["p1", "p5"],
+            0.7,
+        )
+
+
+@pytest.mark.parametrize(("path", "shown"), [("/", "#results li"), ("/docs", ".route")])
+def test_both_pages_ask_for_the_key_and_tell_a_wrong_one(
+    page, bundle_folder, monkeypatch, path, shown
 ):
     monkeypatch.setenv("PICKRANK_API_KEY", "secret")
     with api_server(bundle_folder) as url:
-        page.goto(url)
-        page.get_by_label("API key").fill("secret")
-        page.keyboard.press("Enter")
-        expect(page.locator("#results li")).to_have_count(4)
+        page.goto(url + path)
+        for said, key in [
+            ("This server needs its API key.", "guess"),
+            ("That key is wrong.", "secret"),
+        ]:
+            expect(page.get_by_role("alert")).to_have_text(said)
+            page.get_by_label("API key").fill(key)
+            page.keyboard.press("Enter")
+        expect(page.locator(shown).first).to_be_visible()
 
 
-def test_the_report_stands_alone_and_shows_text_as_text(page, text_folder, support, tmp_path):
+def test_the_reference_needs_no_other_host_and_its_bodies_are_answered(page, text_folder):
+    with api_server(text_folder, feedback=True) as url:
+        page.goto(f"{url}/docs")
+        expect(page.locator(".route").first).to_contain_text("POST /v1/rank")
+        for route in page.locator(".route").all():
+            route.locator("summary").click()
+            route.get_by_role("button", name="Send").click()
+            expect(route.locator("pre")).to_have_text(re.compile(r"^200\n"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE_WIDTH
+    assert all(requested.startswith((url, "data:")) for requested in page.requested)
+
+
+def test_the_report_stands_alone_explains_itself_and_fits_a_phone(
+    page, text_folder, support, tmp_path
+):
     wrong = {"query": MARKUP, "candidates": [MARKUP, "Track an order"], "chosen": [1]}
-    result = pickrank.evaluate(text_folder, [*support, wrong], report=tmp_path / "report.html")
+    with api_client(text_folder, feedback=True) as client:
+        client.post("/v1/rank", json={"query": "hi", "candidates": ["a", "b"]})
+    data = [synthetic.write_jsonl(tmp_path / "lists.jsonl", [*support, wrong]), "feedback:test"]
+    result = pickrank.evaluate(text_folder, data, report=tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.get_by_text(MARKUP, exact=True)).to_have_count(2)
+    expect(page.get_by_text(MARKUP, exact=True).last).to_be_visible()
     expect(page.locator("table").first).to_contain_text(f"{result['model']['ndcg@10']:.3f}")
+    body = page.locator("body")
+    expect(body).to_contain_text(
+        "rest on the 97 lists that prefer one candidate to another. The data has 1 more"
+    )
+    for part in (
+        "Thresholds of your own",
+        "If it had been served",
+        "By the picked item",
+        "got most worse",
+    ):
+        expect(body).to_contain_text(part)
+    assert page.locator("dt").all_inner_texts() == list(result["model"])
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
     assert len([url for url in page.requested if not url.startswith("data:")]) == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE_WIDTH
+    assert page.evaluate(SPLIT_WORDS) == []
+
+
+SPLIT_WORDS = r"""() => {
+  const split = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) {
+    for (const word of texts.currentNode.data.matchAll(/\w+/g)) {
+      const range = document.createRange();
+      range.setStart(texts.currentNode, word.index);
+      range.setEnd(texts.currentNode, word.index + word[0].length);
+      if (range.getClientRects().length > 1) split.push(word[0]);
+    }
+  }
+  return split;
+}"""

@@ -15,9 +15,9 @@ def test_a_body_past_the_limit_gets_413(bundle_folder, monkeypatch):
 def test_the_key_guards_all_but_health_and_the_page(bundle_folder, monkeypatch):
     monkeypatch.setenv("PICKRANK_API_KEY", "secret")
     with api_client(bundle_folder) as client:
-        for path in ("/healthz", "/readyz", "/", "/page.js"):
+        for path in ("/healthz", "/readyz", "/", "/page.js", "/docs"):
             assert client.get(path).status_code == 200
-        for path in ("/metrics", "/docs", "/openapi.json", "/example"):
+        for path in ("/metrics", "/openapi.json", "/example", "/page/about"):
             assert client.get(path).status_code == 401
         for key, status in [("Bearer secret", 200), ("Bearer secre", 401), ("secret", 401)]:
             response = client.post("/v1/rank", json=REQUEST, headers={"Authorization": key})

@@ -22,7 +22,9 @@ class PickWriter:
         self._recorder = recorder
         self._time_limit = TimeLimit(_STORE_SECONDS)
 
-    async def write(self, request_id: str, chosen: Sequence[str], replace: bool = False) -> None:
+    async def write(
+        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False
+    ) -> None:
         """Stores a pick, and waits briefly for its impression if that is not in the store yet.
 
         The pick is committed when this returns. After a StoreDownError it may or may not be.
@@ -48,7 +50,7 @@ class PickWriter:
     def close(self) -> None:
         self._time_limit.close()
 
-    async def _try(self, request_id: str, chosen: Sequence[str], replace: bool) -> None:
+    async def _try(self, request_id: str, chosen: Sequence[str] | None, replace: bool) -> None:
         try:
             await self._time_limit.run(self._recorder.store.add_picks, request_id, chosen, replace)
         except TimeoutError:

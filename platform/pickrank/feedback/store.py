@@ -132,11 +132,14 @@ class FeedbackStore:
             if promised:
                 connection.execute(self._insert(promises).on_conflict_do_nothing(), promised)
 
-    def add_picks(self, request_id: str, chosen: Sequence[str], replace: bool = False) -> None:
+    def add_picks(
+        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False
+    ) -> None:
         """Stores which of a ranking's results were chosen, by their ids.
 
         The picks are committed when it returns. A repeated pick counts once. With `replace` they
         are the whole answer: they take the place of earlier ones, and may lie past `top_n`.
+        `chosen` of None takes every answer back, so that the ranking waits for one again.
         """
         self.upgrade()
         with self.transaction() as connection:
@@ -145,6 +148,10 @@ class FeedbackStore:
             stored = connection.execute(query).first()
             if stored is None:
                 raise UnknownRequestError(request_id)
+            if chosen is None:
+                for table in (picks, histories, corrections):
+                    connection.execute(table.delete().filter_by(request_id=request_id))
+                return
             request = json.loads(stored.request)
             positions = _positions(request, chosen, replace)
             if replace:

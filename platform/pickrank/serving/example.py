@@ -11,6 +11,7 @@ from pickrank.signals.feature_columns import Feature
 from pickrank.signals.field_values import Fields
 
 _QUERY = "I can't get into my account"
+_MOST_ITEMS = 8
 _CANDIDATES = (
     "Reset your password",
     "Unlock a locked account",
@@ -40,8 +41,11 @@ def example_request(model: Model) -> dict[str, Any]:
             candidates = [
                 {"id": id_, "features": each} for id_, each in zip("abc", features, strict=True)
             ]
+    if (catalogue := model.catalogue) and "text" in query and len(catalogue) > _MOST_ITEMS:
+        # An item's own words are sure to be on the model's subject.
+        query = {"text": catalogue.contents.texts[0] or _QUERY}
     if model.catalogue:
-        candidates = [{"id": id_} for id_ in model.catalogue.ids[:6]]
+        candidates = [{"id": id_} for id_ in model.catalogue.ids[:_MOST_ITEMS]]
     return _with_needs(model, query, candidates)
 
 

@@ -21,7 +21,11 @@ NO_TEXTS = "texts is empty"
 ABANDONED = 499
 # All work on a larger body is heavy.
 LARGE_BODY_BYTES = 2**19
-_OPEN_ROUTES = ("/health", "/healthz", "/readyz", "/", "/page.js", "/page.css")
+# These hold nothing of the model. The pages ask for the key, and then for all else.
+PAGE_FILES = {"/": "index.html", "/docs": "docs.html"} | {
+    f"/{name}": name for name in ("page.css", "page.js", "request.js", "client.js", "docs.js")
+}
+_OPEN_ROUTES = ("/health", "/healthz", "/readyz", *PAGE_FILES)
 
 
 def refusal(path: str, status: int, message: str) -> JSONResponse:
@@ -110,7 +114,8 @@ class Guard:
             scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
             if scheme.lower() != "bearer" or not is_right:
-                return refusal(route, 401, "send the API key, as Authorization: Bearer KEY")
+                cause = "the API key is wrong" if key and not is_right else "send the API key"
+                return refusal(route, 401, f"{cause}; the header is Authorization: Bearer KEY")
         if (length := _declared_length(scope)) > self._body_bytes:
             limit = f"{self._body_bytes:,} bytes; send less, or raise PICKRANK_MAX_BODY_BYTES"
             return refusal(route, 413, f"the body exceeds the limit of {limit}")

@@ -1,7 +1,6 @@
 """The HTTP API around a `Service`. It is plain FastAPI, so it also runs without Ray."""
 
 import asyncio
-from importlib.resources import files
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
@@ -17,19 +16,12 @@ from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.schema.fields import Ids, Text, within_limit
 from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
 from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
-from pickrank.serving.example import example_request
 from pickrank.serving.guard import COHERE_ROUTES, TEI_ROUTE, Guard, refusal, route_of
 from pickrank.serving.json_route import JsonRoute
+from pickrank.serving.page_routes import page_routes
 from pickrank.serving.rerank import rerank_routes
 from pickrank.serving.service import Service
 from pickrank.settings import VERSION
-
-_PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
-_PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
 class Problem(BaseModel):
@@ -51,7 +43,7 @@ class Feedback(BaseModel):
 
 
 def build_api(service: Service) -> FastAPI:
-    api = FastAPI(title="pickrank", version=VERSION, redoc_url=None)
+    api = FastAPI(title="pickrank", version=VERSION, docs_url=None, redoc_url=None)
     api.router.route_class, api.state.service = JsonRoute, service
     models, limits = service.models, service.limits
     refusals: dict[int | str, Any] = {422: {"model": Problem}}
@@ -106,24 +98,15 @@ def build_api(service: Service) -> FastAPI:
         """Prometheus text, summed over the replicas."""
         return Response(await asyncio.to_thread(models.metrics), media_type=CONTENT_TYPE_LATEST)
 
-    @api.get("/example", include_in_schema=False)
-    async def example() -> dict[str, Any]:
-        return example_request(models.main)
-
-    async def page(request: Request) -> Response:
-        name, kind = _PAGE[route_of(request.scope)]
-        content = (files(__package__) / "page" / name).read_bytes()
-        return Response(content, media_type=kind, headers={"Content-Security-Policy": _PAGE_POLICY})
-
-    for path in _PAGE:
-        api.add_route(path, page, include_in_schema=False)
+    page = page_routes(service)
     routes = {
         *COHERE_ROUTES,
         TEI_ROUTE,
         "/info",
-        *(getattr(route, "path", "") for route in api.routes),
+        *(getattr(route, "path", "") for route in (*api.routes, *page.routes)),
     }
     api.include_router(rerank_routes(service))
+    api.include_router(page)
 
     api.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.body_bytes)
     api.add_middleware(Guard, models=models, routes=routes)

@@ -107,17 +107,21 @@ class Service:
         model: Model | None = None,
         can_be_picked: bool = True,
         by_relevance: bool = False,
+        is_traffic: bool = True,
     ) -> RankReply:
         """Answers a request, and records it if feedback is on.
 
         With `by_relevance` the results are in the order of their relevance, and always have one.
+        What is not traffic is neither recorded nor counted among the rankings.
         """
         # Chosen once, so that a reply's numbers belong to the version that it names.
         model = model or self.models.for_group(request.group)
-        recorder = self.recorder if can_be_picked else None
+        recorder = self.recorder if can_be_picked and is_traffic else None
         history, notes = await self._history(model, request)
         job = _Job(model, request, by_relevance, bool(recorder), history, notes)
         reply, novelty, impression = await self._in_its_lane(job)
+        if not is_traffic:
+            return reply
 
         labels = reply.model.name, reply.model.version
         self.models.observe("rankings", labels)
@@ -171,12 +175,15 @@ class Service:
             # An empty one, so that the log holds what the ranking was made of.
             return "[]", [_NO_HISTORY]
 
-    async def pick(self, request_id: str, chosen: Sequence[str], replace: bool = False) -> None:
-        """Stores the picks from an earlier reply. They are committed when it returns."""
+    async def pick(
+        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False
+    ) -> None:
+        """Stores the picks from an earlier reply, or takes them back for None, and commits."""
         if not self._picks:
             raise UnknownRequestError(request_id, "feedback is off, so serve with --feedback")
         await self._picks.write(request_id, chosen, replace)
-        self.models.observe("picks")
+        if chosen is not None:
+            self.models.observe("picks")
 
     def close(self) -> None:
         self._history_limit.close()

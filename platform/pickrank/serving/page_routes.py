@@ -1,0 +1,93 @@
+"""The page at `/`, the reference at `/docs`, and the few routes that only they call."""
+
+import asyncio
+from functools import lru_cache
+from importlib.resources import files
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, BeforeValidator
+
+from pickrank.encoders.pins import EncoderPin
+from pickrank.schema.fields import Ids, Text, within_limit
+from pickrank.schema.replies import RankReply
+from pickrank.schema.requests import RankRequest
+from pickrank.serving.example import example_request
+from pickrank.serving.guard import PAGE_FILES, route_of
+from pickrank.serving.json_route import JsonRoute
+from pickrank.serving.service import Service
+from pickrank.signals.field_values import Fields
+from pickrank.signals.history import History
+
+_KINDS = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+
+
+class _Ids(BaseModel):
+    ids: Annotated[Ids, BeforeValidator(within_limit)]
+
+
+class _Ranking(BaseModel):
+    request_id: Text
+
+
+def page_routes(service: Service) -> APIRouter:
+    router = APIRouter(route_class=JsonRoute, include_in_schema=False)
+
+    async def file(request: Request) -> Response:
+        name = PAGE_FILES[route_of(request.scope)]
+        content, kind = (files(__package__) / "page" / name).read_bytes(), name.split(".")[-1]
+        return Response(
+            content, media_type=_KINDS[kind], headers={"Content-Security-Policy": _POLICY}
+        )
+
+    for path in PAGE_FILES:
+        router.add_api_route(path, file, methods=["GET", "HEAD"])
+
+    @router.get("/example")
+    async def example() -> dict[str, Any]:
+        return example_request(service.models.main)
+
+    @router.get("/page/about")
+    async def about() -> dict[str, Any]:
+        """What the model takes, so that the page offers nothing else."""
+        model = service.models.main
+        manifest, fields = model.manifest, model.manifest.signal(Fields) or Fields()
+        return {
+            "example": example_request(model),
+            "feedback": service.recorder is not None,
+            "reads_text": bool(manifest.encoder),
+            "reads_images": await asyncio.to_thread(_reads_images, manifest.encoder),
+            "reads_history": bool(manifest.signal(History)),
+            "needs_query": not manifest.takes_no_query,
+            "query_features": [feature.name for feature in fields.of_query],
+            "catalogue_items": len(model.catalogue or ()),
+        }
+
+    @router.post("/page/items")
+    async def items(request: _Ids) -> dict[str, str]:
+        """The text of each of those ids that the catalogue has, which is empty if it has none."""
+        if not (catalogue := service.models.main.catalogue):
+            return {}
+        rows = {id_: catalogue.row_of[id_] for id_ in request.ids if id_ in catalogue.row_of}
+        return {id_: (catalogue.contents.texts[row] or "")[:500] for id_, row in rows.items()}
+
+    @router.post("/page/preview")
+    async def preview(request: RankRequest) -> RankReply:
+        """Ranks without recording, since nobody asked for the page's example."""
+        return await service.rank(request, is_traffic=False)
+
+    @router.post("/page/undo")
+    async def undo(request: _Ranking) -> None:
+        """Takes a pick back. Empty feedback would say that nothing was right."""
+        await service.pick(request.request_id, None)
+
+    return router
+
+
+@lru_cache(maxsize=8)
+def _reads_images(pin: EncoderPin | None) -> bool:
+    if not pin:
+        return False
+    has_clip = any("CLIP" in module["type"] for module in pin.json_file("modules.json") or ())
+    return has_clip or "vision_config" in (pin.json_file("config.json") or {})
