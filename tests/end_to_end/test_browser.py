@@ -226,7 +226,7 @@ def test_the_report_stands_alone_explains_itself_and_fits_a_phone(
         "Thresholds of your own",
         "If it had been served",
         "By the picked item",
-        "got most worse",
+        "lost the most",
     ):
         expect(body).to_contain_text(part)
     assert page.locator("dt").all_inner_texts() == list(result["model"])

@@ -100,7 +100,7 @@ def test_a_registered_version_is_compared_with_its_champion(
     assert cli("promote", "shop", 1, "--force").status == 0
     data = synthetic.write_jsonl(tmp_path / "new.jsonl", RECORDS)
     assert (
-        "got most worse than under the champion, shop/1"
+        "lost the most against the champion, shop/1"
         in cli("evaluate", "shop/2", data, "--by=device").out
     )
     assert (

@@ -36,6 +36,7 @@ from pickrank.schema.results import (
 AnyResult = TypeVar("AnyResult")
 
 _SHADES = " ░▒▓█"
+_GATE_ROWS = {"shown": SHOWN, "candidate": "this version"}
 
 
 def show(result: AnyResult, describe: Callable[[AnyResult], None], as_json: bool) -> None:
@@ -123,9 +124,7 @@ def _off_policy(estimate: OffPolicyEstimate) -> None:
 def promotion(result: PromoteResult) -> None:
     if result["metrics"]:
         print(f"The gate, on {result['lists']:,} held-out lists{_weighting(result)}:")
-        rankers = {
-            SHOWN if name == "shown" else name: row for name, row in result["metrics"].items()
-        }
+        rankers = {_GATE_ROWS.get(name, name): row for name, row in result["metrics"].items()}
         answered = {
             name: {f"answered at {row['target']}": row["answered"] for row in rows}
             for name, rows in result["decisions"].items()
@@ -226,7 +225,9 @@ def _live_promises(result: ModelsResult) -> None:
 
 
 def demo(result: DemoResult) -> None:
-    trained(result)
+    registered(result)
+    if result["gate"]:
+        print(_promoted(result["gate"]))
     cases = result["cases"]
     before, after = (
         sum(case[side] == case["written"] for case in cases) for side in ("before", "after")
@@ -250,7 +251,7 @@ def demo(result: DemoResult) -> None:
         "decision": [case["action"] for case in shown],
     }
     for label, cells in lines.items():
-        print(f"  {label:9}{''.join(each.ljust(17) for each in cells)}".rstrip())
+        print(f"  {label:9}{''.join(each.center(17) for each in cells)}".rstrip())
     answers = [case["after"] == case["written"] for case in cases if case["action"] == "answer"]
     print(
         "\nEach request asked that 95% of the automatic answers be right.\n"

@@ -29,7 +29,7 @@ _MEANINGS = {
     "vector": "the candidate's vector",
     "words": "the words that it shares with the query",
     "counts": "how often the item is picked",
-    "memory": "what like queries picked in training",
+    "memory": "what similar queries picked in training",
     "history": "what this user picked before",
 }
 _SLICE_TITLES = {

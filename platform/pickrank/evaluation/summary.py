@@ -108,7 +108,8 @@ class Evaluation:
             position_bias=self.bias.largest,
             model=self.metrics,
             base=quality.means(quality.base),
-            base_ranker=self.model.manifest.base.source,
+            base_ranker=("tuned " if self.model.manifest.tuned else "")
+            + self.model.manifest.base.source,
             shown=quality.means(quality.shown),
             gain={
                 "ndcg@10": quality.means({NDCG: gains})[NDCG],

@@ -62,9 +62,9 @@ def diagnosis_tables(diagnosis: Diagnosis) -> Iterator[str | Table]:
         yield "\nThe commonest confusions:"
         yield Table(["picked", "ranked first", "lists"], [list(row.values()) for row in confusions])
     if worse := diagnosis["most_worse"][:5]:
-        yield f"\nThe lists that got most worse than under {diagnosis['compared_with']}:"
+        yield f"\nThe lists that lost the most against {diagnosis['compared_with']}:"
         rows = [[row["query"], row["picked"], row["rank_before"], row["rank"]] for row in worse]
-        yield Table(["query", "picked", "its rank there", "its rank now"], rows)
+        yield Table(["query", "picked", "its rank before", "its rank now"], rows)
 
 
 class Displayed(dict[str, Any]):

@@ -1,5 +1,6 @@
 """Running the Serve application for the length of a command."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -67,7 +68,13 @@ def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[st
                 serve.shutdown()
 
 
+def _is_warning(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING
+
+
 def _start(arguments: AppArguments, host: str, port: int) -> None:
+    # Serve replaces its logger's handlers as it starts, and would then print its own remarks.
+    logging.getLogger("ray.serve").addFilter(_is_warning)
     try:
         serve.start(http_options={"host": host, "port": port})
         serve.run(build_app(arguments), name=APP_NAME)

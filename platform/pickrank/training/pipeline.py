@@ -253,7 +253,7 @@ def _check_dim(what: str, length: int, dim: int) -> None:
 
 def _say_what_was_kept(plan: Plan, head: ResidualHead, epoch: int, is_parents: bool) -> None:
     if not epoch and not is_parents and not head.is_base:
-        log.info("The network gained no more than noise, so the model is a logit on the signals")
+        log.info("A weighted sum of the signals ranks as well as the network here, so it is used")
     elif not epoch:
         log.warning(
             f"Training gained no more than noise on {plan.sizes['validation']:,} validation lists, "

@@ -81,10 +81,13 @@ def better_plan(
     tuned = plan_with(frozen.manifest.with_weights(weights))
     before, after = _quality(frozen), _quality(tuned)
     figures = f"nDCG@10 with the signals is {after.ndcg:.3f} tuned and {before.ndcg:.3f} frozen"
+    where = f"on {frozen.sizes['calibration']:,} held-out lists"
     if after.ndcg > before.ndcg or after.log_likelihood > before.log_likelihood:
-        log.info(f"The tuned model is kept: on held-out lists, {figures}")
+        log.info(f"The tuned model is kept: {where}, {figures}")
         return tuned
-    log.warning(f"Tuning gained nothing, so the frozen model is kept: on held-out lists, {figures}")
+    log.warning(
+        f"The signals gain as much as tuning, so the frozen model is kept: {where}, {figures}"
+    )
     return frozen
 
 

@@ -40,6 +40,10 @@ def run_demo() -> DemoResult:
 
     records = digit_records()
     records, unseen = records[:-_UNSEEN], records[-_UNSEEN:]
+    log.info(
+        f"This demo learns to read handwritten digits from {len(records):,} public images. "
+        "Each image is a query, and the ten digits are its candidates."
+    )
     with ray_session():
         trained = train(records, NAME, promote=True)
         with serving(NAME, "127.0.0.1", port=0) as url:
