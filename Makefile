@@ -33,7 +33,7 @@ drill: setup
 # For a machine with a GPU. It needs no Ray, no MLflow, no hub and no data, and installs nothing.
 gpu:
 	PYTHONPATH=platform $(PYTHON) -c 'from pickrank.system.devices import device_for; device_for(gpu=True)'
-	PYTHONPATH=platform $(PYTHON) -m pytest -q tests/training/test_on_cuda.py
+	PYTHONPATH=platform $(PYTHON) -m pytest -q tests/end_to_end/test_on_cuda.py
 	for name in training tuning; do \
 	  PYTHONPATH=platform $(PYTHON) benchmarks/$$name.py --device cuda || exit; done
 	PYTHONPATH=platform $(PYTHON) benchmarks/samplers.py

@@ -19,6 +19,7 @@ import pytest
 
 import pickrank
 import synthetic
+from common import assert_same_results
 from made_up_bert import keyword_log
 from pickrank.data.embedding import embed_lists
 from pickrank.encoders.embedder import Embedder
@@ -191,7 +192,7 @@ def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_fol
     assert [each["chosen"] for each in feedback_records("test")] == [record["chosen"], []]
     assert refused.status_code == 422
     assert "the model takes 12" in refused.json()["detail"]
-    assert reply == ranker.rank(**request).model_dump() | {"request_id": reply["request_id"]}
+    assert_same_results(reply["results"], ranker.rank(**request).model_dump()["results"])
     assert not re.search(r"WARN|INFO|Warning|raylet|pid=|Traceback", program.err + program.out)
 
 

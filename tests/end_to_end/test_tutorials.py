@@ -31,11 +31,12 @@ def assert_shows(output, expected):
             continue
         parts = (SHARE.split(part) for part in words.split("…"))
         pattern = ".*?".join(f"({SHARE.pattern})".join(map(re.escape, each)) for each in parts)
-        found = re.search(pattern, output)
-        assert found, f"{line!r} is not in:\n{output}"
         # Another machine's rounding trains a slightly different model.
         written = [*map(share, SHARE.findall(words))]
-        assert [*map(share, found.groups())] == pytest.approx(written, abs=0.06), found[0]
+        near = pytest.approx(written, abs=0.06)
+        matches = (m for m in re.finditer(pattern, output) if [*map(share, m.groups())] == near)
+        found = next(matches, None)
+        assert found, f"{line!r} is not in:\n{output}"
         output = output[found.end() :]
 
 

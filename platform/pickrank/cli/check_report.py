@@ -3,7 +3,7 @@
 import json
 
 from pickrank.cli.printing import table
-from pickrank.evaluation.tables import rankers_table
+from pickrank.evaluation.short_tables import rankers_table
 from pickrank.schema.results import CheckResult, ExampleRecord, LayoutRow, ProblemRow
 
 _TITLES = {"catalogue": "The catalogue", "clicks": "The clicks"}

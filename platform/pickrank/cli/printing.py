@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar, cast
 
-from pickrank.evaluation.tables import (
+from pickrank.evaluation.short_tables import (
     RANKING,
     SHOWN,
     decisions_table,

@@ -14,8 +14,8 @@ from pickrank.data.readers.reader import Reader
 from pickrank.errors import PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.off_policy import top_slot_estimate
+from pickrank.evaluation.short_tables import Displayed
 from pickrank.evaluation.summary import Evaluation
-from pickrank.evaluation.tables import Displayed
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker
 from pickrank.registry.names import ModelReference

@@ -14,8 +14,8 @@ from pickrank.data.splits import describe_splits
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
+from pickrank.evaluation.short_tables import quality_table
 from pickrank.evaluation.summary import Evaluation
-from pickrank.evaluation.tables import quality_table
 from pickrank.model.bundle import is_bundle_folder, save_bundle
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
