@@ -81,7 +81,8 @@ def better_plan(
     tuned = plan_with(frozen.manifest.with_weights(weights))
     before, after = _quality(frozen), _quality(tuned)
     figures = f"nDCG@10 with the signals is {after.ndcg:.3f} tuned and {before.ndcg:.3f} frozen"
-    where = f"on {frozen.sizes['calibration']:,} held-out lists"
+    count = sum(len(frozen.samples[split]) for split in ("temperature", "conformal"))
+    where = f"on {count:,} held-out lists"
     if after.ndcg > before.ndcg or after.log_likelihood > before.log_likelihood:
         log.info(f"The tuned model is kept: {where}, {figures}")
         return tuned
