@@ -16,7 +16,8 @@ def test_a_reply_has_every_field_and_the_rankers_numbers(client, ranker):
     theirs = ranker.rank(**REQUEST).model_dump()
     assert_same_results(reply["results"], theirs["results"])
     for name, value in theirs["uncertainty"].items():
-        assert reply["uncertainty"][name] == pytest.approx(value, rel=1e-3, abs=1e-4)
+        near = pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value
+        assert reply["uncertainty"][name] == near
     assert reply["model"] == theirs["model"]
     assert set(reply) == {"notes", "request_id", "model", "results", "uncertainty", "decision"}
     fields = {"index", "id", "score", "relevance", "probability", "score_std", "rank_interval"}
