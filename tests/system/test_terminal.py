@@ -12,16 +12,16 @@ def test_steps_are_a_bar_on_a_terminal_and_a_few_lines_elsewhere(capsys, monkeyp
     monkeypatch.setenv("TERM", "xterm")
     handler = TerminalHandler()
     steps = [
-        f"Training: {stage} epoch {n} of at most 60"
+        {"msg": f"{stage} epoch {n}", "stage": stage, "share_done": n / 60}
         for stage in ("head", "adapter")
         for n in range(30)
     ]
-    for message in (*steps, "Calibrating"):
-        handler.handle(logging.makeLogRecord({"msg": message}))
+    for fields in (*steps, {"msg": "Calibrating"}):
+        handler.handle(logging.makeLogRecord(fields))
     said = capsys.readouterr().err
     assert said.endswith("Calibrating\n")
     assert said.count("\n") <= 3
-    assert ("━" in said, steps[-1] in said) == (is_terminal, is_terminal)
+    assert ("━" in said, "adapter epoch 29" in said) == (is_terminal, is_terminal)
 
 
 @pytest.mark.parametrize("level", [logging.NOTSET, logging.WARNING])

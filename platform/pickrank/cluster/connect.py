@@ -1,14 +1,11 @@
 """Joins the Ray cluster at `RAY_ADDRESS`, or starts a private one that contacts nobody."""
 
-import logging
 import os
-import re
 import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,8 +14,9 @@ import psutil
 import ray
 from ray._private import ray_constants, services
 
+from pickrank.cluster.ray_logs import logging_to_file
 from pickrank.errors import PickrankError, first_line
-from pickrank.settings import PACKAGE_FOLDER, home, log_file
+from pickrank.settings import PACKAGE_FOLDER, home
 from pickrank.system.processes import (
     deferring_interrupts,
     ending_processes,
@@ -39,7 +37,6 @@ _PATIENCE = {
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "120",
     "RAY_SERVE_HAPROXY_STARTUP_TIMEOUT_S": "300",
 }
-_FORWARDED = re.compile(r"pickrank (INFO|WARNING|ERROR): (.*)")
 # A cluster's token is fixed for the process: Ray caches the first one that it reads.
 _TOKEN = secrets.token_hex(32)
 # What other nodes need to reach the same stores as this machine.
@@ -58,7 +55,7 @@ def ray_session() -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        path = stack.enter_context(_logging_to_file())
+        path = stack.enter_context(logging_to_file())
         try:
             with keeping_signal_handlers():
                 _connect(stack, path)
@@ -144,38 +141,6 @@ def _start_private(stack: ExitStack) -> None:
         ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=True)
 
 
-@cache
-def log_to_driver() -> None:
-    """In one of Ray's processes, sends pickrank's log to the driver's, as Ray forwards output."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("pickrank %(levelname)s: %(message)s"))
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
-
-
 def _session_folder() -> Path:
     node = ray._private.worker.global_worker.node
     return Path(node.get_session_dir_path()) if node else Path("the cluster")
-
-
-@contextmanager
-def _logging_to_file() -> Iterator[Path]:
-    """Sends Ray's messages to a new log file instead of the terminal, and yields its path."""
-    path = log_file("ray")
-    handler = logging.FileHandler(path)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-
-    def write(message: dict[str, Any], ignore_prefix: bool) -> None:
-        for ours in filter(None, map(_FORWARDED.fullmatch, message["lines"])):
-            log.log(logging.getLevelNamesMapping()[ours[1]], ours[2], extra={"is_forwarded": True})
-        fields = {"name": "ray", "levelname": "WARNING", "msg": "\n".join(message["lines"])}
-        handler.handle(logging.makeLogRecord(fields))
-
-    with ExitStack() as stack:
-        stack.callback(handler.close)
-        for name in ("ray", "ray.data", "ray.serve", "ray.train"):
-            logger = logging.getLogger(name)
-            stack.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
-        # Ray prints a lost worker or node to standard output, which is for results.
-        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", write))
-        yield path

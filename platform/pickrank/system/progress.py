@@ -23,6 +23,11 @@ def warn_of_bound(what: str, meaning: str) -> None:
     log.warning(f"The fit of {what} ended at its bound: {meaning}")
 
 
+def log_step(line: str, stage: str, share_done: float) -> None:
+    """Logs a step of a long stage. `TerminalHandler` draws such records as a bar."""
+    log.info(line, extra={"stage": stage, "share_done": share_done})
+
+
 def with_bar(steps: Sequence[T], description: str) -> Iterable[T]:
     """Wraps the steps in a progress bar, if there are several and progress is being shown."""
     if len(steps) < 2 or not log.isEnabledFor(logging.INFO):

@@ -1,7 +1,6 @@
 """The log on standard error, with training's steps as a bar."""
 
 import logging
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -11,14 +10,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from pickrank.system.progress import SECONDS_BETWEEN_LINES, log
-
-# Recognised by their words, since on Ray they arrive as lines from another process.
-_STEP = re.compile(r"Training: (\S+) epoch (\d+) of at most (\d+)")
-
-
-def step_line(stage: str, epoch: int, most_epochs: object) -> str:
-    """Returns the start of a log line that `TerminalHandler` draws as a bar."""
-    return f"Training: {stage} epoch {epoch} of at most {most_epochs}"
 
 
 @contextmanager
@@ -47,15 +38,16 @@ class TerminalHandler(logging.StreamHandler):  # type: ignore[type-arg]
         self._stage, self._shown_at = "", 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not (step := _STEP.match(record.getMessage())):
+        if not (stage := getattr(record, "stage", None)):
             self.end_bar()
             super().emit(record)
         elif self._console.is_terminal:
-            self._draw(step)
+            self._draw(record.getMessage(), vars(record)["share_done"])
         else:
             is_due = time.monotonic() - self._shown_at > SECONDS_BETWEEN_LINES
-            if is_due or step[1] != self._stage or getattr(record, "is_forwarded", False):
-                self._stage, self._shown_at = step[1], time.monotonic()
+            # Ray's workers report seldom enough already.
+            if is_due or stage != self._stage or getattr(record, "is_forwarded", False):
+                self._stage, self._shown_at = stage, time.monotonic()
                 super().emit(record)
 
     def end_bar(self) -> None:
@@ -64,19 +56,13 @@ class TerminalHandler(logging.StreamHandler):  # type: ignore[type-arg]
             self._bar.stop()
             self._bar = None
 
-    def _draw(self, step: re.Match[str]) -> None:
+    def _draw(self, line: str, share_done: float) -> None:
         if not self._bar:
             columns = BarColumn(), TextColumn("{task.description}")
             self._bar = Progress(
                 *columns, console=self._console, transient=True, auto_refresh=False
             )
-            self._bar.add_task("")
+            self._bar.add_task("", total=1)
             self._bar.start()
-        done, total = int(step[2]), max(int(step[3]), 1)
-        self._bar.update(
-            self._bar.task_ids[0],
-            description=step.string,
-            completed=done,
-            total=total,
-            refresh=True,
-        )
+        task = self._bar.task_ids[0]
+        self._bar.update(task, description=line, completed=share_done, refresh=True)
