@@ -119,7 +119,7 @@ def tuned(data: DataSet, **keys: Any) -> Plan:
 
 
 def _say(epoch: Epoch, _: object) -> None:
-    print(epoch, file=sys.stderr)
+    print(epoch.stage, epoch.number, epoch.metrics, file=sys.stderr)
 
 
 def trained(plan: Plan) -> Model:

@@ -31,7 +31,7 @@ def speed(figures: Figures, device: str = "cpu") -> None:
     def rate(name: str, runner: Runner) -> float:
         epochs: list[Epoch] = []
         runner(job, lambda epoch, _: epochs.append(epoch))
-        seconds = sum(epoch.metrics["seconds"] for epoch in epochs[1:])
+        seconds = sum(epoch.metrics["seconds"] for epoch in epochs[1:] if epoch.is_finished)
         figures.add(f"tuning, {name}: lists a second", 2 * len(job.train) / seconds)
         figures.add(
             f"tuning, {name}: estimate over time", epochs[0].metrics[EXPECTED_SECONDS] / seconds

@@ -114,13 +114,12 @@ def test_models_says_whose_metrics_are_weighted(train, cli):
 
 
 def test_a_run_resumes_only_as_it_began_and_ends_the_same(train, cli, files, tmp_path, monkeypatch):
-    def stop_in_the_fourth_epoch(stage, number, most_epochs):
-        if number == 4:
+    def stop_in_the_fourth_epoch(line, stage, share_done):
+        if "epoch 4 " in line:
             raise KeyboardInterrupt
-        return ""
 
     with monkeypatch.context() as patch:
-        patch.setattr("pickrank.workflows.epoch_log.step_line", stop_in_the_fourth_epoch)
+        patch.setattr("pickrank.workflows.epoch_log.log_step", stop_in_the_fourth_epoch)
         resume = re.search(r"--resume (\w+)", train().err).expand(r"--resume=\1")
     assert "has beta 0.1; keep it" in train(resume, "--set=beta=0.5").err
     other = cli("train", files / "test.jsonl", "--name=shop", "--in-process", resume)

@@ -92,16 +92,24 @@ def test_tuning_that_gains_nothing_keeps_the_frozen_model(tiny_models, caplog):
     assert "the frozen model is kept" in caplog.text
 
 
-def test_a_resumed_tuning_ends_with_the_same_weights(tiny_models):
+def test_a_tuning_resumed_after_or_within_an_epoch_ends_with_the_same_weights(
+    tiny_models, monkeypatch
+):
+    monkeypatch.setattr("pickrank.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("pickrank.training.trainer._STEPS_BETWEEN_LOOKS", 2)
+    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
     plan = synthetic.plan(LOG[:400], encoder=tiny_models["encoder"], **QUICK)
-    job, checkpoints = (
-        TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"]),
-        [],
-    )
-    unbroken = InProcessRunner()(job, lambda _, pack: checkpoints.append(pack()))
+    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
+    reported = []
+    unbroken = InProcessRunner()(job, lambda epoch, pack: reported.append((epoch, pack())))
     assert unbroken
-    for checkpoint in (checkpoints[1], checkpoints[-1]):
-        assert InProcessRunner()(job, lambda *_: None, checkpoint) == unbroken
+    after = [saved for epoch, saved in reported if epoch.is_finished]
+    within = [saved for epoch, saved in reported if epoch.number == 2 and not epoch.is_finished]
+    assert len(within) > 2
+    for checkpoint in (after[1], after[-1], within[0], within[-1]):
+        again = []
+        assert InProcessRunner()(job, lambda e, _, to=again: to.append(e), checkpoint) == unbroken
+        assert [epoch.number for epoch in again if epoch.is_finished] == list(range(len(after)))
 
 
 def test_data_that_cannot_tune_is_refused(tiny_models):

@@ -24,7 +24,8 @@ from pickrank.cluster.arrow_batches import (
     results_of,
 )
 from pickrank.cluster.capacity import cpus_per_worker
-from pickrank.cluster.connect import log_to_driver, ray_session
+from pickrank.cluster.connect import ray_session
+from pickrank.cluster.ray_logs import log_to_driver
 from pickrank.errors import InputError, PickrankError, TrainingError, first_line
 from pickrank.system.devices import device_for
 from pickrank.system.processes import keeping_signal_handlers
@@ -160,11 +161,7 @@ class _Reports:
 
     def __call__(self, epoch: Epoch, pack: Callable[[], bytes] | None) -> None:
         self.epochs.append(epoch)
-        if not pack:
-            return
-        # Every worker must report together, so one clock decides.
-        is_due = self._group.rank == 0 and time.monotonic() >= self._due
-        if not self._group.sum_(torch.tensor([float(is_due)], device=self._group.device)).item():
+        if not (pack and self._group.first_says(time.monotonic() >= self._due)):
             return
         start, epochs = time.monotonic(), [tuple(each) for each in self.epochs[self._sent :]]
         with tempfile.TemporaryDirectory() as scratch:

@@ -74,7 +74,8 @@ class ShardSlice:
     def even_batches(self, batch_size: int, seed: int, epoch: int) -> Sequence[Tensor]:
         """Like `batches`, but stratified, so that each worker has the same share of every batch.
 
-        A step waits for the slowest worker. Of 32 lists drawn freely, the busier of two has 18.
+        A step waits for the slowest worker. Of 32 lists drawn freely, the busier of two has 18,
+        which costs fine-tuning a seventh of its speed. Quick steps would not repay the sorting.
         """
         count = math.ceil(self.block_size / batch_size)
         # In this order each worker's lists lie together, if 1, 2, 4 or 8 workers share a shard.

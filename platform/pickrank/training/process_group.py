@@ -27,3 +27,8 @@ class ProcessGroup:
         if self.size > 1:
             dist.all_reduce(values)
         return values
+
+    def first_says(self, answer: bool) -> bool:
+        """Returns the first worker's answer, for what all must do together when a clock says so."""
+        says_yes = torch.tensor([float(answer and self.rank == 0)], device=self.device)
+        return bool(self.sum_(says_yes).item())

@@ -1,4 +1,4 @@
-"""What each worker runs: a job's objectives in turn, with a checkpoint after every epoch."""
+"""What each worker runs: a job's objectives in turn, with checkpoints along the way."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -98,7 +98,8 @@ def run_stages(
         report(Epoch(*epoch), None)
 
     def after_epoch(epoch: Epoch, state: State) -> None:
-        saved["history"].append(tuple(epoch))
+        if epoch.is_finished:
+            saved["history"].append(tuple(epoch))
         report(epoch, lambda: pack_checkpoint(saved | {"running": {epoch.stage: state}}))
 
     finished: list[Finished] = []

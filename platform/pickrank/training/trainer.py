@@ -1,9 +1,11 @@
 """The training loop: epochs of steps, and early stopping on the validation lists."""
 
+import itertools
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from statistics import fmean
 from typing import Generic, NamedTuple
 
@@ -12,9 +14,8 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from pickrank.errors import TrainingError
-from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.recipe import Recipe
-from pickrank.training.loader import Examples, ShardLoader
+from pickrank.training.loader import Examples, ShardLoader, ShardSlice
 from pickrank.training.objectives.objective import MetricValues, Network, Objective, Schedule, State
 from pickrank.training.optimizer import FlatAdamW
 from pickrank.training.process_group import ProcessGroup
@@ -23,24 +24,27 @@ from pickrank.training.process_group import ProcessGroup
 _GAIN_LEVEL = 0.9
 # A smaller gain is kept, but does not buy more epochs.
 _MIN_PROGRESS = 5e-4
-# For fine-tuning. The metric of its epoch 0 says how long all its epochs will take.
-_WARM_UP_SHARE, _MAX_GRADIENT_NORM, _TIMED_STEPS = 0.1, 1.0, 5
-EXPECTED_SECONDS = "expected_seconds"
+# A slow stage times a few steps first. It asks the clock only now and then, as that stalls a GPU.
+_TIMED_STEPS, _STEPS_BETWEEN_LOOKS, _SECONDS_BETWEEN_CHECKPOINTS = 5, 10, 30
+# A slow stage's metrics: in epoch 0 how long all will take, and within an epoch how much is done.
+EXPECTED_SECONDS, SHARE_DONE = "expected_seconds", "share_done"
 # Among every epoch's metrics: when it ended, in seconds since 1970, and its stage's most epochs.
 ENDED_AT, MOST_EPOCHS = "ended_at", "most_epochs"
 
 
 class Epoch(NamedTuple):
-    """The metrics at the end of one epoch of a stage. Epoch 0 is the starting weights."""
+    """The metrics of one epoch of a stage. Epoch 0 is the starting weights.
+
+    A slow epoch is also reported while it runs, with `SHARE_DONE` in place of any measurement.
+    """
 
     stage: str
     number: int
     metrics: dict[str, float]
 
-    def __str__(self) -> str:
-        shown = [name for name in ("loss", "eval_loss", f"eval_{NDCG}") if name in self.metrics]
-        figures = "  ".join(f"{name} {self.metrics[name]:.4f}" for name in shown)
-        return f"{self.stage} epoch {self.number}: {figures}"
+    @property
+    def is_finished(self) -> bool:
+        return SHARE_DONE not in self.metrics
 
 
 @dataclass
@@ -94,25 +98,19 @@ class Trainer(Generic[Network, Examples]):
         `resumed` is a state that `after_epoch` was given. It needs no generator's state, because
         shuffles and dropout are functions of the seed, the epoch and the step.
         """
-        objective, optimizer = self._objective, self._optimizer
+        objective, optimizer, schedule = self._objective, self._optimizer, self._objective.schedule
         best_weights = optimizer.averaged_weights.clone()
         stopping = EarlyStopping()
 
-        def report(metrics: dict[str, float]) -> None:
+        def report(epoch: int, metrics: dict[str, float]) -> None:
             state = {
                 "stepper": optimizer.state(),
                 "objective": objective.state(),
                 "progress": asdict(stopping),
                 "best": {"weights": best_weights},
             }
-            after_epoch(
-                Epoch(
-                    objective.stage,
-                    stopping.epoch,
-                    metrics | {ENDED_AT: time.time(), MOST_EPOCHS: objective.schedule.epochs},
-                ),
-                state,
-            )
+            metrics = metrics | {ENDED_AT: time.time(), MOST_EPOCHS: schedule.epochs}
+            after_epoch(Epoch(objective.stage, epoch, metrics), state)
 
         starting_quality, starting_losses, metrics = self._validate()
         if resumed:
@@ -121,64 +119,79 @@ class Trainer(Generic[Network, Examples]):
             stopping = EarlyStopping(**resumed["progress"])
             if stopping.best_epoch:
                 best_weights = resumed["best"]["weights"]
-        elif objective.schedule.is_fine_tuning:
-            report(metrics | {EXPECTED_SECONDS: self._expected_seconds()})
+        elif schedule.is_slow:
+            report(0, metrics | {EXPECTED_SECONDS: self._expected_seconds()})
         else:
-            report(metrics)
+            report(0, metrics)
 
-        while not stopping.is_over(objective.schedule):
-            stopping.epoch, start = stopping.epoch + 1, time.perf_counter()
-            loss = self.train_epoch(stopping.epoch)
+        while not stopping.is_over(schedule):
+            epoch, start = stopping.epoch + 1, time.perf_counter()
+            loss = self.train_epoch(epoch, partial(report, epoch))
+            stopping.epoch = epoch
             statistics = _means(objective.statistics.take(), self._group)
             quality, losses, metrics = self._validate()
             gain, noise = _mean_and_noise(quality - starting_quality, self._group)
             # The loss varies less than a ranking metric, and so can show a gain on fewer lists.
             loss_gain, loss_noise = _mean_and_noise(starting_losses - losses, self._group)
-            is_shown_by_loss = objective.schedule.trusts_loss and loss_gain > 2 * loss_noise
-            is_doubtful = objective.schedule.needs_significance and not is_shown_by_loss
+            is_shown_by_loss = schedule.trusts_loss and loss_gain > 2 * loss_noise
+            is_doubtful = schedule.needs_significance and not is_shown_by_loss
             stopping.note(gain, noise if is_doubtful else 0)
             if stopping.best_epoch == stopping.epoch:
                 best_weights = optimizer.averaged_weights.clone()
-            report({"loss": loss, "seconds": time.perf_counter() - start} | statistics | metrics)
+            seconds = time.perf_counter() - start
+            report(epoch, {"loss": loss, "seconds": seconds} | statistics | metrics)
 
         optimizer.weights.copy_(best_weights)
         return stopping.best_epoch
 
-    def train_epoch(self, epoch: int) -> float:
-        """Returns the mean loss. The host waits for the device once a block, not once a step."""
+    def train_epoch(
+        self, epoch: int, report: Callable[[dict[str, float]], None] = lambda _: None
+    ) -> float:
+        """Takes the steps that the epoch still lacks, and returns their mean loss.
+
+        The host waits for the device once a block, not once a step. A slow stage calls `report`
+        from time to time, between two steps.
+        """
         objective, optimizer, schedule = self._objective, self._optimizer, self._objective.schedule
-        total, first_step = 0.0, optimizer.steps
+        steps = self._train.steps(schedule.batch_size)
+        first = optimizer.steps % steps if schedule.is_slow else 0
+        total, numbers, reported_at = 0.0, itertools.count(), time.monotonic()
         for own_slice, examples in self._train.epoch(epoch):
             losses = []
-            batches = own_slice.even_batches if schedule.is_fine_tuning else own_slice.batches
-            for rows in batches(schedule.batch_size, self._seed, epoch):
+            for rows, step in zip(self._batches(own_slice, epoch), numbers, strict=False):
+                if step < first:
+                    continue
+                if schedule.is_slow and step > first and step % _STEPS_BETWEEN_LOOKS == 0:
+                    is_due = time.monotonic() - reported_at > _SECONDS_BETWEEN_CHECKPOINTS
+                    if self._group.first_says(is_due):
+                        self._check_finite(total, epoch)
+                        report({SHARE_DONE: step / steps})
+                        reported_at = time.monotonic()
                 terms = objective.losses(examples, rows, optimizer.steps)
-                if schedule.is_fine_tuning:
-                    losses.append(optimizer.step(terms, self._pace(), _MAX_GRADIENT_NORM))
-                else:
-                    losses.append(optimizer.step(terms))
-            total += float(torch.stack(losses).sum())
-            if not (math.isfinite(total) and optimizer.averaged_weights.isfinite().all()):
-                raise TrainingError(
-                    f"the {objective.stage} loss or its gradient stopped being finite in epoch "
-                    f"{epoch}, at learning rate {schedule.learning_rate:g}; lower that in the "
-                    "recipe"
-                )
-        return total / (optimizer.steps - first_step)
+                pace = schedule.pace(optimizer.steps, steps)
+                losses.append(optimizer.step(terms, pace, schedule.max_gradient_norm))
+            total += float(torch.stack(losses).sum()) if losses else 0
+            self._check_finite(total, epoch)
+        return total / (steps - first)
 
-    def _pace(self) -> float:
-        """Returns the factor on the next step's rates, which rises to 1 and then falls to 0."""
+    def _batches(self, own_slice: ShardSlice, epoch: int) -> Sequence[Tensor]:
         schedule = self._objective.schedule
-        done = (self._optimizer.steps + 0.5) / (
-            schedule.epochs * self._train.steps(schedule.batch_size)
-        )
-        return min(done / _WARM_UP_SHARE, (1 - done) / (1 - _WARM_UP_SHARE))
+        batches = own_slice.even_batches if schedule.is_slow else own_slice.batches
+        return batches(schedule.batch_size, self._seed, epoch)
+
+    def _check_finite(self, loss: float, epoch: int) -> None:
+        if not (math.isfinite(loss) and self._optimizer.averaged_weights.isfinite().all()):
+            stage, rate = self._objective.stage, self._objective.schedule.learning_rate
+            raise TrainingError(
+                f"the {stage} loss or its gradient stopped being finite in epoch {epoch}, "
+                f"at learning rate {rate:g}; lower that in the recipe"
+            )
 
     def _expected_seconds(self) -> float:
         """Times the passes of a few steps, and changes no weight. The first warms the device up."""
         objective, schedule, seconds = self._objective, self._objective.schedule, []
         own_slice, examples = next(self._train.epoch())
-        for rows in own_slice.even_batches(schedule.batch_size, self._seed, 0)[:_TIMED_STEPS]:
+        for rows in self._batches(own_slice, 0)[:_TIMED_STEPS]:
             start = time.perf_counter()
             for terms in objective.losses(examples, rows, 0):
                 torch.autograd.backward(terms.sum())

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from pickrank.errors import PickrankError, first_line
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.system.progress import log
+from pickrank.system.progress import log, log_step
 from pickrank.system.storage import Location
-from pickrank.system.terminal import step_line
-from pickrank.training.trainer import ENDED_AT, EXPECTED_SECONDS, MOST_EPOCHS, Epoch
+from pickrank.training.trainer import ENDED_AT, EXPECTED_SECONDS, MOST_EPOCHS, SHARE_DONE, Epoch
 
 if TYPE_CHECKING:
     from pickrank.registry.metric_queue import MetricQueue
@@ -29,14 +28,8 @@ class EpochLog:
         return self._file.read_bytes() if self._file.exists() else None
 
     def __call__(self, epoch: Epoch, pack: Callable[[], bytes] | None) -> None:
-        if not self._metrics:
-            from pickrank.registry.metric_queue import MetricQueue
-
-            self._metrics = MetricQueue(self._run_id)
-            self._metrics.start()
-        metrics = dict(epoch.metrics)
-        ended_at, most_epochs = metrics.pop(ENDED_AT, None), metrics.pop(MOST_EPOCHS, None)
-        self._metrics.add(prefixed(epoch.stage, metrics), epoch.number, ended_at)
+        if epoch.is_finished:
+            self._log_metrics(epoch)
         if not pack:
             return
         try:
@@ -46,11 +39,30 @@ class EpochLog:
             log.warning(
                 f"Cannot write {self._file}, so training goes on without: {first_line(error)}"
             )
-        quality = metrics.get(f"eval_{NDCG}")
-        so_far = "" if quality is None else f", nDCG@10 {quality:.3f} on the validation lists"
-        log.info(step_line(epoch.stage, epoch.number, most_epochs) + so_far)
-        if seconds := metrics.get(EXPECTED_SECONDS):
-            log.info(f"Tuning will take about {_duration(seconds)}")
+        _show(epoch)
+
+    def _log_metrics(self, epoch: Epoch) -> None:
+        if not self._metrics:
+            from pickrank.registry.metric_queue import MetricQueue
+
+            self._metrics = MetricQueue(self._run_id)
+            self._metrics.start()
+        metrics = dict(epoch.metrics)
+        ended_at, _ = metrics.pop(ENDED_AT, None), metrics.pop(MOST_EPOCHS, None)
+        self._metrics.add(prefixed(epoch.stage, metrics), epoch.number, ended_at)
+
+
+def _show(epoch: Epoch) -> None:
+    metrics, most = epoch.metrics, epoch.metrics[MOST_EPOCHS]
+    line = f"Training: {epoch.stage} epoch {epoch.number} of at most {most}"
+    if not epoch.is_finished:
+        line += f", {metrics[SHARE_DONE]:.0%} done"
+    elif (quality := metrics.get(f"eval_{NDCG}")) is not None:
+        line += f", nDCG@10 {quality:.3f} on the validation lists"
+    epochs_done = epoch.number - 1 + metrics.get(SHARE_DONE, 1)
+    log_step(line, epoch.stage, epochs_done / max(most, 1))
+    if seconds := metrics.get(EXPECTED_SECONDS):
+        log.info(f"Tuning will take about {_duration(seconds)}")
 
 
 def prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, float]:

@@ -116,7 +116,9 @@ class EncoderObjective(Objective[TunedBase, TextLists]):
             learning_rate=recipe.tune_learning_rate or rate,
             # Whether it is worth keeping is decided afterwards, with the signals, on other lists.
             needs_significance=False,
-            is_fine_tuning=True,
+            warm_up_share=0.1,
+            max_gradient_norm=1,
+            is_slow=True,
         )
         self.prepare = partial(TextLists.of, manifest)
         self.statistics = MetricValues()

@@ -27,9 +27,19 @@ class Schedule:
     needs_significance: bool = True
     # Whether a significant fall of the loss will do for that.
     trusts_loss: bool = True
-    # Whether the weights are pretrained, and slow to train. The rate then warms up and decays,
-    # gradients are clipped, and the time is estimated first.
-    is_fine_tuning: bool = False
+    # The share of all steps in which the rate rises, before it falls to 0. None keeps it constant.
+    warm_up_share: float | None = None
+    max_gradient_norm: float | None = None
+    # Whether an epoch takes minutes. Its time is then estimated first, its batches are shared
+    # evenly among the workers, and it has checkpoints along the way.
+    is_slow: bool = False
+
+    def pace(self, step: int, steps_per_epoch: int) -> float:
+        """Returns the factor on the learning rates in that step, which counts from 0."""
+        if self.warm_up_share is None:
+            return 1
+        done = min((step + 0.5) / (self.epochs * steps_per_epoch), 1)
+        return min(done / self.warm_up_share, (1 - done) / (1 - self.warm_up_share))
 
 
 class MetricValues:
