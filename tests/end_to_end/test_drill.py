@@ -24,10 +24,10 @@ from servers import eventually, free_port, listens, mlflow_server, s3_server
 pytestmark = pytest.mark.drill
 
 DATA = "s3://drill/prepared"
-# Wide networks make each stage last long enough to be hit. More steps would too, but on a busy
-# machine each all-reduce takes many times as long.
-RECIPE = synthetic.SMALL | {"epochs": 25, "patience": 25, "batch_size": 512, "hidden_dim": 512}
-RECIPE |= {"adapter_hidden_dim": 512, "adapter_epochs": 25, "adapter_learning_rate": 1e-5}
+# Each stage must outlast several of Ray's checkpoints, which are 2.5 seconds apart. Wide networks
+# do that in few steps, and on a busy machine each step's all-reduce takes many times as long.
+RECIPE = synthetic.SMALL | {"epochs": 90, "patience": 90, "batch_size": 512, "hidden_dim": 512}
+RECIPE |= {"adapter_hidden_dim": 512, "adapter_epochs": 40, "adapter_learning_rate": 1e-5}
 RECIPE |= {"learning_rate": 0.002}
 FLAGS = ["--workers=2", "--json", *(f"--set={key}={value}" for key, value in RECIPE.items())]
 TEST = synthetic.records(500, seed=99)
