@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import repeat
+from typing import NamedTuple
 
 from pickrank.data.builder import DimCheck, ListsBuilder, list_of_ids
 from pickrank.data.lists import EmbeddedLists, Lists
@@ -23,11 +24,17 @@ _USUAL_LENGTH = 32
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
 
+class Answers(NamedTuple):
+    """The replies to some requests, with the lists and the ranking that they come from."""
+
+    lists: EmbeddedLists
+    ranking: Ranking
+    replies: list[RankReply]
+
+
 def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
     """Ranks one request."""
-    lists = model.embed(as_lists(model, request, limits))
-    ranking = rank_within_limits(model, lists, request, limits)
-    return make_reply(model, lists, ranking, request, notes=notes_on(model, request, lists))
+    return answer_together(model, [request], [as_lists(model, request, limits)], limits).replies[0]
 
 
 def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) -> list[RankReply]:
@@ -39,8 +46,7 @@ def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) ->
         some = requests[start : start + at_a_time]
         try:
             each = [as_lists(model, request, limits) for request in some]
-            lists = model.embed(Lists.joined(each))
-            ranking = rank_within_limits(model, lists, some[0], limits)
+            replies += answer_together(model, some, each, limits).replies
         except InputError:
             for number, request in enumerate(some, start):
                 try:
@@ -48,11 +54,28 @@ def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) ->
                 except InputError as error:
                     raise InputError(f"requests[{number}]: {error}") from error
             raise
-        for row, (request, own) in enumerate(zip(some, each, strict=True)):
-            replies.append(
-                make_reply(model, lists, ranking, request, row, notes_on(model, request, own))
-            )
     return replies
+
+
+def answer_together(
+    model: Model,
+    requests: Sequence[RankRequest],
+    each: Sequence[Lists],
+    limits: Limits,
+    by_relevance: bool = False,
+) -> Answers:
+    """Embeds and ranks requests that have the same options, as one batch. `each` has their lists.
+
+    With `by_relevance` the results are in the order of their relevance, and always have one.
+    """
+    lists = model.embed(Lists.joined(each))
+    ranking = rank_within_limits(model, lists, requests[0], limits)
+    ranking = ranking.by_relevance() if by_relevance else ranking
+    replies = [
+        make_reply(model, lists, ranking, request, row, _notes(model, request, own), by_relevance)
+        for row, (request, own) in enumerate(zip(requests, each, strict=True))
+    ]
+    return Answers(lists, ranking, replies)
 
 
 def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
@@ -93,7 +116,7 @@ def rank_within_limits(
     return model.rank(model.featurise(lists), options, for_reply=True)
 
 
-def notes_on(model: Model, request: RankRequest, lists: Lists) -> list[str]:
+def _notes(model: Model, request: RankRequest, lists: Lists) -> list[str]:
     """Returns what a reply says of the parts of its request that the model did not use."""
     manifest = model.manifest
     notes = [*request.notes, *unknown_features(lists, manifest.signal(Fields))]

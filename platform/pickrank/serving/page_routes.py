@@ -75,7 +75,7 @@ def page_routes(service: Service) -> APIRouter:
     @router.post("/page/preview")
     async def preview(request: RankRequest) -> RankReply:
         """Ranks without recording, since nobody asked for the page's example."""
-        return await service.rank(request, is_traffic=False)
+        return await service.rank(request, trace="nothing")
 
     @router.post("/page/undo")
     async def undo(request: _Ranking) -> None:

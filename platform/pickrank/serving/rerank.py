@@ -124,7 +124,7 @@ def rerank_routes(service: Service) -> APIRouter:
             query, *texts = await service.heavy.run(_kept_ends, model, request)
             ours = await as_ours(query, texts)
         # This format has no place for the request_id that a pick needs.
-        reply = await service.rank(ours, model, can_be_picked=False, by_relevance=True)
+        reply = await service.rank(ours, model, by_relevance=True, trace="metrics")
         scored = sorted(((r.relevance or 0.0, r.index) for r in reply.results), reverse=True)
         return [
             {"index": index, "score": _logit(score) if request.raw_scores else score}

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore, UnknownRequestError
 from pickrank.feedback.time_limit import TimeLimit
-from pickrank.model.answering import as_lists, make_reply, notes_on, rank_within_limits
+from pickrank.model.answering import answer_together, as_lists
 from pickrank.model.model import Model
 from pickrank.schema.replies import RankReply
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
@@ -32,6 +32,8 @@ from pickrank.signals.history import History
 from pickrank.system.pacing import TooSlowError
 
 T = TypeVar("T")
+# What a request leaves behind: an impression if feedback is on, only its metrics, or nothing.
+Trace = Literal["impression", "metrics", "nothing"]
 
 # Whether the running request's body is so large that all work on it is heavy.
 has_large_body: ContextVar[bool] = ContextVar("has_large_body", default=False)
@@ -105,22 +107,17 @@ class Service:
         self,
         request: RankRequest,
         model: Model | None = None,
-        can_be_picked: bool = True,
         by_relevance: bool = False,
-        is_traffic: bool = True,
+        trace: Trace = "impression",
     ) -> RankReply:
-        """Answers a request, and records it if feedback is on.
-
-        With `by_relevance` the results are in the order of their relevance, and always have one.
-        What is not traffic is neither recorded nor counted among the rankings.
-        """
+        """Answers a request, and records it if feedback is on."""
         # Chosen once, so that a reply's numbers belong to the version that it names.
         model = model or self.models.for_group(request.group)
-        recorder = self.recorder if can_be_picked and is_traffic else None
         history, notes = await self._history(model, request)
-        job = _Job(model, request, by_relevance, bool(recorder), history, notes)
+        is_recorded = self.recorder is not None and trace == "impression"
+        job = _Job(model, request, by_relevance, is_recorded, history, notes)
         reply, novelty, impression = await self._in_its_lane(job)
-        if not is_traffic:
+        if trace == "nothing":
             return reply
 
         labels = reply.model.name, reply.model.version
@@ -130,7 +127,7 @@ class Service:
             self.models.observe("decisions", (*labels, reply.decision.action))
         if reply.uncertainty:
             self.models.observe("confidence", labels, reply.uncertainty.confidence)
-        if recorder and impression and not recorder.record(impression):
+        if self.recorder and impression and not self.recorder.record(impression):
             self.models.observe("impressions_lost")
         return reply
 
@@ -142,15 +139,12 @@ class Service:
 
     def _rank_together(self, jobs: Sequence[_Job]) -> list[_Ranked]:
         """Embeds, featurises and ranks jobs of one kind as one batch."""
-        model, first = jobs[0].model, jobs[0]
-        each = [self._as_lists(job) for job in jobs]
-        lists = model.embed(Lists.joined(each))
-        ranking = rank_within_limits(model, lists, first.request, self.limits)
-        ranking = ranking.by_relevance() if first.by_relevance else ranking
+        model, by_relevance = jobs[0].model, jobs[0].by_relevance
+        requests, each = [job.request for job in jobs], [self._as_lists(job) for job in jobs]
+        lists, ranking, replies = answer_together(model, requests, each, self.limits, by_relevance)
         ranked = []
-        for row, (job, own) in enumerate(zip(jobs, each, strict=True)):
-            notes = job.notes + notes_on(model, job.request, own)
-            reply = make_reply(model, lists, ranking, job.request, row, notes, job.by_relevance)
+        for row, (job, reply) in enumerate(zip(jobs, replies, strict=True)):
+            reply.notes[:0] = job.notes
             impression = None
             if job.is_recorded:
                 shown = lists.where(np.arange(len(lists)) == row)
