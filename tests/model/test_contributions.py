@@ -132,3 +132,13 @@ def test_a_reply_displays_as_a_short_table_in_which_text_stays_text(ranker):
     assert f"{reply.results[0].probability:.3f}" in repr(reply)
     assert "<b>" not in reply._repr_html_()
     assert reply._repr_html_().count("<tr>") == 9
+
+
+def test_a_displayed_reply_names_its_results_by_their_texts_and_still_equals_its_json(ranker):
+    items = [each | {"text": f"about {each['id']}"} for each in synthetic.catalogue()]
+    requests = [{"query": REQUEST["query"], "candidates": items[at : at + 4]} for at in (0, 4)]
+    for reply in ranker.rank_many(requests, top_n=3):
+        rows = [line.split()[:3] for line in str(reply).splitlines()[2:5]]
+        assert rows == [[result.id, "about", result.id] for result in reply.results]
+        assert reply == type(reply).model_validate_json(reply.model_dump_json())
+        assert "about" not in reply.model_dump_json() + str(dict(reply))

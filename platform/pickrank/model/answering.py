@@ -187,4 +187,6 @@ def make_reply(
             result["contributions"] = dict(zip(model.causes, parts, strict=True))
     reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
     more = {"uncertainty": uncertainty, "decision": decision, "notes": notes}
-    return RankReply.model_validate(reply | more)
+    own_items = lists.item_of[lists.starts[row] : lists.starts[row] + len(best_first)]
+    texts = lists.items.texts[own_items].tolist()
+    return RankReply.model_validate(reply | more).displaying(texts)

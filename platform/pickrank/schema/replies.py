@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
@@ -116,6 +116,11 @@ class RankReply(_Reply):
     decision: Decision | None = Field(None, description="Null unless `precision` is given.")
     notes: Notes
 
+    def displaying(self, texts: Sequence[str | None]) -> Self:
+        """Notes the candidates' texts for its table. They are not in its JSON or its equality."""
+        self.__dict__["_texts"] = texts
+        return self
+
     def __repr__(self) -> str:
         return as_text(self._parts())
 
@@ -132,6 +137,12 @@ class RankReply(_Reply):
         shown = self.results[:_SHOWN_RESULTS]
         header = ["id", "score", "probability", "relevance"]
         rows = [[each.id, each.score, each.probability, each.relevance] for each in shown]
+        known = self.__dict__.get("_texts")
+        texts = [known[each.index] for each in shown] if known else []
+        if any(text and text != each.id for text, each in zip(texts, shown, strict=False)):
+            header.insert(1, "text")
+            for row, text in zip(rows, texts, strict=True):
+                row.insert(1, text)
         if shown and shown[0].contributions:
             header.append("mostly because of")
             for row, each in zip(rows, shown, strict=True):
