@@ -1,17 +1,22 @@
 """Requests that a model can answer: one for the page to open with, and one to warm it up."""
 
 import base64
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
+from pickrank.model.input_uncertainty import input_uncertainty
 from pickrank.model.model import Model
+from pickrank.schema.parsing import parse
+from pickrank.schema.requests import UncertaintyRequest
+from pickrank.settings import Limits
 from pickrank.signals.feature_columns import Feature
 from pickrank.signals.field_values import Fields
 
 _QUERY = "I can't get into my account"
-_MOST_ITEMS = 8
+_MOST_ITEMS, _MOST_WORDS, _LONGEST_TITLE = 8, 24, 100
 _CANDIDATES = (
     "Reset your password",
     "Unlock a locked account",
@@ -41,9 +46,8 @@ def example_request(model: Model) -> dict[str, Any]:
             candidates = [
                 {"id": id_, "features": each} for id_, each in zip("abc", features, strict=True)
             ]
-    if (catalogue := model.catalogue) and "text" in query and len(catalogue) > _MOST_ITEMS:
-        # An item's own words are sure to be on the model's subject.
-        query = {"text": catalogue.contents.texts[0] or _QUERY}
+    if model.catalogue and "text" in query:
+        query = {"text": _most_familiar(model, model.catalogue.contents.texts[:_MOST_ITEMS])}
     if model.catalogue:
         candidates = [{"id": id_} for id_ in model.catalogue.ids[:_MOST_ITEMS]]
     return _with_needs(model, query, candidates)
@@ -55,6 +59,19 @@ def warm_up_request(model: Model) -> dict[str, Any]:
     if not model.manifest.encoder:
         item["embedding"] = [1] * model.dim
     return _with_needs(model, item, [dict(item)])
+
+
+def _most_familiar(model: Model, item_texts: Iterable[str | None]) -> str:
+    """Returns a query that the model will not hand over as novel, if it can find one.
+
+    A model keeps no text of its training queries, so the items' own titles and words are tried.
+    """
+    titles = [text[:_LONGEST_TITLE] for text in item_texts if text]
+    words = re.findall(r"\w{3,}", " ".join(titles))[:_MOST_WORDS]
+    queries = [_QUERY, *titles, *words]
+    request = parse(UncertaintyRequest, {"inputs": queries})
+    results = input_uncertainty(model, request, Limits()).results
+    return queries[min(results, key=lambda result: result.novelty).index]
 
 
 def _with_needs(

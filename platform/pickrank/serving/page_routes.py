@@ -46,7 +46,7 @@ def page_routes(service: Service) -> APIRouter:
 
     @router.get("/example")
     async def example() -> dict[str, Any]:
-        return example_request(service.models.main)
+        return await service.heavy.run(example_request, service.models.main)
 
     @router.get("/page/about")
     async def about() -> dict[str, Any]:
@@ -54,7 +54,7 @@ def page_routes(service: Service) -> APIRouter:
         model = service.models.main
         manifest, fields = model.manifest, model.manifest.signal(Fields) or Fields()
         return {
-            "example": example_request(model),
+            "example": await service.heavy.run(example_request, model),
             "feedback": service.recorder is not None,
             "reads_text": bool(manifest.encoder),
             "reads_images": await asyncio.to_thread(_reads_images, manifest.encoder),
