@@ -109,9 +109,11 @@ def test_a_registered_version_is_compared_with_its_champion(
     )
 
 
-def test_an_unknown_name_gets_a_suggestion(ranker):
-    with pytest.raises(InputError, match="did you mean 'device'"):
-        pickrank.evaluate(ranker, RECORDS, by="devise")
+def test_an_unknown_name_gets_a_suggestion_before_any_ranking(ranker, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("pickrank.model.model.Model.rank")
+        with pytest.raises(InputError, match="did you mean 'device'"):
+            pickrank.evaluate(ranker, RECORDS, by="devise")
     with pytest.raises(InputError, match="no `group` and no `history`"):
         pickrank.evaluate(ranker, RECORDS, by="user")
 

@@ -271,7 +271,8 @@ def _promoted(gate: PromoteResult) -> str:
 
 def _quality(summary: Summary) -> None:
     print(quality_table(summary).text())
-    if (queries := summary["queries"]) and queries["seen"]["lists"]:
+    is_sliced_so = "query" in cast(Diagnosis, summary).get("slices", ())
+    if (queries := summary["queries"]) and queries["seen"]["lists"] and not is_sliced_so:
         print()
         rows = [
             [

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pickrank.data.lists import EmbeddedLists
-from pickrank.errors import InputError, PickrankError, quote, suggest
+from pickrank.errors import InputError, PickrankError, quote
 from pickrank.evaluation import slices
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 from pickrank.evaluation.ranking_quality import RankingQuality
@@ -43,9 +43,7 @@ class Diagnoser:
         self._rival = ""
 
     def add(self, lists: EmbeddedLists, batch: Batch, ranking: Ranking) -> None:
-        self._feature_names.update(
-            *lists.query_features.distinct, *lists.candidate_features.distinct
-        )
+        self._feature_names |= slices.feature_names(lists)
         for name, values in self._of_features.items():
             values += slices.feature_values(lists, name)
             self._built_in[name] += slices.built_in_values(
@@ -135,12 +133,9 @@ class Diagnoser:
         return -lists.positions.astype(np.float32)
 
     def _why_not(self, name: str) -> str:
-        if name in self._feature_names:
-            return "no query and no pick has that feature"
         known = {
             slices.USER: "the lists have no `group` and no `history`",
             slices.QUERY: "this version does not record the queries that it was trained on",
             slices.NEW_ITEM: "this version does not record the items that it was trained on",
         }
-        choices = [*slices.BUILT_IN, *sorted(self._feature_names)[:50]]
-        return known.get(name) or f"the data has no such feature; {suggest(name, choices)}"
+        return known.get(name, "no query and no pick has that feature")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import yaml
+
 from pickrank.schema.display import Table, as_html, as_text, with_interval
 from pickrank.schema.results import Diagnosis, Summary
 
@@ -86,3 +88,8 @@ class Displayed(dict[str, Any]):
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         printer.text(as_text(self._parts()))
+
+
+# To its users it is a plain dict, which they may save as YAML.
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    _dumper.add_representer(Displayed, yaml.representer.SafeRepresenter.represent_dict)

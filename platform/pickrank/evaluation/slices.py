@@ -1,14 +1,15 @@
 """Slices: a model's quality on the lists that share a value, such as a device or a picked item."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pickrank.data.columns import Indices
 from pickrank.data.keys import ListKeys, is_among
-from pickrank.data.lists import EmbeddedLists
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.errors import InputError, quote, suggest
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.model.model import Model
@@ -26,6 +27,22 @@ _MOST_NUMBERS = 8
 
 def built_in(name: str) -> str | None:
     return ITEM if name in _OTHER_NAMES_OF_ITEM else name if name in BUILT_IN else None
+
+
+def feature_names(lists: Lists) -> set[str]:
+    return set().union(*lists.query_features.distinct, *lists.candidate_features.distinct)
+
+
+def check_names(by: Sequence[str], shards: Iterable[Lists]) -> None:
+    """Raises an InputError if the lists cannot be sliced by a name, before any is ranked."""
+    unknown, seen = [name for name in by if not built_in(name)], set()
+    for lists in shards if unknown else ():
+        seen |= feature_names(lists)
+        if seen.issuperset(unknown):
+            return
+    for name in (name for name in unknown if name not in seen):
+        hint = suggest(name, [*BUILT_IN, *sorted(seen)[:50]])
+        raise InputError(f"--by {quote(name)}: the data has no such feature; {hint}")
 
 
 def first_picks(lists: EmbeddedLists) -> Indices:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Unpack, cast
 
-import yaml
-
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
 from pickrank.data.histories import with_histories
 from pickrank.data.readers.options import Data, Reading
@@ -15,6 +13,7 @@ from pickrank.errors import PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.off_policy import top_slot_estimate
 from pickrank.evaluation.short_tables import Displayed
+from pickrank.evaluation.slices import check_names
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker
@@ -26,10 +25,6 @@ from pickrank.system.progress import log
 from pickrank.system.storage import Location, scratch_folder, writing_text
 from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import feedback_models, model_for_files, read_dataset
-
-# The result is a dict to its users, who may save it as YAML.
-for _dumper in (yaml.SafeDumper, yaml.Dumper):
-    _dumper.add_representer(Displayed, yaml.representer.SafeRepresenter.represent_dict)
 
 
 def evaluate(
@@ -71,6 +66,7 @@ def evaluate(
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
     with limited_threads(), scratch_folder() as spill:
         dataset = read_dataset(data, reading, spill, "measure", loaded, attribution_seconds)
+        check_names(by, dataset)
         # The slice by user, and a champion, may need histories that this model does not read.
         if (by or report) and not loaded.manifest.signal(History):
             dataset = with_histories(dataset, spill / "histories")
