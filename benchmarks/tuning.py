@@ -13,7 +13,7 @@ from pickrank.encoders.pretrained import Pretrained
 from pickrank.recipe import make_recipe
 from pickrank.training.pipeline import plan_training
 from pickrank.training.stages import InProcessRunner, Runner
-from pickrank.training.trainer import EXPECTED_SECONDS, Epoch
+from pickrank.training.trainer import ENDED_AT, EXPECTED_SECONDS, MOST_EPOCHS, Epoch
 from pickrank.training.tuning import TuningJob
 
 WORDS = 24
@@ -21,9 +21,9 @@ WORDS = 24
 
 def speed(figures: Figures, device: str = "cpu") -> None:
     """With two Ray workers too, unless it runs on a GPU."""
-    encoder, lists = save_bert(Path(new_folder().uri), 384, 6), 500 if device == "cpu" else 20_000
+    encoder, lists = save_bert(Path(new_folder().uri), 384, 6), 3_000 if device == "cpu" else 20_000
     dataset = Reader().dataset(keyword_log(lists, words=WORDS), new_folder())
-    recipe = make_recipe({"encoder": encoder, "signals": "basic", "tune_epochs": 2})
+    recipe = make_recipe({"encoder": encoder, "signals": "basic"})
     embedder = Embedder(models=Pretrained(device))
     plan = plan_training("bench", dataset, recipe, None, embedder, new_folder())
     job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
@@ -31,11 +31,12 @@ def speed(figures: Figures, device: str = "cpu") -> None:
     def rate(name: str, runner: Runner) -> float:
         epochs: list[Epoch] = []
         runner(job, lambda epoch, _: epochs.append(epoch))
-        seconds = sum(epoch.metrics["seconds"] for epoch in epochs[1:] if epoch.is_finished)
-        figures.add(f"tuning, {name}: lists a second", 2 * len(job.train) / seconds)
-        figures.add(
-            f"tuning, {name}: estimate over time", epochs[0].metrics[EXPECTED_SECONDS] / seconds
-        )
+        first, last = epochs[0].metrics, epochs[-1].metrics
+        # By the clock, so that validation, reports and checkpoints count.
+        seconds = (last[ENDED_AT] - first[ENDED_AT]) / epochs[-1].number
+        estimate = first[EXPECTED_SECONDS] / first[MOST_EPOCHS]
+        figures.add(f"tuning, {name}: lists a second", len(job.train) / seconds)
+        figures.add(f"tuning, {name}: estimate over time", estimate / seconds)
         return 1 / seconds
 
     rate(f"in process on {device}", InProcessRunner(gpu=device != "cpu"))

@@ -25,7 +25,7 @@ _GAIN_LEVEL = 0.9
 # A smaller gain is kept, but does not buy more epochs.
 _MIN_PROGRESS = 5e-4
 # A slow stage times a few steps first. It asks the clock only now and then, as that stalls a GPU.
-_TIMED_STEPS, _STEPS_BETWEEN_LOOKS, _SECONDS_BETWEEN_CHECKPOINTS = 5, 10, 30
+_TIMED_STEPS, _STEPS_BETWEEN_LOOKS, _SECONDS_BETWEEN_CHECKPOINTS = 5, 10, 60
 # A slow stage's metrics: in epoch 0 how long all will take, and within an epoch how much is done.
 EXPECTED_SECONDS, SHARE_DONE = "expected_seconds", "share_done"
 # Among every epoch's metrics: when it ended, in seconds since 1970, and its stage's most epochs.
