@@ -14,6 +14,7 @@ from pickrank.schema.requests import UncertaintyRequest
 from pickrank.settings import Limits
 from pickrank.signals.feature_columns import Feature
 from pickrank.signals.field_values import Fields
+from pickrank.signals.history import History
 
 _QUERY = "I can't get into my account"
 _MOST_ITEMS, _MOST_WORDS, _LONGEST_TITLE = 8, 24, 100
@@ -50,7 +51,10 @@ def example_request(model: Model) -> dict[str, Any]:
         query = {"text": _most_familiar(model, model.catalogue.contents.texts[:_MOST_ITEMS])}
     if model.catalogue:
         candidates = [{"id": id_} for id_ in model.catalogue.ids[:_MOST_ITEMS]]
-    return _with_needs(model, query, candidates)
+    request = _with_needs(model, query, candidates)
+    if model.catalogue and model.manifest.signal(History):
+        request["history"] = list(model.catalogue.ids[:1])
+    return request
 
 
 def warm_up_request(model: Model) -> dict[str, Any]:

@@ -172,7 +172,7 @@ startWithKey(async () => {
   $("history-field").hidden = !about.reads_history;
   const forms = [about.catalogue_items && "an id", about.reads_text && "a text", "a JSON object"].filter(Boolean);
   $("candidates-hint").textContent =
-    `one a line: ${forms.join(" or ")}` + (about.catalogue_items ? `. Leave it empty for all ${about.catalogue_items} items.` : "");
+    `one a line: ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(forms)}` + (about.catalogue_items ? `. Leave it empty for all ${about.catalogue_items} items.` : "");
   document.querySelector("main").hidden = false;
   if (!isFirst) return;
   fill(about.example);

@@ -30,6 +30,7 @@ export function fill(request) {
   $("query").value = Object.keys(query).length ? lineOf(query) : "";
   $("features").value = features && Object.keys(features).length ? JSON.stringify(features) : "";
   $("candidates").value = request.candidates.map(lineOf).join("\n");
+  $("history").value = (request.history ?? []).join(", ");
 }
 
 // Returns the request, and what the user should know of how the form was read.
