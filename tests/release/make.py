@@ -1,7 +1,7 @@
 """Packs a project folder as one release of pickrank leaves it, with the results that it gave.
 
 With that release installed, from the checkout: `PYTHONPATH=tests python
-tests/release/make.py tests/release/v6`. It uses only the public interface. Never make an archive
+tests/release/make.py tests/release/v7`. It uses only the public interface. Never make an archive
 again with a later release: `tests/test_release.py` needs what users really stored.
 """
 
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -122,8 +123,9 @@ def make_project():
     settings = [f"--set={key}={value}" for key, value in RECIPE.items()]
     train = ["train", "prepared", "--name=shop", "--in-process", *settings]
     slowly = ["--set=batch_size=2", "--set=learning_rate=0.003"]
-    with running_until(r"--resume (\w+).*head epoch [1-9]", *train, *slowly) as cut_short:
+    with running_until(r"--resume (\w+).*head epoch", *train, *slowly) as cut_short:
         expected["interrupted_run"] = cut_short[1]
+        time.sleep(1)  # Only some epochs are printed, and this lets a few more pass.
 
     # The other bundles are made beside the project, to keep its registry small.
     with tempfile.TemporaryDirectory() as scratch:

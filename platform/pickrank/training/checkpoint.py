@@ -1,4 +1,4 @@
-"""A run's state after an epoch, as bytes. Reading it runs no pickled code."""
+"""A run's state after an epoch or within one, as bytes. Reading it runs no pickled code."""
 
 import io
 import pickle
@@ -10,7 +10,7 @@ from pickrank.errors import InputError, first_line
 from pickrank.system.storage import check_format_version
 from pickrank.training.objectives.objective import State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def pack_checkpoint(saved: State) -> bytes:
@@ -32,6 +32,8 @@ def read_checkpoint(packed: bytes | None) -> State:
         raise InputError(f"the checkpoint is damaged ({cause}); train without --resume") from error
     check_format_version("the checkpoint", saved["format_version"], FORMAT_VERSION)
     for state in saved["running"].values():
+        # Up to version 2, a checkpoint was always at an epoch's end.
+        state.setdefault("underway", {})
         # Version 1 kept its best epoch even where the gain was not significant.
         if not state["progress"].pop("is_clear", True):
             state["progress"] |= {"best_gain": 0.0, "best_epoch": 0}

@@ -1,9 +1,8 @@
 """The training loop: epochs of steps, and early stopping on the validation lists."""
 
-import itertools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from statistics import fmean
@@ -24,8 +23,11 @@ from pickrank.training.process_group import ProcessGroup
 _GAIN_LEVEL = 0.9
 # A smaller gain is kept, but does not buy more epochs.
 _MIN_PROGRESS = 5e-4
-# A slow stage times a few steps first. It asks the clock only now and then, as that stalls a GPU.
-_TIMED_STEPS, _STEPS_BETWEEN_LOOKS, _SECONDS_BETWEEN_CHECKPOINTS = 5, 10, 60
+# A slow stage estimates its time from this many steps.
+_TIMED_STEPS = 5
+# It looks at the clock only now and then, since that stalls a GPU.
+_STEPS_BETWEEN_LOOKS = 10
+_SECONDS_BETWEEN_CHECKPOINTS = 60
 # A slow stage's metrics: in epoch 0 how long all will take, and within an epoch how much is done.
 EXPECTED_SECONDS, SHARE_DONE = "expected_seconds", "share_done"
 # Among every epoch's metrics: when it ended, in seconds since 1970, and its stage's most epochs.
@@ -73,6 +75,14 @@ class EarlyStopping:
             self.last_rise, self.last_rise_epoch = gain, self.epoch
 
 
+@dataclass
+class _Underway:
+    """How far the running epoch has come. Checkpoints store these fields."""
+
+    steps: int = 0
+    loss_sum: float = 0.0
+
+
 class Trainer(Generic[Network, Examples]):
     """Trains one objective's network, on this worker's part of the lists."""
 
@@ -90,6 +100,7 @@ class Trainer(Generic[Network, Examples]):
         self._group = group
         network = objective.network.to(group.device).train()
         self._optimizer = FlatAdamW(network, objective.learning_rate, recipe, group)
+        self._underway = _Underway()
 
     def fit(self, after_epoch: Callable[[Epoch, State], None], resumed: State | None = None) -> int:
         """Leaves the best epoch's averaged weights in the network, and returns that epoch.
@@ -107,6 +118,7 @@ class Trainer(Generic[Network, Examples]):
                 "stepper": optimizer.state(),
                 "objective": objective.state(),
                 "progress": asdict(stopping),
+                "underway": asdict(self._underway),
                 "best": {"weights": best_weights},
             }
             metrics = metrics | {ENDED_AT: time.time(), MOST_EPOCHS: schedule.epochs}
@@ -117,6 +129,7 @@ class Trainer(Generic[Network, Examples]):
             optimizer.restore(resumed["stepper"])
             objective.restore(resumed["objective"])
             stopping = EarlyStopping(**resumed["progress"])
+            self._underway = _Underway(**resumed["underway"])
             if stopping.best_epoch:
                 best_weights = resumed["best"]["weights"]
         elif schedule.is_slow:
@@ -147,40 +160,49 @@ class Trainer(Generic[Network, Examples]):
     def train_epoch(
         self, epoch: int, report: Callable[[dict[str, float]], None] = lambda _: None
     ) -> float:
-        """Takes the steps that the epoch still lacks, and returns their mean loss.
+        """Takes the steps that the epoch still lacks, and returns its mean loss.
 
-        The host waits for the device once a block, not once a step. A slow stage calls `report`
-        from time to time, between two steps.
+        The host waits for the device after a run of steps, not after each. Between two runs, a slow
+        stage calls `report` from time to time.
         """
-        objective, optimizer, schedule = self._objective, self._optimizer, self._objective.schedule
-        steps = self._train.steps(schedule.batch_size)
-        first = optimizer.steps % steps if schedule.is_slow else 0
-        total, numbers, reported_at = 0.0, itertools.count(), time.monotonic()
+        schedule, underway = self._objective.schedule, self._underway
+        steps, reported_at = self._train.steps(schedule.batch_size), time.monotonic()
+        for examples, batches in self._runs_of_batches(epoch):
+            losses = [self._step(examples, rows, steps) for rows in batches]
+            underway.steps += len(losses)
+            underway.loss_sum += float(torch.stack(losses).sum())
+            self._check_finite(epoch)
+            is_due = time.monotonic() - reported_at > _SECONDS_BETWEEN_CHECKPOINTS
+            if schedule.is_slow and underway.steps < steps and self._group.first_says(is_due):
+                report({SHARE_DONE: underway.steps / steps})
+                reported_at = time.monotonic()
+        self._underway = _Underway()
+        return underway.loss_sum / underway.steps
+
+    def _runs_of_batches(self, epoch: int) -> Iterator[tuple[Examples, Sequence[Tensor]]]:
+        """Gives the batches that are left: a block's at a time, or in a slow stage a few."""
+        to_skip = self._underway.steps
         for own_slice, examples in self._train.epoch(epoch):
-            losses = []
-            for rows, step in zip(self._batches(own_slice, epoch), numbers, strict=False):
-                if step < first:
-                    continue
-                if schedule.is_slow and step > first and step % _STEPS_BETWEEN_LOOKS == 0:
-                    is_due = time.monotonic() - reported_at > _SECONDS_BETWEEN_CHECKPOINTS
-                    if self._group.first_says(is_due):
-                        self._check_finite(total, epoch)
-                        report({SHARE_DONE: step / steps})
-                        reported_at = time.monotonic()
-                terms = objective.losses(examples, rows, optimizer.steps)
-                pace = schedule.pace(optimizer.steps, steps)
-                losses.append(optimizer.step(terms, pace, schedule.max_gradient_norm))
-            total += float(torch.stack(losses).sum()) if losses else 0
-            self._check_finite(total, epoch)
-        return total / (steps - first)
+            batches = self._batches(own_slice, epoch)
+            length = _STEPS_BETWEEN_LOOKS if self._objective.schedule.is_slow else len(batches)
+            for start in range(to_skip, len(batches), length):
+                yield examples, batches[start : start + length]
+            to_skip = max(to_skip - len(batches), 0)
+
+    def _step(self, examples: Examples, rows: Tensor, steps_per_epoch: int) -> Tensor:
+        schedule, step = self._objective.schedule, self._optimizer.steps
+        terms = self._objective.losses(examples, rows, step)
+        pace = schedule.pace(step, steps_per_epoch)
+        return self._optimizer.step(terms, pace, schedule.max_gradient_norm)
 
     def _batches(self, own_slice: ShardSlice, epoch: int) -> Sequence[Tensor]:
         schedule = self._objective.schedule
         batches = own_slice.even_batches if schedule.is_slow else own_slice.batches
         return batches(schedule.batch_size, self._seed, epoch)
 
-    def _check_finite(self, loss: float, epoch: int) -> None:
-        if not (math.isfinite(loss) and self._optimizer.averaged_weights.isfinite().all()):
+    def _check_finite(self, epoch: int) -> None:
+        # A sum is finite only if all its terms are, and is far quicker than testing each.
+        if not math.isfinite(self._underway.loss_sum + self._optimizer.averaged_weights.sum()):
             stage, rate = self._objective.stage, self._objective.schedule.learning_rate
             raise TrainingError(
                 f"the {stage} loss or its gradient stopped being finite in epoch {epoch}, "
