@@ -101,6 +101,10 @@ def test_a_tuning_resumed_after_or_within_an_epoch_ends_with_the_same_weights(
     plan = synthetic.plan(LOG[:400], encoder=tiny_models["encoder"], **QUICK)
     job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
     reported = []
+
+    def losses(epochs):
+        return [epoch.metrics.get("loss", 0) for epoch in epochs if epoch.is_finished]
+
     unbroken = InProcessRunner()(job, lambda epoch, pack: reported.append((epoch, pack())))
     assert unbroken
     after = [saved for epoch, saved in reported if epoch.is_finished]
@@ -109,12 +113,16 @@ def test_a_tuning_resumed_after_or_within_an_epoch_ends_with_the_same_weights(
     for checkpoint in (after[1], after[-1], within[0], within[-1]):
         again = []
         assert InProcessRunner()(job, lambda e, _, to=again: to.append(e), checkpoint) == unbroken
-        assert [epoch.number for epoch in again if epoch.is_finished] == list(range(len(after)))
+        assert losses(again) == pytest.approx(losses(epoch for epoch, _ in reported))
 
 
-def test_data_that_cannot_tune_is_refused(tiny_models):
+def test_data_that_cannot_tune_is_refused(tiny_models, monkeypatch):
     with pytest.raises(InputError, match="--tune needs texts"):
         check_tunable(synthetic.plan(synthetic.records(50)))
+    with monkeypatch.context() as patch:
+        patch.setattr("pickrank.encoders.pins.EncoderPin.reads_images", lambda _: True)
+        with pytest.raises(InputError, match="or reads images"):
+            check_tunable(synthetic.plan(LOG[:50], encoder=tiny_models["encoder"]))
     mixed = [*LOG[:50], LOG[50] | {"query": [1.0] * 32}]
     with pytest.raises(InputError, match=r"51.*needs a text as the query"):
         check_tunable(synthetic.plan(mixed, encoder=tiny_models["encoder"]))

@@ -104,6 +104,10 @@ class EncoderPin(ModelPin):
     query_task: str = ""
     candidate_task: str = ""
 
+    def reads_images(self) -> bool:
+        has_clip = any("CLIP" in module["type"] for module in self.json_file("modules.json") or ())
+        return has_clip or "vision_config" in (self.json_file("config.json") or {})
+
     @classmethod
     def resolve(cls, name: str) -> Self:
         pin = super().resolve(name)

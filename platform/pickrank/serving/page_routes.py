@@ -87,7 +87,4 @@ def page_routes(service: Service) -> APIRouter:
 
 @lru_cache(maxsize=8)
 def _reads_images(pin: EncoderPin | None) -> bool:
-    if not pin:
-        return False
-    has_clip = any("CLIP" in module["type"] for module in pin.json_file("modules.json") or ())
-    return has_clip or "vision_config" in (pin.json_file("config.json") or {})
+    return bool(pin and pin.reads_images())

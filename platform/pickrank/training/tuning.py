@@ -46,8 +46,12 @@ def check_tunable(plan: Plan) -> None:
     """Raises an InputError unless the plan has a model to tune, and the texts to tune it on."""
     if plan.manifest.base.cross_encoder:
         return
-    if not plan.manifest.encoder:
+    if not (encoder := plan.manifest.encoder):
         raise InputError("--tune needs texts, and an encoder for them; name one with --encoder")
+    if encoder.query_task or encoder.reads_images():
+        raise InputError(
+            f"--tune cannot train {encoder.name}, as it has two towers or reads images"
+        )
     if not plan.manifest.tunable:
         cure = (
             "add --set base=cosine" if plan.manifest.base.kind == "base_score" else "leave it out"
