@@ -16,9 +16,7 @@ from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.encoders.pretrained import Encode, Pretrained, ScorePairs, Task
 from pickrank.schema.images import Image
 from pickrank.schema.records import ROLES
-from pickrank.system.progress import log
-
-_PROGRESS_SECONDS = 10
+from pickrank.system.progress import SECONDS_BETWEEN_LINES, log
 
 
 def embed_on_pool(
@@ -38,22 +36,24 @@ def embed_on_pool(
     for table in map_on_pool(partial(_start, tasks), tables, workers, gpu):
         rows = table["output"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
         done += len(embedder.remember(table["key"].to_pylist(), rows))
-        if time.monotonic() - shown_at > _PROGRESS_SECONDS:
+        if time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
             log.info(f"Encoded {done:,} new inputs")
             shown_at = time.monotonic()
 
 
 def _as_table(task: int, inputs: KeyedInputs) -> pa.Table:
     """Returns a row for each input, which is a text, an image, or a query with a text."""
-    values = list(inputs.values())
-    queries = (each[0] if type(each) is tuple else None for each in values)
-    texts = (
-        each[1] if type(each) is tuple else each if type(each) is str else None for each in values
-    )
-    images = (each if isinstance(each, Image) else None for each in values)
+    queries, texts, images = zip(*map(_as_row, inputs.values()), strict=True)
     columns = TEXT.to_arrow("query", objects(queries)) | TEXT.to_arrow("text", objects(texts))
-    names = {"key": pa.array(list(inputs)), "task": pa.array(np.full(len(values), task))}
+    names = {"key": pa.array(list(inputs)), "task": pa.array(np.full(len(inputs), task))}
     return pa.table(names | columns | MEDIA.to_arrow("image", objects(images)))
+
+
+def _as_row(value: str | Image | tuple[str, str]) -> tuple[str | None, str | None, Image | None]:
+    """Returns an input's query, text and image."""
+    if isinstance(value, Image):
+        return None, None, value
+    return (None, value, None) if isinstance(value, str) else (*value, None)
 
 
 def _start(tasks: list[Task], device: str) -> Callable[[pa.Table], pa.Table]:

@@ -136,7 +136,8 @@ class _Reporting(ray.train.UserCallback):
         *earlier, last = (Epoch(*each) for each in metrics[0]["epochs"])
         for epoch in earlier:
             self._report(epoch, None)
-        self._report(last, partial(_content, checkpoint) if checkpoint else bytes)
+        # Where the workers cannot reach the storage, the checkpoint is empty.
+        self._report(last, lambda: _content(checkpoint) if checkpoint else b"")
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         log_to_driver()

@@ -35,14 +35,17 @@ def feature_names(lists: Lists) -> set[str]:
 
 def check_names(by: Sequence[str], shards: Iterable[Lists]) -> None:
     """Raises an InputError if the lists cannot be sliced by a name, before any is ranked."""
-    unknown, seen = [name for name in by if not built_in(name)], set()
-    for lists in shards if unknown else ():
+    wanted = [name for name in by if not built_in(name)]
+    if not wanted:
+        return
+    seen: set[str] = set()
+    for lists in shards:
         seen |= feature_names(lists)
-        if seen.issuperset(unknown):
+        if seen.issuperset(wanted):
             return
-    for name in (name for name in unknown if name not in seen):
-        hint = suggest(name, [*BUILT_IN, *sorted(seen)[:50]])
-        raise InputError(f"--by {quote(name)}: the data has no such feature; {hint}")
+    missing = next(name for name in wanted if name not in seen)
+    hint = suggest(missing, [*BUILT_IN, *sorted(seen)[:50]])
+    raise InputError(f"--by {quote(missing)}: the data has no such feature; {hint}")
 
 
 def first_picks(lists: EmbeddedLists) -> Indices:

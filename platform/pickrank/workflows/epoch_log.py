@@ -48,7 +48,7 @@ class EpochLog:
             self._metrics = MetricQueue(self._run_id)
             self._metrics.start()
         metrics = dict(epoch.metrics)
-        ended_at, _ = metrics.pop(ENDED_AT, None), metrics.pop(MOST_EPOCHS, None)
+        ended_at = metrics.pop(ENDED_AT, None)
         self._metrics.add(prefixed(epoch.stage, metrics), epoch.number, ended_at)
 
 
