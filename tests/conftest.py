@@ -2,12 +2,12 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from unittest import mock
 
 import pytest
 import torch
-from hypothesis import settings
 
 import shoppers
 import synthetic
@@ -18,8 +18,13 @@ from pickrank.system.progress import log
 
 # So that a failed assertion in a shared helper shows its values.
 pytest.register_assert_rewrite("common")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+with suppress(ImportError):  # `make gpu` runs on machines that have only pytest.
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+    )
+    settings.load_profile("seeded")
 # The test models are too small for threads to help.
 torch.set_num_threads(1)
 # No test may reach a developer's real services.
