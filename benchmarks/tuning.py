@@ -1,6 +1,8 @@
 """Lists a second in fine-tuning, on a made-up BERT of the default encoder's size."""
 
+import time
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -9,7 +11,9 @@ from figures import Figures, parser
 from made_up_bert import keyword_log, save_bert
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pretrained import Pretrained
+from pickrank.encoders.pretrained import Encode, Pretrained
+from pickrank.encoders.tunable import Tunable
+from pickrank.model.manifest import Manifest
 from pickrank.recipe import make_recipe
 from pickrank.training.pipeline import plan_training
 from pickrank.training.stages import InProcessRunner, Runner
@@ -17,6 +21,19 @@ from pickrank.training.trainer import ENDED_AT, EXPECTED_SECONDS, MOST_EPOCHS, E
 from pickrank.training.tuning import TuningJob
 
 WORDS = 24
+
+
+def query_speed(figures: Figures, frozen: Manifest, device: str) -> None:
+    """The tuned encoder and the frozen one take turns on new queries."""
+    tuned = frozen.with_weights(Tunable(frozen.encoder, 6, torch.device(device)).tuned_weights())
+    models, seconds = Pretrained(device), ([], [])
+    for record in keyword_log(300, seed=1):
+        for manifest, times in zip((frozen, tuned), seconds, strict=True):
+            start = time.perf_counter()
+            models.run(Encode(manifest.encoder, "query"), [record["query"]])
+            times.append(time.perf_counter() - start)
+    ratio = median(seconds[1]) / median(seconds[0])
+    figures.add("a query's time, tuned over frozen", ratio, None, 1.05)
 
 
 def speed(figures: Figures, device: str = "cpu") -> None:
@@ -39,6 +56,7 @@ def speed(figures: Figures, device: str = "cpu") -> None:
         figures.add(f"tuning, {name}: estimate over time", estimate / seconds)
         return 1 / seconds
 
+    query_speed(figures, plan.manifest, device)
     rate(f"in process on {device}", InProcessRunner(gpu=device != "cpu"))
     if device == "cpu":
         from pickrank.cluster.connect import ray_session
