@@ -1,4 +1,6 @@
+import shoppers
 from common import REQUEST
+from pickrank import Ranker
 from servers import api_client
 
 
@@ -15,3 +17,12 @@ def test_a_request_with_unused_fields_passes_and_its_reply_notes_them(bundle_fol
         "the field 'candidates[].basescore' is not used; did you mean 'base_score'?",
     ]
     assert single["notes"] == ["the field 'inputs[].price' is not used"]
+
+
+def test_an_id_of_the_catalogue_that_is_sent_as_a_text_gets_a_note(shop):
+    ranker, request = Ranker(shop), shoppers.records(1)[0]
+    known, vector = shop.catalogue.ids[0], [1.0] * shop.dim
+    as_text = [{"text": known, "embedding": vector}]
+    (note,) = ranker.rank(request["query"], as_text).notes
+    assert note.endswith(f'send {{"id": "{known}"}}')
+    assert ranker.rank(request["query"], [{"id": known}]).notes == []

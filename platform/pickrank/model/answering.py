@@ -1,10 +1,12 @@
 """From a request to its reply. Python, the command line, HTTP and MLflow all answer here."""
 
+import json
 from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
 
 from pickrank.data.builder import DimCheck, ListsBuilder, list_of_ids
+from pickrank.data.catalogue import Catalogue
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
 from pickrank.errors import InputError, quote
@@ -122,7 +124,18 @@ def _notes(model: Model, request: RankRequest, lists: Lists) -> list[str]:
     notes = [*request.notes, *unknown_features(lists, manifest.signal(Fields))]
     if request.history and not manifest.signal(History):
         notes.append("the field 'history' is not used, as training had too few histories")
+    if model.catalogue:
+        notes += _ids_as_texts(request, model.catalogue)
     return notes + [note for signal in manifest.signals for note in signal.notes(lists)]
+
+
+def _ids_as_texts(request: RankRequest, catalogue: Catalogue) -> list[str]:
+    """A bare string is a text, though in `history` it is an id. That mistake would go unnoticed."""
+    for text in (each.text for each in request.candidates if each.id is None):
+        if text in catalogue.row_of:
+            cure = f"for that item of the catalogue, send {json.dumps({'id': text})}"
+            return [f"the candidate {quote(text)} is ranked as a text; {cure}"]
+    return []
 
 
 def check_options(model: Model, options: RankOptions, limits: Limits, longest_list: int) -> None:
