@@ -120,13 +120,13 @@ def test_a_run_resumes_only_as_it_began_and_ends_the_same(train, cli, files, tmp
 
     with monkeypatch.context() as patch:
         patch.setattr("pickrank.workflows.epoch_log.log_step", stop_in_the_fourth_epoch)
-        resume = re.search(r"--resume (\w+)", train().err).expand(r"--resume=\1")
+        resume = re.search(r"Interrupted.*--resume (\w+)", train().err).expand(r"--resume=\1")
     assert "has beta 0.1; keep it" in train(resume, "--set=beta=0.5").err
     other = cli("train", files / "test.jsonl", "--name=shop", "--in-process", resume)
     assert "was started on other data" in other.err
     resumed = train(resume, "--out", tmp_path / "resumed")
     assert json.loads(resumed.out)["version"] == "1"
-    assert "starts again" not in resumed.err
+    assert "goes on from the run's last checkpoint" in resumed.err
     assert "has finished, as shop/1" in train(resume).err
     train("--out", tmp_path / "unbroken")
     weights = [tmp_path / name / "weights.safetensors" for name in ("resumed", "unbroken")]

@@ -124,6 +124,6 @@ def empty_splits(splits: Splits) -> list[str]:
 
 def describe_splits(sizes: Mapping[str, int]) -> str:
     return (
-        f"{sizes['train']:,} to train on, {sizes['validation']:,} to stop on, "
+        f"{sizes['train']:,} to train on, {sizes['validation']:,} to validate, "
         f"{sizes['temperature'] + sizes['conformal']:,} to calibrate, {sizes['test']:,} to test"
     )

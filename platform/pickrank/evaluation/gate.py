@@ -119,7 +119,7 @@ def _compare(
     )
     refusals = []
     if gain < 0:
-        refusals.append(reason)
+        refusals.append(f"{reason}, which is a loss")
     elif low < MIN_LOWER_END:
         refusals.append(f"{reason}, which may be a loss of over {-MIN_LOWER_END}")
     if theirs and (worse := _worse_probabilities(ours.calibration, theirs.calibration, quality)):

@@ -253,7 +253,9 @@ def _check_dim(what: str, length: int, dim: int) -> None:
 
 def _say_what_was_kept(plan: Plan, head: ResidualHead, epoch: int, is_parents: bool) -> None:
     if not epoch and not is_parents and not head.is_base:
-        log.info("A weighted sum of the signals ranks as well as the network here, so it is used")
+        log.info(
+            "The trained network is no better than a weighted sum of the signals, so that is used"
+        )
     elif not epoch:
         log.warning(
             f"Training gained no more than noise on {plan.sizes['validation']:,} validation lists, "
@@ -261,6 +263,8 @@ def _say_what_was_kept(plan: Plan, head: ResidualHead, epoch: int, is_parents: b
         )
     elif epoch == plan.manifest.recipe.epochs:
         warn_of_bound("the head", f"its last epoch was its best, so try more than {epoch}")
+    else:
+        log.info(f"The head was best after epoch {epoch}, and is kept as it was then")
 
 
 def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:

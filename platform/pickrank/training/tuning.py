@@ -79,19 +79,20 @@ def better_plan(
     Tuning nearly always beats the bare frozen model, but so do the signals. So the two are compared
     with their signals, on the calibration lists.
     """
+    start = "earlier tuned" if frozen.manifest.tuned else "frozen"
     if not weights:
-        log.warning("Tuning gained nothing on the validation lists, so the frozen model is kept")
+        log.warning(f"Tuning gained nothing on the validation lists, so the {start} model is kept")
         return frozen
     tuned = plan_with(frozen.manifest.with_weights(weights))
     before, after = _quality(frozen), _quality(tuned)
-    figures = f"nDCG@10 with the signals is {after.ndcg:.3f} tuned and {before.ndcg:.3f} frozen"
+    figures = f"nDCG@10 with the signals is {after.ndcg:.3f} tuned and {before.ndcg:.3f} before"
     count = sum(len(frozen.samples[split]) for split in ("temperature", "conformal"))
     where = f"on {count:,} held-out lists"
     if after.ndcg > before.ndcg or after.log_likelihood > before.log_likelihood:
         log.info(f"The tuned model is kept: {where}, {figures}")
         return tuned
     log.warning(
-        f"The signals gain as much as tuning, so the frozen model is kept: {where}, {figures}"
+        f"The signals gain as much as tuning, so the {start} model is kept: {where}, {figures}"
     )
     return frozen
 

@@ -62,7 +62,7 @@ def _show(epoch: Epoch) -> None:
     epochs_done = epoch.number - 1 + metrics.get(SHARE_DONE, 1)
     log_step(line, epoch.stage, epochs_done / max(most, 1))
     if seconds := metrics.get(EXPECTED_SECONDS):
-        log.info(f"Tuning will take about {_duration(seconds)}")
+        log.info(f"Tuning will take about {_duration(seconds)}, and then the data is encoded again")
 
 
 def prefixed(prefix: str, values: Mapping[str, object]) -> dict[str, float]:

@@ -3,7 +3,8 @@
 import json
 import shlex
 import uuid
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from os import PathLike
 from pathlib import PurePath
@@ -154,8 +155,11 @@ def train(
         run.log_params({"workers": "in-process" if in_process else workers})
         run.log_params({"data": ", ".join(sources)[:_MAX_PARAM_LENGTH]})
         log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
+        stack.enter_context(_saying_how_to_resume(run.id))
         folder = root / "runs" / run.id
-        if resume and not any((folder / file).exists() for file in (_TUNING, _CHECKPOINT)):
+        if resume and any((folder / file).exists() for file in (_TUNING, _CHECKPOINT)):
+            log.info("Training goes on from the run's last checkpoint")
+        elif resume:
             log.warning(f"There is no checkpoint in {folder}, so training starts again")
         if chosen.tune:
             plan = better_plan(plan, _tuned(plan, machines.runner(folder), run, folder), plan_with)
@@ -173,6 +177,15 @@ def train(
 
         result["gate"] = promote_version(name, result["version"])
     return result
+
+
+@contextmanager
+def _saying_how_to_resume(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        log.warning(f"Interrupted. To go on, repeat the command with --resume {run_id}")
+        raise
 
 
 def _tuned(plan: Plan, runner: Runner, run: "Run", folder: Location) -> TunedWeights | None:
@@ -241,9 +254,12 @@ def _resumed(
     ).model_dump()
     for key, value in make_recipe(started_with | keys).model_dump().items():
         if value != started_with[key]:
-            raise InputError(
-                f"run {run_id} has {key} {started_with[key]!r}; keep it, or do not resume"
+            setting = (
+                f"the default {key}"
+                if started_with[key] is None
+                else f"{key} {started_with[key]!r}"
             )
+            raise InputError(f"run {run_id} has {setting}; keep it, or do not resume")
     return run, started_with, run.params.get("from"), run.params["storage"]
 
 

@@ -64,7 +64,8 @@ class Reader:
     ) -> None:
         self._reading = reading = reading or {}
         for name in reading.keys() - Reading.__annotations__.keys():
-            raise TypeError(f"unknown argument {name!r}; {suggest(name, Reading.__annotations__)}")
+            hint = suggest(name, Reading.__annotations__)
+            raise TypeError(f"unknown argument {name!r}; if it is meant for reading data, {hint}")
         self._dim = dim
         self._purpose = purpose
         self.problems = problems or Problems("skip" if reading.get("skip_bad") else "stop")
