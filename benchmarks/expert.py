@@ -92,10 +92,8 @@ def _words(lists: EmbeddedLists) -> pd.DataFrame:
     }
     for name, options in kinds.items():
         vectorizer = TfidfVectorizer(sublinear_tf=True, **options).fit([*texts, *queries])
-        ours, theirs = (
-            vectorizer.transform(queries)[query_of],
-            vectorizer.transform(texts)[lists.item_of],
-        )
+        ours = vectorizer.transform(queries)[query_of]
+        theirs = vectorizer.transform(texts)[lists.item_of]
         columns[name] = ours.multiply(theirs).sum(axis=1).A1
         columns[f"{name} of query"] = ours.multiply(ours).multiply(theirs > 0).sum(axis=1).A1
         columns[f"{name} of item"] = theirs.multiply(theirs).multiply(ours > 0).sum(axis=1).A1

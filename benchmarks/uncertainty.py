@@ -127,10 +127,8 @@ def one_split(job: Job, split: int) -> Measured:
         rows = data.as_labels("train")
         drawn = np.random.default_rng(split).permutation(len(rows))[: job.rows]
         train = Reader().dataset([rows[row] for row in drawn], new_folder())
-        plan, test = (
-            data.plan(train, split_seed=split),
-            with_catalogue_of(train, data.as_labels("test")),
-        )
+        plan = data.plan(train, split_seed=split)
+        test = with_catalogue_of(train, data.as_labels("test"))
         strangers["out-of-scope"] = with_catalogue_of(train, out_of_scope)
     else:
         plan, test = data.plan(split_seed=split), data.both.where(data.is_test)

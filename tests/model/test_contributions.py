@@ -74,10 +74,8 @@ def test_they_are_near_integrated_gradients(model):
         "signals": batch.signals,
         "base_logits": batch.base_logits,
     }
-    gaps, totals = (
-        {name: each - each.mean(0) for name, each in inputs.items()},
-        dict.fromkeys(inputs, 0),
-    )
+    gaps = {name: each - each.mean(0) for name, each in inputs.items()}
+    totals = dict.fromkeys(inputs, 0)
     for share in (np.arange(200) + 0.5) / 200:
         point = {
             name: (inputs[name] - (1 - share) * gaps[name]).requires_grad_() for name in inputs

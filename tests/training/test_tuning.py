@@ -162,10 +162,8 @@ def test_the_weights_follow_a_version_through_its_life(
     keys = synthetic.SMALL | QUICK | {"encoder": tiny_models["encoder"]}
     train = partial(pickrank.train, name="shop", recipe=keys, in_process=True)
     train(LOG, promote=True)
-    data, flags = (
-        synthetic.write_jsonl(tmp_path / "log.jsonl", LOG),
-        [f"--set={k}={v}" for k, v in keys.items()],
-    )
+    data = synthetic.write_jsonl(tmp_path / "log.jsonl", LOG)
+    flags = [f"--set={k}={v}" for k, v in keys.items()]
     tuned = cli("train", data, "--name=shop", "--tune", "--in-process", "--json", *flags)
     assert tuned.err.index("Tuning will take about") < tuned.err.index("The tuned model is kept")
     run_id = json.loads(tuned.out)["run_id"]

@@ -61,13 +61,9 @@ class Diagnoser:
         self._confusions.update((picks[row], firsts[row]) for row in np.flatnonzero(ranks))
 
         theirs = self._rivals_scores(lists, ranking)
-        ndcgs = (
-            ranking_metrics(s, lists.labels, lists.list_of)[NDCG] for s in (theirs, ranking.scores)
-        )
-        losses, their_ranks = (
-            np.subtract(*ndcgs),
-            Ranking.of_scores(batch, theirs).pick_ranks(lists.picked),
-        )
+        before = ranking_metrics(theirs, lists.labels, lists.list_of)[NDCG]
+        losses = before - ranking_metrics(ranking.scores, lists.labels, lists.list_of)[NDCG]
+        their_ranks = Ranking.of_scores(batch, theirs).pick_ranks(lists.picked)
         for row in np.argsort(-losses, kind="stable")[:_SHOWN_ROWS]:
             query = (
                 lists.queries.texts[lists.query_of[row]]

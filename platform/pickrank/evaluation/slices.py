@@ -56,10 +56,8 @@ def first_picks(lists: EmbeddedLists) -> Indices:
 
 def item_names(lists: EmbeddedLists, members: Indices) -> list[str]:
     """Names candidates by their ids, or by their texts where the ids are only positions."""
-    texts, has_id = (
-        lists.items.texts[lists.item_of[members]],
-        lists.has_own_ids[lists.list_of[members]],
-    )
+    texts = lists.items.texts[lists.item_of[members]]
+    has_id = lists.has_own_ids[lists.list_of[members]]
     return [
         id_ if own or not text else text
         for id_, text, own in zip(lists.ids[members], texts, has_id, strict=True)
@@ -121,19 +119,15 @@ def _labelled(values: Sequence[Any]) -> tuple[list[list[str]], bool]:
 
         return [[_MISSING if value is None else quarter(value)] for value in values], True
 
-    def label(value: Any) -> str:
-        return (
-            f"{value:g}"
-            if type(value) is float
-            else str(value).lower()
-            if type(value) is bool
-            else str(value)
-        )
-
     tags = (value if isinstance(value, list) else [value] for value in values)
-    return [
-        list({label(tag) for tag in own if tag is not None}) or [_MISSING] for own in tags
-    ], are_numbers
+    labels = ({_label(tag) for tag in own if tag is not None} for own in tags)
+    return [list(own) or [_MISSING] for own in labels], are_numbers
+
+
+def _label(value: Any) -> str:
+    if type(value) is bool:
+        return str(value).lower()
+    return f"{value:g}" if type(value) is float else str(value)
 
 
 def _measured(label: str, quality: RankingQuality) -> SliceRow:

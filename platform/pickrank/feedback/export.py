@@ -70,11 +70,9 @@ def _records(
             keys.update([request["query"], *request["items"]])
         with store.transaction() as connection:
             stored = {row.key: row for row in where_in(connection, contents.c.key, list(keys))}
-            request_ids, picked, corrected = (
-                [row.request_id for row in page],
-                defaultdict(list),
-                set(),
-            )
+            request_ids = [row.request_id for row in page]
+            picked = defaultdict(list)
+            corrected = set()
             for pick in where_in(connection, picks.c.request_id, request_ids):
                 picked[pick.request_id].append(pick.position)
             if sql.inspect(connection).has_table(corrections.name):  # An older format has none.

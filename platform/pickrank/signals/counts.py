@@ -111,10 +111,8 @@ def _slopes(vectors: NDArray[np.float32], table: NDArray[np.float32]) -> NDArray
     picks, expected = table[:, 1], table[:, 2]
     targets, weights = np.log((picks + 0.5) / (expected + 0.5)), expected / (expected + 2)
     centre, mean = np.average(vectors, 0, weights), np.average(targets, 0, weights)
-    inputs, targets = (
-        (vectors - centre) * np.sqrt(weights)[:, None],
-        (targets - mean) * np.sqrt(weights),
-    )
+    inputs = (vectors - centre) * np.sqrt(weights)[:, None]
+    targets = (targets - mean) * np.sqrt(weights)
     variances, axes = np.linalg.eigh(inputs.T @ inputs)
     along = inputs @ axes
     best, least_error = np.empty(0, np.float32), 0.98 * targets @ targets
@@ -123,10 +121,8 @@ def _slopes(vectors: NDArray[np.float32], table: NDArray[np.float32]) -> NDArray
         # The closed form of each item's error, had it been left out.
         errors = (targets - along @ slopes) / (1 - np.square(along) @ (1 / (variances + ridge)))
         if errors @ errors < least_error:
-            best, least_error = (
-                np.append(mean - centre @ axes @ slopes, axes @ slopes),
-                errors @ errors,
-            )
+            best = np.append(mean - centre @ axes @ slopes, axes @ slopes)
+            least_error = errors @ errors
     return best.astype(np.float32)
 
 

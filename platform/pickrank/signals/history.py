@@ -146,10 +146,8 @@ class History(Signal):
         identities = ItemKeys.of(lists, self.uses_ids).identities
         identities[known >= 0] = self.items.keys.identities[known[known >= 0]]
         vectors = self._projected(lists.items.matrix())
-        tokens, token_row_of = (
-            self._tokens(lists.candidate_features.distinct),
-            lists.candidate_features.row_of,
-        )
+        tokens = self._tokens(lists.candidate_features.distinct)
+        token_row_of = lists.candidate_features.row_of
         for row in paced(rows.tolist()):
             members = slice(lists.starts[row], lists.starts[row] + lists.lengths[row])
             own_tokens = [tokens[each] for each in token_row_of[members].tolist()]

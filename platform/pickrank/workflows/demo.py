@@ -60,10 +60,8 @@ def run_demo() -> DemoResult:
 
 
 def _case(record: dict[str, Any], reply: dict[str, Any]) -> DemoCase:
-    image, examples = (
-        record["query"]["embedding"],
-        np.array([c["embedding"] for c in record["candidates"]]),
-    )
+    image = record["query"]["embedding"]
+    examples = np.array([candidate["embedding"] for candidate in record["candidates"]])
     return DemoCase(
         image=image,
         written=record["chosen"][0],

@@ -117,10 +117,8 @@ def train(
         storage = storage or kept_in
     parent = None if from_model is None else model_for_files(from_model)
     chosen = make_recipe((inherited_keys(parent) if parent else {}) | keys)
-    root, embedder = (
-        Location.of(storage or default_storage()).absolute(),
-        disk_embedder(gpu and in_process),
-    )
+    root = Location.of(storage or default_storage()).absolute()
+    embedder = disk_embedder(gpu and in_process)
 
     with ExitStack() as stack:
         stack.enter_context(limited_threads())
