@@ -1,6 +1,7 @@
 """Helpers for starting servers cleanly, and for leaving no process or setting behind."""
 
 import os
+import random
 import signal
 import socket
 import threading
@@ -12,6 +13,8 @@ import psutil
 from pickrank.errors import InputError
 
 _GRACE_SECONDS = 5
+# Above those of Ray's workers, and below Serve's replicas' and those that systems hand out.
+_UNCLAIMED_PORTS = range(20_000, 30_000)
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 
@@ -25,7 +28,14 @@ def listening_socket(host: str, port: int) -> socket.socket:
 
 
 def check_port_is_free(host: str, port: int) -> int:
-    """Returns the port if a server can listen on it, or a free one for port 0."""
+    """Returns the port if a server can listen on it, or a free one for port 0.
+
+    The server binds it seconds later. So a free one is not the system's choice, which the system
+    could meanwhile give to any new connection, and Ray makes hundreds as it starts.
+    """
+    for candidate in () if port else random.SystemRandom().sample(_UNCLAIMED_PORTS, 20):
+        with suppress(InputError), listening_socket(host, candidate):
+            return candidate
     with listening_socket(host, port) as probe:
         return int(probe.getsockname()[1])
 
