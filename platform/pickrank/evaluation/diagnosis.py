@@ -42,7 +42,9 @@ class Diagnoser:
         self._worse: list[WorseList] = []
         self._rival = ""
 
-    def add(self, lists: EmbeddedLists, batch: Batch, ranking: Ranking) -> None:
+    def add(
+        self, lists: EmbeddedLists, batch: Batch, ranking: Ranking, quality: RankingQuality
+    ) -> None:
         self._feature_names |= slices.feature_names(lists)
         for name, values in self._of_features.items():
             values += slices.feature_values(lists, name)
@@ -61,8 +63,7 @@ class Diagnoser:
         self._confusions.update((picks[row], firsts[row]) for row in np.flatnonzero(ranks))
 
         theirs = self._rivals_scores(lists, ranking)
-        before = ranking_metrics(theirs, lists.labels, lists.list_of)[NDCG]
-        losses = before - ranking_metrics(ranking.scores, lists.labels, lists.list_of)[NDCG]
+        losses = ranking_metrics(theirs, lists.labels, lists.list_of)[NDCG] - quality.model[NDCG]
         their_ranks = Ranking.of_scores(batch, theirs).pick_ranks(lists.picked)
         for row in np.argsort(-losses, kind="stable")[:_SHOWN_ROWS]:
             query = (

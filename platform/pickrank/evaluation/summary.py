@@ -67,9 +67,9 @@ class Evaluation:
             if not (lists := shard.with_choice()):
                 continue
             ranking = model.rank(batch := model.featurise(lists))
-            if diagnoser:
-                diagnoser.add(lists, batch, ranking)
             quality = RankingQuality.of(lists, ranking, bias)
+            if diagnoser:
+                diagnoser.add(lists, batch, ranking, quality)
             qualities.append(quality)
             served.append(CalibrationQuality.of(ranking, lists.picked, quality.weights))
             softmax = model.plain_softmax(ranking)
