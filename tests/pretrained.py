@@ -16,7 +16,7 @@ IMAGE_ENCODER = "google/siglip-base-patch16-224"
 
 def pinned_by_releases():
     """The encoders of the releases' text models. The hub's newest revision may be another."""
-    for path in Path(__file__).parent.glob("release/v*/project.tar.xz"):
+    for path in Path(__file__).parent.glob("release/*/project.tar.xz"):
         with tarfile.open(path) as archive:
             yield EncoderPin(**json.load(archive.extractfile("./text/bundle.json"))["encoder"])
 

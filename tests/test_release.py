@@ -10,10 +10,12 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import pickrank
+import shoppers
 import synthetic
 from pickrank import Ranker
 from pickrank.data.keys import ListKeys
@@ -24,7 +26,7 @@ from servers import api_client
 RELEASES = Path(__file__).parent / "release"
 
 
-@pytest.fixture(params=sorted(folder.name for folder in RELEASES.glob("v*")))
+@pytest.fixture(params=sorted(file.parent.name for file in RELEASES.glob("*/expected.json")))
 def expected(request, tmp_path, monkeypatch):
     """Unpacks the release's project, works in it, and gives the results that the release gave."""
     with tarfile.open(RELEASES / request.param / "project.tar.xz") as archive:
@@ -122,6 +124,28 @@ def test_the_feedback_store_is_whole_and_takes_more(expected):
     assert (old, new["chosen"]) == (expected["feedback"], pick["chosen"])
 
 
+def test_the_store_keeps_histories_corrections_and_none_of_these(expected):
+    if "shoppers" not in expected:
+        pytest.skip("this release had no histories and no corrections")
+    from pickrank.workflows.inputs import opened
+
+    logged, returning = expected["shoppers"].values()
+    lists = synthetic.read_lists(opened("feedback:boutique", attribution_seconds=1e12))
+    for row, impression in enumerate(logged):
+        one = lists[np.array([row])]
+        assert (one.query_ids[0], one.ids.tolist()) == (
+            impression["request_id"],
+            impression["shown"],
+        )
+        assert one.ids[one.picked].tolist() == (impression["chosen"] or [])
+        assert one.is_no_pick[0] == (impression["chosen"] == [])
+    with api_client("features", feedback=True) as client:
+        reply = client.post("/v1/rank", json=returning["request"]).json()
+        stranger = client.post("/v1/rank", json=returning["request"] | {"group": "new"}).json()
+    assert_holds(reply["results"], returning["reply"]["results"])
+    assert shoppers.scores(reply) != shoppers.scores(stranger)
+
+
 @pytest.mark.slow
 def test_the_registry_has_its_versions_aliases_and_history(expected, cli):
     rows = json.loads(cli("models", "shop", "--json").out)["versions"]
@@ -164,14 +188,18 @@ def test_a_pyfunc_version_predicts_with_todays_code_and_with_its_own(expected, c
 
 
 @pytest.mark.slow
-def test_an_interrupted_run_goes_on_from_its_checkpoint(expected, cli):
-    run = expected["interrupted_run"]
+@pytest.mark.parametrize("which", ["interrupted_run", "interrupted_adapters"])
+def test_an_interrupted_run_goes_on_from_its_checkpoint(expected, cli, which):
+    if not (run := expected.get(which)):
+        pytest.skip("this release left no such run")
     finished = cli("train", "prepared", "--name=shop", "--in-process", "--resume", run, "--json")
     assert (finished.status, "starts again" in finished.err) == (0, False), finished.err
     result = json.loads(finished.out)
     assert (result["run_id"], result["version"]) == (run, "3")
     assert_holds(result["test"]["base"], expected["versions"]["1"]["base"])
     assert result["test"]["gain"]["ndcg@10"] > 0.03
+    undisturbed = expected["versions"]["1"]["model"]["ndcg@10"]
+    assert result["test"]["model"]["ndcg@10"] == pytest.approx(undisturbed, abs=0.03)
 
 
 @pytest.mark.slow

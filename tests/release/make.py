@@ -1,11 +1,12 @@
 """Packs a project folder as one release of pickrank leaves it, with the results that it gave.
 
 With that release installed, from the checkout: `PYTHONPATH=tests python
-tests/release/make.py tests/release/v7`. It uses only the public interface. Never make an archive
+tests/release/make.py tests/release/NAME`. It uses only the public interface. Never make an archive
 again with a later release: `tests/test_release.py` needs what users really stored.
 """
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -14,9 +15,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +70,37 @@ def running_until(pattern, *arguments):
             process.communicate()
 
 
+def serving(name):
+    flags = "--feedback", "--port=0", "--in-process"
+    return running_until(r"Ready at (\S+):\s", "serve", name, *flags)
+
+
+class CtrlC(logging.Handler):
+    """Interrupts a run when it reports that epoch, which is just after its checkpoint."""
+
+    def __init__(self, epoch):
+        super().__init__()
+        self.epoch, self.run = epoch, None
+
+    def emit(self, record):
+        if match := re.search(r"--resume (\w+)", record.getMessage()):
+            self.run = match[1]
+        if self.epoch in record.getMessage():
+            raise KeyboardInterrupt
+
+
+def cut_short(epoch, *arguments, **options):
+    """Returns the id of a run that ended after that epoch."""
+    logger, handler = logging.getLogger("pickrank"), CtrlC(epoch)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    with suppress(KeyboardInterrupt):
+        pickrank.train(*arguments, **options)
+        raise AssertionError(f"the run never reached {epoch}")
+    logger.removeHandler(handler)
+    return handler.run
+
+
 def post(url, body):
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
@@ -79,7 +110,7 @@ def post(url, body):
 
 def replies(model, records):
     ranker = pickrank.Ranker.load(model)
-    names = {"query", "candidates", "history"}
+    names = {"query", "candidates", "history", "precision"}
     requests = [{name: each[name] for name in each.keys() & names} for each in records]
     return [{"request": each, "reply": ranker.rank(**each).model_dump()} for each in requests]
 
@@ -87,7 +118,7 @@ def replies(model, records):
 def serve_and_pick(records):
     """Every third ranking gets no pick. Returns what the store should then hold."""
     logged = []
-    with running_until(r"Ready at (\S+):\s", "serve", "shop", "--feedback", "--port=0") as ready:
+    with serving("shop") as ready:
         for number, record in enumerate(records):
             request = {"query": record["query"], "candidates": record["candidates"]}
             request |= {"group": f"user-{number % 5}", "top_n": 3, "explore": 0.3}
@@ -97,6 +128,27 @@ def serve_and_pick(records):
             post(f"{ready[1]}/v1/feedback", {"request_id": reply["request_id"], "chosen": chosen})
             logged.append({"request_id": reply["request_id"], "shown": shown, "chosen": chosen})
     return logged
+
+
+def serve_shoppers(records):
+    """In turn, a ranking gets a pick, a corrected pick, "none of these", and no feedback."""
+    logged = []
+    with serving("boutique") as ready:
+        for number, record in enumerate(records):
+            request = {"query": record["query"], "candidates": record["candidates"]}
+            request |= {"group": f"shopper-{number % 3}", "precision": 0.7}
+            reply = post(f"{ready[1]}/v1/rank", request)
+            shown = [result["id"] for result in reply["results"]]
+            first, second = {"chosen": shown[:1]}, {"chosen": shown[1:2], "replace": True}
+            sent = [[first], [first, second], [{"chosen": [], "replace": True}], []][number % 4]
+            for feedback in sent:
+                post(f"{ready[1]}/v1/feedback", {"request_id": reply["request_id"], **feedback})
+            chosen = sent[-1]["chosen"] if sent else None
+            logged.append({"request_id": reply["request_id"], "shown": shown, "chosen": chosen})
+        # The store gives this one its history.
+        request = {name: request[name] for name in ("query", "candidates", "group")}
+        returning = {"request": request, "reply": post(f"{ready[1]}/v1/rank", request)}
+    return {"logged": logged, "returning": returning}
 
 
 def make_project():
@@ -120,12 +172,17 @@ def make_project():
         "feedback": serve_and_pick(picks(30, seed=2)),
     }
 
-    settings = [f"--set={key}={value}" for key, value in RECIPE.items()]
-    train = ["train", "prepared", "--name=shop", "--in-process", *settings]
-    slowly = ["--set=batch_size=2", "--set=learning_rate=0.003"]
-    with running_until(r"--resume (\w+).*head epoch", *train, *slowly) as cut_short:
-        expected["interrupted_run"] = cut_short[1]
-        time.sleep(1)  # Only some epochs are printed, and this lets a few more pass.
+    expected["interrupted_run"] = cut_short("head epoch 3", "prepared", "shop", **options)
+    expected["interrupted_adapters"] = cut_short(
+        "candidate_adapter epoch 1", "prepared", "shop", **options
+    )
+
+    visits = shoppers.records(2_000)
+    for record in visits[::20]:
+        record["chosen"] = []
+    shop = {"catalogue": shoppers.CATALOGUE, "promote": True, "out": "features"}
+    pickrank.train(visits, "boutique", **shop, **options)
+    expected["shoppers"] = serve_shoppers(shoppers.records(24, seed=3))
 
     # The other bundles are made beside the project, to keep its registry small.
     with tempfile.TemporaryDirectory() as scratch:
@@ -147,15 +204,12 @@ def make_project():
             tune=True,
             **options | {"recipe": little | {"split": "list"}},
         )
-        visits = shoppers.records(600)
-        for record in visits[::5]:
-            record["chosen"] = []
-        pickrank.train(visits, "shop", out="features", catalogue=shoppers.CATALOGUE, **options)
     write_lines("shoppers.jsonl", shoppers.records(60, seed=1))
     write_lines("products.jsonl", shoppers.CATALOGUE)
     prepare = ["prepare", "shoppers.jsonl", "--catalogue=products.jsonl", "--out=with-features"]
     subprocess.run(command(*prepare, "--in-process"), check=True)
-    with_history = [each | {"history": ["p1", "p5"]} for each in shoppers.records(2, seed=2)]
+    asked = {"history": ["p1", "p5"], "precision": 0.7}
+    with_history = [each | asked for each in shoppers.records(12, seed=2)]
     return expected | {
         "continued": replies("continued", other[:3]),
         "features": replies("features", with_history),
@@ -177,6 +231,6 @@ if __name__ == "__main__":
         os.chdir(project)
         os.environ.pop("PICKRANK_HOME", None)
         (target / "expected.json").write_text(json.dumps(make_project()) + "\n")
-        shutil.rmtree(".pickrank/logs")
+        shutil.rmtree(".pickrank/logs", ignore_errors=True)
         with tarfile.open(target / "project.tar.xz", "w:xz") as archive:
             archive.add(".", filter=without_owner)
