@@ -1,4 +1,4 @@
-"""Reading the manifests of older bundles, one format version at a time."""
+"""Reading the manifests that earlier releases wrote."""
 
 from typing import Any
 
@@ -7,23 +7,21 @@ from pydantic import BaseModel
 from pickrank.data.ledger import UnlistedTraining
 from pickrank.data.position_bias import PositionBias
 from pickrank.data.splits import Splitter
+from pickrank.errors import InputError
 from pickrank.recipe import Recipe
 from pickrank.schema.parsing import parse
 from pickrank.signals import BASIC_SIGNALS
 
 Fields = dict[str, Any]
+_NEVER_RELEASED = range(2, 5)
 
 
 def upgraded(fields: Fields) -> Fields:
-    """Returns the fields of a `bundle.json` of any version, as the newest version has them."""
+    """Returns the fields of a released `bundle.json`, as the newest version has them."""
     version = int(fields["format_version"])
-    if version < 2:
-        fields = _from_version_1(fields)
-    if version < 3:
-        fields = _from_version_2(fields)
-    if version < 4 and isinstance(fields.get("recipe"), dict):
-        fields = fields | {"recipe": fields["recipe"] | {"signals": "basic"}}
-    return fields
+    if version in _NEVER_RELEASED:
+        raise InputError(f"has format version {version}, which no release wrote; train again")
+    return _from_version_1(fields) if version == 1 else fields
 
 
 class _Version1(BaseModel):
@@ -35,7 +33,7 @@ class _Version1(BaseModel):
 
 
 def _from_version_1(fields: Fields) -> Fields:
-    """Version 1 has no ledger and no checksum. Its position bias is the number in its recipe."""
+    """Version 1 has no ledger and only the basic signals. Its recipe has its position bias."""
     old = parse(_Version1, fields)
     was_by_time = old.splitter.by == "time"
     # Such a model may continue one that was trained on undated lists, split by that day's default.
@@ -46,9 +44,6 @@ def _from_version_1(fields: Fields) -> Fields:
     return fields | {
         "position_bias": PositionBias.everywhere(float(old.recipe.position_bias)),
         "unlisted_training": unlisted,
+        "signals": BASIC_SIGNALS,
+        "recipe": fields["recipe"] | {"signals": "basic"},
     }
-
-
-def _from_version_2(fields: Fields) -> Fields:
-    """Version 2 does not list its signals, which were always these two."""
-    return fields | {"signals": BASIC_SIGNALS}

@@ -10,7 +10,7 @@ from pickrank.signals.similarity import Similarity
 from pickrank.signals.standing import Standing
 from pickrank.signals.words import Words
 
-# Every model has these, and those from before bundle format 4 have no others.
+# Every model has these, and those of bundle format 1 have no others.
 BASIC_SIGNALS = (Similarity(), BaseProbability())
 # Training fits each of these in turn. A model keeps the ones that it was trained with, so adding
 # one here changes no stored model.

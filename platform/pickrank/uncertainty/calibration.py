@@ -24,7 +24,7 @@ class Calibration(BaseModel):
     confidence: ConfidenceModel | None = None
     # For the plain softmax, with no sampling, that `evaluate` puts beside the model.
     softmax_temperature: float = Field(1.0, gt=0)
-    # Bundles before format 4 have none of these four. `no_pick` also needs lists with no pick.
+    # Bundles of format 1 have none of these four. `no_pick` also needs lists with no pick.
     relevance: RelevanceModel | None = None
     no_pick: NoPickModel | None = None
     promise: Promise | None = None
