@@ -10,7 +10,7 @@ from typing import Self
 
 from pickrank.errors import InputError
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 # The package's own folder, which is shipped to Ray's nodes and stored with MLflow's models.
 PACKAGE_FOLDER = Path(__file__).parent
 
