@@ -22,18 +22,18 @@ def test_exploration_shows_the_bias(estimate, bias, top_n):
     assert found.with_propensities == (pytest.approx(bias, abs=0.25) if bias else 0)
 
 
-@pytest.mark.parametrize("bias", [0, 1])
-def test_queries_that_recur_in_other_orders_show_the_bias(estimate, bias):
-    found = estimate(logs.search_log(2000, shuffle=2, position_bias=bias))
-    assert found.others == (pytest.approx(bias, abs=0.25) if bias else 0)
-
-
-def test_recurring_queries_show_it_in_feedback_that_never_explored(estimate):
-    records = logs.search_log(1500, shuffle=2, position_bias=1)
-    for record in records:
-        for position, candidate in enumerate(record["candidates"]):
+@pytest.mark.parametrize("has_propensities", [False, True])
+def test_an_order_that_follows_each_users_taste_is_no_experiment(estimate, has_propensities):
+    """One query, whose picks crowd at the top only because the ranker knows what people want."""
+    random, records = np.random.default_rng(0), []
+    for tastes in random.normal(size=(1500, 5)):
+        order = np.argsort(-tastes)
+        candidates = [{"id": f"i{item}", "text": f"item {item}"} for item in order]
+        for position, candidate in enumerate(candidates if has_propensities else ()):
             candidate["propensity"] = float(position == 0)
-    assert estimate(records).with_propensities == pytest.approx(1, abs=0.25)
+        wanted = (tastes + random.gumbel(size=5)).argmax()
+        records.append({"query": "shoes", "candidates": candidates, "chosen": [f"i{wanted}"]})
+    assert estimate(records).largest == 0
 
 
 def test_one_odd_impression_does_not_hide_it(estimate):
@@ -65,9 +65,7 @@ def test_a_log_that_cannot_show_it_gets_none_and_says_so(estimate, records, capl
 
 
 def test_a_file_that_lists_its_picks_first_is_not_taken_for_bias(estimate, caplog):
-    records = [
-        r | {"candidates": sorted(r["candidates"], key=lambda c: c["id"] not in r["chosen"])}
-        for r in logs.search_log(800)
-    ]
+    candidates = [{"text": text, "propensity": 1 / 4} for text in "abcd"]
+    records = [{"query": f"q{n}", "candidates": candidates, "chosen": [0]} for n in range(300)]
     assert estimate(records).largest == 0
     assert "reached its bound" in caplog.text

@@ -25,7 +25,7 @@ def test_the_daily_job_learns_from_served_picks(
     flags = ["--name=shop", "--from=shop", *recipe, "--promote", "--in-process", "--json"]
     finished = cli("train", first, "feedback:shop", *flags)
     assert f"{300 + 700:,} lists: " in finished.err
-    assert "position_bias: auto is 0 for served lists" in finished.err
+    assert "position_bias: auto is 0" in finished.err
     result = json.loads(finished.out)
     gate, test = result["gate"], result["test"]
     assert gate["promoted"] is True

@@ -1,12 +1,12 @@
 """Estimating position bias from a log, by maximum likelihood.
 
-Picks crowd at the top of any good ranker's lists, so that alone shows no bias. Only a candidate
-that is seen at several positions can. Exploration brings that about, and so does a query that
-recurs in different orders. There is one estimate for each of the two cases.
+Picks crowd at the top of any good ranker's lists, so that alone shows no bias. Nor does an order
+that varies with the user, the day or the version, since it varies with what people want. Only an
+order that was drawn at random, with known chances, is an experiment.
 
-Both assume the position-based click model, in which a pick's chance is the candidate's appeal times
-the chance that its position is seen. See Craswell et al. (2008), "An Experimental Comparison of
-Click Position-Bias Models".
+The estimate assumes the position-based click model, in which a pick's chance is the candidate's
+appeal times the chance that its position is seen. See Craswell et al. (2008), "An Experimental
+Comparison of Click Position-Bias Models".
 """
 
 from collections.abc import Callable, Iterable
@@ -26,9 +26,6 @@ Likelihood = Callable[[float], float]
 
 # An estimate uses at most this many lists, and about this many candidates.
 _SAMPLE = SampleSize(30_000, 300_000)
-# A rarer query's few picks would be fitted too well, which inflates the estimate.
-_MIN_LISTS_OF_QUERY = 30
-_FITTING_ROUNDS = 40
 # A log-likelihood that bends less than this leaves a standard error above 0.35.
 _MIN_CURVATURE = 0.35**-2
 # A likelihood-ratio test against no bias, at the 1% level.
@@ -38,51 +35,37 @@ _MIN_LOG_RATIO = 6.63 / 2
 def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
     """Turns the recipe's `position_bias` setting into a `PositionBias`.
 
-    A number holds for every list. With "auto", the bias is estimated from the shards and logged,
-    once for the lists with propensities and once for the others.
+    A number holds for every list. With "auto", the bias of the lists with propensities is
+    estimated from the shards and logged. The others have none.
     """
     if setting != "auto":
         return PositionBias.everywhere(setting)
-    served, others = Reservoir[Lists](_SAMPLE), Reservoir[Lists](_SAMPLE)
+    served = Reservoir[Lists](_SAMPLE)
     for lists in shards:
         served.add(lists, np.flatnonzero(lists.offers_choice & lists.has_propensities))
-        is_other = ~lists.has_propensities & ~lists.is_whole_catalogue
-        others.add(lists, np.flatnonzero(lists.offers_choice & is_other))
-    return PositionBias(
-        with_propensities=_estimate(served.lists, "served lists (those with propensities)"),
-        others=_estimate(others.lists, "lists from your own logs"),
-    )
+    return PositionBias(with_propensities=_estimate(served.lists))
 
 
-def _estimate(lists: Lists, which: str) -> float:
-    """Estimates the lists' bias, or returns 0 if they do not show one reliably.
-
-    Exploration is tried first, and recurring queries if that tells nothing. `which` names the lists
-    in the log's messages.
-    """
-    if not len(lists):
-        return 0.0
-    likelihood = _of_exploration(lists)
+def _estimate(lists: Lists) -> float:
+    """Estimates the lists' bias, or returns 0 if they do not show one reliably."""
+    likelihood = _of_exploration(lists) if len(lists) else lambda _: 0.0
     bias, peak, curvature = _maximum(likelihood)
-    if curvature < _MIN_CURVATURE and peak - likelihood(0) <= _MIN_LOG_RATIO:
-        likelihood = _of_recurring_queries(lists)
-        bias, peak, curvature = _maximum(likelihood)
     is_above_zero = peak - likelihood(0) > _MIN_LOG_RATIO
     if is_above_zero and likelihood(MAX_BIAS) > peak - _MIN_LOG_RATIO:
         log.warning(
-            f"position_bias: auto is 0 for {which}: the estimate reached its bound of {MAX_BIAS}, "
+            f"position_bias: auto is 0: the estimate reached its bound of {MAX_BIAS}, "
             "as it does when a file lists the picks first"
         )
     elif curvature < _MIN_CURVATURE:
         log.info(
-            f"position_bias: auto is 0 for {which}, as they cannot show it; that takes enough "
-            "traffic with `explore`, or queries that recur in different orders"
+            "position_bias: auto is 0, as the lists cannot show it; that takes enough traffic "
+            "with `explore`, or shuffled lists with their propensities"
         )
     elif not is_above_zero:
-        log.info(f"position_bias: auto is 0 for {which}, as they show no significant bias")
+        log.info("position_bias: auto is 0, as the lists show no significant bias")
     else:
         error = curvature**-0.5
-        log.info(f"position_bias: auto is {bias:.2f} (standard error {error:.2f}) for {which}")
+        log.info(f"position_bias: auto is {bias:.2f} (standard error {error:.2f})")
         return round(bias, 2)
     return 0.0
 
@@ -148,40 +131,5 @@ def _of_exploration(lists: Lists) -> Likelihood:
         seen_if_shuffled = (all_positions**-bias).cumsum()[length[shuffled] - 1]
         totals = np.log(seen[moved]).sum() + np.log(seen_if_shuffled).sum()
         return float(-bias * log_positions - totals)
-
-    return likelihood
-
-
-def _of_recurring_queries(lists: Lists) -> Likelihood:
-    """Builds the log-likelihood of the bias from queries that recur in different orders.
-
-    Each candidate of a frequent query has an appeal, and is picked in proportion to
-    appeal × k^−bias at position k. For each bias, the appeals are fitted as in Hunter (2004),
-    "MM Algorithms for Generalized Bradley-Terry Models". If a query always has the same order, the
-    appeals explain as much as any bias does, and the likelihood is flat.
-    """
-    lists_of_query = np.bincount(lists.query_of)
-    lists = lists.where(lists_of_query[lists.query_of] >= _MIN_LISTS_OF_QUERY)
-    if not len(lists):
-        return lambda bias: 0.0
-    list_of = lists.list_of
-    picked = lists.picked
-    # Each distinct pair of a query and a candidate gets a number, and has one appeal.
-    pairs = lists.query_of[list_of] * len(lists.items) + lists.item_of
-    _, pair_of = np.unique(pairs, return_inverse=True)
-    picks_of_pair = np.bincount(pair_of, picked)
-    picks_of_list = np.bincount(list_of, picked)
-    positions = lists.positions + 1.0
-
-    def likelihood(bias: float) -> float:
-        seen = positions**-bias
-        totals = np.ones(len(lists))
-        for _ in range(_FITTING_ROUNDS):
-            # A pair's exposure is the number of picks that it would expect per unit of appeal.
-            exposure = np.bincount(pair_of, seen * (picks_of_list / totals)[list_of])
-            appeal = picks_of_pair / exposure
-            odds = appeal[pair_of] * seen
-            totals = np.bincount(list_of, odds).astype(np.float64)
-        return float(np.log(odds[picked]).sum() - picks_of_list @ np.log(totals))
 
     return likelihood
