@@ -46,6 +46,7 @@ class Recipe(BaseModel):
     reference_refresh_steps: int = Field(0, ge=0)
     position_bias: Annotated[float, Field(ge=0, le=MAX_BIAS)] | Literal["auto"] = 0.0
     no_pick: bool = True
+    silence_is_no_pick: bool = False
 
     tune: bool = False
     tune_layers: int = Field(6, ge=0)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,15 @@ from pickrank.model.bundle import save_bundle
 from servers import api_client
 
 
-def test_evaluating_feedback_counts_no_pick_as_zero_after_the_window(bundle_folder):
+@pytest.fixture
+def all_reported(model, tmp_path):
+    """The same model, with a recipe which says that clients report every pick."""
+    recipe = model.manifest.recipe.model_copy(update={"silence_is_no_pick": True})
+    manifest = model.manifest.model_copy(update={"recipe": recipe})
+    return synthetic.saved(replace(model, manifest=manifest), tmp_path / "all-reported")
+
+
+def test_silence_counts_as_zero_only_if_the_recipe_says_so(bundle_folder, all_reported):
     first_was_picked = []
     with api_client(bundle_folder, feedback=True) as client:
         for number, record in enumerate(synthetic.records(130, seed=6)):
@@ -24,14 +33,17 @@ def test_evaluating_feedback_counts_no_pick_as_zero_after_the_window(bundle_fold
     too_new = pickrank.evaluate(bundle_folder, "feedback:test")
     assert too_new["lists"] == 20
     assert too_new["off_policy"]["pick_rate"] is None
-    settled = pickrank.evaluate(bundle_folder, "feedback:test", attribution_seconds=0)["off_policy"]
+    unknown = pickrank.evaluate(bundle_folder, "feedback:test", attribution_seconds=0)["off_policy"]
+    assert unknown["impressions"] == 20
+    assert unknown["logged_pick_rate"] == pytest.approx(np.mean(first_was_picked[:20]))
+    settled = pickrank.evaluate(all_reported, "feedback:test", attribution_seconds=0)["off_policy"]
     assert settled["pick_rate"] == pytest.approx(np.mean(first_was_picked))
     assert settled["effective_sample_size"] == 130
 
 
 @pytest.mark.slow
 def test_another_models_pick_rate_is_estimated_from_the_traffic_that_explored(
-    bundle_folder, ranker, tmp_path, cli
+    bundle_folder, all_reported, ranker, tmp_path, cli
 ):
     """The log is of a poor model that returns one result, and explored only later."""
     save_bundle(synthetic.fit(synthetic.records(300), epochs=0), tmp_path / "poor")
@@ -44,7 +56,9 @@ def test_another_models_pick_rate_is_estimated_from_the_traffic_that_explored(
         for (request_id, shown), record in zip(replies, traffic, strict=True):
             if shown == record["chosen"]:
                 post_pick(client, request_id, *shown)
-    command = ["evaluate", bundle_folder, "feedback:test", "--attribution-seconds=0"]
+    unknown = pickrank.evaluate(bundle_folder, "feedback:test", attribution_seconds=0)["off_policy"]
+    assert "silence_is_no_pick" in unknown["declined"]
+    command = ["evaluate", all_reported, "feedback:test", "--attribution-seconds=0"]
     found = json.loads(cli(*command, "--json").out)["off_policy"]
     truth = pickrank.evaluate(ranker, traffic)["model"]["top1"]
     assert found["impressions"] == 1500 - 100

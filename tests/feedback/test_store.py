@@ -125,7 +125,7 @@ def impression(request_id):
     return {"request_id": request_id, "model": "a", "version": "1", "shown_at": 1, "request": "{}"}
 
 
-def test_a_version_1_store_is_marked_4_only_by_new_impressions(home):
+def test_a_version_1_store_is_upgraded_only_by_new_impressions(home):
     FeedbackStore().add_impressions([impression("old")], [])
     with closing(sqlite3.connect(home / "feedback.db", isolation_level=None)) as connection:
         connection.execute("UPDATE pickrank_format SET version = 1")
@@ -133,7 +133,7 @@ def test_a_version_1_store_is_marked_4_only_by_new_impressions(home):
         assert store.pick_counts() == {("a", "1"): (1, 0)}
         assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(1,)]
         store.add_impressions([impression("new")], [])
-        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(4,)]
+        assert connection.execute("SELECT * FROM pickrank_format").fetchall() == [(5,)]
     assert FeedbackStore().pick_counts() == {("a", "1"): (2, 0)}
 
 
@@ -165,7 +165,7 @@ def test_an_older_stores_picks_become_histories(store, bundle_folder):
         for statement in (
             "DROP TABLE pickrank_histories",
             "DROP TABLE pickrank_forgettings",
-            "UPDATE pickrank_format SET version = 2",
+            "UPDATE pickrank_format SET version = 1",
         ):
             connection.exec_driver_sql(statement)
     assert [entry[0] for entry in json.loads(FeedbackStore().history("test", "kim"))] == picked
@@ -194,8 +194,9 @@ def test_a_correction_replaces_the_picks_and_may_lie_past_top_n(client, store):
     assert store.history("test", "ann") == "[]"
     # The first impression may still get its pick, but of the second it is known that none fits.
     assert synthetic.read_lists([feedback_records("test")]).is_no_pick.tolist() == [False, True]
-    later = feedback_records("test", attribution_seconds=0)
-    assert synthetic.read_lists([later]).is_no_pick.tolist() == [True, True]
+    later = synthetic.read_lists([feedback_records("test", attribution_seconds=0)])
+    assert later.is_no_pick.tolist() == [False, True]
+    assert later.with_silence_as_no_pick().is_no_pick.tolist() == [True, True]
 
 
 def test_live_figures_count_fair_feedback_and_flag_a_broken_promise(client, store, ranker):
@@ -203,10 +204,9 @@ def test_live_figures_count_fair_feedback_and_flag_a_broken_promise(client, stor
         return live_quality(store, "test")[ranker.version]
 
     asked = {"precision": 0.8, "coverage": 0.6}
-    record = next(
-        record
-        for record in synthetic.records(50, seed=5, lengths=(4, 5))
-        if ranker.rank(record["query"], record["candidates"], **asked).uncertainty.confidence > 0.95
+    record = max(
+        synthetic.records(50, seed=5, lengths=(4, 5)),
+        key=lambda each: ranker.rank(each["query"], each["candidates"]).uncertainty.confidence,
     )
     asked |= {"query": record["query"], "candidates": record["candidates"]}
     for _ in range(4):
@@ -232,7 +232,7 @@ def test_live_figures_count_fair_feedback_and_flag_a_broken_promise(client, stor
     eventually(lambda: f"pickrank_promise_broken{{{labels}}} 1.0" in client.get("/metrics").text)
 
 
-def test_a_version_with_no_pick_counts_an_old_unpicked_answer_as_wrong(client, store, ranker):
+def test_silence_is_a_wrong_answer_only_if_the_recipe_said_so(client, store, ranker):
     for is_picked in (True, False, False):
         request_id, shown = post_rank(client, precision=0.05)
         if is_picked:
@@ -248,3 +248,22 @@ def test_a_version_with_no_pick_counts_an_old_unpicked_answer_as_wrong(client, s
     with store.transaction() as connection:
         connection.execute(impressions.update().values(shown_at=time.time() - 3600))
     assert figures()["precision"]["rate"] == 1 / 3
+
+    # The release set that column for any version with `no_pick`.
+    with store.transaction() as connection:
+        connection.exec_driver_sql("UPDATE pickrank_format SET version = 4")
+    store = FeedbackStore()
+    assert figures()["precision"]["rate"] == 1
+    store.upgrade()
+    assert figures()["precision"]["rate"] == 1
+
+
+def test_corrections_of_cut_results_break_no_promise_that_the_picks_keep(client, store, ranker):
+    for number in range(30):
+        request_id, shown = post_rank(client, precision=0.5, top_n=1)
+        if number < 12:
+            post_answer(client, request_id)
+        else:
+            post_pick(client, request_id, *shown)
+    precision = live_quality(store, "test")[ranker.version]["precision"]
+    assert (precision["requests"], precision["is_broken"]) == (12, False)

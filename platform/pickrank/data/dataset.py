@@ -1,7 +1,8 @@
 """A data set of any size: shards that are loaded one at a time, and what is known of the whole."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -72,6 +73,9 @@ class Dataset:
         """The length of the vectors that it has so far, or 0 if there are none."""
         return self.info.dim or (self.catalogue.contents.dim if self.catalogue else 0)
 
+    def with_silence_as_no_pick(self) -> "Dataset":
+        return replace(self, shards=[partial(_silence_as_no_pick, load) for load in self.shards])
+
     def with_choice(self) -> Iterator[Lists]:
         """Gives the lists that prefer some candidate to another, and raises if none does."""
         first_place, is_found = "", False
@@ -86,6 +90,10 @@ class Dataset:
                 "candidate to another; name the picks in `chosen` or --clicks, or give each "
                 "candidate a `label`"
             )
+
+
+def _silence_as_no_pick(load: Shard) -> Lists:
+    return load().with_silence_as_no_pick()
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Outcome(IntEnum):
     NO_PICK = 1
     # Every candidate was picked, or all got the same grade above 0.
     TIE = 2
-    # It is a request, or an impression that may still get its pick.
+    # It is a request, or an impression of which nothing was reported.
     NOT_KNOWN = 3
 
 
@@ -89,6 +89,8 @@ class Lists:
     histories = Column("list", TEXT, "served_history", read=history_of, is_logged=True)
     # JSON: the features of the candidates that `top_n` cut, which the others were compared with.
     unshown_features = Column("list", TEXT, "unshown_features")
+    # 1 for an impression of which nothing was reported in time. Its labels are NaN.
+    silent = Column("list", FLOAT32, "is_silent", default=0)
     # In training, which picks the list's signals may be made of; see `folds.py`.
     folds = Column("list", FLOAT32)
     # How many items in 20 are to look new, so that training learns to rank new items.
@@ -275,6 +277,11 @@ class Lists:
 
     def with_choice(self) -> Self:
         return self.where(self.offers_choice)
+
+    def with_silence_as_no_pick(self) -> Self:
+        """Returns the lists as they are if clients report every pick."""
+        is_unpicked = (self.silent == 1)[self.list_of] & np.isnan(self.labels)
+        return self.with_columns(labels=np.where(is_unpicked, np.float32(0), self.labels))
 
     def reordered(self, order: Indices) -> Self:
         """Returns the lists with their candidates in that (C,) order, each within its own list."""

@@ -24,7 +24,7 @@ from pickrank.errors import InputError, first_line
 from pickrank.schema.parsing import parse
 from pickrank.system.storage import Location, UnreachableError, read_manifest, writing_folder
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "prepared.json"
 PARTS = "lists", "queries", "items"
 _CATALOGUE = "catalogue.parquet"

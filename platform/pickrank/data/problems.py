@@ -39,7 +39,7 @@ MEANINGS = {
     "no_candidates": "queries that returned nothing",
     "no_difference": "pairs whose two sides are the same",
     "no_pick": "lists with no pick (harmless: they teach the model when nothing fits)",
-    "no_outcome": "lists with no `chosen`, or that may still get a pick, which are not used",
+    "no_outcome": "lists of which no pick was reported, so that their outcome is unknown",
     "no_choice": "lists whose candidates all have the same label",
     "contradictory_pair": "pairs that another list with the same query reverses (usual in clicks)",
     "huge_group": "lists of a group with over a tenth of all (harmless: it is split list by list)",

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import ndtri
 
-from pickrank.data.lists import Lists
+from pickrank.data.lists import Lists, Outcome
 from pickrank.evaluation.ranking_metrics import PerList
 from pickrank.model.model import Model
 from pickrank.schema.requests import SCORES_ONLY
@@ -24,12 +24,18 @@ _Z = ndtri(0.975)
 
 
 def top_slot_estimate(model: Model, shards: Iterable[Lists]) -> OffPolicyEstimate:
-    """Estimates from impressions with propensities, with or without a pick, in the order shown.
+    """Estimates from impressions with propensities, in the order shown.
 
+    A silent impression is left out, unless the model's recipe says that silence is no pick. So the
+    share of picks that clients report does not move the estimate.
     If the whole log cannot support an estimate, the impressions that explored may.
     """
     tables = [np.empty((4, 0))]
     for lists in shards:
+        if model.manifest.recipe.silence_is_no_pick:
+            lists = lists.with_silence_as_no_pick()
+        if not (lists := lists.where(lists.outcomes != Outcome.NOT_KNOWN)):
+            continue
         batch = model.featurise(model.embed(lists))
         ours, shown = model.rank(batch, SCORES_ONLY).firsts, lists.starts
         explored = np.add.reduceat(lists.propensities > 0, shown) > 1
@@ -83,7 +89,10 @@ def wilson_interval(rate: float, count: float) -> list[float]:
 def _why_not(weights: PerList, propensities: PerList, effective: float) -> str | None:
     """Returns why the log cannot support an estimate, or None if it can."""
     if not len(weights):
-        return "every impression may still get its pick; wait, or lower --attribution-seconds"
+        return (
+            "no impression is older than --attribution-seconds and has feedback on several "
+            "results; if clients report every pick, train with silence_is_no_pick"
+        )
     if (share := 1 - (propensities > 0).mean()) > _MAX_UNSUPPORTED:
         return (
             f"the log could never show this model's first result in {share:.0%} of lists; explore"

@@ -33,7 +33,7 @@ def feedback_records(
     """Returns a model's impressions, oldest first. `unshown` adds the candidates past `top_n`.
 
     A corrected impression has those too, since its answer is of all its candidates. Any other that
-    has no pick may still get one until it is `attribution_seconds` old.
+    has no pick may still get one until it is `attribution_seconds` old, and is silent from then on.
     """
     store = FeedbackStore()
     newest = None
@@ -112,6 +112,8 @@ def _records(
                 record["shown_share"] = 1.0
             is_answered = record["chosen"] or row.request_id in corrected
             record["is_waiting"] = not is_answered and row.shown_at > waiting_from
+            record["is_silent"] = not (is_answered or record["is_waiting"])
+            record["shown"] = request["shown"]
             yield record
     if foreign:
         log.warning(

@@ -14,6 +14,7 @@ from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
 from pickrank.model.exploration import first_place_chances
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
+from pickrank.recipe import Recipe
 from pickrank.schema.replies import ModelIdentity, RankReply, time_of
 from pickrank.schema.requests import RankOptions
 from pickrank.uncertainty.novelty import NOVEL
@@ -58,7 +59,8 @@ class Impression:
         shown_share = np.array([base_probabilities[order[:shown]].sum()], np.float32)
         lists = lists.with_columns(propensities=propensities, shown_shares=shown_share)
         served = replace(lists.reordered(order), encoder=model.manifest.encoder)
-        has_own_ids, promised = bool(lists.has_own_ids[0]), _promised(ranking, reply, options)
+        has_own_ids = bool(lists.has_own_ids[0])
+        promised = _promised(model.manifest.recipe, ranking, reply, options)
         return cls(reply.request_id, model.identity, served, shown, has_own_ids, promised)
 
     @property
@@ -98,7 +100,9 @@ class Impression:
         }
 
 
-def _promised(ranking: Ranking, reply: RankReply, options: RankOptions) -> dict[str, Any]:
+def _promised(
+    recipe: Recipe, ranking: Ranking, reply: RankReply, options: RankOptions
+) -> dict[str, Any]:
     is_answer = reply.decision and reply.decision.action == "answer"
     shortlist = reply.uncertainty.shortlist if reply.uncertainty else []
     # Exploration may have put a candidate before the shortlist.
@@ -111,7 +115,7 @@ def _promised(ranking: Ranking, reply: RankReply, options: RankOptions) -> dict[
         "shortlist_last": first + len(shortlist) - 1 if shortlist else None,
         "is_novel": bool(ranking.novelty[0] > NOVEL),
         "is_cut": len(reply.results) < len(ranking.order),
-        "needs_pick": bool(reply.uncertainty and reply.uncertainty.no_pick is not None),
+        "needs_pick": recipe.silence_is_no_pick and recipe.no_pick,
     }
 
 

@@ -35,7 +35,9 @@ def live_quality(store: FeedbackStore, model: str) -> dict[str, LiveQuality]:
         newest_first = of_model.order_by(impressions.c.shown_at.desc())
         oldest = connection.scalar(newest_first.offset(_MOST_IMPRESSIONS).limit(1))
         since = max(time.time() - RECENT_DAYS * 86_400, oldest or 0)
-        rows = connection.execute(_totals(model, since)).mappings().all()
+        # In an older store, `needs_pick` was set without the recipe's word.
+        needs_pick = promises.c.needs_pick if store.is_current else sql.false()
+        rows = connection.execute(_totals(model, since, needs_pick)).mappings().all()
 
     by_version: dict[str, LiveQuality] = {}
     for row in rows:
@@ -45,35 +47,42 @@ def live_quality(store: FeedbackStore, model: str) -> dict[str, LiveQuality]:
         assert novel
         by_version[row["version"]] = LiveQuality(
             since=since,
-            precision=_promise(row["right"], row["answers"], row["precision"]),
-            coverage=_promise(row["covered"], row["shortlists"], row["coverage"]),
+            precision=_promise(row["right"], row["answers"], row["precision"], row["cut_right"]),
+            coverage=_promise(
+                row["covered"], row["shortlists"], row["coverage"], row["cut_covered"]
+            ),
             novel=novel | {"is_broken": bool(p_value < _LEVEL)},
         )
     return by_version
 
 
-def _totals(model: str, since: float) -> sql.Select[Any]:
+def _totals(model: str, since: float, needs_pick: sql.ColumnElement[bool]) -> sql.Select[Any]:
     def exists(table: sql.Table, *conditions: sql.ColumnElement[bool]) -> sql.Exists:
         return sql.exists().where(table.c.request_id == promises.c.request_id, *conditions)
 
     has_pick, is_corrected = exists(picks), exists(corrections)
     # Where `top_n` cut the results, a pick can only be of those shown, which would flatter them.
     is_judged = is_corrected | (has_pick & ~promises.c.is_cut)
-    # A version that learned from no-picks made its promise for all answers, picked or not.
+    # Where clients report every pick, an answer that got none in time is a wrong one.
     is_settled = is_corrected | (impressions.c.shown_at < time.time() - ATTRIBUTION_SECONDS)
-    is_counted = sql.case((promises.c.needs_pick, is_settled), else_=is_judged)
+    is_counted = (needs_pick & is_settled) | (~needs_pick & is_judged)
     is_answer = is_counted & promises.c.precision.is_not(None)
     has_shortlist = is_judged & has_pick & promises.c.coverage.is_not(None)
     is_held = picks.c.position.between(promises.c.shortlist_first, promises.c.shortlist_last)
+    is_right, is_covered = exists(picks, picks.c.position == 0), exists(picks, is_held)
     count, total = sql.func.count, sql.func.sum
     columns = {
         "requests": count(),
         "novel": count().filter(promises.c.is_novel),
         "answers": count().filter(is_answer),
-        "right": count().filter(is_answer, exists(picks, picks.c.position == 0)),
+        "right": count().filter(is_answer, is_right),
+        "cut_right": count().filter(
+            ~needs_pick, ~is_judged, promises.c.precision.is_not(None), is_right
+        ),
         "precision": total(promises.c.precision).filter(is_answer),
         "shortlists": count().filter(has_shortlist),
-        "covered": count().filter(has_shortlist, exists(picks, is_held)),
+        "covered": count().filter(has_shortlist, is_covered),
+        "cut_covered": count().filter(~is_judged, is_covered),
         "coverage": total(promises.c.coverage).filter(has_shortlist),
     }
     return (
@@ -84,8 +93,15 @@ def _totals(model: str, since: float) -> sql.Select[Any]:
     )
 
 
-def _promise(hits: int, requests: int, promised_hits: float | None) -> LivePromise | None:
-    """Compares the hits with those promised, to which each request adds its own target."""
+def _promise(
+    hits: int, requests: int, promised_hits: float | None, cut_hits: int = 0
+) -> LivePromise | None:
+    """Compares the hits with those promised, to which each request adds its own target.
+
+    `cut_hits` are plain picks from results that `top_n` cut. They stay out of the rate, but speak
+    for the promise, or clients that pick when it is right and correct when it is wrong would
+    always seem to break it.
+    """
     if not requests or promised_hits is None:
         return None
     promised = promised_hits / requests
@@ -94,5 +110,5 @@ def _promise(hits: int, requests: int, promised_hits: float | None) -> LivePromi
         rate=hits / requests,
         interval=wilson_interval(hits / requests, requests),
         promised=promised,
-        is_broken=bool(binom.cdf(hits, requests, promised) < _LEVEL),
+        is_broken=bool(binom.cdf(hits + cut_hits, requests + cut_hits, promised) < _LEVEL),
     )

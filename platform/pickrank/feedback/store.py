@@ -32,10 +32,8 @@ from pickrank.feedback.tables import (
 from pickrank.settings import home, is_writable
 from pickrank.system.storage import check_format_version
 
-# Version 2 adds `shown_share` to an impression's record. Version 3 adds its features and its
-# history, and the tables of histories, forgettings, promises and corrections.
-# Version 4 lets an impression's encoder name tuned weights.
-FORMAT_VERSION = 4
+# Version 1 has only impressions, picks and contents. Version 4 takes all silence for no pick.
+FORMAT_VERSION = 5
 # A writer says again that it still shows a content at least this often.
 CONTENT_REFRESH_SECONDS = 3600
 _KEYS_PER_QUERY = 900
@@ -88,6 +86,11 @@ class FeedbackStore:
             hide_parameters=True,
         )
         self._version: int | None = None  # Known after the first transaction.
+
+    @property
+    def is_current(self) -> bool:
+        """Whether a transaction has found the store in this format, or has brought it there."""
+        return self._version == FORMAT_VERSION
 
     def exists(self) -> bool:
         """Tells whether there is a store to read. A database server is taken to exist.
@@ -197,16 +200,17 @@ class FeedbackStore:
 
     def upgrade(self) -> None:
         """Brings an older store to this format, whole or not at all. Exporting needs none."""
-        if self._version == FORMAT_VERSION:
+        if self.is_current:
             return
         with self.transaction() as connection:
-            if self._version == FORMAT_VERSION:
+            if self.is_current:
                 return
             self._lock(connection)
-            if (version := _stored_version(connection)) < 3:
+            if (version := _stored_version(connection)) < FORMAT_VERSION:
                 schema.create_all(connection)
-                self._fill_histories(connection)
-            if version < FORMAT_VERSION:
+                if version == 1:
+                    self._fill_histories(connection)
+                connection.execute(promises.update().values(needs_pick=False))
                 connection.execute(format_version.update().values(version=FORMAT_VERSION))
         self._version = FORMAT_VERSION
 

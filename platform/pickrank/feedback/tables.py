@@ -65,7 +65,7 @@ promises = sql.Table(
     sql.Column("is_novel", sql.Boolean, nullable=False),
     # Whether `top_n` left candidates out.
     sql.Column("is_cut", sql.Boolean, nullable=False),
-    # Whether the version has `no_pick`, so that an answer which nobody picks is a wrong one.
+    # Whether the version's recipe takes silence for no pick, which makes the answer a wrong one.
     sql.Column("needs_pick", sql.Boolean, nullable=False),
 )
 # The impressions whose picks were given as the whole answer, with `replace`.

@@ -244,7 +244,14 @@ class Record(ShownList):
         return self
 
 
-class ServedRecord(Record):
+class LoggedRecord(Record):
+    """A record whose picks may have been reported apart from the list, as clicks are."""
+
+    # Whether nothing was reported. Either nothing fitted, or the client did not say what did.
+    is_silent: bool = False
+
+
+class ServedRecord(LoggedRecord):
     """An impression from the feedback store."""
 
     # The share of the base's probability that the shown candidates had, where `top_n` cut others.
@@ -257,4 +264,5 @@ class ServedRecord(Record):
 
     @cached_property
     def labels(self) -> list[float]:
-        return [math.nan] * len(self.candidates) if self.is_waiting else super().labels
+        is_unknown = self.is_waiting or self.is_silent
+        return [math.nan] * len(self.candidates) if is_unknown else super().labels

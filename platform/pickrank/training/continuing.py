@@ -26,12 +26,14 @@ _FIXED = (
     "adapter_hidden_dim",
     "adapter_layers",
 )
+# These describe the data, so they carry over too, but a recipe may change them.
+_OF_THE_DATA = ("split", "split_seed", "no_pick", "silence_is_no_pick")
 _SHRINK_FACTORS = np.geomspace(1, 0.01, 21).tolist()
 
 
 def inherited_keys(parent: Model) -> dict[str, object]:
     """Returns the recipe keys that a continued run takes from its parent, unless set."""
-    keys = parent.manifest.recipe.model_dump(include={*_FIXED, "split", "split_seed", "no_pick"})
+    keys = parent.manifest.recipe.model_dump(include={*_FIXED, *_OF_THE_DATA})
     # In a bundle of format 1, which lists nothing, "group" only stood for the default.
     if keys["split"] == "group" and not len(parent.ledger.identities):
         del keys["split"]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Unpack, cast
 
@@ -46,7 +47,7 @@ def evaluate(
         by: What to slice by: a feature, "item", "query", "user" or "new_item", or several.
         position_bias: Weights the metrics for position k being seen at the rate k^−bias. It is
             from 0 to 4, or "auto".
-        attribution_seconds: How old an impression of feedback must be to count as not picked.
+        attribution_seconds: How long an impression of feedback may still get its pick.
         **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
 
     Returns:
@@ -117,4 +118,7 @@ def _off_policy(model: Model, names: list[str], until: float) -> OffPolicyEstima
     from pickrank.feedback.export import feedback_records
 
     records = [feedback_records(name, until, unshown=True, attribution_seconds=0) for name in names]
+    if not model.manifest.recipe.silence_is_no_pick:
+        # Where one result was shown, the picks that are reported could only agree with it.
+        records = [replace(each, records=(r for r in each if r["shown"] > 1)) for each in records]
     return top_slot_estimate(model, Reader(dim=model.dim).shards(records))

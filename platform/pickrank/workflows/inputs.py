@@ -17,6 +17,7 @@ from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker, load_model
+from pickrank.recipe import Recipe
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.devices import device_for
 from pickrank.system.storage import Location
@@ -70,11 +71,18 @@ def read_dataset(
     purpose: Purpose,
     model: Model | None = None,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
+    recipe: Recipe | None = None,
 ) -> Dataset:
-    """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it."""
+    """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it.
+
+    The recipe, which is the model's unless one is given, says what silence means.
+    """
     dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
     reader = Reader(reading, dim, catalogue, purpose=purpose)
     dataset = reader.dataset(opened(data, attribution_seconds), spill)
+    recipe = recipe or (model.manifest.recipe if model else None)
+    if recipe and recipe.silence_is_no_pick:
+        dataset = dataset.with_silence_as_no_pick()
     return model.histories_for(dataset, spill) if model and purpose != "learn" else dataset
 
 

@@ -125,7 +125,7 @@ def train(
         says_summary = stack.enter_context(progress_by_default())
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
-        logged = read_dataset(data, reading, spill / "read", "learn", parent)
+        logged = read_dataset(data, reading, spill / "read", "learn", parent, recipe=chosen)
         machines = Machines(workers, gpu, in_process, stack)
         # On CPUs, a pool pays for its start only where all texts are embedded twice.
         uses_pool = gpu or (chosen.tune and workers > 1)

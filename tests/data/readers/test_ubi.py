@@ -1,3 +1,5 @@
+import pytest
+
 from common import (
     SHOP_CATALOGUE,
     SHOP_SHOWN,
@@ -50,7 +52,8 @@ def test_legal_oddities_are_read_or_counted():
         {"action_name": "click", "query_id": "q", "event_attributes": {"position": {"ordinal": 1}}},
         {"query_id": "browse", "user_query": None, "query_response_hit_ids": ["axe"]},
     ]
-    assert as_read(log, catalogue=TOOLS) == [("", ["Felling axe"], [0]), *READ]
+    silent = ("", ["Felling axe"], [pytest.approx(float("nan"), nan_ok=True)])
+    assert as_read(log, catalogue=TOOLS) == [silent, *READ]
     assert problems_in(log, catalogue=TOOLS) == {
         "later_page": (1, "record 1"),
         "unjoined": (1, "record 4"),

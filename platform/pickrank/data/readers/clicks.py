@@ -7,7 +7,7 @@ from pickrank.data.problems import Problems
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.spill import Groups
 from pickrank.errors import InputError, quote
-from pickrank.schema.fields import as_id, values_in
+from pickrank.schema.fields import as_id, is_sequence, values_in
 
 
 class _Click(NamedTuple):
@@ -90,8 +90,12 @@ class ClickJoin:
                 self._problems.note("repeated_event", place)
             else:
                 clicked.add(item_id)
-        chosen = [*values_in(record.cells.get("chosen")), *sorted(clicked)]
-        return record._replace(cells=record.cells | {"chosen": chosen})
+        own = record.cells.get("chosen")
+        chosen = [*values_in(own), *sorted(clicked)]
+        # Only an empty list of its own says that nothing was picked.
+        if chosen or is_sequence(own):
+            return record._replace(cells=record.cells | {"chosen": chosen})
+        return record._replace(cells=record.cells | {"chosen": None, "is_silent": True})
 
 
 def _shown_ids(record: Row) -> set[str]:

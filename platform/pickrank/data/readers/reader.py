@@ -27,7 +27,7 @@ from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, quote, suggest
 from pickrank.schema.parsing import Context, parse
-from pickrank.schema.records import Record, ServedRecord
+from pickrank.schema.records import LoggedRecord, Record, ServedRecord
 from pickrank.settings import Limits
 from pickrank.system.progress import with_lines
 from pickrank.system.storage import Location
@@ -183,7 +183,7 @@ class Reader:
         unknown = UnknownItems(builder, self.problems)
         # Every list that is ranked gets a reply for all its candidates, or else an error.
         tolerant = None if self._purpose == "rank" else unknown
-        yield from self._built(builder, records, Record, assembler.dates, tolerant)
+        yield from self._built(builder, records, LoggedRecord, assembler.dates, tolerant)
         unknown.finish(assembler.has_events)
 
         if self._purpose == "learn":

@@ -158,7 +158,7 @@ def _record_of_rows(query_id: str | None, rows: list[Row], problems: Problems) -
         "query": query if any(value is not None for value in query.values()) else None,
         "history": shared.get("history"),
         "candidates": candidates,
-        "chosen": chosen,
+        "chosen": chosen if any("chosen" in row.cells for row in rows) else None,
         **{name: shared.get(name) for name in LIST_FIELDS},
     }
     return Row(rows[0].place, record, rows[0].folder)

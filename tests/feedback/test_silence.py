@@ -1,0 +1,53 @@
+"""An impression of which nothing was reported is unknown, unless the recipe says otherwise."""
+
+import pytest
+
+import synthetic
+from pickrank.data.prepared import save_prepared
+from pickrank.recipe import Recipe
+from pickrank.system.storage import Location
+from pickrank.workflows.inputs import read_dataset
+
+SHOWN = [{"id": "a", "text": "apples"}, {"id": "b", "text": "bread"}]
+CLICKS = [{"query_id": "0", "candidate_id": "a"}]
+LOGS = {
+    "records": ([{"query_id": n, "query": "food", "candidates": SHOWN} for n in "01"], CLICKS),
+    "table": (
+        [
+            {"query_id": n, "query": "food", "candidate_id": item["id"], "candidate": item["text"]}
+            for n in "01"
+            for item in SHOWN
+        ],
+        CLICKS,
+    ),
+    "metarank": (
+        [
+            *({"event": "ranking", "id": n, "timestamp": 1e9, "items": SHOWN} for n in "01"),
+            {"event": "interaction", "ranking": "0", "item": "a", "type": "click"},
+        ],
+        None,
+    ),
+}
+
+
+def no_picks(data, spill, reading, **keys):
+    (lists,) = read_dataset(data, reading, Location.of(spill), "learn", recipe=Recipe(**keys))
+    return lists.is_no_pick.tolist()
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_an_impression_without_a_click_is_unknown_also_once_prepared(name, tmp_path):
+    log, clicks = LOGS[name]
+    reading = {"clicks": clicks, "catalogue": SHOWN}
+    save_prepared([synthetic.read_lists(log, **reading)], Location.of(tmp_path / "prepared"))
+    for data, options in ((log, reading), (tmp_path / "prepared", {})):
+        assert no_picks(data, tmp_path, options) == [False, False]
+        assert no_picks(data, tmp_path, options, silence_is_no_pick=True) == [False, True]
+
+
+def test_only_an_empty_chosen_says_that_nothing_fitted(tmp_path):
+    shown = {"query": "food", "candidates": SHOWN}
+    log = [shown | {"query_id": "0"}, shown | {"query_id": "1", "chosen": []}]
+    assert no_picks(log, tmp_path, {"clicks": CLICKS}) == [False, True]
+    # A record with no `chosen` is a request, and no impression that stayed silent.
+    assert no_picks(log, tmp_path, {}, silence_is_no_pick=True) == [False, True]
