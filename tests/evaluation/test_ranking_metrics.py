@@ -43,9 +43,17 @@ def test_metrics_agree_with_ranx(top_label):
         for name, (scores, _) in lists.items()
     }
     ours = measure(*lists.values())
-    for name, theirs in [("ndcg@10", "ndcg@10"), ("mrr", "mrr"), ("top1", "precision@1")]:
+    # With "-l3", only a grade of 3 is relevant.
+    names = {"ndcg@10": "ndcg@10", "mrr": f"mrr-l{top_label}", "top1": f"precision@1-l{top_label}"}
+    for name, theirs in names.items():
         expected = ranx.evaluate(ranx.Qrels(relevance), ranx.Run(run), theirs, return_mean=False)
         np.testing.assert_allclose(ours[name], expected)
+
+
+def test_the_best_grade_is_the_pick():
+    measured = measure(([3, 2, 1], [1, 2, 3]), ([3, 2, 1], [2, 1, 0]))
+    assert measured["top1"].tolist() == [0, 1]
+    assert measured["mrr"].tolist() == pytest.approx([1 / 3, 1])
 
 
 def test_lists_of_negative_scores_measure_the_same_together_as_alone():

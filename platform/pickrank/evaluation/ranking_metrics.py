@@ -20,8 +20,8 @@ def ranking_metrics(
 
     Args:
         scores: (C,) the scores of all lists' candidates. A higher score ranks earlier.
-        labels: (C,) their labels, which are nDCG's gains. For `mrr` and `top1`, any label above 0
-            is relevant. Every list needs such a label.
+        labels: (C,) their labels, which are nDCG's gains. For `mrr` and `top1`, the picks are
+            those with their list's best label, which must be above 0.
         list_of: (C,) each candidate's list, in rising order.
 
     Returns:
@@ -45,9 +45,10 @@ def ranking_metrics(
 
     # The first relevant result lies in the first tie that has one. With r relevant among n tied,
     # it is at offset j with probability C(n−j−1, r−1) / C(n, r).
-    relevant = np.bincount(tie_of, gains > 0)[tie_of]
+    is_pick = labels[order] == ideal[starts][list_of]
+    relevant = np.bincount(tie_of, is_pick)[tie_of]
     # An irrelevant candidate gets a number past every tie's, so that it is never the minimum.
-    tie_if_relevant = np.where(gains > 0, tie_of, len(scores))
+    tie_if_relevant = np.where(is_pick, tie_of, len(scores))
     first_tie = np.minimum.reduceat(tie_if_relevant, starts)
     offset = rank - rank[opens_tie][tie_of]
     behind = tied - 1 - offset
