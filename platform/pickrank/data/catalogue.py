@@ -1,11 +1,13 @@
 """The catalogue: the items that logs and requests may name by id alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from pickrank.data.columns import Objects, objects
+import numpy as np
+
+from pickrank.data.columns import Indices, Objects, is_none, objects
 from pickrank.data.contents import Content, Contents
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
@@ -13,26 +15,56 @@ from pickrank.errors import InputError
 
 @dataclass(frozen=True)
 class Catalogue:
-    """V items by their ids. `ids` is (V,), with a distinct string for each row of `contents`."""
+    """V items by their ids. `ids` is (V,), with a distinct string for each row of `contents`.
+
+    The last rows may be retired items, which a newer catalogue lacked. They are found by their ids,
+    so that no request which names one fails. The whole catalogue, and its length, leave them out.
+    """
 
     ids: Objects
     contents: Contents
     # The model that turned the texts and images into vectors, once one has.
     encoder: EncoderPin | None = None
+    retired: int = 0
 
     @classmethod
     def joined(cls, parts: Sequence["Catalogue"]) -> Self:
-        """Joins catalogues. Where an id is in several, the last one's item counts."""
+        """Joins catalogues. Of an id in several, the last item counts, and any retirement."""
         encoders = {part.encoder for part in parts} - {None}
         if len(encoders) > 1 or len({part.contents.dim for part in parts} - {0}) > 1:
             raise InputError("the data's catalogues come from different encoders; give --catalogue")
         items: dict[str, Content] = {}
         for part in parts:
             items.update(zip(part.ids, part.contents, strict=True))
-        return cls(objects(items), Contents.of(list(items.values())), next(iter(encoders), None))
+        retired = {id_ for part in parts for id_ in part.ids[len(part) :]}
+        ids = sorted(items, key=retired.__contains__)
+        contents = Contents.of([items[id_] for id_ in ids])
+        return cls(objects(ids), contents, next(iter(encoders), None), len(retired))
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.ids) - self.retired
+
+    def __getitem__(self, rows: Indices) -> "Catalogue":
+        """Returns a catalogue of those rows, in which none is retired."""
+        return Catalogue(self.ids[rows], self.contents[rows], self.encoder)
+
+    @cached_property
+    def current(self) -> "Catalogue":
+        """The items that are not retired."""
+        return self[np.arange(len(self))] if self.retired else self
+
+    def succeeding(self, earlier: "Catalogue | None") -> "Catalogue":
+        """Returns it with the items that only `earlier` has, as retired ones."""
+        if not earlier:
+            return self
+        gone = earlier[np.flatnonzero([id_ not in self.row_of for id_ in earlier.ids])]
+        is_other_encoder = len({self.encoder, gone.encoder} - {None}) > 1
+        if is_other_encoder or self.contents.dim not in (0, gone.contents.dim):
+            # Their vectors must be made again, which takes a text, an image or features.
+            gone = gone[np.flatnonzero(~is_none(gone.contents.inputs))]
+            no_vectors = Contents.embeddings.defaults(len(gone))
+            gone = Catalogue(gone.ids, gone.contents.with_embeddings(no_vectors))
+        return Catalogue.joined([self, replace(gone, retired=len(gone))]) if gone else self
 
     @cached_property
     def row_of(self) -> dict[str, int]:

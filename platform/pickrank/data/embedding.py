@@ -78,7 +78,7 @@ def embed_catalogue(
     contents = embed_contents(
         contents, pin, "candidate", embedder, contents.dim or (0 if pin else dim)
     )
-    return Catalogue(catalogue.ids, contents, pin or catalogue.encoder)
+    return Catalogue(catalogue.ids, contents, pin or catalogue.encoder, catalogue.retired)
 
 
 def embed_contents(

@@ -22,7 +22,7 @@ from pickrank.settings import Limits
 def whole_catalogue_within_limits(
     catalogue: Catalogue | None, limits: Limits, place: str = ""
 ) -> Catalogue:
-    """Returns the catalogue if it can be ranked whole, and raises an InputError if not."""
+    """Returns the current items if they can be ranked whole, and raises an InputError if not."""
     if not catalogue:
         cure = "give them, or train with --catalogue"
         raise InputError(
@@ -34,7 +34,7 @@ def whole_catalogue_within_limits(
             f"limit of {limits.candidates:,}; give the candidates, or raise PICKRANK_MAX_CANDIDATES"
         )
         raise InputError(at(place, cause))
-    return catalogue
+    return catalogue.current
 
 
 def written_out(lists: Lists, catalogue: Catalogue) -> Lists:
@@ -46,7 +46,7 @@ def written_out(lists: Lists, catalogue: Catalogue) -> Lists:
     if not is_whole.any():
         return lists
     lists = for_encoder(lists, catalogue.encoder)
-    whole = _with_every_item(lists.where(is_whole), catalogue)
+    whole = _with_every_item(lists.where(is_whole), catalogue.current)
     if is_whole.all():
         return whole
     joined = Lists.joined([lists.where(~is_whole), whole])
@@ -69,7 +69,7 @@ def written_out_in_shards(lists: Lists, catalogue: Catalogue, mixed: bool) -> It
 
 def catalogue_as_list(embedded: Catalogue) -> EmbeddedLists:
     """Returns one list of all the items, for code that describes candidates. Its query is any."""
-    first, size = np.array([0]), len(embedded)
+    first, size = np.array([0]), len(embedded.ids)
     return EmbeddedLists(
         queries=embedded.contents[first],
         items=embedded.contents,

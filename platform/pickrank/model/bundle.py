@@ -33,7 +33,7 @@ from pickrank.system.storage import Location, Place, read_manifest, writing_fold
 from pickrank.uncertainty.novelty import NoveltyIndex
 from pickrank.uncertainty.shortlists import Shortlister
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 # Only in a bundle whose encoder or cross-encoder is tuned. The manifest has its SHA-256.
@@ -216,6 +216,7 @@ def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
     return {
         "catalogue.entries": torch.frombuffer(bytearray(entries), dtype=torch.uint8),
         "catalogue.vectors": torch.from_numpy(catalogue.contents.matrix()),
+        "catalogue.retired": torch.tensor(catalogue.retired),
     }
 
 
@@ -226,4 +227,5 @@ def _take_catalogue(tensors: dict[str, Tensor], encoder: EncoderPin | None) -> C
         if column.kind is MEDIA:
             values = [Image(*image) if image else None for image in values]
         columns[column.name] = objects(values)
-    return Catalogue(objects(ids), Contents.from_columns(**columns), encoder)
+    retired = int(tensors.pop("catalogue.retired", 0))
+    return Catalogue(objects(ids), Contents.from_columns(**columns), encoder, retired)

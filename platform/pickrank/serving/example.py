@@ -50,7 +50,7 @@ def example_request(model: Model) -> dict[str, Any]:
     if model.catalogue and "text" in query:
         query = {"text": _most_familiar(model, model.catalogue.contents.texts[:_MOST_ITEMS])}
     if model.catalogue:
-        candidates = [{"id": id_} for id_ in model.catalogue.ids[:_MOST_ITEMS]]
+        candidates = [{"id": id_} for id_ in model.catalogue.current.ids[:_MOST_ITEMS]]
     request = _with_needs(model, query, candidates)
     if model.catalogue and model.manifest.signal(History):
         request["history"] = list(model.catalogue.ids[:1])

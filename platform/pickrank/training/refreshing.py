@@ -1,8 +1,10 @@
-"""Bringing a model's counts up to date, without training."""
+"""Bringing a model's items or its counts up to date, without training."""
 
 from dataclasses import replace
 
+from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
+from pickrank.data.embedding import embed_catalogue
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.signals.pick_signal import PickSignal
@@ -12,6 +14,29 @@ from pickrank.training.pipeline import plan_training, with_decisions
 
 # Tables that grow by more than this factor move the scores enough to break the old promise.
 _GROWTH = 1.25
+
+
+def with_items(model: Model, catalogue: Catalogue) -> Model:
+    """Returns the model with that catalogue in place of its own."""
+    items = embed_catalogue(catalogue, model.manifest.encoder, model.embedder, model.dim)
+    signals = (signal.with_catalogue(items) for signal in model.manifest.signals)
+    return model.with_catalogue(items).with_signals(signals)
+
+
+def with_retired_items(model: Model, champion: Model | None) -> Model:
+    """Returns the model with the champion's items that it lacks, which clients may still name."""
+    if not (model.catalogue and champion):
+        return model
+    needs_vectors = not model.manifest.encoder
+    if needs_vectors and (champion.manifest.encoder or champion.dim != model.dim):
+        return model
+    catalogue = model.catalogue.succeeding(champion.catalogue)
+    if catalogue is model.catalogue:
+        return model
+    try:
+        return with_items(replace(model, embedder=champion.embedder), catalogue)
+    except InputError:  # Its encoder cannot read them. The gate then names the ids that it lacks.
+        return model
 
 
 def with_counts(model: Model, dataset: Dataset, spill: Location) -> Model:

@@ -4,7 +4,6 @@ import json
 from contextlib import suppress
 from typing import TypedDict
 
-from pickrank.data.embedding import embed_catalogue
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole, save_prepared
 from pickrank.data.readers.options import Data, Reading
@@ -19,7 +18,7 @@ from pickrank.registry.versions import Registry
 from pickrank.schema.results import RegisterResult
 from pickrank.system.storage import Location, scratch_folder
 from pickrank.system.threads import limited_threads
-from pickrank.training.refreshing import with_counts
+from pickrank.training.refreshing import with_counts, with_items
 from pickrank.workflows.inputs import model_for_files, read_dataset
 
 _UNFINISHED = "unfinished-run.json"
@@ -53,9 +52,7 @@ def register(
     reader = Reader(reading, model.dim)
     reader.problems.warn()
     if catalogue := reader.catalogue:
-        items = embed_catalogue(catalogue, model.manifest.encoder, model.embedder, model.dim)
-        signals = (signal.with_catalogue(items) for signal in model.manifest.signals)
-        model = model.with_catalogue(items).with_signals(signals)
+        model = with_items(model, catalogue.succeeding(model.catalogue))
         description += " with a new catalogue"
     if counts:
         with limited_threads(), scratch_folder() as spill:

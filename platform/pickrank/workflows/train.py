@@ -5,6 +5,7 @@ import shlex
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import PurePath
@@ -21,7 +22,7 @@ from pickrank.model.bundle import is_bundle_folder, save_bundle
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import RecipeSource, make_recipe, read_recipe
-from pickrank.registry.names import check_name
+from pickrank.registry.names import ModelReference, check_name
 from pickrank.schema.results import TrainResult
 from pickrank.settings import default_storage
 from pickrank.system.progress import log
@@ -30,6 +31,7 @@ from pickrank.system.terminal import progress_by_default
 from pickrank.system.threads import limited_threads, threads_to_train
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, plan_training, train_model
+from pickrank.training.refreshing import with_retired_items
 from pickrank.training.stages import Runner
 from pickrank.training.tuning import better_plan, check_tunable
 from pickrank.training.tuning import tune as tune_base
@@ -206,7 +208,8 @@ def _train_and_register(
     from pickrank.workflows.register import keep_for_later
 
     epochs = EpochLog(run.id, folder / _CHECKPOINT, run.metrics)
-    model = train_model(plan, runner, epochs, epochs.checkpoint())
+    champion = _champion(run.name) if plan.catalogue else None
+    model = with_retired_items(train_model(plan, runner, epochs, epochs.checkpoint()), champion)
     if out is not None:
         save_bundle(model, out)
     run.log_metrics(prefixed("calibration", model.calibration.model_dump()))
@@ -233,6 +236,16 @@ def _train_and_register(
         ) from error
     folder.remove_folder()
     return {"name": run.name, "version": version, "run_id": run.id, "test": summary, "gate": None}
+
+
+def _champion(name: str) -> Model | None:
+    """Returns None also for one that cannot be loaded, which is for the gate to report."""
+    from pickrank.registry.versions import Registry
+
+    with suppress(PickrankError):
+        if found := Registry().find(ModelReference(name)):
+            return replace(Registry().model(found), embedder=disk_embedder())
+    return None
 
 
 def _resumed(

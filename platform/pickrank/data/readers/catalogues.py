@@ -6,7 +6,6 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
 from pickrank.data.readers.categories import Categories, without_other_spellings
 from pickrank.data.readers.options import Purpose
-from pickrank.system.progress import log
 
 
 class Catalogues:
@@ -24,10 +23,11 @@ class Catalogues:
         """Returns the one that was named, else those of prepared data, else the model's.
 
         Beside other data, a prepared folder is usually a model's first data, and the model has
-        newer items. So those count too, and last. A model also keeps its categories.
+        newer items. So those count too, and last. A model also keeps its categories, and its other
+        items are retired.
         """
         if self._named:
-            return self._named
+            return self._named.succeeding(self._models)
         models, found = self._models, []
         for dataset in prepared:
             if dataset.catalogue and not dataset.info.has_whole_catalogue:
@@ -38,17 +38,18 @@ class Catalogues:
         is_beside = has_other_data or has_categories or len(prepared) > 1
         if models and (not found or (is_beside and models.encoder == found[0].encoder)):
             found.append(models)
-        return Catalogue.joined(found) if len(found) > 1 else next(iter(found), None)
+        joined = Catalogue.joined(found) if len(found) > 1 else next(iter(found), None)
+        return joined and joined.succeeding(models)
 
-    def after_reading(self, known: Catalogue | None, categories: Categories) -> Catalogue | None:
+    def after_reading(
+        self, known: Catalogue | None, categories: Categories, has_labels: bool
+    ) -> Catalogue | None:
         """Returns the `known` catalogue with the items and the categories that the data brought."""
+        if self._named and self._models and categories and has_labels:
+            # --catalogue may describe only some of the categories, so it retires none.
+            known = Catalogue.joined([self._models.current, self._named]).succeeding(self._models)
         parts = [known] if known else []
         # A log's items are newer than a model's, but --catalogue has the last word.
         parts = self.from_events + parts if self._named else parts + self.from_events
-        if self._named and self._models and categories.first_place:
-            if categories:  # --catalogue may describe only some of them.
-                parts.insert(0, self._models)
-            elif others := len(self._models.row_of.keys() - self._named.row_of.keys()):
-                log.warning(f"Only --catalogue is ranked, and not {others:,} of the model's items")
         joined = Catalogue.joined(parts) if len(parts) > 1 else next(iter(parts), None)
         return categories.catalogue(joined)

@@ -107,7 +107,7 @@ def without_other_spellings(catalogue: Catalogue, others: Iterable[Catalogue | N
     """Returns the categories that none of the other catalogues has, in any spelling."""
     known = {_key(id_) for other in others if other for id_ in other.ids}
     rows = np.flatnonzero([_key(id_) not in known for id_ in catalogue.ids])
-    return Catalogue(catalogue.ids[rows], catalogue.contents[rows], catalogue.encoder)
+    return catalogue[rows]
 
 
 def readable(name: str) -> str:

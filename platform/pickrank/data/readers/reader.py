@@ -86,7 +86,7 @@ class Reader:
             if dim and (length := named.contents.dim) not in (0, dim):
                 raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
         self._catalogues = Catalogues(named, catalogue, purpose)
-        self.catalogue = named or catalogue
+        self.catalogue = named.succeeding(catalogue) if named else catalogue
 
     def dataset(self, data: Data, spill: Location) -> Dataset:
         """Reads and checks all the data. If it is large, it lies in `spill` while the job runs."""
@@ -121,8 +121,8 @@ class Reader:
         if not (self.catalogue and lists.is_whole_catalogue.any()):
             return iter([lists])
         lists = self._categories.respelt(lists)
-        if self._purpose == "measure":
-            lists = self._categories.without_unknown(lists, self.catalogue)
+        if self._purpose != "rank":
+            lists = self._categories.without_unknown(lists, self.catalogue.current)
         return written_out_in_shards(lists, self.catalogue, mixed=self._purpose == "learn")
 
     def _shards(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
@@ -132,7 +132,10 @@ class Reader:
         for lists in merged(shards) if len(sources) > 1 else shards:
             self._categories.add(lists)
             yield lists
-        self.catalogue = self._catalogues.after_reading(self.catalogue, self._categories)
+        has_labels = bool(prepared) or "labels" in self.problems.fields.rows
+        self.catalogue = self._catalogues.after_reading(
+            self.catalogue, self._categories, has_labels
+        )
         if place := self._categories.first_place:
             if not self.catalogue and self._purpose == "learn":
                 raise InputError(
