@@ -1,9 +1,11 @@
 """Defaults, and what pickrank takes from the environment."""
 
 import os
+import stat
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -17,11 +19,48 @@ PACKAGE_FOLDER = Path(__file__).parent
 # After this long, an impression with no pick counts as one that got none.
 ATTRIBUTION_SECONDS = 1800.0
 DEFAULT_HOME = ".pickrank"
+# All that pickrank keeps in its home, as patterns for git.
+_IN_HOME = "artifacts/ logs/ storage/ mlflow.* aliases.lock feedback.db* embeddings.sqlite*"
 
 
 def home() -> Path:
-    """Returns pickrank's own folder, which holds the embedded MLflow store and the logs."""
-    return Path(os.environ.get("PICKRANK_HOME") or DEFAULT_HOME).expanduser().resolve()
+    """Returns pickrank's own folder, which holds the embedded MLflow store and the logs.
+
+    It holds users' texts too, so one that exists is made private here, on every way into it.
+    """
+    folder = Path(os.environ.get("PICKRANK_HOME") or DEFAULT_HOME).expanduser().resolve()
+    if os.access(folder, os.W_OK) and folder.is_dir():
+        _make_private(folder)
+    return folder
+
+
+def _make_private(folder: Path) -> None:
+    """Closes a folder to other users and to git, unless it is another user's to close."""
+    mode = folder.stat().st_mode
+    if mode & stat.S_ISVTX:
+        raise InputError(f"all users share {folder}; set PICKRANK_HOME to a folder within it")
+    with suppress(OSError):
+        if mode & 0o077:
+            folder.chmod(0o700)
+    with suppress(OSError), (folder / ".gitignore").open("x") as file:
+        is_project = (folder / ".git").exists() or Path.cwd().is_relative_to(folder)
+        file.writelines([f"/{name}\n" for name in _IN_HOME.split()] if is_project else ["*\n"])
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a folder and its parents. If the home is among them, it is private from the start."""
+    if folder.resolve().is_relative_to(root := home()):
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        home()
+    folder.mkdir(parents=True, exist_ok=True)
+
+
+def api_key() -> str | None:
+    """Returns the server's key. A blank one is a mistake, such as a secret that was not found."""
+    key = os.environ.get("PICKRANK_API_KEY")
+    if key is not None and not key.strip():
+        raise InputError("PICKRANK_API_KEY is blank; set it to a key, or unset it")
+    return key and key.strip()
 
 
 def artifact_root() -> Path:
@@ -52,7 +91,7 @@ def log_file(topic: str, suffix: str = ".log") -> Path:
     path = home() / "logs" / name
     if not is_writable(path):
         return Path(tempfile.mkdtemp(prefix="pickrank-"), name)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     return path
 
 

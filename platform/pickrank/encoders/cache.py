@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from pickrank.errors import PickrankError
-from pickrank.settings import home, is_writable
+from pickrank.settings import home, is_writable, make_folder
 
 _KEYS_PER_QUERY = 900
 
@@ -85,7 +85,7 @@ class DiskCache:
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         """Yields a connection for one transaction, making the file and its table if need be."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self.path.parent)
         try:
             with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
                 connection.execute("CREATE TABLE IF NOT EXISTS outputs (key PRIMARY KEY, value)")

@@ -7,9 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock
+from sqlalchemy import URL
 
 from pickrank.registry import moving
-from pickrank.settings import artifact_root, home, is_writable
+from pickrank.settings import artifact_root, home, is_writable, make_folder
 
 _SCRATCH_PREFIX = ".new-mlflow-"
 # The tables that MLflow's migrations fill themselves.
@@ -19,6 +20,10 @@ _BUSY_SECONDS = 20
 
 def database() -> Path:
     return home() / "mlflow.db"
+
+
+def url_of(file: Path) -> str:
+    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 def is_made() -> bool:
@@ -35,7 +40,7 @@ def is_made() -> bool:
 def make_ready() -> None:
     """Makes the database if there is none, and corrects its paths if its folder has moved."""
     if not is_made():
-        home().mkdir(parents=True, exist_ok=True)
+        make_folder(home())
         with _lock():
             if not is_made():
                 _make()
@@ -58,7 +63,7 @@ def _make() -> None:
         shutil.rmtree(left_by_a_kill)
     with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=home()) as scratch:
         new = Path(scratch, database().name)
-        SqlAlchemyStore(f"sqlite:///{new}", str(artifact_root())).engine.dispose()
+        SqlAlchemyStore(url_of(new), moving.as_location(artifact_root())).engine.dispose()
         # SQLite would play an earlier database's journal back into this one.
         Path(f"{database()}-journal").unlink(missing_ok=True)
         new.replace(database())

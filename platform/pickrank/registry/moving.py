@@ -9,6 +9,7 @@ import re
 import shutil
 import sqlite3
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from pickrank.settings import DEFAULT_HOME, artifact_root, home
 from pickrank.system.progress import log
@@ -26,6 +27,15 @@ _PATH_COLUMNS = (
 )
 
 
+def as_location(path: Path) -> str:
+    """Returns a path as MLflow must be given it, since MLflow reads every location as a URI."""
+    return re.sub("[%?#]", lambda match: quote(match[0]), str(path))
+
+
+def path_of(location: str) -> Path:
+    return Path(unquote(location))
+
+
 def located(uri: str) -> str:
     """Returns where a run's artifact lies in this home, whichever home the database names.
 
@@ -33,8 +43,8 @@ def located(uri: str) -> str:
     """
     if not (match := _IN_A_RUN.fullmatch(uri)):
         return uri
-    here = artifact_root() / match[1]
-    return uri if _is_only_at(Path(uri), here) else str(here)
+    here = artifact_root() / path_of(match[1])
+    return uri if _is_only_at(path_of(uri), here) else as_location(here)
 
 
 def former_homes(connection: sqlite3.Connection) -> set[Path]:
@@ -43,7 +53,7 @@ def former_homes(connection: sqlite3.Connection) -> set[Path]:
         "SELECT artifact_location FROM experiments WHERE artifact_location LIKE '/%' "
         "AND (name LIKE 'pickrank/%' OR experiment_id = 0)"
     )
-    roots = {Path(location).parent for (location,) in connection.execute(query)}
+    roots = {path_of(location).parent for (location,) in connection.execute(query)}
     homes = {root.parent for root in roots if root.name == artifact_root().name}
     return homes - {home()}
 
@@ -61,10 +71,11 @@ def move_in(connection: sqlite3.Connection) -> None:
         for former in formers:
             for table, column, condition in _PATH_COLUMNS:
                 query = f"SELECT rowid, {column} FROM {table} WHERE {column} LIKE '/%'"
+                read, write = (Path, str) if table == "params" else (path_of, as_location)
                 for row, stored in connection.execute(f"{query} AND {condition}").fetchall():
-                    if new := _moved(Path(stored), former):
+                    if new := _moved(read(stored), former):
                         update = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
-                        connection.execute(update, (str(new), row))
+                        connection.execute(update, (write(new), row))
 
 
 def _fetch_artifacts(connection: sqlite3.Connection, former: Path) -> None:
@@ -74,7 +85,7 @@ def _fetch_artifacts(connection: sqlite3.Connection, former: Path) -> None:
     """
     query = "SELECT artifact_uri FROM runs UNION SELECT artifact_location FROM logged_models"
     for (stored,) in connection.execute(query).fetchall():
-        old = Path(stored or "")
+        old = path_of(stored or "")
         if not old.is_relative_to(former / artifact_root().name):
             continue
         new = _moved(old, former)
