@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from pickrank.credentials import LONGEST, redact
+
 
 class PickrankError(Exception):
     """The base of all of pickrank's errors. It means that a job could not be done."""
 
     exit_status = 1
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redact(message))
 
 
 class InputError(PickrankError, ValueError):
@@ -35,11 +40,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def quote(value: object, limit: int = 60) -> str:
     """Formats a user's value for a message: escaped, on one line, and cut at `limit` characters."""
-    text = repr(value)
+    text = redact(repr(value)[: limit + LONGEST])
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
 def first_line(error: object) -> str:
     """Returns the first line of another library's error, short enough to fit in one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    return redact(lines[0][:LONGEST])[:300] if lines else type(error).__name__

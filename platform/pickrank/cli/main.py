@@ -12,6 +12,7 @@ from typing import NoReturn
 import typer
 
 from pickrank.cli.app import app
+from pickrank.credentials import redact, redact_record
 from pickrank.errors import PickrankError, first_line
 from pickrank.system.progress import log
 from pickrank.system.terminal import TerminalHandler
@@ -32,6 +33,8 @@ def main() -> NoReturn:
     log.addHandler(terminal := TerminalHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    if logging.lastResort:  # It prints the warnings of libraries that have no handler.
+        logging.lastResort.addFilter(redact_record)
     # SIGINT too, which a script's background job would otherwise ignore.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
@@ -48,9 +51,9 @@ def main() -> NoReturn:
         sys.exit(0)
     except Exception as error:
         if debug:
-            traceback.print_exc()
+            print(redact(traceback.format_exc()), end="", file=sys.stderr)
         message, status = _explain(error)
-        print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+        print(f"error: {' '.join(redact(message).splitlines())}", file=sys.stderr)
         sys.exit(status)
 
 

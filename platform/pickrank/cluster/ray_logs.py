@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from pickrank.credentials import redact_record
 from pickrank.settings import log_file
 from pickrank.system.progress import log
 
@@ -40,6 +41,7 @@ def logging_to_file() -> Iterator[Path]:
     """Sends Ray's messages to a new log file instead of the terminal, and yields its path."""
     path = log_file("ray")
     handler = logging.FileHandler(path)
+    handler.addFilter(redact_record)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     # Nodes that share a machine share their log folder, and each of them forwards every line.
     seen: set[str] = set()

@@ -11,12 +11,14 @@ from mlflow.entities import LifecycleStage, Param
 from mlflow.entities import Run as MlflowRun
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from pickrank.credentials import without_credentials
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import save_prepared
 from pickrank.errors import InputError, first_line, quote
 from pickrank.model.model import Model
 from pickrank.registry import tracking
 from pickrank.registry.metric_queue import RETRY_SECONDS, MetricQueue
+from pickrank.registry.moving import as_location
 from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
 from pickrank.settings import artifact_root
 from pickrank.system.storage import scratch_folder
@@ -46,7 +48,8 @@ class Run:
         self.metrics = MetricQueue(self.id, logged)
 
     def log_params(self, params: Mapping[str, object]) -> None:
-        entries = [Param(k, str(value)) for k, value in params.items() if k not in self.params]
+        new = {key: str(value) for key, value in params.items() if key not in self.params}
+        entries = [Param(key, without_credentials(value)) for key, value in new.items()]
         with tracking.mlflow_errors():
             self._client.log_batch(self.id, params=entries)
 
@@ -130,7 +133,7 @@ class Run:
 
         A deleted experiment keeps its name until `mlflow gc`, and restoring it restores its runs.
         """
-        location = str(artifact_root() / self.name) if tracking.is_embedded() else None
+        location = as_location(artifact_root() / self.name) if tracking.is_embedded() else None
         for number in itertools.count(1):
             name = f"pickrank/{self.name}" + (f" ({number})" if number > 1 else "")
             with tracking.unless_it_exists():

@@ -1,5 +1,6 @@
 """The MLflow store: the one at `MLFLOW_TRACKING_URI`, or an embedded one under PICKRANK_HOME."""
 
+import logging
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -10,9 +11,13 @@ from mlflow.exceptions import MlflowException
 from requests import RequestException
 from sqlalchemy.exc import SQLAlchemyError
 
+from pickrank.credentials import redact_record, without_credentials
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.registry import embedded, moving
 from pickrank.settings import home
+
+for _handler in logging.getLogger("mlflow").handlers:
+    _handler.addFilter(redact_record)
 
 
 class RegistryError(PickrankError):
@@ -24,7 +29,7 @@ def is_embedded() -> bool:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{embedded.database()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or embedded.url_of(embedded.database())
 
 
 def located(artifact_uri: str) -> str:
@@ -78,7 +83,10 @@ def mlflow_errors() -> Iterator[None]:
         yield
     except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
         where = home() if is_embedded() else "MLFLOW_TRACKING_URI"
-        raise RegistryError(f"MLflow at {where} failed: {first_line(error)}") from error
+        uris = (os.environ.get(f"MLFLOW_{kind}_URI", "") for kind in ("TRACKING", "REGISTRY"))
+        # A traceback prints the cause too, in which MLflow quotes the whole URL.
+        cause = error if all(uri == without_credentials(uri) for uri in uris) else None
+        raise RegistryError(f"MLflow at {where} failed: {first_line(error)}") from cause
 
 
 @contextmanager

@@ -11,11 +11,14 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import track
 
+from pickrank.credentials import redact_record
+
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 5
 
 log = logging.getLogger("pickrank")
+log.addFilter(redact_record)
 
 
 def warn_of_bound(what: str, meaning: str) -> None:

@@ -16,7 +16,9 @@ from typing import Any, Self, TextIO
 import pyarrow as pa
 from pyarrow import fs
 
+from pickrank.credentials import without_credentials
 from pickrank.errors import InputError, PickrankError, first_line
+from pickrank.settings import make_folder
 
 
 class UnreachableError(PickrankError):
@@ -33,6 +35,12 @@ class Location:
     def of(cls, place: "str | PathLike[str] | Location") -> Self:
         """Makes a location from a path or URI, expanding `~` and dropping a trailing slash."""
         text = str(place).removeprefix("file://")
+        if (bare := without_credentials(text)) != text:
+            # It would be copied into logs, jobs and runs, and pyarrow takes it for part of a name.
+            raise InputError(
+                f"{bare}: a URI may hold no user, password or signature; give those in the "
+                "environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
         return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser()))
 
     def __str__(self) -> str:
@@ -218,7 +226,7 @@ def _uploading(system: fs.FileSystem, path: str) -> Iterator[Path]:
 
 def _scratch_beside(path: Path) -> Path:
     """Returns a new hidden name in the path's folder, and makes that folder if need be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
