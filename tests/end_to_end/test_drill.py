@@ -50,6 +50,9 @@ def mlflow(tmp_path_factory, environment):
     with mlflow_server(tmp_path_factory.mktemp("mlflow")) as server, s3_server("drill") as s3:
         environment(s3 | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{server.port}"})
         environment({"PICKRANK_STORAGE": "s3://drill/storage", "MLFLOW_TRACKING_PASSWORD": SECRET})
+        # The nodes have no role of their own.
+        keys = "AWS_ACCESS_KEY_ID,AWS_SECRET_ACCESS_KEY,AWS_EC2_METADATA_DISABLED"
+        environment({"PICKRANK_JOB_ENV": f"{keys},MLFLOW_TRACKING_PASSWORD"})
         shards = (synthetic.read_lists(synthetic.records(1000, seed)) for seed in range(4))
         save_prepared(shards, Location(DATA))
         yield server
@@ -123,7 +126,7 @@ def test_a_submitted_job_trains_from_s3_on_two_nodes_and_its_version_serves(
     # One proxy, because these nodes share their ports.
     config["proxy_location"] = "HeadOnly"
     port = free_port()
-    config["http_options"]["port"] = port
+    config["http_options"] |= {"host": "127.0.0.1", "port": port}
     settings = runtime_env()["env_vars"] | {"PYTHONPATH": str(pytestconfig.rootpath / "platform")}
     config["applications"][0] |= {"args": {"model": "calm"}, "runtime_env": {"env_vars": settings}}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))

@@ -21,6 +21,8 @@ def submit(cli):
         (["train", "feedback:a", "--name=a"], "set PICKRANK_FEEDBACK_URL"),
         (["prepare", S3, "--out=here"], "use an s3:// URI"),
         (["rank", "a", S3], "needs --out"),
+        (["prepare", "s3://ann:pw@bucket/a", "--out=s3://bucket/b"], "AWS_SECRET_ACCESS_KEY"),
+        (["prepare", S3, "--out=s3://bucket/b", "--env", "NOT_SET"], "cannot send 'NOT_SET'"),
         (["train", S3], "--name"),
         (["trian", S3], "did you mean 'train'"),
     ],

@@ -21,6 +21,10 @@ def submit(
     shared: Annotated[
         list[str] | None, Option(metavar="DIR", help="A folder that every node has. Repeatable.")
     ] = None,
+    env: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A variable to send too, such as a secret. Repeatable."),
+    ] = None,
 ) -> None:
     """Run train, prepare or rank as a Ray job, and follow its log."""
     from pickrank.workflows.submit import check_visible
@@ -35,11 +39,13 @@ def submit(
     if name == "train":
         words = _with_recipe_inline(words, arguments)
 
+    from pickrank.cluster.connect import runtime_env
     from pickrank.cluster.jobs import Jobs
 
+    runtime = runtime_env(env or [])
     jobs = Jobs(address)
     jobs.check_versions()
-    job_id = jobs.submit([name, *words])
+    job_id = jobs.submit([name, *words], runtime)
     if no_wait:
         print(json.dumps({"job_id": job_id}) if arguments.get("as_json") else job_id)
         return

@@ -2,9 +2,8 @@
 
 import os
 import secrets
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import psutil
 import ray
 from ray._private import ray_constants, services
 
+from pickrank.cluster.job_variables import job_variables
 from pickrank.cluster.ray_logs import logging_to_file
 from pickrank.errors import PickrankError, first_line
 from pickrank.settings import PACKAGE_FOLDER, home
@@ -39,8 +39,6 @@ _PATIENCE = {
 }
 # A cluster's token is fixed for the process: Ray caches the first one that it reads.
 _TOKEN = secrets.token_hex(32)
-# What other nodes need to reach the same stores as this machine.
-_PASSED_ON = ("MLFLOW_", "AWS_", "HF_TOKEN", "PICKRANK_")
 
 
 def is_embedded() -> bool:
@@ -59,12 +57,14 @@ def ray_session() -> Iterator[None]:
         try:
             with keeping_signal_handlers():
                 _connect(stack, path)
+        except PickrankError:
+            raise
         except Exception as error:  # Ray's timeout at the start has no class of its own.
             where = "start Ray" if is_embedded() else "reach the Ray cluster at RAY_ADDRESS"
             cure = f"{BUSY_MACHINE}. See" if is_embedded() else "see"
             raise PickrankError(f"cannot {where}: {first_line(error)}; {cure} {path}") from error
         with path.open("a") as file:
-            print(f"Workers log to {_session_folder() / 'logs'}", file=file)
+            print(f"Workers log to {session_folder() / 'logs'}", file=file)
         try:
             yield
         except ray.exceptions.RayError as error:
@@ -87,17 +87,12 @@ def _connect(stack: ExitStack, log_path: Path) -> None:
         ray.init(configure_logging=False, log_to_driver=True, runtime_env=runtime)
 
 
-def runtime_env() -> dict[str, Any]:
+def runtime_env(named: Iterable[str] = ()) -> dict[str, Any]:
     """Returns a Ray runtime environment that carries this package and its settings.
 
-    With it, the cluster's nodes need only pickrank's dependencies.
+    With it, the cluster's nodes need only pickrank's dependencies. `named` are further variables.
     """
-    settings = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_PASSED_ON) and name not in ("PICKRANK_HOME", "AWS_PROFILE")
-    }
-    package = str(PACKAGE_FOLDER)
+    package, settings = str(PACKAGE_FOLDER), job_variables(named)
     return {"py_modules": [package], "excludes": ["__pycache__"], "env_vars": settings}
 
 
@@ -111,7 +106,6 @@ def _start_private(stack: ExitStack) -> None:
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
         # At Ray's own niceness of 15, any other work on the machine starves its workers.
         "RAY_worker_niceness": "0",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         # `ray.init` sets this itself, and `ray.shutdown` leaves it set.
         "PYTHONBREAKPOINT": "ray.util.rpdb._driver_set_trace",
     }
@@ -141,6 +135,14 @@ def _start_private(stack: ExitStack) -> None:
         ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=True)
 
 
-def _session_folder() -> Path:
+def serve_host() -> str:
+    """Returns the host on which this cluster's Ray Serve listens. Ray has no public way to ask."""
+    from ray.serve.context import _get_global_client
+
+    client: Any = _get_global_client()
+    return client.http_config.host or ""
+
+
+def session_folder() -> Path:
     node = ray._private.worker.global_worker.node
     return Path(node.get_session_dir_path()) if node else Path("the cluster")

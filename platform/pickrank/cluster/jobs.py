@@ -8,12 +8,13 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
 import ray
 from ray.job_submission import JobSubmissionClient
 
-from pickrank.cluster.connect import runtime_env
+from pickrank.credentials import redact
 from pickrank.errors import InputError, PickrankError, first_line
 
 _POLL_SECONDS = 1
@@ -50,14 +51,11 @@ class Jobs:
                     "cluster's here, or build its image from this checkout"
                 )
 
-    def submit(self, arguments: Sequence[str]) -> str:
-        """Starts `pickrank` with those arguments as a job, and returns the job's id.
-
-        This package travels with the job, so the nodes need only its dependencies.
-        """
+    def submit(self, arguments: Sequence[str], runtime: dict[str, Any]) -> str:
+        """Starts `pickrank` with those arguments as a job, and returns the job's id."""
         entrypoint = shlex.join(["python", "-m", "pickrank", *arguments])
         with self._ray_errors():
-            return str(self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env()))
+            return str(self._client.submit_job(entrypoint=entrypoint, runtime_env=runtime))
 
     def follow(self, job_id: str) -> int:
         """Copies the job's log to standard error until the job ends. Returns its exit status."""
@@ -73,7 +71,7 @@ class Jobs:
                     still = f"job {job_id} may still run, so ask `ray job status {job_id}`"
                     raise PickrankError(f"{still} ({error})") from error
             else:
-                print(text[shown:], end="", file=sys.stderr, flush=True)
+                print(redact(text[shown:]), end="", file=sys.stderr, flush=True)
                 shown = max(shown, len(text))
                 heard_at = time.monotonic()
                 if job.status.is_terminal():

@@ -7,6 +7,7 @@ from typing import Any
 
 from pickrank.errors import InputError
 from pickrank.system.progress import log
+from pickrank.system.storage import Location
 from pickrank.workflows.inputs import FEEDBACK
 
 _PLACES = ("out", "clicks", "catalogue", "storage")
@@ -30,6 +31,8 @@ def check_visible(command: str, arguments: Mapping[str, Any], shared: Sequence[s
         *folders,
         os.environ.get("PICKRANK_STORAGE"),
     ]
+    for value in filter(None, [*places, *names_or_folders]):
+        Location.of(value)  # It refuses a credential, which Ray would show in the job's command.
     for place in filter(None, places):
         if place.startswith(FEEDBACK):
             _check_server("PICKRANK_FEEDBACK_URL", "a PostgreSQL database", shared)
