@@ -2,7 +2,9 @@
 #   serve run serve/config.yaml
 #   serve deploy serve/config.yaml --address http://HEAD:8265
 http_options:
-  host: 127.0.0.1  # Without this line Ray listens on every interface, with or without an API key.
+  # HAProxy reaches the replicas on other nodes at this host. The server starts only if the nodes
+  # have PICKRANK_API_KEY, or `args` has `no_auth: true`, or the host is 127.0.0.1.
+  host: 0.0.0.0
   port: 8000
 applications:
   - name: pickrank

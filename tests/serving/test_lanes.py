@@ -40,7 +40,7 @@ def no_limit_on_samples(monkeypatch):
 def endless_request(client):
     """Its client leaves at the end of the block."""
     body = json.dumps(ENDLESS)
-    head = f"Host: test\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
     with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
         connection.sendall(f"POST /v1/rank HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
         yield

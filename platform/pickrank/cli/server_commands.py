@@ -10,6 +10,10 @@ from pickrank.cli import flags, printing
 from pickrank.schema.results import PruneResult
 from pickrank.system.progress import log
 
+_NoAuth = Annotated[
+    bool, Option("--no-auth", help="Allow a --host beyond loopback without a key, for anyone.")
+]
+
 
 def demo(as_json: flags.AsJson = False) -> None:
     """Run the whole path on handwritten digits: train, promote, serve, rank, stop."""
@@ -22,6 +26,7 @@ def serve(
     model: flags.ModelArgument,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = 8000,
+    no_auth: _NoAuth = False,
     in_process: Annotated[
         bool, Option("--in-process", help="Serve from this one process, without Ray.")
     ] = False,
@@ -46,6 +51,7 @@ def serve(
         host,
         port,
         in_process,
+        no_auth=no_auth,
         min_replicas=min_replicas,
         max_replicas=max_replicas,
         downscale_seconds=downscale_seconds,
@@ -85,9 +91,9 @@ def forget(
     printing.show(forget_group(FeedbackStore(), group), printing.forgotten, as_json)
 
 
-def ui(host: flags.Host = "127.0.0.1", port: flags.Port = 5000) -> None:
+def ui(host: flags.Host = "127.0.0.1", port: flags.Port = 5000, no_auth: _NoAuth = False) -> None:
     """Open the MLflow UI on the embedded store, until Ctrl-C."""
     from pickrank.registry.ui import run_ui
 
     with suppress(KeyboardInterrupt):
-        run_ui(host, port)
+        run_ui(host, port, no_auth)

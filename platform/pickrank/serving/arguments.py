@@ -16,5 +16,6 @@ class AppArguments(BaseModel):
     encoder_gpus: float = Field(0, ge=0, description="For each encoder replica.")
     cpus: float = Field(1, ge=0, description="What each replica reserves.")
     downscale_seconds: float = Field(120, gt=0)
+    no_auth: bool = Field(False, description="Allows a host beyond loopback without a key.")
     feedback: bool = False
     challenger_share: float = Field(0, ge=0, le=1)

@@ -16,6 +16,7 @@ from ray.serve.config import BackpressureConfig
 from ray.serve.handle import DeploymentHandle
 from threadpoolctl import threadpool_limits
 
+from pickrank.cluster.connect import serve_host
 from pickrank.encoders.bert import Bert
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pins import EncoderPin, ModelPin
@@ -35,6 +36,7 @@ from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.routes import build_api
 from pickrank.serving.service import Service, favour_latency
 from pickrank.settings import Limits
+from pickrank.system.access import Access, key_digest
 from pickrank.system.pacing import LIGHT_SECONDS
 from pickrank.system.progress import log
 
@@ -121,8 +123,13 @@ class RankerDeployment:
         arguments: AppArguments,
         coordinator: DeploymentHandle[Any],
         encoder: DeploymentHandle[Any],
+        digest: bytes | None,
     ) -> None:
+        """`digest` is the key's hash where the application was built. Else the node's key holds."""
         _log_with_serve()
+        # Serve may start after the application is built, so only a replica can know its host.
+        host = await asyncio.to_thread(serve_host)
+        self._access = Access(host, arguments.no_auth, digest or key_digest())
         # A replica is given one CPU. More replicas, not more threads, use the others.
         torch.set_num_threads(1)
         threadpool_limits(1, "blas")
@@ -136,7 +143,7 @@ class RankerDeployment:
         favour_latency()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_api(self._service)
+        return build_api(self._service, self._access)
 
     async def __del__(self) -> None:
         """Serve calls this once the replica has drained."""
@@ -242,4 +249,4 @@ def build_app(arguments: AppArguments) -> serve.Application:
     # Far above the replica's own limit, so that it is the one to refuse, and counts that.
     most = 8 * Limits.from_environment().requests
     rankers |= {"max_ongoing_requests": most, "max_queued_requests": most}
-    return ranker_class.options(**rankers).bind(arguments, coordinator, encoder)
+    return ranker_class.options(**rankers).bind(arguments, coordinator, encoder, key_digest())

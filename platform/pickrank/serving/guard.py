@@ -1,8 +1,6 @@
-"""The checks in front of every route, the API key and the limits, and the error replies."""
+"""The checks in front of every route, who may call and the limits, and the error replies."""
 
 import asyncio
-import hmac
-import os
 import time
 from collections.abc import Collection
 
@@ -13,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pickrank.schema.replies import new_request_id
 from pickrank.serving.hot_swap import LiveModels
 from pickrank.serving.lanes import OVERLOADED
+from pickrank.system.access import Access
 
 COHERE_V1_ROUTE, COHERE_V2_ROUTE = COHERE_ROUTES = "/v1/rerank", "/v2/rerank"
 TEI_ROUTE = "/rerank"
@@ -25,7 +24,10 @@ LARGE_BODY_BYTES = 2**19
 PAGE_FILES = {"/": "index.html", "/docs": "docs.html"} | {
     f"/{name}": name for name in ("page.css", "page.js", "request.js", "client.js", "docs.js")
 }
-_OPEN_ROUTES = ("/health", "/healthz", "/readyz", *PAGE_FILES)
+_FOREIGN_HOST = (
+    "a server without a key answers only to localhost; set PICKRANK_API_KEY, or add --no-auth"
+)
+OPEN_ROUTES = ("/health", "/healthz", "/readyz", *PAGE_FILES)
 
 
 def refusal(path: str, status: int, message: str) -> JSONResponse:
@@ -53,21 +55,28 @@ def route_of(scope: Scope) -> str:
     return str(scope["path"].removeprefix(prefix) or "/")
 
 
+def has_key(scope: Scope, access: Access) -> bool:
+    scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and access.is_key(key.encode("latin-1").strip())
+
+
 class Guard:
-    """ASGI middleware that checks the API key, the declared size of the body, and the load.
+    """ASGI middleware that checks the caller, the declared size of the body, and the load.
 
     It refuses a request before a byte of the body is read. It also counts and times every request.
     """
 
-    def __init__(self, app: ASGIApp, models: LiveModels, routes: Collection[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, models: LiveModels, routes: Collection[str], access: Access
+    ) -> None:
         self._app = app
+        self._access = access
         self._models = models
         self._routes = routes
         self._body_bytes = models.limits.body_bytes
         self._free_places = models.limits.requests
         # Each of these may hold a whole body in memory.
         self._free_large_places = max(models.limits.requests // 4, 1)
-        self._key = os.environ.get("PICKRANK_API_KEY", "").strip().encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -110,12 +119,13 @@ class Guard:
 
     def _refusal(self, route: str, scope: Scope) -> JSONResponse | None:
         """Returns the error reply for a request that may not pass, or None if it may."""
-        if self._key and route not in _OPEN_ROUTES:
-            scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-            is_right = hmac.compare_digest(key.strip().encode("latin-1"), self._key)
-            if scheme.lower() != "bearer" or not is_right:
-                cause = "the API key is wrong" if key and not is_right else "send the API key"
-                return refusal(route, 401, f"{cause}; the header is Authorization: Bearer KEY")
+        headers, (own_address, _) = Headers(scope=scope), scope.get("server") or (None, None)
+        if not self._access.answers_to(headers.get("host", ""), own_address):
+            return refusal(route, 403, _FOREIGN_HOST)
+        if self._access.digest and route not in OPEN_ROUTES and not has_key(scope, self._access):
+            is_sent = headers.get("authorization", "").lower().startswith("bearer ")
+            cause = "the API key is wrong" if is_sent else "send the API key"
+            return refusal(route, 401, f"{cause}; the header is Authorization: Bearer KEY")
         if (length := _declared_length(scope)) > self._body_bytes:
             limit = f"{self._body_bytes:,} bytes; send less, or raise PICKRANK_MAX_BODY_BYTES"
             return refusal(route, 413, f"the body exceeds the limit of {limit}")

@@ -16,12 +16,23 @@ from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.schema.fields import Ids, Text, within_limit
 from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
 from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
-from pickrank.serving.guard import COHERE_ROUTES, TEI_ROUTE, Guard, refusal, route_of
+from pickrank.serving.guard import (
+    COHERE_ROUTES,
+    OPEN_ROUTES,
+    TEI_ROUTE,
+    Guard,
+    has_key,
+    refusal,
+    route_of,
+)
 from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.page_routes import page_routes
 from pickrank.serving.rerank import rerank_routes
 from pickrank.serving.service import Service
 from pickrank.settings import VERSION
+from pickrank.system.access import Access
+
+_HIDDEN_PROBLEM = "a version is not being served as it should be; the log says why"
 
 
 class Problem(BaseModel):
@@ -42,7 +53,7 @@ class Feedback(BaseModel):
     )
 
 
-def build_api(service: Service) -> FastAPI:
+def build_api(service: Service, access: Access) -> FastAPI:
     api = FastAPI(title="pickrank", version=VERSION, docs_url=None, redoc_url=None)
     api.router.route_class, api.state.service = JsonRoute, service
     models, limits = service.models, service.limits
@@ -83,14 +94,17 @@ def build_api(service: Service) -> FastAPI:
         return {"status": "ok"}
 
     @api.get("/readyz")
-    async def readyz() -> dict[str, Any]:
+    async def readyz(request: Request) -> dict[str, Any]:
         """A model is loaded and warm. `problems` says why an alias is not being followed."""
+        problems = models.problems
+        if not (access.is_local or has_key(request.scope, access)):
+            problems = [_HIDDEN_PROBLEM] * len(problems)
         return {
             "status": "ready",
             "model": models.main.identity,
             "challenger": models.challenger and models.challenger.identity,
             "feedback": service.recorder is not None,
-            "problems": models.problems,
+            "problems": problems,
         }
 
     @api.get("/metrics", response_class=Response)
@@ -109,10 +123,28 @@ def build_api(service: Service) -> FastAPI:
     api.include_router(page)
 
     api.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.body_bytes)
-    api.add_middleware(Guard, models=models, routes=routes)
+    api.add_middleware(Guard, models=models, routes=routes, access=access)
     for kind in (PickrankError, HTTPException):
         api.add_exception_handler(kind, _refuse)
+    if access.digest:
+        _declare_key(api)
     return api
+
+
+def _declare_key(api: FastAPI) -> None:
+    """Says in `/openapi.json` which routes need the key, so that a generated client sends it."""
+    generate = api.openapi
+
+    def with_key() -> dict[str, Any]:
+        schema = generate()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}]
+        for path in schema["paths"].keys() & OPEN_ROUTES:
+            # The key is optional here: `/readyz` says more with it.
+            schema["paths"][path]["get"]["security"] = [{"key": []}, {}]
+        return schema
+
+    api.openapi = with_key  # type: ignore[method-assign]
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

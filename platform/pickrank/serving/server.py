@@ -1,8 +1,5 @@
 """Running a server for the length of a command, on Ray Serve or in this process."""
 
-import ipaddress
-import os
-import socket
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,6 +7,7 @@ from pickrank.errors import InputError
 from pickrank.model.bundle import is_bundle_folder
 from pickrank.schema.parsing import parse
 from pickrank.serving.arguments import AppArguments
+from pickrank.system.access import Access
 from pickrank.system.progress import log
 from pickrank.system.storage import Location
 
@@ -33,10 +31,9 @@ def serving(
         if given.get(name, 1) != 1:
             flag = f"--{name.replace('_', '-')}"
             raise InputError(f"{flag} needs Ray Serve; leave out either that or --in-process")
+    Access.from_environment(host, arguments.no_auth)  # Refuses before anything is started.
     if arguments.feedback:
         _check_store()
-    if not os.environ.get("PICKRANK_API_KEY") and not _is_loopback(host):
-        log.warning(f"Anyone who can reach {host} can use this server; set PICKRANK_API_KEY")
 
     # Each imports what the other does without.
     if in_process:
@@ -56,11 +53,3 @@ def _check_store() -> None:
             pass
     except StoreDownError as error:
         log.warning(f"Ranking will go on, and feedback will get a 503 until this is fixed: {error}")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        addresses = {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
-    except OSError:
-        return False
-    return all(ipaddress.ip_address(address).is_loopback for address in addresses)

@@ -5,13 +5,13 @@ was written is the pick. The base ranker, cosine between pixels, knows only thos
 """
 
 import json
-import os
 import urllib.request
 from typing import Any, cast
 
 import numpy as np
 
 from pickrank.schema.results import DemoCase, DemoResult
+from pickrank.settings import api_key
 from pickrank.system.progress import log
 from pickrank.workflows.train import train
 
@@ -38,7 +38,7 @@ def run_demo() -> DemoResult:
     from pickrank.cluster.connect import ray_session
     from pickrank.serving.server import serving
 
-    records = digit_records()
+    key, records = api_key(), digit_records()
     records, unseen = records[:-_UNSEEN], records[-_UNSEEN:]
     log.info(
         f"This demo learns to read handwritten digits from {len(records):,} public images. "
@@ -52,7 +52,8 @@ def run_demo() -> DemoResult:
                 {"query": each["query"], "candidates": each["candidates"]} for each in unseen
             )
             replies = [
-                _post(f"{url}/v1/rank", each | {"top_n": 3, "precision": 0.95}) for each in requests
+                _post(f"{url}/v1/rank", each | {"top_n": 3, "precision": 0.95}, key)
+                for each in requests
             ]
     cases = list(map(_case, unseen, replies))
     last = {"image": cases[-1]["image"], "written": cases[-1]["written"], "reply": replies[-1]}
@@ -72,9 +73,10 @@ def _case(record: dict[str, Any], reply: dict[str, Any]) -> DemoCase:
     )
 
 
-def _post(url: str, body: dict[str, Any]) -> Any:
+def _post(url: str, body: dict[str, Any], key: str | None) -> Any:
     headers = {"Content-Type": "application/json"}
-    headers["Authorization"] = f"Bearer {os.environ.get('PICKRANK_API_KEY', '').strip()}"
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     # A proxy from the environment could not reach this machine's loopback.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
