@@ -52,7 +52,7 @@ class Program:
 
     def descendants(self):
         """Every live process that the program started, orphans included."""
-        processes = psutil.process_iter(["environ"])
+        processes = psutil.process_iter(["environ", "name"])
         return [p for p in processes if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
 
 

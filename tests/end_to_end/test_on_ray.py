@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import httpx2
 import numpy as np
@@ -25,8 +25,8 @@ from pickrank.data.embedding import embed_lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.feedback.export import feedback_records
 from pickrank.model.bundle import load_bundle
-from programs import started
-from servers import eventually
+from programs import SECONDS, started
+from servers import eventually, free_port
 
 pytestmark = pytest.mark.ray
 
@@ -48,14 +48,39 @@ def settings(keys):
     return [f"--set={key}={value}" for key, value in keys.items()]
 
 
-def test_two_ray_workers_end_with_the_weights_of_one_process(tmp_path):
+def open_ports(processes):
+    """The name and port of each process that listens beyond loopback."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for each in process.net_connections("tcp"):
+                address = ipaddress.ip_address(each.laddr.ip.removeprefix("::ffff:"))
+                if each.status == psutil.CONN_LISTEN and not address.is_loopback:
+                    found.add((process.name(), each.laddr.port))
+    return found
+
+
+def test_two_ray_workers_open_no_port_and_end_with_the_weights_of_one_process(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PICKRANK_HOME", str(tmp_path / "a%20b?c#d"))
     records = synthetic.records(501, lengths=(2, 30))
     keys = synthetic.SMALL | {"loss": "sigmoid", "epochs": 3, "signals": "basic"}
     data = synthetic.write_jsonl(tmp_path / "picks.jsonl", records)
     flags = ["--name=shop", "--workers=2", f"--out={tmp_path}/bundle", "--json", *settings(keys)]
+    ports, names = set(), set()
     with started(tmp_path, "train", data, *flags) as program:
+        while program.process.poll() is None:
+            processes = program.descendants()
+            ports |= open_ports(processes)
+            names |= {process.info["name"] for process in processes}
+            time.sleep(0.3)
         assert program.wait() == 0, program.err
         assert program.descendants() == []
+    assert any(name.startswith("ray::RayTrainW") for name in names)
+    assert ports == set()
+    assert [path.name for path in tmp_path.glob("a*") if path.is_dir()] == ["a%20b?c#d"]
+    assert "cannot reach" not in program.err
     assert json.loads(program.out)["version"] == "1"
     assert not re.search(r"WARN|INFO|Warning|raylet|pid=", program.err)
     trained = load_bundle(tmp_path / "bundle")
@@ -164,7 +189,7 @@ def test_too_many_workers_is_refused_with_what_there_is(tmp_path):
 
 def metrics_after_an_abandoned_request(client):
     """The client leaves while the replica waits for the rest of a body that fills any buffer."""
-    head = b"POST /v1/rank HTTP/1.1\r\nHost: test\r\nContent-Length: 999999\r\n\r\n"
+    head = b"POST /v1/rank HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999\r\n\r\n"
     with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
         connection.sendall(head + b" " * 500_000)
         time.sleep(0.5)
@@ -194,6 +219,40 @@ def test_the_server_gives_the_rankers_reply_and_stops_clean(tmp_path, bundle_fol
     assert "the model takes 12" in refused.json()["detail"]
     assert_same_results(reply["results"], ranker.rank(**request).model_dump()["results"])
     assert not re.search(r"WARN|INFO|Warning|raylet|pid=|Traceback", program.err + program.out)
+
+
+SERVE_PROGRAM = """
+import os, sys, urllib.request
+from pickrank.cluster.connect import ray_session
+from pickrank.serving.deployment import AppArguments, build_app
+from ray import serve
+
+def status(headers={}, **options):
+    arguments = AppArguments(model=sys.argv[1], cpus=0, min_encoders=0, **options)
+    try:
+        serve.run(build_app(arguments))
+        request = urllib.request.Request(f"http://127.0.0.1:{sys.argv[2]}/metrics", None, headers)
+        return urllib.request.urlopen(request).status
+    except (RuntimeError, OSError) as error:
+        return str(error).strip().splitlines()[-1]
+
+with ray_session():
+    serve.start(http_options={"host": "0.0.0.0", "port": int(sys.argv[2])})
+    print("closed:", status())
+    os.environ["PICKRANK_API_KEY"] = "only the driver has it"
+    print("keyed:", status())
+"""
+
+
+def test_an_application_on_a_public_serve_needs_a_key(bundle_folder):
+    if not is_sealed():
+        pytest.skip("it listens on every interface, so it needs a network with only loopback")
+    command = [sys.executable, "-c", SERVE_PROGRAM, str(bundle_folder), str(free_port())]
+    environment = os.environ | {"RAY_SERVE_MAX_DEPLOYMENT_CONSTRUCTOR_RETRY_COUNT": "1"}
+    environment |= {"RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1"}
+    said = subprocess.check_output(command, env=environment, text=True, timeout=SECONDS)
+    assert re.search("closed: .*anyone who can reach 0.0.0.0 .* no_auth", said)
+    assert "keyed: HTTP Error 401" in said
 
 
 def is_sealed():
@@ -227,10 +286,8 @@ def test_the_demo_contacts_nothing_beyond_loopback(tmp_path, monkeypatch):
     contacted = set(re.findall(pattern, (tmp_path / "trace").read_text()))
     assert contacted
     addresses = {(ipaddress.ip_address(a.removeprefix("::ffff:")), port) for port, a in contacted}
-    # torch's TCP store asks the system's own resolver for the name of 127.0.0.1.
-    resolvers = re.findall(r"^nameserver\s+(\S+)", Path("/etc/resolv.conf").read_text(), re.M)
     beyond = {(str(address), port) for address, port in addresses if not address.is_loopback}
-    assert beyond <= {(resolver, "53") for resolver in resolvers}
+    assert beyond == set()
 
 
 @pytest.mark.slow

@@ -26,6 +26,7 @@ from pickrank.cluster.arrow_batches import (
 from pickrank.cluster.capacity import cpus_per_worker
 from pickrank.cluster.connect import ray_session
 from pickrank.cluster.ray_logs import log_to_driver
+from pickrank.cluster.rendezvous import Rendezvous
 from pickrank.errors import InputError, PickrankError, TrainingError, first_line
 from pickrank.system.devices import device_for
 from pickrank.system.processes import keeping_signal_handlers
@@ -89,6 +90,7 @@ class RayRunner:
                 "threads": threads,
                 "gpu": self.gpu,
             },
+            torch_config=Rendezvous(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=self.workers, use_gpu=self.gpu, resources_per_worker={"CPU": threads}
             ),
