@@ -227,20 +227,28 @@ from pickrank.cluster.connect import ray_session
 from pickrank.serving.deployment import AppArguments, build_app
 from ray import serve
 
-def status(headers={}, **options):
-    arguments = AppArguments(model=sys.argv[1], cpus=0, min_encoders=0, **options)
-    try:
-        serve.run(build_app(arguments))
-        request = urllib.request.Request(f"http://127.0.0.1:{sys.argv[2]}/metrics", None, headers)
-        return urllib.request.urlopen(request).status
-    except (RuntimeError, OSError) as error:
-        return str(error).strip().splitlines()[-1]
+def build(**options):
+    return build_app(AppArguments(model=sys.argv[1], cpus=0, min_encoders=0, **options))
 
+built_before_serve = build()
 with ray_session():
     serve.start(http_options={"host": "0.0.0.0", "port": int(sys.argv[2])})
-    print("closed:", status())
+    build(no_auth=True)
+    try:
+        build()
+    except ValueError as error:
+        print("builder:", error)
+    try:
+        serve.run(built_before_serve)
+    except RuntimeError:
+        ranker = serve.status().applications["default"].deployments["ranker"]
+        print("replica:", repr(ranker.message))
     os.environ["PICKRANK_API_KEY"] = "only the driver has it"
-    print("keyed:", status())
+    serve.run(build())
+    try:
+        urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[2]}/metrics")
+    except OSError as error:
+        print("keyed:", error)
 """
 
 
@@ -248,10 +256,10 @@ def test_an_application_on_a_public_serve_needs_a_key(bundle_folder):
     if not is_sealed():
         pytest.skip("it listens on every interface, so it needs a network with only loopback")
     command = [sys.executable, "-c", SERVE_PROGRAM, str(bundle_folder), str(free_port())]
-    environment = os.environ | {"RAY_SERVE_MAX_DEPLOYMENT_CONSTRUCTOR_RETRY_COUNT": "1"}
-    environment |= {"RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1"}
+    environment = os.environ | {"RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1"}
     said = subprocess.check_output(command, env=environment, text=True, timeout=SECONDS)
-    assert re.search("closed: .*anyone who can reach 0.0.0.0 .* no_auth", said)
+    for who in ("builder", "replica"):
+        assert re.search(f"{who}: .*anyone who can reach 0.0.0.0 .*no_auth", said), said
     assert "keyed: HTTP Error 401" in said
 
 

@@ -135,12 +135,13 @@ def _start_private(stack: ExitStack) -> None:
         ray.init("local", include_dashboard=False, configure_logging=False, log_to_driver=True)
 
 
-def serve_host() -> str:
-    """Returns the host on which this cluster's Ray Serve listens. Ray has no public way to ask."""
+def serve_host() -> str | None:
+    """Returns the host on which Ray Serve listens, if it runs. Ray has no public way to ask."""
     from ray.serve.context import _get_global_client
 
-    client: Any = _get_global_client()
-    return client.http_config.host or ""
+    if ray.is_initialized() and (client := _get_global_client(False)):
+        return client.http_config.host or ""
+    return None
 
 
 def session_folder() -> Path:

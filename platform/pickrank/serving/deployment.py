@@ -127,8 +127,8 @@ class RankerDeployment:
     ) -> None:
         """`digest` is the key's hash where the application was built. Else the node's key holds."""
         _log_with_serve()
-        # Serve may start after the application is built, so only a replica can know its host.
-        host = await asyncio.to_thread(serve_host)
+        # Serve may start after the application is built, so only a replica is sure of its host.
+        host = await asyncio.to_thread(serve_host) or ""
         self._access = Access(host, arguments.no_auth, digest or key_digest())
         # A replica is given one CPU. More replicas, not more threads, use the others.
         torch.set_num_threads(1)
@@ -219,6 +219,8 @@ def _log_with_serve() -> None:
 
 def build_app(arguments: AppArguments) -> serve.Application:
     """Returns the application. Serve configs import this function by name: do not move it."""
+    if (host := serve_host()) is not None:
+        Access.from_environment(host, arguments.no_auth)  # Sooner than a replica would refuse.
 
     def scaling(least: int, most: int, cpus: float, gpus: float = 0) -> dict[str, Any]:
         autoscaling = {
