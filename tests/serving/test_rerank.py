@@ -59,6 +59,55 @@ def test_the_older_client_gets_its_documents_back(client):
         theirs.rerank(query=TEXT_QUERY, documents=[])
 
 
+def test_rank_fields_are_read_in_order_and_documents_keep_their_other_fields(client):
+    theirs = cohere.Client("any", base_url=str(client.base_url))
+    documents = [
+        {"title": TEXTS[0], "text": TEXTS[1], "url": "a"},
+        {"title": TEXTS[1], "text": TEXTS[2], "url": "b"},
+        {"title": TEXTS[2], "year": 2024},
+    ]
+
+    def ranked(documents, **more):
+        return theirs.rerank(query=TEXT_QUERY, documents=documents, **more).results
+
+    by_title = ranked(documents, rank_fields=["title"], return_documents=True)
+    assert by_title[0].document.dict() == documents[1]
+    assert ranked(documents[:2])[0].index == 0
+    joined = [f"{TEXTS[1]}\n{TEXTS[0]}", f"{TEXTS[2]}\n{TEXTS[1]}", f"{TEXTS[2]}\n2024"]
+    assert ranked(documents, rank_fields=["text", "title", "year"]) == ranked(joined)
+    with pytest.raises(cohere.UnprocessableEntityError, match=r"documents\[2\]: has no .*text"):
+        ranked(documents)
+
+
+def test_haystacks_jina_ranker_gets_its_documents_in_order(client, monkeypatch):
+    monkeypatch.setenv("HAYSTACK_TELEMETRY_ENABLED", "False")
+    from haystack import Document
+    from haystack.utils import Secret
+    from haystack_integrations.components.rankers.jina import JinaRanker
+
+    url = str(client.base_url.join("/v1/rerank"))
+    theirs = JinaRanker(api_key=Secret.from_token("any"), base_url=url)
+    documents = [Document(content=text) for text in TEXTS]
+    result = theirs.run(TEXT_QUERY, [*documents, Document()])
+    assert len(result["documents"]) == 4
+    assert result["documents"][0].content == TEXTS[1]
+    words = len(" ".join([TEXT_QUERY, *TEXTS]).split())
+    assert result["meta"] == {"model": "test", "usage": {"total_tokens": words}}
+    assert len(theirs.run(TEXT_QUERY, documents, top_k=1)["documents"]) == 1
+    with pytest.raises(RuntimeError, match="limit"):
+        theirs.run(TEXT_QUERY, documents * 4000)
+
+
+def test_coheres_body_at_teis_route_gets_coheres_reply(client):
+    body = {"model": "any", "query": TEXT_QUERY, "documents": TEXTS, "top_n": 2}
+    body["return_documents"] = True
+    results = client.post("/rerank", json=body).json()["results"]
+    assert results == client.post("/v1/rerank", json=body).json()["results"]
+    assert [len(results), results[0]["document"]] == [2, {"text": TEXTS[1]}]
+    for wrong, cause in [(body | {"top_n": 0}, "top_n: "), ({"query": "hi"}, "texts: ")]:
+        assert client.post("/rerank", json=wrong).json()["error"].startswith(cause)
+
+
 def test_a_client_can_split_a_list_merge_by_score_and_filter(client):
     good = ["Reset your password", "Recover a forgotten password", "Change a lost password"]
     texts = [*good, *(f"Sailing, part {number}" for number in range(29)), "Bananas are yellow"]

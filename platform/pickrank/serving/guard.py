@@ -34,7 +34,7 @@ def refusal(path: str, status: int, message: str) -> JSONResponse:
     """Builds an error reply in the shape that the route's clients expect: Cohere, TEI or ours."""
     body = {"detail": message.encode(errors="replace").decode()}
     if path in COHERE_ROUTES:
-        body = {"id": new_request_id(), "message": body["detail"]}
+        body |= {"id": new_request_id(), "message": body["detail"]}  # Jina's clients read `detail`.
     elif path == TEI_ROUTE:
         if message == NO_TEXTS:
             kind = "Empty"

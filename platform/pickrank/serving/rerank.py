@@ -4,6 +4,7 @@ Their clients split a long list and merge the parts by score, and drop what is b
 these routes give `relevance`, which does not depend on the other texts, and are in its order.
 """
 
+import json
 import math
 from collections.abc import Iterable
 from itertools import islice
@@ -11,11 +12,11 @@ from re import finditer
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, RootModel, ValidationInfo, model_validator
 
 from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
-from pickrank.errors import InputError
+from pickrank.errors import InputError, quote
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
 from pickrank.schema.parsing import Context, parse
@@ -24,13 +25,14 @@ from pickrank.serving.guard import COHERE_V1_ROUTE, COHERE_V2_ROUTE, NO_TEXTS, T
 from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.service import Service
 from pickrank.settings import VERSION
-from pickrank.system.pacing import pause_point
+from pickrank.system.pacing import paced, pause_point
 
 Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(within_limit)]
 
 
 Reply = dict[str, Any]
 
+_MOST_RANK_FIELDS = 100
 _ROUGH = "this version is too old to have a calibrated relevance, so train it again to filter by it"
 _USUAL_TOKENS = 512
 
@@ -51,17 +53,31 @@ class CohereRequest(_CohereFields):
     documents: Texts
 
 
-class Document(BaseModel):
-    """A document as an object. Only its text is ranked."""
-
-    text: str
-
-
 class CohereV1Request(_CohereFields):
     """A request in Cohere's older format."""
 
-    documents: Annotated[list[str | Document], Field(fail_fast=True), BeforeValidator(within_limit)]
+    documents: Annotated[
+        list[str | dict[str, Any]], Field(fail_fast=True), BeforeValidator(within_limit)
+    ]
+    rank_fields: list[str] | None = Field(
+        None,
+        max_length=_MOST_RANK_FIELDS,
+        description="Which keys of an object are read, in order. Default: `text`.",
+    )
     return_documents: bool | None = None
+
+    def texts(self) -> list[str]:
+        """Returns what is ranked of each document. An object may lack some of the fields."""
+        names, texts = list(dict.fromkeys(self.rank_fields or ["text"])), []
+        for index, document in enumerate(paced(self.documents)):
+            if isinstance(document, str):
+                texts.append(document)
+            elif values := [document[name] for name in names if document.get(name) is not None]:
+                texts.append("\n".join(map(_as_text, values)))
+            else:
+                lacked = " or ".join(map(quote, names[:5]))
+                raise InputError(f"documents[{index}]: has no {lacked}; name a key in rank_fields")
+        return texts
 
 
 class TeiRequest(BaseModel):
@@ -73,6 +89,18 @@ class TeiRequest(BaseModel):
     return_text: bool = False
     truncate: bool | None = None
     truncation_direction: Literal["right", "left", "Right", "Left"] = "right"
+
+
+class EitherRequest(RootModel[TeiRequest | CohereV1Request]):
+    """What clients send to `/rerank`. With `documents` in place of `texts`, it is Cohere's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_its_list(cls, value: Any, info: ValidationInfo) -> Any:
+        # Chosen first, so that an error speaks of the client's own format.
+        is_coheres = "documents" in value and "texts" not in value
+        schema = CohereV1Request if is_coheres else TeiRequest
+        return schema.model_validate(value, context=info.context)
 
 
 def rerank_routes(service: Service) -> APIRouter:
@@ -95,6 +123,8 @@ def rerank_routes(service: Service) -> APIRouter:
         warnings = request.notes + ([] if model.calibration.relevance else [_ROUGH])
         return {
             "id": reply.request_id,
+            "model": reply.model.name,
+            "usage": {"total_tokens": await service.by_size(_words_in, ours)},
             "results": [{"index": r.index, "relevance_score": r.relevance} for r in reply.results],
             "meta": {"api_version": {"version": version}, "warnings": warnings},
         }
@@ -107,15 +137,23 @@ def rerank_routes(service: Service) -> APIRouter:
     @router.post(COHERE_V1_ROUTE)
     async def cohere_v1_rerank(request: CohereV1Request) -> Reply:
         """Cohere's older format, which Jina's and many other clients speak too."""
-        texts = [each if isinstance(each, str) else each.text for each in request.documents]
+        texts = await service.by_size(request.texts)
         reply = await cohere_reply(request, texts, "1")
         for result in reply["results"] if request.return_documents else ():
-            result["document"] = {"text": texts[result["index"]]}
+            given = request.documents[result["index"]]
+            # Clients read `text`, so an object without one gets what was ranked.
+            own = given if isinstance(given, dict) else {}
+            result["document"] = {"text": texts[result["index"]]} | own
         return reply
 
     @router.post(TEI_ROUTE)
-    async def tei_rerank(request: TeiRequest) -> list[Reply]:
-        """text-embeddings-inference's format. `score` is `relevance`, or its logit."""
+    async def rerank(request: EitherRequest) -> list[Reply] | Reply:
+        """text-embeddings-inference's format, or with `documents` Cohere's older one."""
+        if isinstance(request.root, CohereV1Request):
+            return await cohere_v1_rerank(request.root)
+        return await tei_reply(request.root)
+
+    async def tei_reply(request: TeiRequest) -> list[Reply]:
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
         model = service.models.for_group(None)
@@ -150,6 +188,16 @@ def rerank_routes(service: Service) -> APIRouter:
         }
 
     return router
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _words_in(request: RankRequest) -> int:
+    """Stands in for the count of tokens, which would take a second pass of the tokenizer."""
+    items = request.query, *request.candidates
+    return sum(len((item.text or "")[:MAX_CHARACTERS].split()) for item in paced(items))
 
 
 def _logit(relevance: float) -> float:
