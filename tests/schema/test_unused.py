@@ -1,3 +1,5 @@
+import pytest
+
 import shoppers
 from common import REQUEST
 from pickrank import Ranker
@@ -17,6 +19,27 @@ def test_a_request_with_unused_fields_passes_and_its_reply_notes_them(bundle_fol
         "the field 'candidates[].basescore' is not used; did you mean 'base_score'?",
     ]
     assert single["notes"] == ["the field 'inputs[].price' is not used"]
+
+
+def test_a_feature_of_the_model_counts_outside_features_too(shop, shop_folder):
+    nested = shoppers.request("p1", "p2")
+    nested["candidates"][0]["features"] = {"price": 0.5, "brand": "dune"}
+    first = {"id": "p1", "price": 0.5, "brand": "dune", "colour": "red"}
+    # Where it is given twice, `features` counts.
+    second = {"id": "p2", "price": 1, "features": {"price": 20}}
+    loose = {"device": "desk", "candidates": [first, second]}
+    with api_client(shop_folder) as client:
+        usual, expected, reply = (
+            client.post("/v1/rank", json=body).json()
+            for body in (shoppers.request("p1", "p2"), nested, loose)
+        )
+        wrong = client.post("/v1/rank", json={"candidates": [{"id": "p1", "price": "low"}]})
+    assert shoppers.scores(reply) == pytest.approx(shoppers.scores(expected))
+    assert shoppers.scores(reply)["p1"] > shoppers.scores(usual)["p1"] + 1
+    assert reply["notes"] == ["the field 'candidates[].colour' is not used"]
+    assert "'price' must be a number" in wrong.json()["detail"]
+    in_python = Ranker(shop).rank(nested["query"], loose["candidates"])
+    assert shoppers.scores(in_python) == pytest.approx(shoppers.scores(expected), abs=1e-4)
 
 
 def test_an_id_of_the_catalogue_that_is_sent_as_a_text_gets_a_note(shop):

@@ -12,6 +12,7 @@ from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written
 from pickrank.errors import InputError, quote
 from pickrank.model.decisions import decide
 from pickrank.model.exploration import explored
+from pickrank.model.loose_features import with_loose_features
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.records import ShownList
@@ -36,6 +37,7 @@ class Answers(NamedTuple):
 
 def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
     """Ranks one request."""
+    request = with_loose_features(model, request)
     return answer_together(model, [request], [as_lists(model, request, limits)], limits).replies[0]
 
 
@@ -47,6 +49,7 @@ def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) ->
     for start in range(0, len(requests), at_a_time):
         some = requests[start : start + at_a_time]
         try:
+            some = [with_loose_features(model, request) for request in some]
             each = [as_lists(model, request, limits) for request in some]
             replies += answer_together(model, some, each, limits).replies
         except InputError:

@@ -46,7 +46,7 @@ Role = Literal["query", "candidate"]
 ROLES: tuple[Role, Role] = ("query", "candidate")
 
 
-def _as_item(value: Any) -> Any:
+def as_item(value: Any) -> Any:
     """Turns a bare text, conversation, image or vector into the object that it is short for."""
     pause_point()
     if type(value) is dict:
@@ -98,9 +98,9 @@ class Candidate(NamedItem):
     label: Annotated[Number, Field(ge=0, le=1e30)] | None = None
 
 
-ItemInput = Annotated[Item, BeforeValidator(_as_item, json_schema_input_type=str | Item)]
+ItemInput = Annotated[Item, BeforeValidator(as_item, json_schema_input_type=str | Item)]
 CandidateInput = Annotated[
-    Candidate, BeforeValidator(_as_item, json_schema_input_type=str | Candidate)
+    Candidate, BeforeValidator(as_item, json_schema_input_type=str | Candidate)
 ]
 
 

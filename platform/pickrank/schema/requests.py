@@ -3,9 +3,17 @@
 from collections.abc import Collection
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    model_validator,
+)
 
 from pickrank.schema.fields import within_limit
+from pickrank.schema.parsing import Context
 from pickrank.schema.records import Candidate, IdsAlone, Item, ItemInput, NamedItem, Role, ShownList
 from pickrank.schema.unused import notes_on_unused
 
@@ -19,14 +27,22 @@ class Request(BaseModel):
     """A request. Fields that pickrank does not use are let through, and the reply notes them."""
 
     _notes: list[str] = []
+    _as_sent: tuple[dict[str, Any], Context | None] | None = None
 
     @property
     def notes(self) -> list[str]:
         return self._notes
 
+    @property
+    def as_sent(self) -> tuple[dict[str, Any], Context | None] | None:
+        """What it was parsed from, if that has unused fields. A model may know them as features."""
+        return self._as_sent
+
     @model_validator(mode="wrap")
     @classmethod
-    def _note_unused_fields(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _note_unused_fields(
+        cls, value: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
         request = validate(value)
         if not isinstance(value, dict):
             return request
@@ -38,6 +54,8 @@ class Request(BaseModel):
             if name in fields and not isinstance(getattr(request, name), IdsAlone | None):
                 objects.append((f"{name}[].", value.get(name), schema.model_fields))
         request._notes = notes_on_unused(objects)
+        if request._notes:
+            request._as_sent = value, info.context
         return request
 
 
