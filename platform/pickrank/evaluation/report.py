@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,12 +42,13 @@ _SLICE_TITLES = {
 
 def render_report(
     title: str,
+    data: Sequence[str],
     evaluation: Evaluation,
     diagnosis: Diagnosis,
     skipped: int = 0,
     off_policy: OffPolicyEstimate | None = None,
 ) -> str:
-    """Returns the page's HTML, with its charts inside it."""
+    """Returns the page's HTML, with its charts inside it. `data` says where the lists are from."""
     quality, calibration = evaluation.quality, evaluation.calibration
     # Each metric has a mean and an interval for the model, the base, the gain and the order shown.
     ranking = defaultdict(list)
@@ -63,6 +64,7 @@ def render_report(
     templates = Environment(loader=PackageLoader("pickrank.evaluation", "."), autoescape=True)
     return templates.get_template("report.html").render(
         title=title,
+        data=data,
         summary=evaluation.summary(),
         ranking=ranking,
         charts=charts,

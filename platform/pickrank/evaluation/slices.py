@@ -57,10 +57,11 @@ def first_picks(lists: EmbeddedLists) -> Indices:
 def item_names(lists: EmbeddedLists, members: Indices) -> list[str]:
     """Names candidates by their ids, or by their texts where the ids are only positions."""
     texts = lists.items.texts[lists.item_of[members]]
-    has_id = lists.has_own_ids[lists.list_of[members]]
+    # A server logs a list in the order of its reply, which shuffles the request's positions.
+    may_be_position = (~lists.has_own_ids | lists.has_propensities)[lists.list_of[members]]
     return [
-        id_ if own or not text else text
-        for id_, text, own in zip(lists.ids[members], texts, has_id, strict=True)
+        text if text and may_be and id_.isdecimal() else id_
+        for id_, text, may_be in zip(lists.ids[members], texts, may_be_position, strict=True)
     ]
 
 

@@ -25,7 +25,7 @@ from pickrank.signals.history import History
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, scratch_folder, writing_text
 from pickrank.system.threads import limited_threads
-from pickrank.workflows.inputs import feedback_models, model_for_files, read_dataset
+from pickrank.workflows.inputs import feedback_models, model_for_files, origins, read_dataset
 
 
 def evaluate(
@@ -89,6 +89,7 @@ def evaluate(
 
         page = render_report(
             f"An evaluation of {loaded}",
+            origins(data),
             evaluation,
             diagnosis,
             result["skipped"],

@@ -166,7 +166,8 @@ def train(
         run.log_params({"tuned": bool(plan.manifest.tuned)})
         threads = threads_to_train(logged.info.candidates)
         with limited_threads(threads):
-            result = _train_and_register(plan, machines.runner(folder, threads), run, folder, out)
+            runner = machines.runner(folder, threads)
+            result = _train_and_register(plan, runner, run, sources, folder, out)
         if says_summary:
             log.info(f"Registered {name}/{result['version']}")
             if result["test"]:
@@ -200,7 +201,12 @@ def _tuned(plan: Plan, runner: Runner, run: "Run", folder: Location) -> TunedWei
 
 
 def _train_and_register(
-    plan: Plan, runner: Runner, run: "Run", folder: Location, out: str | PathLike[str] | None
+    plan: Plan,
+    runner: Runner,
+    run: "Run",
+    sources: list[str],
+    folder: Location,
+    out: str | PathLike[str] | None,
 ) -> TrainResult:
     from pickrank.evaluation.gate import lists_to_judge
     from pickrank.evaluation.report import render_report
@@ -222,7 +228,10 @@ def _train_and_register(
         for ranker in ("model", "base", "shown", "softmax"):
             run.log_metrics(prefixed(f"test/{ranker}", summary[ranker]))
         report = render_report(
-            f"{run.name} on its test lists", evaluation, diagnoser.result(evaluation.quality)
+            f"{run.name} on its test lists",
+            sources,
+            evaluation,
+            diagnoser.result(evaluation.quality),
         )
 
     try:
