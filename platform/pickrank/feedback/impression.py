@@ -63,6 +63,15 @@ class Impression:
         promised = _promised(model.manifest.recipe, ranking, reply, options)
         return cls(reply.request_id, model.identity, served, shown, has_own_ids, promised)
 
+    def as_shown(self) -> Self:
+        """Returns it without the candidates past `top_n`, which nobody could have picked."""
+        lists = replace(self.lists, lengths=np.array([self.shown]))
+        return replace(self, lists=lists.reordered(np.arange(self.shown)))
+
+    def under(self, request_id: str) -> Self:
+        promised = self.promised | {"request_id": request_id}
+        return replace(self, request_id=request_id, promised=promised)
+
     @property
     def size(self) -> int:
         """Roughly the bytes that it takes while it waits to be written."""

@@ -2,11 +2,13 @@
 
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
 from pickrank.encoders.pretrained import Encode, ScorePairs, Task
 from pickrank.errors import PickrankError
+from pickrank.feedback.impression import Impression
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore
 from pickrank.model.bundle import BundleFiles, manifest_of
@@ -20,6 +22,7 @@ POLL_SECONDS = 2
 _LIVE_SHARE = 0.02
 # A replica that has been silent for this long is gone.
 _SILENT_SECONDS = 5
+_MOST_PREVIEWS, _LARGEST_PREVIEW_BYTES = 256, 2**18
 
 
 class ReplicaReport(NamedTuple):
@@ -44,6 +47,7 @@ class Coordinator:
         self._reports: dict[str, tuple[float, ReplicaReport]] = {}
         # For each replica, how many of its observations have been counted.
         self._counted: dict[str, int] = {}
+        self._previews: deque[Impression] = deque(maxlen=_MOST_PREVIEWS)
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         threading.Thread(target=self._follow, daemon=True).start()
@@ -66,6 +70,14 @@ class Coordinator:
 
     def files(self, version: ModelIdentity) -> BundleFiles:
         return self._follower.files(version)
+
+    def hold_preview(self, impression: Impression) -> None:
+        """Keeps the page's example in memory, since its pick may come to any replica."""
+        if impression.size <= _LARGEST_PREVIEW_BYTES:
+            self._previews.append(impression)
+
+    def preview(self, request_id: str) -> Impression | None:
+        return next((held for held in self._previews.copy() if held.request_id == request_id), None)
 
     def tasks(self) -> list[Task]:
         """Returns what the main version needs of pretrained models, to warm an encoder up with."""

@@ -22,7 +22,16 @@ ABANDONED = 499
 LARGE_BODY_BYTES = 2**19
 # These hold nothing of the model. The pages ask for the key, and then for all else.
 PAGE_FILES = {"/": "index.html", "/docs": "docs.html"} | {
-    f"/{name}": name for name in ("page.css", "page.js", "request.js", "client.js", "docs.js")
+    f"/{name}": name
+    for name in (
+        "page.css",
+        "page.js",
+        "request.js",
+        "fields.js",
+        "picks.js",
+        "client.js",
+        "docs.js",
+    )
 }
 _FOREIGN_HOST = (
     "a server without a key answers only to localhost; set PICKRANK_API_KEY, or add --no-auth"

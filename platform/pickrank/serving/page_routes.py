@@ -9,6 +9,8 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, BeforeValidator
 
 from pickrank.encoders.pins import EncoderPin
+from pickrank.model.model import Model
+from pickrank.schema.features import decoded
 from pickrank.schema.fields import Ids, Text, within_limit
 from pickrank.schema.replies import RankReply
 from pickrank.schema.requests import RankRequest
@@ -50,32 +52,50 @@ def page_routes(service: Service) -> APIRouter:
 
     @router.get("/page/about")
     async def about() -> dict[str, Any]:
-        """What the model takes, so that the page offers nothing else."""
+        """What the model takes, so that the page offers nothing else. The page asks it often."""
         model = service.models.main
         manifest, fields = model.manifest, model.manifest.signal(Fields) or Fields()
         return {
-            "example": await service.heavy.run(example_request, model),
+            "model": model.identity,
             "feedback": service.recorder is not None,
             "reads_text": bool(manifest.encoder),
             "reads_images": await asyncio.to_thread(_reads_images, manifest.encoder),
             "reads_history": bool(manifest.signal(History)),
             "needs_query": not manifest.takes_no_query,
+            "reads_query": _reads_query(model),
+            "candidate_features": [
+                {"name": feature.name, "kind": feature.kind} for feature in fields.of_candidate
+            ],
             "query_features": [feature.name for feature in fields.of_query],
             "catalogue_items": len(model.catalogue or ()),
         }
 
     @router.post("/page/items")
-    async def items(request: _Ids) -> dict[str, str]:
-        """The text of each of those ids that the catalogue has, which is empty if it has none."""
+    async def items(request: _Ids) -> dict[str, Any]:
+        """The text and the features of each of those ids that the catalogue has."""
         if not (catalogue := service.models.main.catalogue):
             return {}
         rows = {id_: catalogue.row_of[id_] for id_ in request.ids if id_ in catalogue.row_of}
-        return {id_: (catalogue.contents.texts[row] or "")[:500] for id_, row in rows.items()}
+        texts, features = catalogue.contents.texts, catalogue.contents.features
+        return {
+            id_: {"text": (texts[row] or "")[:500], "features": decoded(features[row])}
+            for id_, row in rows.items()
+        }
+
+    @router.post("/page/rank")
+    async def rank(request: RankRequest) -> RankReply:
+        """Records only the results that are returned, since a pick says nothing of the others."""
+        return await service.rank(request, trace="results")
 
     @router.post("/page/preview")
     async def preview(request: RankRequest) -> RankReply:
         """Ranks without recording, since nobody asked for the page's example."""
-        return await service.rank(request, trace="nothing")
+        return await service.rank(request, trace="preview")
+
+    @router.post("/page/record")
+    async def record(request: _Ranking) -> _Ranking:
+        """Records a preview that is about to get a pick."""
+        return _Ranking(request_id=await service.record_preview(request.request_id))
 
     @router.post("/page/undo")
     async def undo(request: _Ranking) -> None:
@@ -83,6 +103,17 @@ def page_routes(service: Service) -> APIRouter:
         await service.pick(request.request_id, None)
 
     return router
+
+
+def _reads_query(model: Model) -> bool:
+    """Whether training's queries had texts, images or vectors."""
+    if not model.manifest.takes_no_query:
+        return True
+    if not model.manifest.encoder:
+        return model.manifest.base.kind == "cosine"
+    # Lists without a query all have the same vector for it.
+    examples = model.novelty["query"].examples
+    return bool((examples[:100] != examples[:1]).any())
 
 
 @lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 """What a replica does for a request, apart from HTTP."""
 
+import asyncio
 import gc
 import sys
 from collections.abc import Callable, Sequence
@@ -20,8 +21,9 @@ from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore, UnknownRequestError
 from pickrank.feedback.time_limit import TimeLimit
 from pickrank.model.answering import answer_together, as_lists
+from pickrank.model.loose_features import with_loose_features
 from pickrank.model.model import Model
-from pickrank.schema.replies import RankReply
+from pickrank.schema.replies import RankReply, new_request_id
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
 from pickrank.serving.arguments import AppArguments
 from pickrank.serving.coordinator import Coordinator
@@ -32,8 +34,9 @@ from pickrank.signals.history import History
 from pickrank.system.pacing import TooSlowError
 
 T = TypeVar("T")
-# What a request leaves behind: an impression if feedback is on, only its metrics, or nothing.
-Trace = Literal["impression", "metrics", "nothing"]
+# What a request leaves behind if feedback is on: an impression, one of only the results that were
+# returned, only its metrics, or a preview, which is recorded only if `record_preview` asks.
+Trace = Literal["impression", "results", "metrics", "preview"]
 
 # Whether the running request's body is so large that all work on it is heavy.
 has_large_body: ContextVar[bool] = ContextVar("has_large_body", default=False)
@@ -82,8 +85,11 @@ class _Ranked(NamedTuple):
 class Service:
     """Ranks requests and takes picks. Ray Serve's replicas and `--in-process` both run this."""
 
-    def __init__(self, models: LiveModels, recorder: Recorder | None = None) -> None:
+    def __init__(
+        self, models: LiveModels, coordinator: Coordinator, recorder: Recorder | None = None
+    ) -> None:
         self.models = models
+        self._coordinator = coordinator
         self.limits = models.limits
         self.recorder = recorder
         self._picks = PickWriter(recorder) if recorder else None
@@ -97,7 +103,7 @@ class Service:
         """Loads the versions that the coordinator wants, and opens the feedback store."""
         embedder, limits = Embedder(models=pretrained), Limits.from_environment()
         models = LiveModels(coordinator, embedder, limits, arguments.challenger_share)
-        return cls(models, Recorder(FeedbackStore()) if arguments.feedback else None)
+        return cls(models, coordinator, Recorder(FeedbackStore()) if arguments.feedback else None)
 
     async def by_size(self, work: Callable[..., T], *arguments: Any) -> T:
         """Runs work that grows with the request's body, such as parsing it."""
@@ -114,10 +120,14 @@ class Service:
         # Chosen once, so that a reply's numbers belong to the version that it names.
         model = model or self.models.for_group(request.group)
         history, notes = await self._history(model, request)
-        is_recorded = self.recorder is not None and trace == "impression"
+        is_recorded = self.recorder is not None and trace != "metrics"
         job = _Job(model, request, by_relevance, is_recorded, history, notes)
         reply, novelty, impression = await self._in_its_lane(job)
-        if trace == "nothing":
+        if impression and trace != "impression":
+            impression = impression.as_shown()
+        if trace == "preview":
+            if impression:
+                await asyncio.to_thread(self._coordinator.hold_preview, impression)
             return reply
 
         labels = reply.model.name, reply.model.version
@@ -127,9 +137,23 @@ class Service:
             self.models.observe("decisions", (*labels, reply.decision.action))
         if reply.uncertainty:
             self.models.observe("confidence", labels, reply.uncertainty.confidence)
-        if self.recorder and impression and not self.recorder.record(impression):
-            self.models.observe("impressions_lost")
+        if impression:
+            self._record(impression)
         return reply
+
+    async def record_preview(self, request_id: str) -> str:
+        """Records a preview as it was shown, and returns the id that its picks must name."""
+        impression = await asyncio.to_thread(self._coordinator.preview, request_id)
+        if not impression:
+            raise UnknownRequestError(request_id, "the example is too old, so rank it again")
+        # A new id, since a pick waits only for an impression whose id is young.
+        impression = impression.under(new_request_id())
+        self._record(impression)
+        return impression.request_id
+
+    def _record(self, impression: Impression) -> None:
+        if self.recorder and not self.recorder.record(impression):
+            self.models.observe("impressions_lost")
 
     async def _in_its_lane(self, job: _Job) -> _Ranked:
         if job.seems_light:
@@ -140,6 +164,7 @@ class Service:
     def _rank_together(self, jobs: Sequence[_Job]) -> list[_Ranked]:
         """Embeds, featurises and ranks jobs of one kind as one batch."""
         model, by_relevance = jobs[0].model, jobs[0].by_relevance
+        jobs = [job._replace(request=with_loose_features(model, job.request)) for job in jobs]
         requests, each = [job.request for job in jobs], [self._as_lists(job) for job in jobs]
         lists, ranking, replies = answer_together(model, requests, each, self.limits, by_relevance)
         ranked = []

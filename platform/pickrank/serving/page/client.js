@@ -1,23 +1,39 @@
 // Calls to the server, and the form that asks for its key. Both pages use this.
 export const $ = (id) => document.getElementById(id);
 
+// The key lasts as long as the tab. A browser that allows no storage asks on each page.
+function stored(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null;
+  }
+}
+let givenKey = "";
+const key = () => givenKey || stored((storage) => storage.getItem("pickrank key")) || "";
+
+// A header holds bytes, and no control characters.
+const asHeader = (text) => Array.from(new TextEncoder().encode(text), (byte) => (byte < 32 || byte === 127 ? "?" : String.fromCharCode(byte))).join("");
+
 export function send(path, body) {
   const headers = { "Content-Type": "application/json" };
-  if ($("key").value) headers.Authorization = `Bearer ${$("key").value.trim()}`;
+  if (key()) headers.Authorization = `Bearer ${asHeader(key())}`;
   return fetch(path, { method: body === undefined ? "GET" : "POST", headers, body }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
 }
 
+// An error has `isRefusal` if pickrank itself said no, and so is known to have done nothing.
 export async function call(path, body) {
   const response = await send(path, JSON.stringify(body));
   const reply = await response.json().catch(() => ({}));
+  if (response.ok) return reply;
+  let message = reply.detail ?? `The server answered ${response.status}.`;
   if (response.status === 401) {
     $("key-form").hidden = false;
-    throw new Error($("key").value ? "That key is wrong." : "This server needs its API key.");
+    message = key() ? "That key is wrong." : "This server needs its API key.";
   }
-  if (!response.ok) throw new Error(reply.detail ?? `The server answered ${response.status}.`);
-  return reply;
+  throw Object.assign(new Error(message), { isRefusal: Boolean(reply.detail) && response.status !== 504 });
 }
 
 // Runs `start` now, and again whenever a key is given.
@@ -27,6 +43,7 @@ export function startWithKey(start) {
     try {
       await start();
       $("key-form").hidden = true;
+      if (givenKey) stored((storage) => storage.setItem("pickrank key", givenKey));
     } catch (error) {
       $("key-error").hidden = false;
       $("key-error").textContent = error.message;
@@ -35,12 +52,22 @@ export function startWithKey(start) {
   }
   $("key-form").onsubmit = (event) => {
     event.preventDefault();
+    givenKey = $("key").value.trim();
     attempt();
   };
+  // The other page may have got the key while the browser kept this one.
+  window.onpageshow = (event) => event.persisted && attempt();
   attempt();
 }
 
 // Users' text only ever goes into textContent, so it stays text.
 export function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
+// The parts of a sentence from the server, in which backticks mark code.
+export const withCode = (text) => text.split(/`([^`]*)`/).map((part, at) => (at % 2 ? element("code", part) : part));
+
+export function sentence(text) {
+  return `${text[0].toUpperCase()}${text.slice(1)}${text.endsWith(".") ? "" : "."}`;
 }

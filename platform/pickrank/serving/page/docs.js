@@ -1,7 +1,13 @@
 // The API's reference, drawn from /openapi.json, so that it needs nothing from the internet.
-import { $, call, element, send, startWithKey } from "./client.js";
+import { $, call, element, send, startWithKey, withCode } from "./client.js";
 
 const nameIn = (reference) => reference.split("/").at(-1);
+
+function described(tag, text = "") {
+  const holder = element(tag, "");
+  holder.append(...withCode(text));
+  return holder;
+}
 
 function typeOf(schema) {
   if (schema.$ref) return nameIn(schema.$ref);
@@ -15,11 +21,15 @@ function* tables(schema, all, seen = new Set()) {
   for (const [, name] of JSON.stringify(schema ?? {}).matchAll(/#\/components\/schemas\/([\w-]+)/g)) {
     if (seen.has(name)) continue;
     seen.add(name);
+    if (all[name].anyOf) {
+      yield* tables(all[name], all, seen);
+      continue;
+    }
     const table = document.createElement("table");
     table.insertRow().append(...[name, "type", "default", ""].map((text) => element("th", text)));
     for (const [field, own] of Object.entries(all[name].properties ?? {})) {
       const usual = all[name].required?.includes(field) ? "required" : JSON.stringify(own.default);
-      table.insertRow().append(...[field, typeOf(own), usual, own.description].map((text) => element("td", text ?? "")));
+      table.insertRow().append(...[field, typeOf(own), usual, own.description].map((text) => described("td", text)));
     }
     const frame = element("div", "", "scrolls");
     frame.append(table);
@@ -29,7 +39,7 @@ function* tables(schema, all, seen = new Set()) {
 }
 
 // A body that this model answers, for each route that has one.
-function bodies({ example, reads_text: readsText }) {
+function bodies(example, { reads_text: readsText }) {
   const query = example.query.text ?? "a query";
   const texts = ["Reset your password", "Track an order"];
   const inputs = [example.query, example.query];
@@ -40,7 +50,7 @@ function bodies({ example, reads_text: readsText }) {
 function route(path, method, operation, schemas, body) {
   const card = element("details", "", "card route");
   const title = element("summary", "");
-  title.append(element("code", `${method.toUpperCase()} ${path}`), " ", element("small", operation.description?.split("\n")[0].replaceAll("`", "") ?? ""));
+  title.append(element("code", `${method.toUpperCase()} ${path}`), " ", described("small", operation.description?.split("\n")[0]));
   card.append(title);
   const box = Object.assign(document.createElement("textarea"), { rows: 8, id: `body ${path}`, ariaLabel: `The body for ${path}`, spellcheck: false });
   if (method === "post") {
@@ -69,8 +79,8 @@ function route(path, method, operation, schemas, body) {
 }
 
 startWithKey(async () => {
-  const [api, about] = await Promise.all([call("openapi.json"), call("page/about")]);
-  const examples = bodies(about);
+  const [api, about, example] = await Promise.all(["openapi.json", "page/about", "example"].map((path) => call(path)));
+  const examples = bodies(example, about);
   $("routes").replaceChildren(
     ...Object.entries(api.paths).flatMap(([path, methods]) =>
       Object.entries(methods).map(([method, operation]) => route(path, method, operation, api.components.schemas, examples[path])),

@@ -1,13 +1,21 @@
-import { $, call, element, startWithKey } from "./client.js";
-import { fill, read } from "./request.js";
+import { $, call, element, sentence, startWithKey, withCode } from "./client.js";
+import { describe, drawFields } from "./fields.js";
+import { Picker } from "./picks.js";
+import { fill, lookUp, read } from "./request.js";
 
 const NOVEL = 0.98;
 const SHOWN_RESULTS = 20;
+const FOLLOW_MS = 2000;
 const ACTIONS = { answer: "Answer with the first result", offer: "Offer the shortlist", hand_over: "Hand over to a person" };
 const CAUSES = { base: "base ranker", text: "meaning", words: "shared words", counts: "popularity", memory: "similar queries" };
 let about = null;
 let image = null;
+let picker = null;
 let newest = 0;
+// The turn of the ranking that the user asked for and still waits for.
+let awaited = null;
+
+const nameOf = (model) => `${model.name}, version ${model.version}`;
 
 // No chance is rounded to certainty.
 function percent(share) {
@@ -19,6 +27,9 @@ function percent(share) {
 // The old results go as soon as the form changes, so that no click is stored against another query.
 function clear() {
   newest++;
+  if (picker) picker.isShown = false;
+  picker = null;
+  $("model").textContent = nameOf(about.model);
   $("reply").hidden = $("error").hidden = $("busy").hidden = true;
   $("results").replaceChildren();
   $("idle").hidden = false;
@@ -27,55 +38,72 @@ function clear() {
 async function rank(isExample = false) {
   clear();
   const turn = newest;
+  if (!isExample) awaited = turn;
   $("idle").hidden = true;
   $("busy").hidden = false;
   try {
+    await follow();
     const { request, notes } = await read(about, image);
-    const reply = await call(isExample ? "page/preview" : "v1/rank", request);
-    const shown = reply.results.slice(0, SHOWN_RESULTS);
-    const texts = about.catalogue_items ? await call("page/items", { ids: shown.map((result) => result.id) }) : {};
+    const left = Math.max((request.candidates?.length ?? about.catalogue_items) - SHOWN_RESULTS, 0);
+    if (left) {
+      request.top_n = SHOWN_RESULTS;
+      notes.push(`${left} more results are not shown`);
+    }
     if (turn !== newest) return;
-    const nameOf = (result) => request.candidates?.[result.index].text || (Object.hasOwn(texts, result.id) && texts[result.id]) || result.id;
-    show(reply, shown, nameOf, notes, picker(request, isExample ? null : reply.request_id));
+    const reply = await call(isExample ? "page/preview" : left ? "page/rank" : "v1/rank", request);
+    const items = await lookUp(about, reply.results.map((result) => result.id));
+    if (turn !== newest) return;
+    picker = new Picker(reply.request_id, isExample);
+    const rows = reply.results.map((result) => {
+      const candidate = request.candidates?.[result.index] ?? { id: result.id };
+      return row(result, candidate, candidate.id == null ? null : items.get(result.id), reply.uncertainty.shortlist);
+    });
+    show(reply, rows, notes, left > 0);
   } catch (error) {
     if (turn !== newest) return;
-    $("error").textContent = error.message;
-    $("error").hidden = false;
-    $("error").scrollIntoView({ block: "nearest" });
+    showError(error);
   }
+  awaited = null;
   $("busy").hidden = true;
 }
 
-function show(reply, shown, nameOf, notes, pick) {
+function showError(error) {
+  $("error").replaceChildren(...withCode(error.message));
+  $("error").hidden = false;
+  $("error").scrollIntoView({ block: "nearest" });
+}
+
+function show(reply, rows, notes, isCut) {
   const { confidence, shortlist, novelty, note, no_pick: noPick } = reply.uncertainty;
   const held = reply.results.filter((result) => shortlist.includes(result.id)).reduce((sum, result) => sum + result.probability, 0);
-  $("model").textContent = `${reply.model.name}, version ${reply.model.version}`;
+  $("model").textContent = nameOf(reply.model);
   $("decision").className = reply.decision.action;
-  $("action").textContent = ACTIONS[reply.decision.action];
-  $("reason").textContent = sentence(reply.decision.reason);
+  $("action").textContent = reply.decision.action === "offer" && shortlist.length === 1 ? "Suggest the first result" : ACTIONS[reply.decision.action];
+  $("reason").replaceChildren(...withCode(sentence(reply.decision.reason)));
   $("summary").textContent =
-    `If one of these is picked, the first has a chance of ${percent(confidence)}.` +
-    (shortlist.length > 1 && !note ? ` The ${shortlist.length} on the shortlist have ${percent(held)} together.` : "");
+    `If one of ${isCut ? "all the candidates" : "these"} is picked, the first has a chance of ${percent(confidence)}.` +
+    (shortlist.length > 1 && shortlist.length <= rows.length && !note ? ` The ${shortlist.length} on the shortlist have ${percent(held)} together.` : "");
   $("novelty").hidden = novelty <= NOVEL;
-  const hidden = reply.results.length - shown.length;
-  const all = [...notes, ...reply.notes, note, hidden && `${hidden} more results are not shown`];
-  $("notes").replaceChildren(...all.filter(Boolean).map((each) => element("li", sentence(each))));
-  $("results").replaceChildren(...shown.map((result) => row(result, nameOf(result), shortlist, pick)));
+  const all = [...notes, ...reply.notes, note].filter(Boolean);
+  $("notes").replaceChildren(...all.map(() => element("li", "")));
+  for (const [at, each] of all.entries()) $("notes").children[at].append(...withCode(sentence(each)));
+  $("results").replaceChildren(...rows);
 
   $("none").hidden = noPick === null && !about.feedback;
   $("none").querySelector(".probability").textContent = noPick === null ? "" : percent(noPick);
-  offer($("none"), null, pick);
+  picker.offer($("none"), [], "None of these");
+  for (const button of document.querySelectorAll(".pick")) button.hidden = !about.feedback;
   $("footnote").textContent =
     "Under each result stands what raises and lowers its score most, against the list's average." +
     (about.feedback ? "" : " To record picks, start the server with --feedback.");
   $("reply").hidden = false;
 }
 
-const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1).replaceAll("`", "")}${text.endsWith(".") ? "" : "."}`;
-
-function row(result, name, shortlist, pick) {
+function row(result, candidate, known, shortlist) {
+  const name = String(candidate.text || known?.text || result.id);
   const item = $("result").content.firstElementChild.cloneNode(true);
   item.querySelector(".name").textContent = name;
+  item.querySelector(".values").textContent = describe(about, candidate, known);
   item.querySelector(".probability").textContent = percent(result.probability);
   item.querySelector("progress").value = result.probability;
   item.querySelector(".shortlisted").hidden = !shortlist.includes(result.id);
@@ -88,48 +116,8 @@ function row(result, name, shortlist, pick) {
     }),
   );
   item.querySelector(".pick").setAttribute("aria-label", `Pick ${name}`);
-  offer(item, result.id, pick);
+  picker.offer(item, [result.id], name);
   return item;
-}
-
-// Makes a row's button pick that id, or none of them for null. A second click takes it back.
-function offer(item, id, pick) {
-  const button = item.querySelector(".pick");
-  const outcome = item.querySelector(".outcome");
-  button.hidden = !about.feedback;
-  press(button, false);
-  outcome.textContent = "";
-  outcome.className = "outcome";
-  button.onclick = async () => {
-    const turn = newest;
-    const isUndo = button.getAttribute("aria-pressed") === "true";
-    for (const each of document.querySelectorAll(".outcome")) Object.assign(each, { textContent: "", className: "outcome" });
-    try {
-      await pick(isUndo ? null : id === null ? [] : [id]);
-      if (turn !== newest) return;
-      for (const each of document.querySelectorAll(".pick")) press(each, each === button && !isUndo);
-      outcome.textContent = isUndo ? "Your pick is taken back." : "Your pick is recorded.";
-    } catch (error) {
-      if (turn === newest) Object.assign(outcome, { textContent: `Nothing was recorded: ${error.message}`, className: "outcome error" });
-    }
-  };
-}
-
-function press(button, isPressed) {
-  button.setAttribute("aria-pressed", isPressed);
-  button.textContent = isPressed ? "Undo" : "Pick";
-}
-
-// Returns what records a ranking's picks, or takes them back for null, in the order of the clicks.
-// The example is recorded only once it gets a pick.
-function picker(request, requestId) {
-  let earlier = Promise.resolve();
-  return (chosen) =>
-    (earlier = earlier.catch(() => {}).then(async () => {
-      requestId ??= (await call("v1/rank", request)).request_id;
-      if (chosen) await call("v1/feedback", { request_id: requestId, chosen, replace: true });
-      else await call("page/undo", { request_id: requestId });
-    }));
 }
 
 function useImage(dataUrl) {
@@ -151,9 +139,12 @@ function readImage(file) {
 
 $("request").onsubmit = (event) => {
   event.preventDefault();
-  rank();
+  if (awaited !== newest) rank();
 };
+// The second click of a double click may come after the reply.
+$("rank").onclick = (event) => event.detail < 2;
 $("request").oninput = clear;
+$("candidates").oninput = () => drawFields(about);
 $("image").onchange = () => readImage($("image").files[0]);
 $("remove-image").onclick = () => useImage(null);
 document.ondragover = (event) => event.preventDefault();
@@ -163,9 +154,16 @@ document.ondrop = (event) => {
   readImage(event.dataTransfer.files[0]);
 };
 
-startWithKey(async () => {
-  const isFirst = !about;
-  about = await call("page/about");
+// Fits the form to the version that now serves. What was typed stays, and so do results, as they can still get a pick.
+async function follow() {
+  const now = await call("page/about");
+  if (JSON.stringify(now) === JSON.stringify(about)) return;
+  $("promoted").hidden = !about || nameOf(now.model) === nameOf(about.model);
+  $("promoted").firstChild.textContent = `The server has changed to ${nameOf(now.model)}.`;
+  about = now;
+  if (!picker) $("model").textContent = nameOf(about.model);
+  $("query-field").hidden = !about.reads_query;
+  $("query-field").firstElementChild.textContent = about.reads_text ? "Query" : "Query's vector, as JSON";
   $("image-field").hidden = !about.reads_images;
   $("features-field").hidden = !about.query_features.length;
   $("features").placeholder = `{${about.query_features.slice(0, 3).map((name) => `"${name}": …`).join(", ")}}`;
@@ -173,8 +171,25 @@ startWithKey(async () => {
   const forms = [about.catalogue_items && "an id", about.reads_text && "a text", "a JSON object"].filter(Boolean);
   $("candidates-hint").textContent =
     `one a line: ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(forms)}` + (about.catalogue_items ? `. Leave it empty for all ${about.catalogue_items} items.` : "");
+  if (image && !about.reads_images) useImage(null);
+  drawFields(about);
+}
+
+async function loadExample() {
+  fill(await call("example"));
+  if (image) useImage(null);
+  $("promoted").hidden = true;
   document.querySelector("main").hidden = false;
-  if (!isFirst) return;
-  fill(about.example);
+  drawFields(about);
   rank(true);
+}
+
+$("promoted").lastChild.onclick = () => loadExample().catch(showError);
+// A failure here needs no message, as the user's next action will meet it too.
+setInterval(() => about && !document.hidden && $("key-form").hidden && follow().catch(() => {}), FOLLOW_MS);
+
+startWithKey(async () => {
+  await follow();
+  $("error").hidden = true;
+  if (document.querySelector("main").hidden) await loadExample();
 });
