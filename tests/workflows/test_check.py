@@ -79,11 +79,11 @@ def test_a_base_score_that_is_a_distance_is_reported(cli, tmp_path, caplog, sign
 
 @pytest.mark.slow
 def test_check_counts_the_texts_that_are_cut(cli, tmp_path):
-    fits, cut = "word " * 250, "word " * 260
-    records = [{"query": query, "candidates": [fits, cut], "chosen": 0} for query in ("a", cut)]
+    queries, candidates = ["word " * 250, "word " * 260], ["word " * 4_096, "word " * 4_097]
+    records = [{"query": query, "candidates": candidates, "chosen": 0} for query in queries]
     result = json.loads(cli("check", write_jsonl(tmp_path / "a.jsonl", records), "--json").out)
     counts = {problem["kind"]: problem["count"] for problem in result["problems"]}
-    # The long text counts once as a query, and once as a candidate.
+    # A query is read at once, and a candidate in parts.
     assert counts["cut_text"] == 1 + 1
 
 

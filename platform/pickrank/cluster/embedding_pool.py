@@ -13,7 +13,7 @@ from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import uncached_inputs
 from pickrank.encoders.embedder import Embedder, KeyedInputs
 from pickrank.encoders.pins import EncoderPin, ModelPin
-from pickrank.encoders.pretrained import Encode, Pretrained, ScorePairs, Task
+from pickrank.encoders.pretrained import Encode, EncodeParts, Pretrained, ScorePairs, Task
 from pickrank.schema.images import Image
 from pickrank.schema.records import ROLES
 from pickrank.system.progress import SECONDS_BETWEEN_LINES, log
@@ -29,12 +29,13 @@ def embed_on_pool(
 ) -> None:
     """Fills the embedder's cache with all that the data set needs of the two models."""
     tasks: list[Task] = [Encode(encoder, role) for role in ROLES] if encoder else []
+    tasks += [EncodeParts(encoder, "candidate")] if encoder else []
     tasks += [ScorePairs(cross_encoder)] if cross_encoder else []
     work = uncached_inputs(dataset, encoder, embedder, cross_encoder)
     tables = (_as_table(tasks.index(task), inputs) for task, inputs in work)
     done, shown_at = 0, 0.0
     for table in map_on_pool(partial(_start, tasks), tables, workers, gpu):
-        rows = table["output"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+        rows = table["output"].to_numpy()
         done += len(embedder.remember(table["key"].to_pylist(), rows))
         if time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
             log.info(f"Encoded {done:,} new inputs")
@@ -68,7 +69,7 @@ def _start(tasks: list[Task], device: str) -> Callable[[pa.Table], pa.Table]:
             image or (text if query is None else (query, text)) for query, text, image in rows
         ]
         outputs = models.run(task, inputs)
-        column = pa.FixedSizeListArray.from_arrays(outputs.ravel(), outputs.shape[1])
+        column = pa.array(list(outputs), pa.list_(pa.float32()))
         return pa.table({"key": table["key"], "output": column})
 
     return run

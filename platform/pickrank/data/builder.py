@@ -124,7 +124,7 @@ class ListsBuilder:
             features = None
             if self._catalogue and row is not None:
                 features = self._catalogue.contents.features[row]
-            return candidate.text, candidate.image, candidate.embedding, features
+            return candidate.text, candidate.image, candidate.embedding, features, None
         if row is not None:
             return row
         if candidate.features is None:

@@ -36,6 +36,8 @@ class Contents:
     embeddings = Column("content", VECTOR, "embedding")
     # A query's features, or a catalogue's for its item. A candidate's own are a column of `Lists`.
     features = Column("content", TEXT, "features")
+    # The vectors of a long text's parts, end to end, until a query has chosen among them.
+    parts = Column("content", VECTOR, "parts")
 
     columns: Mapping[str, Objects]
 
@@ -77,8 +79,9 @@ class Contents:
     def row(self, row: int) -> Content:
         return tuple(values[row] for values in self.columns.values())
 
-    def with_embeddings(self, embeddings: Objects) -> "Contents":
-        return Contents({**self.columns, "embeddings": embeddings})
+    def with_embeddings(self, embeddings: Objects, parts: Objects | None = None) -> "Contents":
+        parts = Contents.parts.defaults(len(self)) if parts is None else parts
+        return Contents({**self.columns, "embeddings": embeddings, "parts": parts})
 
     @property
     def dim(self) -> int:
@@ -92,6 +95,10 @@ class Contents:
     @property
     def is_embedded(self) -> bool:
         return all(self.embeddings.tolist())
+
+    @property
+    def has_parts(self) -> bool:
+        return any(self.parts.tolist())
 
     @property
     def is_empty(self) -> NDArray[np.bool_]:
@@ -132,12 +139,12 @@ class Contents:
 
 CONTENT_COLUMNS = declared_on(Contents)
 # The columns that are stored as JSON where the vectors are stored as bytes.
-DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column is not Contents.embeddings]
+DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column.kind is not VECTOR]
 
 
 def content_of(item: Item) -> Content:
     """Returns the row of a record's query or item."""
-    return "" if item.is_bare else item.text, item.image, item.embedding, item.features
+    return "" if item.is_bare else item.text, item.image, item.embedding, item.features, None
 
 
 def inline_bytes(text: str | None, image: Image | None, features: str | None) -> int:

@@ -42,7 +42,7 @@ class DatasetInfo(BaseModel):
         sides = lists.queries, lists.items
         # Vectors from two encoders cannot be used together, so some must be made again.
         is_mixed = len({self.encoder, lists.encoder} - {None}) > 1
-        is_embedded = not is_mixed and all(side.has_embedding.all() for side in sides)
+        is_embedded = not is_mixed and all(s.is_embedded and not s.has_parts for s in sides)
         has_images = not all(is_none(side.images).all() for side in sides)
         return DatasetInfo(
             lists=self.lists + len(lists),

@@ -1,17 +1,22 @@
 """Giving lists and catalogues their vectors."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from pickrank.data.best_parts import with_best_parts
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import is_none, objects
+from pickrank.data.columns import Objects, is_none, objects
 from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset
 from pickrank.data.feature_vectors import FEATURE_DIM, feature_vectors
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder, KeyedInputs, by_length, cache_keys
+from pickrank.encoders.parts import SHORT_CHARACTERS
 from pickrank.encoders.pins import DEFAULT_ENCODER, DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
-from pickrank.encoders.pretrained import Encode, ScorePairs, Task
+from pickrank.encoders.pretrained import Encode, EncodeParts, ScorePairs, Task
 from pickrank.errors import InputError
 from pickrank.schema.records import Role
 
@@ -46,13 +51,13 @@ def choose_encoder(
 def embed_lists(
     lists: Lists, pin: EncoderPin | None, embedder: Embedder, dim: int = 0
 ) -> EmbeddedLists:
-    """Gives a vector to each query and item that has none yet.
+    """Gives a vector to each query and item that has none yet. A long item's is its best part's.
 
     `dim` is the length for those that have only features, if nothing else shows it.
     """
     lists = for_encoder(lists, pin)
     if lists.queries.is_embedded and lists.items.is_embedded:
-        return EmbeddedLists.of(lists)
+        return with_best_parts(EmbeddedLists.of(lists))
     if pin is None:
         lists.refuse_contents(
             lambda contents: ~contents.has_embedding & ~contents.is_empty, NO_ENCODER
@@ -64,7 +69,7 @@ def embed_lists(
     except _OtherLengthError as error:
         lists.refuse_contents(lambda contents: contents.has_embedding, str(error))
         raise
-    return EmbeddedLists.of(lists, queries=queries, items=items, encoder=pin)
+    return with_best_parts(EmbeddedLists.of(lists, queries=queries, items=items, encoder=pin))
 
 
 def embed_catalogue(
@@ -91,22 +96,41 @@ def embed_contents(
     if contents.is_embedded:
         return contents
     is_missing = ~contents.has_embedding
-    embeddings, by_features = contents.embeddings.copy(), is_missing
+    embeddings, parts, by_features = contents.embeddings.copy(), contents.parts.copy(), is_missing
     if pin:
-        encoded = embedder.compute(Encode(pin, role), contents.inputs[is_missing].tolist())
+        encoded, parts[is_missing] = _encoded(contents.inputs[is_missing], pin, role, embedder)
         length = len(encoded[0]) // 4
         if dim not in (0, length):
             raise _OtherLengthError(
                 f"has {dim} numbers, but {pin.name} gives {length}; use one encoder"
             )
-        embeddings[is_missing], dim = objects(encoded), length
+        embeddings[is_missing], dim = encoded, length
         if not any(contents.features):
-            return contents.with_embeddings(embeddings)
+            return contents.with_embeddings(embeddings, parts)
         has_features = ~is_none(contents.features) & (contents.features != "{}")
         by_features = is_missing & contents.is_empty & has_features
     features = contents.features[by_features].tolist()
     embeddings[by_features] = objects(feature_vectors(features, dim or FEATURE_DIM))
-    return contents.with_embeddings(embeddings)
+    return contents.with_embeddings(embeddings, parts)
+
+
+def item_vectors(pin: EncoderPin, embedder: Embedder, texts: list[str]) -> list[bytes]:
+    """Returns the vectors that the texts would have as a catalogue's items."""
+    return list(_encoded(objects(texts), pin, "candidate", embedder)[0])
+
+
+def _encoded(
+    inputs: Objects, pin: EncoderPin, role: Role, embedder: Embedder
+) -> tuple[Objects, Objects]:
+    """Returns each input's vector, and its `parts`. The vector of several parts is their mean."""
+    vectors, parts = np.empty((2, len(inputs)), object)
+    for task, rows in _tasks(inputs, pin, role):
+        outputs = embedder.compute(task, inputs[rows].tolist())
+        if isinstance(task, EncodeParts):
+            vectors[rows], parts[rows] = map(objects, zip(*map(_unpacked, outputs), strict=True))
+        else:
+            vectors[rows] = objects(outputs)
+    return vectors, parts
 
 
 def uncached_inputs(
@@ -126,17 +150,20 @@ def uncached_inputs(
         missing = {key: by_key[key] for key in unseen if key not in cached}
         return ((task, batch) for batch in by_length(missing))
 
-    def without_vectors(contents: Contents) -> list[Any]:
-        return list(contents.inputs[~contents.has_embedding])
+    def unencoded(
+        contents: Contents, pin: EncoderPin, role: Role
+    ) -> Iterator[tuple[Task, KeyedInputs]]:
+        inputs = contents.inputs[~contents.has_embedding]
+        for task, rows in _tasks(inputs, pin, role):
+            yield from uncached(task, inputs[rows].tolist())
 
     if pin and dataset.catalogue:
-        items = _catalogue_for_encoder(dataset.catalogue, pin)
-        yield from uncached(Encode(pin, "candidate"), without_vectors(items))
+        yield from unencoded(_catalogue_for_encoder(dataset.catalogue, pin), pin, "candidate")
     for shard in dataset:
         if pin:
             lists = for_encoder(shard, pin)
-            yield from uncached(Encode(pin, "query"), without_vectors(lists.queries))
-            yield from uncached(Encode(pin, "candidate"), without_vectors(lists.items))
+            yield from unencoded(lists.queries, pin, "query")
+            yield from unencoded(lists.items, pin, "candidate")
         if cross_encoder:
             pairs = [pair for pair in shard.text_pairs() if None not in pair]
             yield from uncached(ScorePairs(cross_encoder), pairs)
@@ -158,6 +185,24 @@ def for_encoder(lists: Lists, pin: EncoderPin | None) -> Lists:
 
 class _OtherLengthError(InputError):
     """Ready vectors differ in length from those that the encoder gives."""
+
+
+def _tasks(inputs: Objects, pin: EncoderPin, role: Role) -> Iterator[tuple[Encode, list[int]]]:
+    """Gives the tasks that encode the inputs, each with its rows."""
+    rows: dict[type[Encode], list[int]] = defaultdict(list)
+    for row, value in enumerate(inputs.tolist()):
+        is_long = role == "candidate" and isinstance(value, str) and len(value) > SHORT_CHARACTERS
+        rows[EncodeParts if is_long else Encode].append(row)
+    return ((kind(pin, role), own) for kind, own in rows.items())
+
+
+def _unpacked(row: bytes) -> tuple[bytes, bytes | None]:
+    """Returns the vector and the `parts` of a text, from its row of `EncodeParts`."""
+    numbers, vectors = np.frombuffer(row, "<f4"), row[4:]
+    if numbers[0] == 1:
+        return vectors, None
+    total = numbers[1:].reshape(int(numbers[0]), -1).sum(axis=0)
+    return (total / np.linalg.norm(total)).tobytes(), vectors
 
 
 def _catalogue_for_encoder(catalogue: Catalogue, pin: EncoderPin | None) -> Contents:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pickrank.encoders.cache import Cache, MemoryCache
+from pickrank.encoders.parts import SHORT_CHARACTERS
 from pickrank.encoders.pretrained import Pretrained, Rows, ScorePairs, Task, as_read
 from pickrank.schema.images import Image
 from pickrank.system.pacing import between_slices, paced
@@ -42,7 +43,7 @@ class Embedder:
 
     def remember(self, keys: Iterable[bytes], rows: Rows) -> dict[bytes, bytes]:
         """Puts computed rows into the cache, and returns them by their keys."""
-        computed = dict(zip(keys, map(bytes, rows.astype("<f4")), strict=True))
+        computed = dict(zip(keys, (row.astype("<f4").tobytes() for row in rows), strict=True))
         self.cache.put(computed)
         return computed
 
@@ -55,11 +56,17 @@ def cache_keys(task: Task, inputs: Sequence[Any]) -> list[bytes]:
         settings = [task.pin.prompt(task.role), *filter(None, [task.pin.task(task.role)])]
     settings += [task.pin.tuned.digest] if task.pin.tuned else []
     scope = type(task).__name__, task.pin.name, task.pin.revision, *settings
-    named = (
-        ["image", value.digest] if isinstance(value, Image) else as_read(task, value)
-        for value in inputs
-    )
-    return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in paced(named)]
+    named = (_named(task, value) for value in paced(inputs))
+    return [hashlib.sha256(f"{scope}{value!a}".encode()).digest() for value in named]
+
+
+def _named(task: Task, value: Any) -> Any:
+    if isinstance(value, Image):
+        return ["image", value.digest]
+    if isinstance(task, ScorePairs) and len(value[1]) > SHORT_CHARACTERS:
+        # Under the pair alone, a cache may hold the score of the text's start.
+        return ["best part", *as_read(task, value)]
+    return as_read(task, value)
 
 
 def by_length(inputs: KeyedInputs) -> list[KeyedInputs]:

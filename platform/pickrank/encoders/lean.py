@@ -6,6 +6,7 @@ and more than doubles the time for a short query. It still runs every other mode
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -77,9 +78,16 @@ class LeanModel:
         passes = runs_within([encodings[row] for row in by_length], len, _TOKENS_PER_PASS)
         return torch.cat(list(map(self._rows, passes))).numpy()[by_length.argsort()]
 
-    def fits(self, text: str) -> bool:
-        """Whether it reads the text to its end."""
-        return not self.tokenizer.encode(text).overflowing
+    @property
+    def max_seq_length(self) -> int:
+        """How many tokens it reads at once, under the name that sentence-transformers has."""
+        return int(self.tokenizer.truncation["max_length"])
+
+    @cached_property
+    def uncut_tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer.no_truncation()
+        return tokenizer
 
     def _rows(self, encodings: Sequence[Encoding]) -> Tensor:
         ids, segments = [each.ids for each in encodings], [each.type_ids for each in encodings]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from safetensors import SafetensorError
 
 from pickrank.encoders.general import general_model
 from pickrank.encoders.lean import LeanModel
+from pickrank.encoders.parts import MAX_CHARACTERS, fits, fits_in_parts, parts_of
 from pickrank.encoders.pins import DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.schema.images import Image
@@ -29,16 +31,14 @@ from pickrank.system.pacing import (
     runs_within,
 )
 
-# Models read a few hundred tokens. Cutting first keeps the tokenizer's work bounded.
-MAX_CHARACTERS = 20_000
 _IMAGES_PER_PASS = 16
 _CHARACTERS_PER_TOKEN = 4
 _OPERATIONS_PER_SECOND = 5e10
 # In a server, other requests get their turn after this much.
 _SLICE_CHARACTERS, _GPU_SLICE_CHARACTERS = 2_000, 64_000
 
-# (n, k): a row of a model's output for each input.
-Rows = NDArray[np.float32]
+# A row of float32 for each input: (n, k), or (n,) arrays if their lengths differ.
+Rows = NDArray[Any]
 
 
 class Pretrained:
@@ -174,21 +174,37 @@ def _as_text(model: Any, texts: Iterable[str]) -> list[Any]:
     return list(texts) if model.modalities == ["text"] else [{"text": text} for text in texts]
 
 
+class EncodeParts(Encode):
+    """The task of giving each text a row: its number of parts, and then each part's vector."""
+
+    def apply(self, model: Any, inputs: Sequence[Any]) -> Rows:
+        prompt = self.pin.prompt(self.role)
+        parts = [parts_of(model, as_read(self, text), prompt) for text in inputs]
+        vectors = super().apply(model, list(chain(*parts)))
+        by_text = np.split(vectors, np.cumsum(list(map(len, parts)))[:-1])
+        return np.fromiter((np.insert(own, 0, len(own)) for own in by_text), object)
+
+
 @dataclass(frozen=True)
 class ScorePairs:
-    """The task of giving (query, candidate) pairs of texts a cross-encoder's (n, 1) logits."""
+    """The task of giving (query, candidate) pairs of texts a cross-encoder's (n, 1) logits.
+
+    A long candidate gets the logit of its best part.
+    """
 
     pin: ModelPin
 
     def apply(self, model: Any, inputs: Sequence[tuple[str, str]]) -> Rows:
-        pairs = [as_read(self, pair) for pair in inputs]
+        read = (as_read(self, pair) for pair in inputs)
+        parts = [[(q, part) for part in parts_of(model, text, query=q)] for q, text in read]
+        pairs, starts = list(chain(*parts)), np.cumsum([0, *map(len, parts)])[:-1]
         if isinstance(model, LeanModel):
             logits = model.run(pairs)
         else:
             logits = model.predict(pairs, activation_fn=lambda x: x, show_progress_bar=False)
         if logits.size != len(pairs):
             raise InputError(f"{self.pin.name} gives several scores a pair; choose a reranker")
-        return np.asarray(logits, np.float32).reshape(-1, 1)
+        return np.maximum.reduceat(np.asarray(logits, np.float32).reshape(-1, 1), starts)
 
 
 @dataclass(frozen=True)
@@ -200,11 +216,13 @@ class Excess:
 
     def apply(self, model: Any, inputs: Sequence[str]) -> Rows:
         def excess(text: str) -> int:
-            def fits(cut: int) -> bool:
-                return _fits(model, self.pin.prompt(self.role) + text[cut:])
+            def is_enough(cut: int) -> bool:
+                return _is_read(model, self.pin, self.role, text[cut:])
 
             least = max(0, len(text) - MAX_CHARACTERS)
-            return least if fits(least) else bisect_left(range(len(text)), True, least, key=fits)
+            if is_enough(least):
+                return least
+            return bisect_left(range(len(text)), True, least, key=is_enough)
 
         return np.array([[excess(text)] for text in inputs], np.float32)
 
@@ -217,18 +235,17 @@ class IsCut:
     role: Role
 
     def apply(self, model: Any, inputs: Sequence[str]) -> Rows:
-        prompt = self.pin.prompt(self.role)
-        marks = [len(text) > MAX_CHARACTERS or not _fits(model, prompt + text) for text in inputs]
+        marks = [not _is_read(model, self.pin, self.role, text) for text in inputs]
         return np.array(marks, np.float32)[:, None]
 
 
-def _fits(model: Any, text: str) -> bool:
-    if isinstance(model, LeanModel):
-        return model.fits(text)
-    # Static embeddings have no limit, and no tokenizer that can be called.
-    if model.max_seq_length in (None, math.inf):
+def _is_read(model: Any, pin: EncoderPin, role: Role, text: str) -> bool:
+    """Whether the encoder reads the text to its end. Only a candidate is read in parts."""
+    if len(text) > MAX_CHARACTERS:
+        return False
+    if fits(model, pin.prompt(role) + text):
         return True
-    return bool(len(model.tokenizer(text, verbose=False)["input_ids"]) <= model.max_seq_length)
+    return role == "candidate" and fits_in_parts(model, text)
 
 
 Task = Encode | ScorePairs | Excess | IsCut

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pickrank.encoders.general import add_projection, general_model
+from pickrank.encoders.parts import parts_of
 from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.encoders.pretrained import loading
 from pickrank.encoders.tuned import PROJECTION, TunedWeights
@@ -43,7 +44,19 @@ class Tunable(nn.Module):
         self.weights = nn.ParameterList(each.requires_grad_() for each in named.values())
         self.width = int(model.transformers_model.config.hidden_size)
 
-    def forward(self, inputs: Sequence[str] | Sequence[tuple[str, str]]) -> Tensor:
+    def forward(self, inputs: Sequence[Any]) -> Tensor:
+        """Takes an encoder's texts, or a cross-encoder's pairs of a query and a text."""
+        if not isinstance(self._pin, EncoderPin):
+            inputs = [self._with_best_part(*pair) for pair in inputs]
+        return self._in_passes(inputs)
+
+    @torch.no_grad()
+    def _with_best_part(self, query: str, text: str) -> tuple[str, str]:
+        """Only the best part gives a text its logit, so the others need no gradient."""
+        pairs = [(query, part) for part in parts_of(self._model[0], text, query=query)]
+        return pairs[int(self._in_passes(pairs).argmax()) if len(pairs) > 1 else 0]
+
+    def _in_passes(self, inputs: Sequence[Any]) -> Tensor:
         order = np.argsort([len("".join(each)) for each in inputs], kind="stable")
         passes = np.array_split(order, -(-len(order) // self._per_pass))
         outputs = torch.cat([self._outputs([inputs[row] for row in rows]) for rows in passes])

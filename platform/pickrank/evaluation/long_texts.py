@@ -5,13 +5,12 @@ import numpy as np
 from pickrank.data.contents import Contents
 from pickrank.data.hashing import Hashes, stable_hashes
 from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.parts import MAX_CHARACTERS, SHORT_CHARACTERS
 from pickrank.encoders.pins import EncoderPin
-from pickrank.encoders.pretrained import MAX_CHARACTERS, IsCut
+from pickrank.encoders.pretrained import IsCut
 from pickrank.errors import quote
 from pickrank.schema.records import Role
 
-# Any encoder reads a text of this many characters whole.
-_SHORT = 100
 _SAMPLE_SIZE = 1_000
 
 
@@ -29,7 +28,7 @@ class LongTexts:
 
     def add(self, contents: Contents) -> None:
         inputs = contents.inputs[~contents.has_embedding]
-        texts = [text for text in inputs if isinstance(text, str) and len(text) > _SHORT]
+        texts = [text for text in inputs if isinstance(text, str) and len(text) > SHORT_CHARACTERS]
         self._hashes.append(stable_hashes(text.encode() for text in texts))
         for key, text in zip(self._hashes[-1].tolist(), texts, strict=True):
             self._sample[key] = text[: MAX_CHARACTERS + 1]

@@ -213,16 +213,22 @@ def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
 
     columns = [catalogue.contents.columns[column.name].tolist() for column in DESCRIBED_COLUMNS]
     entries = json.dumps([catalogue.ids.tolist(), *columns], default=image_as_json).encode()
+    parts = [each or b"" for each in catalogue.contents.parts]
     return {
         "catalogue.entries": torch.frombuffer(bytearray(entries), dtype=torch.uint8),
         "catalogue.vectors": torch.from_numpy(catalogue.contents.matrix()),
         "catalogue.retired": torch.tensor(catalogue.retired),
+        "catalogue.parts": torch.from_numpy(np.frombuffer(bytearray().join(parts), "<f4")),
+        "catalogue.part_sizes": torch.tensor([len(each) // 4 for each in parts]),
     }
 
 
 def _take_catalogue(tensors: dict[str, Tensor], encoder: EncoderPin | None) -> Catalogue:
     ids, *stored = json.loads(tensors.pop("catalogue.entries").numpy().tobytes())
     columns = {"embeddings": objects(map(bytes, tensors.pop("catalogue.vectors").numpy()))}
+    if "catalogue.parts" in tensors:  # Since format 6.
+        parts = tensors.pop("catalogue.parts").split(tensors.pop("catalogue.part_sizes").tolist())
+        columns["parts"] = objects(each.numpy().tobytes() or None for each in parts)
     for column, values in zip(DESCRIBED_COLUMNS, stored, strict=False):
         if column.kind is MEDIA:
             values = [Image(*image) if image else None for image in values]

@@ -13,12 +13,11 @@ from torch import Tensor
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset
-from pickrank.data.embedding import embed_lists
+from pickrank.data.embedding import embed_lists, item_vectors
 from pickrank.data.histories import with_histories
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pretrained import Encode
 from pickrank.errors import InputError
 from pickrank.model.contributions import Contributions
 from pickrank.model.manifest import Manifest
@@ -109,9 +108,7 @@ class Model:
             )
         check_needs([embedded], self.manifest.signals)
         if (history := self.manifest.signal(History)) and (pin := self.manifest.encoder):
-            embedded = history.with_vectors(
-                embedded, partial(self.embedder.compute, Encode(pin, "candidate"))
-            )
+            embedded = history.with_vectors(embedded, partial(item_vectors, pin, self.embedder))
         return self.manifest.base.with_scores(embedded, self.embedder)
 
     def featurise(self, lists: EmbeddedLists) -> Batch:

@@ -15,7 +15,8 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, BeforeValidator, Field, RootModel, ValidationInfo, model_validator
 
 from pickrank.encoders.embedder import as_matrix
-from pickrank.encoders.pretrained import MAX_CHARACTERS, Excess
+from pickrank.encoders.parts import MAX_CHARACTERS, MAX_TOKENS
+from pickrank.encoders.pretrained import Excess
 from pickrank.errors import InputError, quote
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
@@ -34,7 +35,6 @@ Reply = dict[str, Any]
 
 _MOST_RANK_FIELDS = 100
 _ROUGH = "this version is too old to have a calibrated relevance, so train it again to filter by it"
-_USUAL_TOKENS = 512
 
 
 class _CohereFields(Request):
@@ -181,7 +181,7 @@ def rerank_routes(service: Service) -> APIRouter:
                 "reranker": {"id2label": {"0": "relevant"}, "label2id": {"relevant": 0}}
             },
             # A longer text is cut and not refused, so this is only how far a client need send it.
-            "max_input_length": _USUAL_TOKENS,
+            "max_input_length": MAX_TOKENS,
             "max_client_batch_size": limits.candidates,
             "auto_truncate": True,
             "version": VERSION,

@@ -14,6 +14,7 @@ from torch import Tensor
 from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.row_cache import Recent
+from pickrank.encoders.parts import MAX_CHARACTERS
 from pickrank.signals.signal import Signal
 from pickrank.signals.word_overlap import CHARACTERS_READ, Bag, Overlap, words_of
 from pickrank.system.pacing import expect, paced
@@ -24,13 +25,16 @@ _K1, _B = 1.2, 0.75
 _WIDTH = 14
 _PAIRS_AT_A_TIME = 2**14
 _SECONDS_PER_CHARACTER = 5e-7
+_PART_STEP = CHARACTERS_READ * 3 // 4
+_BYTES_PER_WORD = 100
 
 
 class Words(Signal):
     """BM25, how much of each text the other covers, their numbers, and their character n-grams.
 
     For BM25, see Robertson and Zaragoza (2009), "The Probabilistic Relevance Framework". Each
-    column is standardised, and a pair that lacks a text gets the mean, 0.
+    column is standardised, and a pair that lacks a text gets the mean, 0. Of a long candidate,
+    the part counts that has the most of the query's rare words.
     """
 
     name: ClassVar[str] = "words"
@@ -79,6 +83,9 @@ class Words(Signal):
         for start in range(0, len(with_texts), _PAIRS_AT_A_TIME):
             members = with_texts[start : start + _PAIRS_AT_A_TIME]
             texts, rows = lists.items.texts[lists.item_of[members]].tolist(), lists.list_of[members]
+            if max(map(len, texts)) > CHARACTERS_READ:
+                asked = lists.queries.texts[lists.query_of[rows]]
+                texts = [self._best_part(*pair) for pair in paced(zip(asked, texts, strict=True))]
             bags = self._bags(texts)
             ends = [*((rows[1:] != rows[:-1]).nonzero()[0] + 1).tolist(), len(rows)]
             starts = [0, *ends[:-1]]
@@ -89,6 +96,26 @@ class Words(Signal):
             means, spreads = self._scaling
             values[members] = np.clip((_columns(Overlap.of(by_list)) - means) / spreads, -6, 6)
         return values
+
+    def _best_part(self, query: str, text: str) -> str:
+        if len(text) <= CHARACTERS_READ:
+            return text
+        last = min(len(text), MAX_CHARACTERS) - CHARACTERS_READ
+        parts = [text[at : at + CHARACTERS_READ] for at in (*range(0, last, _PART_STEP), last)]
+        asked, unseen = self._distinct_words(query[:CHARACTERS_READ]), self._rarity(0)
+
+        def shared_rarity(part: str) -> float:
+            shared = asked & self._distinct_words(part)
+            return math.fsum(self._rarities.get(word, unseen) for word in shared)
+
+        return max(parts, key=shared_rarity)
+
+    def _distinct_words(self, text: str) -> frozenset[int]:
+        if (words := self._recent_words.get(text)) is None:
+            expect(_SECONDS_PER_CHARACTER * len(text))
+            words = frozenset(words_of(text))
+            self._recent_words.keep(text, words, len(text) + _BYTES_PER_WORD * len(words))
+        return words
 
     def _bags(self, texts: list[str]) -> list[Bag]:
         starts = [text[:CHARACTERS_READ] for text in texts]
@@ -107,6 +134,10 @@ class Words(Signal):
 
     @cached_property
     def _recent(self) -> Recent[str, Bag]:
+        return Recent()
+
+    @cached_property
+    def _recent_words(self) -> Recent[str, frozenset[int]]:
         return Recent()
 
     @cached_property

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from pickrank.data.lists import EmbeddedLists
-from pickrank.encoders.pretrained import MAX_CHARACTERS
+from pickrank.encoders.parts import MAX_CHARACTERS
 from pickrank.encoders.tunable import Tunable
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 from pickrank.model.manifest import Manifest
