@@ -13,7 +13,8 @@ from commands import cost_of
 from data_sets import EMBEDDER, DataSet, find_sets, new_folder
 from figures import Figures, best_seconds, parser
 from pickrank.cluster.embedding_pool import embed_on_pool
-from pickrank.data.embedding import choose_encoder, embed_lists
+from pickrank.data.embedding import embed_lists
+from pickrank.data.encoder_choice import choose_encoder
 from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset
-from pickrank.data.embedding import choose_encoder, embed_lists
+from pickrank.data.embedding import embed_lists
+from pickrank.data.encoder_choice import choose_encoder
 from pickrank.data.histories import with_histories
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader

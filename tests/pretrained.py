@@ -10,6 +10,7 @@ from pickrank.encoders.pins import EncoderPin, ModelPin
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PROMPTED_ENCODER = "intfloat/e5-small-v2"
 IMAGE_ENCODER = "google/siglip-base-patch16-224"
 
@@ -22,7 +23,8 @@ def pinned_by_releases():
 
 
 if __name__ == "__main__":
-    newest = {EncoderPin.resolve(name) for name in (ENCODER, PROMPTED_ENCODER, IMAGE_ENCODER)}
+    names = ENCODER, MULTILINGUAL_ENCODER, PROMPTED_ENCODER, IMAGE_ENCODER
+    newest = {EncoderPin.resolve(name) for name in names}
     for pin in {ModelPin.resolve(CROSS_ENCODER), *newest, *pinned_by_releases()}:
         general_model(pin, "cpu")
         LeanModel.of(pin)

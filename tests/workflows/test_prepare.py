@@ -1,7 +1,8 @@
 import pytest
 
 import synthetic
-from pickrank.data.embedding import choose_encoder, uncached_inputs
+from pickrank.data.embedding import uncached_inputs
+from pickrank.data.encoder_choice import choose_encoder
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder

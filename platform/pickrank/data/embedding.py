@@ -15,7 +15,7 @@ from pickrank.data.feature_vectors import FEATURE_DIM, feature_vectors
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder, KeyedInputs, by_length, cache_keys
 from pickrank.encoders.parts import SHORT_CHARACTERS
-from pickrank.encoders.pins import DEFAULT_ENCODER, DEFAULT_IMAGE_ENCODER, EncoderPin, ModelPin
+from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.encoders.pretrained import Encode, EncodeParts, ScorePairs, Task
 from pickrank.errors import InputError
 from pickrank.schema.records import Role
@@ -27,25 +27,6 @@ NO_ENCODER = (
 
 
 NEEDS_TEXT = "has only a vector, but the model's encoder is tuned for queries; send its `text`"
-
-
-def choose_encoder(
-    dataset: Dataset, name: str | None, prompts: dict[str, str | None] | None = None
-) -> EncoderPin | None:
-    """Returns the encoder that is named, else the data's own, else a default if one is needed."""
-    info = dataset.info
-    items = dataset.catalogue.contents if dataset.catalogue else Contents.of([])
-    if not name and not info.encoder:
-        if not info.needs_encoder and not items.needs_encoder:
-            return None
-        has_images = info.has_images or not is_none(items.images).all()
-        name = DEFAULT_IMAGE_ENCODER if has_images else DEFAULT_ENCODER
-    pin = EncoderPin.resolve(name) if name else info.encoder
-    assert pin is not None
-    # Data that a tuned version logged does not hold its weights. Only `--from` brings those.
-    pin = pin.frozen
-    given = {key: prompt for key, prompt in (prompts or {}).items() if prompt is not None}
-    return pin.model_copy(update=given)
 
 
 def embed_lists(

@@ -50,6 +50,7 @@ MEANINGS = {
     "leaky_feature": "features that all but give the pick away (are they known before the pick?)",
     "mixed_feature": "features of numbers with a few words, which are read as missing",
     "cut_text": "texts that are longer than the encoder reads, so that their ends are cut off",
+    "unread_language": "languages that the encoder does not suit (name another with --encoder)",
 }
 EXAMPLES = 3
 

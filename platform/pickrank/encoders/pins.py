@@ -14,8 +14,10 @@ from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.schema.records import Role
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_IMAGE_ENCODER = "google/siglip-base-patch16-224"
 SETTINGS_FILE = "config_sentence_transformers.json"
+_E5_NAME = re.compile(r"\be5-(small|base|large)(?!-instruct)")
 _TOWER_NAMES = {
     "query_task": ("query", "question", "qry", "QRY"),
     "candidate_task": ("document", "doc", "passage", "answer", "DOC", "DOCPOS"),
@@ -114,7 +116,7 @@ class EncoderPin(ModelPin):
         settings = pin.json_file(SETTINGS_FILE) or {}
         prompts = {key: value for key, value in settings.get("prompts", {}).items() if value}
         # The e5 models were trained with these, but only their model cards say so.
-        if not prompts and re.search(r"\be5-(small|base|large)(?!-instruct)", Path(name).name):
+        if not prompts and (_E5_NAME.search(Path(name).name) or pin._is_copy_of_e5()):
             prompts = {"query": "query: ", "passage": "passage: "}
 
         def first(*keys: str) -> str:
@@ -137,6 +139,16 @@ class EncoderPin(ModelPin):
 
     def task(self, role: Role) -> str:
         return self.query_task if role == "query" else self.candidate_task
+
+    def _is_copy_of_e5(self) -> bool:
+        """Whether it is a folder that its model card or its config shows to be e5."""
+        if not self.is_folder:
+            return False
+        card = self.file("README.md")
+        if card and b'start with "query: " or "passage: "' in card.read_bytes():
+            return True
+        source = (self.json_file("config.json") or {}).get("_name_or_path") or ""
+        return bool(_E5_NAME.search(source))
 
     def _tasks(self) -> dict[str, str]:
         """Returns each role's task, if a module of the encoder treats the two differently."""

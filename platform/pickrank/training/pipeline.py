@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Subset
-from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists
+from pickrank.data.embedding import embed_catalogue, embed_lists
+from pickrank.data.encoder_choice import choose_encoder, warn_of_language
 from pickrank.data.folds import PARENTS, hiding
 from pickrank.data.histories import with_histories
 from pickrank.data.holding import hold_shards
@@ -116,6 +117,8 @@ def plan_training(
             dataset, recipe.encoder, recipe.model_dump(include=set(PROMPT_KEYS))
         )
         base = BaseRanker.choose(recipe.base, dataset.info)
+    if not tuned:
+        warn_of_language(dataset, encoder, base.cross_encoder)
     if fill_cache and (encoder or base.cross_encoder):
         fill_cache(dataset, encoder, base.cross_encoder)
     embedded = embed_dataset(dataset, encoder, base, embedder, spill, parent.dim if parent else 0)

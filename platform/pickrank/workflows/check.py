@@ -3,13 +3,15 @@
 import numpy as np
 
 from pickrank.data.dataset import Dataset, DatasetInfo
-from pickrank.data.embedding import choose_encoder, embed_lists
+from pickrank.data.embedding import embed_lists
+from pickrank.data.encoder_choice import choose_encoder, language_misfits
 from pickrank.data.lists import Lists
 from pickrank.data.problems import Problems
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.encoders.embedder import Embedder
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import PickrankError
 from pickrank.evaluation.audit import Audit
 from pickrank.evaluation.examples import example_of
@@ -56,7 +58,8 @@ class Check:
             leaky = leaky_features(self._sample)
             problems.note_many("leaky_feature", len(leaky), leaky)
         problems.note_many("mixed_feature", len(features.mixed()), features.mixed())
-        self._dataset = Dataset([], info, reader.catalogue)
+        sample = self._sample
+        self._dataset = Dataset([lambda: sample] if sample else [], info, reader.catalogue)
         shown = next(reader.written_out(first_lists)) if first_lists else None
         catalogue_items = len(reader.catalogue or ())
         self.result: CheckResult = {
@@ -72,25 +75,30 @@ class Check:
         }
 
     def with_encoder(self, encoder: str | None) -> CheckResult:
-        """Returns the result with what may need an encoder: cut texts, and the base's quality."""
+        """Returns the result with what needs the encoder: its fit, and the base's quality."""
         embedder, base, info = disk_embedder(), None, self._dataset.info
         try:
-            if any(self._long_texts) and (pin := choose_encoder(self._dataset, encoder)):
+            pin = choose_encoder(self._dataset, encoder)
+            misfits = language_misfits(self._dataset, pin)
+            self.problems.note_many("unread_language", len(misfits), misfits)
+            if pin and any(self._long_texts):
                 log.info(f"Loading {pin.name} to count the texts that it cuts")
                 for texts in self._long_texts:
                     self.problems.note_many("cut_text", *texts.cut_by(pin, embedder))
             if self._sample and (has_cosines(self._sample) or not info.without_base_score):
-                base = self._base_quality(self._sample, encoder, embedder)
+                base = self._base_quality(self._sample, pin, embedder)
         except PickrankError as error:
             log.warning(f"Cannot measure the base ranker: {error}")
         return {**self.result, "base": base, "problems": self.problems.as_rows()}
 
-    def _base_quality(self, sample: Lists, encoder: str | None, embedder: Embedder) -> BaseQuality:
+    def _base_quality(
+        self, sample: Lists, pin: EncoderPin | None, embedder: Embedder
+    ) -> BaseQuality:
         info = self._dataset.info
         base, scores = BaseRanker.choose("auto", info), sample.base_scores
         if base.kind == "cosine":
             sample = sample_of(sample, _IMAGE_SAMPLE) if info.has_images else _affordable(sample)
-            if pin := choose_encoder(self._dataset, encoder):
+            if pin:
                 log.info(f"Measuring the cosine of {pin.name} on {len(sample):,} lists")
             scores = embed_lists(sample, pin, embedder, self._dataset.dim).cosines.numpy()
         metrics = ranking_metrics(scores, sample.labels, sample.list_of)

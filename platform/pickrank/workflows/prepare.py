@@ -1,6 +1,7 @@
 """Validating and embedding once, into Parquet."""
 
-from pickrank.data.embedding import choose_encoder, embed_catalogue, embed_lists
+from pickrank.data.embedding import embed_catalogue, embed_lists
+from pickrank.data.encoder_choice import choose_encoder, warn_of_language
 from pickrank.data.prepared import save_prepared
 from pickrank.data.readers.options import Data, Reading
 from pickrank.errors import InputError
@@ -29,6 +30,7 @@ def prepare(
     with limited_threads(), scratch_folder() as spill:
         dataset = read_dataset(data, reading, spill, "learn")
         pin = choose_encoder(dataset, encoder)
+        warn_of_language(dataset, pin)
         if pin and not in_process:
             from pickrank.cluster.embedding_pool import embed_on_pool
 
