@@ -76,6 +76,13 @@ def test_a_catalogues_long_items_are_stored_with_their_parts(tmp_path):
         assert [r.score for r in by_id] == pytest.approx([r.score for r in by_text], abs=1e-3)
 
 
+def test_a_reply_says_when_a_candidate_is_past_the_limit(text_folder):
+    ranker = Ranker.load(text_folder)
+    assert not ranker.rank(FERRY, ["word " * MAX_TOKENS]).notes
+    (note,) = ranker.rank(FERRY, ["word " * MAX_TOKENS, "word " * (MAX_TOKENS + 1)]).notes
+    assert "4,096 tokens are read of 1 of" in note
+
+
 def test_prepared_data_has_the_vectors_that_serving_uses(cli, pin, tmp_path):
     records = [{"query": q, "candidates": [*PASSAGES.values()], "chosen": 0} for q in ANSWERS]
     data = synthetic.write_jsonl(tmp_path / "a.jsonl", records)

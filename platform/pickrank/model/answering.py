@@ -9,6 +9,9 @@ from pickrank.data.builder import DimCheck, ListsBuilder, list_of_ids
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
+from pickrank.encoders.embedder import as_matrix
+from pickrank.encoders.parts import MAX_TOKENS
+from pickrank.encoders.pretrained import IsCut
 from pickrank.errors import InputError, quote
 from pickrank.model.decisions import decide
 from pickrank.model.exploration import explored
@@ -129,7 +132,20 @@ def _notes(model: Model, request: RankRequest, lists: Lists) -> list[str]:
         notes.append("the field 'history' is not used, as training had too few histories")
     if model.catalogue:
         notes += _ids_as_texts(request, model.catalogue)
+    notes += _cut_candidates(model, lists)
     return notes + [note for signal in manifest.signals for note in signal.notes(lists)]
+
+
+def _cut_candidates(model: Model, lists: Lists) -> list[str]:
+    items, pin = lists.items, model.manifest.encoder
+    if not pin or items.is_embedded:
+        return []
+    # A token is at least a character, so shorter texts need no count.
+    texts = [text for text in items.texts[~items.has_embedding] if len(text or "") > MAX_TOKENS]
+    marks = model.embedder.compute(IsCut(pin.frozen, "candidate"), texts) if texts else []
+    if count := int(as_matrix(marks, len(marks)).sum()):
+        return [f"only the first {MAX_TOKENS:,} tokens are read of {count:,} of the candidates"]
+    return []
 
 
 def _ids_as_texts(request: RankRequest, catalogue: Catalogue) -> list[str]:
