@@ -120,7 +120,7 @@ def rerank_routes(service: Service) -> APIRouter:
         ours = await as_ours(request.query, texts, request.top_n)
         model = service.models.for_group(None)
         reply = await service.rank(ours, model, by_relevance=True)
-        warnings = request.notes + ([] if model.calibration.relevance else [_ROUGH])
+        warnings = request.notes + reply.notes + ([] if model.calibration.relevance else [_ROUGH])
         return {
             "id": reply.request_id,
             "model": reply.model.name,
