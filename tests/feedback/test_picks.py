@@ -31,7 +31,19 @@ def test_a_store_that_hangs_refuses_picks_for_now_and_loses_none(bundle_folder, 
             assert post_rank(client)[1] == shown
             assert {reply.result().status_code for reply in stuck} == {503}
         eventually(lambda: post_pick(client, during, shown[2]).status_code == 200)
-    assert [record["chosen"] for record in feedback_records("test")][1:] == [shown[2:3], []]
+    # No refused pick was stored once the lock was gone.
+    assert [record["chosen"] for record in feedback_records("test")] == [shown[:1], shown[2:3], []]
+
+
+@pytest.mark.slow
+def test_a_pick_that_was_reported_as_failed_is_not_stored_later(bundle_folder, home):
+    with api_client(bundle_folder, feedback=True) as client:
+        request_id, shown = post_rank(client)
+        assert post_pick(client, request_id, shown[0]).status_code == 200
+        with write_lock(home):
+            assert post_pick(client, request_id, shown[1]).status_code == 503
+        eventually(lambda: post_pick(client, request_id, shown[0]).status_code == 200)
+    assert [record["chosen"] for record in feedback_records("test")] == [shown[:1]]
 
 
 @pytest.mark.slow

@@ -84,11 +84,10 @@ def forget(
     group: Annotated[str, Argument(metavar="GROUP", help="The user, as requests name them.")],
     as_json: flags.AsJson = False,
 ) -> None:
-    """Remove one user's impressions, picks and texts from the feedback store."""
-    from pickrank.feedback.forgetting import forget as forget_group
-    from pickrank.feedback.store import FeedbackStore
+    """Remove one user's id and texts from the feedback, the versions and the logs."""
+    from pickrank.workflows.forget import forget as forget_group
 
-    printing.show(forget_group(FeedbackStore(), group), printing.forgotten, as_json)
+    printing.show(forget_group(group), printing.forgotten, as_json)
 
 
 def ui(host: flags.Host = "127.0.0.1", port: flags.Port = 5000, no_auth: _NoAuth = False) -> None:

@@ -17,7 +17,7 @@ from pickrank.data.readers.reader import EncodedRecords
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 from pickrank.feedback.impression import LOGGED_COLUMNS
-from pickrank.feedback.store import FeedbackStore, where_in
+from pickrank.feedback.store import FeedbackStore, contents_of, where_in
 from pickrank.feedback.tables import contents, corrections, impressions, picks
 from pickrank.schema.features import decoded
 from pickrank.settings import ATTRIBUTION_SECONDS
@@ -65,9 +65,7 @@ def _records(
     cut = foreign = 0
     for page in store.pages(query):
         requests = [json.loads(row.request) for row in page]
-        keys = set()
-        for request in requests:
-            keys.update([request["query"], *request["items"]])
+        keys = {key for request in requests for key in contents_of(request)}
         with store.transaction() as connection:
             stored = {row.key: row for row in where_in(connection, contents.c.key, list(keys))}
             request_ids = [row.request_id for row in page]
@@ -75,7 +73,7 @@ def _records(
             corrected = set()
             for pick in where_in(connection, picks.c.request_id, request_ids):
                 picked[pick.request_id].append(pick.position)
-            if sql.inspect(connection).has_table(corrections.name):  # An older format has none.
+            if sql.inspect(connection).has_table(corrections.name):  # Version 1 has none.
                 found = where_in(connection, corrections.c.request_id, request_ids)
                 corrected = {correction.request_id for correction in found}
         for row, request in zip(page, requests, strict=True):
@@ -86,7 +84,7 @@ def _records(
             is_whole = unshown or row.request_id in corrected
             count = len(request["ids"]) if is_whole else request["shown"]
             cut += count < len(request["ids"])
-            used = [stored.get(key) for key in (request["query"], *request["items"])]
+            used = [stored.get(key) for key in contents_of(request)]
             if not all(used):  # It was written while `forget` removed a text that it shares.
                 continue
             query_item, *candidates = items = [

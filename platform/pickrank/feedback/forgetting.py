@@ -2,14 +2,13 @@
 
 import json
 import time
+from collections.abc import Sequence
 
 import sqlalchemy as sql
 
-from pickrank.feedback.store import (
-    FeedbackStore,
-    chunks,
-    group_key,
-)
+from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
+from pickrank.data.lists import Lists
+from pickrank.feedback.store import FeedbackStore, chunks, contents_of, group_key, where_in
 from pickrank.feedback.tables import (
     OF_IMPRESSIONS,
     contents,
@@ -18,46 +17,53 @@ from pickrank.feedback.tables import (
     impressions,
     picks,
 )
+from pickrank.feedback.traces import Traces
 from pickrank.schema.results import ForgetResult
 
 
-def forget(store: FeedbackStore, group: str) -> ForgetResult:
-    """Removes the group's impressions and picks for every model, and the texts that no other has.
+def forget(store: FeedbackStore, traces: Traces) -> ForgetResult:
+    """Deletes a user's impressions and picks for every model, and the texts that no other has.
 
-    It reads every impression once, since no index says which of them use a text.
+    It reads every impression once, since no index says which of them use a text. Texts that `prune`
+    has left without an impression go too, as nothing says whose they were. The user's texts are
+    added to `traces`.
     """
-    result = ForgetResult(impressions=0, picks=0, texts=0)
-    if not store.exists():
-        return result
-    store.upgrade()
+    started = store.refuse_earlier_impressions(traces.group)
     own: list[str] = []
     own_contents: set[str] = set()
     others_contents: set[str] = set()
     for page in store.pages(impressions.select()):
         for row in page:
             request = json.loads(row.request)
-            is_own = request.get("group") == group
+            is_own = request.get("group") == traces.group
             if is_own:
                 own.append(row.request_id)
-            (own_contents if is_own else others_contents).update(
-                [request["query"], *request["items"]]
-            )
-
-    def delete(connection: sql.Connection, column: sql.Column[str], keys: list[str]) -> int:
-        deletions = (column.table.delete().where(column.in_(part)) for part in chunks(keys))
-        return sum(connection.execute(deletion).rowcount for deletion in deletions)
+                for features in request.get(Lists.features.name) or ():
+                    traces.add_features(traces.group, features, of_query=False)
+            (own_contents if is_own else others_contents).update(contents_of(request))
+    private = own_contents - others_contents
+    with store.transaction() as connection:
+        for content in where_in(connection, contents.c.key, sorted(private)):
+            described = dict(zip(DESCRIBED_COLUMNS, json.loads(content.description), strict=False))
+            traces.add_texts(True, [described[Contents.texts]])
+            traces.add_features(traces.group, described.get(Contents.features), of_query=True)
+        # A newer one belongs to an impression that was written during the search.
+        older = sql.select(contents.c.key).where(contents.c.last_shown_at < started)
+        unused = {key for key in connection.scalars(older) if key not in others_contents}
 
     with store.transaction() as connection:
-        if store.is_sqlite:  # Or the rows' bytes would stay in the file's free pages.
-            connection.exec_driver_sql("PRAGMA secure_delete=ON")
-        result["impressions"] = delete(connection, impressions.c.request_id, own)
-        result["picks"] = delete(connection, picks.c.request_id, own)
-        result["texts"] = delete(connection, contents.c.key, sorted(own_contents - others_contents))
+        result = ForgetResult(
+            impressions=_delete(connection, impressions.c.request_id, own),
+            picks=_delete(connection, picks.c.request_id, own),
+            texts=_delete(connection, contents.c.key, sorted(private | unused)),
+        )
         for column in OF_IMPRESSIONS:
-            delete(connection, column, own)
-        delete(connection, histories.c.group_key, [group_key(group)])
+            _delete(connection, column, own)
+        _delete(connection, histories.c.group_key, [group_key(traces.group)])
         connection.execute(forgettings.insert().values(at=time.time()))
-    if store.is_sqlite:
-        with store.transaction() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
     return result
+
+
+def _delete(connection: sql.Connection, column: sql.Column[str], keys: Sequence[str]) -> int:
+    deletions = (column.table.delete().where(column.in_(part)) for part in chunks(keys))
+    return sum(connection.execute(deletion).rowcount for deletion in deletions)

@@ -29,7 +29,7 @@ _NOVEL_TOLERANCE = 3
 def live_quality(store: FeedbackStore, model: str) -> dict[str, LiveQuality]:
     """Returns the figures of each version that served lately, all over one period."""
     with store.transaction() as connection:
-        if not sql.inspect(connection).has_table(promises.name):  # An older format.
+        if not sql.inspect(connection).has_table(promises.name):  # Version 1 has none.
             return {}
         of_model = sql.select(impressions.c.shown_at).filter_by(model=model)
         newest_first = of_model.order_by(impressions.c.shown_at.desc())

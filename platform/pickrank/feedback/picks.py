@@ -2,8 +2,10 @@
 
 import asyncio
 import re
+import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import StoreDownError, UnknownRequestError
@@ -27,7 +29,7 @@ class PickWriter:
     ) -> None:
         """Stores a pick, and waits briefly for its impression if that is not in the store yet.
 
-        The pick is committed when this returns. After a StoreDownError it may or may not be.
+        The pick is committed when this returns. After a StoreDownError it is not stored later.
         """
         if not re.fullmatch(r"[0-9a-f]{32}", request_id):
             raise UnknownRequestError(request_id)
@@ -51,8 +53,11 @@ class PickWriter:
         self._time_limit.close()
 
     async def _try(self, request_id: str, chosen: Sequence[str] | None, replace: bool) -> None:
+        # Whoever takes it first decides: the store's thread to commit, or this one to give up.
+        take = partial(threading.Lock().acquire, blocking=False)
+        add = self._recorder.store.add_picks
         try:
-            await self._time_limit.run(self._recorder.store.add_picks, request_id, chosen, replace)
+            await self._time_limit.run(add, request_id, chosen, replace, take, call_off=take)
         except TimeoutError:
             raise StoreDownError(
                 "the feedback store does not answer; send the pick again"

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from pickrank.feedback.tables import (
     contents,
     corrections,
     forgettings,
+    forgotten,
     format_version,
     histories,
     impressions,
@@ -29,7 +30,7 @@ from pickrank.feedback.tables import (
     promises,
     schema,
 )
-from pickrank.settings import home, is_writable
+from pickrank.settings import home, is_writable, make_folder
 from pickrank.system.storage import check_format_version
 
 # Version 1 has only impressions, picks and contents. Version 4 takes all silence for no pick.
@@ -63,9 +64,12 @@ class FeedbackStore:
     """
 
     def __init__(self, url: str | None = None) -> None:
-        url = url or os.environ.get("PICKRANK_FEEDBACK_URL") or f"sqlite:///{home()}/feedback.db"
+        url = url or os.environ.get("PICKRANK_FEEDBACK_URL")
         try:
-            self.url = sql.make_url(url.replace("postgres://", "postgresql://", 1))
+            if url:
+                self.url = sql.make_url(url.replace("postgres://", "postgresql://", 1))
+            else:  # Not as a string, in which the path's `%` and `?` would mean something.
+                self.url = sql.URL.create("sqlite", database=str(home() / "feedback.db"))
         except (sql.exc.ArgumentError, ValueError):
             raise InputError("PICKRANK_FEEDBACK_URL is not a database URL") from None
         if self.url.get_backend_name() not in ("sqlite", "postgresql"):
@@ -92,6 +96,18 @@ class FeedbackStore:
         """Whether a transaction has found the store in this format, or has brought it there."""
         return self._version == FORMAT_VERSION
 
+    @property
+    def place(self) -> str:
+        """Where the store is, for messages. A server's URL may hold a password."""
+        return str(self._file) if self.is_sqlite else "PICKRANK_FEEDBACK_URL"
+
+    def is_made(self) -> bool:
+        """Tells whether the store has its tables, and makes none."""
+        if self.is_sqlite:
+            return self.exists()
+        with _as_store_errors(), self._engine.connect() as connection:
+            return bool(_stored_version(connection))
+
     def exists(self) -> bool:
         """Tells whether there is a store to read. A database server is taken to exist.
 
@@ -105,24 +121,30 @@ class FeedbackStore:
         """Yields a connection in a transaction. A database error becomes a StoreDownError."""
         is_read_only = self.is_sqlite and not is_writable(self._file)
         engine = self._read_only_engine if is_read_only else self._engine
-        try:
+        with _as_store_errors():
             if not self._version:
                 self._version = self._read_version() if is_read_only else self._set_up()
             with engine.begin() as connection:
                 yield connection
-        except sql.exc.SQLAlchemyError as error:
-            cause = first_line(getattr(error, "orig", None) or error)
-            raise StoreDownError(f"the feedback store failed: {cause}") from error
 
     def add_impressions(
         self,
         rows: list[dict[str, Any]],
         new_contents: list[dict[str, Any]],
         promised: Sequence[dict[str, Any]] = (),
-    ) -> None:
-        """Stores impressions, with the queries and candidates that they use. A repeat is safe."""
+    ) -> list[str]:
+        """Stores impressions, with the queries and candidates that they use. A repeat is safe.
+
+        One whose user was forgotten while it waited is dropped. Returns the stored contents' keys.
+        """
         self.upgrade()
         with self.transaction() as connection:
+            self._lock(connection, is_shared=True)
+            if len(kept := _not_forgotten(connection, rows)) < len(rows):
+                used = {key for row in kept for key in contents_of(json.loads(row["request"]))}
+                new_contents = [row for row in new_contents if row["key"] in used]
+                request_ids = {row["request_id"] for row in kept}
+                promised = [row for row in promised if row["request_id"] in request_ids]
             if new_contents:
                 insert = self._insert(contents)
                 seen = {"last_shown_at": insert.excluded.last_shown_at}
@@ -131,18 +153,25 @@ class FeedbackStore:
                 connection.execute(
                     insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
                 )
-            connection.execute(self._insert(impressions).on_conflict_do_nothing(), rows)
+            if kept:
+                connection.execute(self._insert(impressions).on_conflict_do_nothing(), kept)
             if promised:
                 connection.execute(self._insert(promises).on_conflict_do_nothing(), promised)
+        return [row["key"] for row in new_contents]
 
     def add_picks(
-        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False
+        self,
+        request_id: str,
+        chosen: Sequence[str] | None,
+        replace: bool = False,
+        may_commit: Callable[[], bool] = lambda: True,
     ) -> None:
         """Stores which of a ranking's results were chosen, by their ids.
 
         The picks are committed when it returns. A repeated pick counts once. With `replace` they
         are the whole answer: they take the place of earlier ones, and may lie past `top_n`.
         `chosen` of None takes every answer back, so that the ranking waits for one again.
+        `may_commit` is asked last, and lets a caller that has given up prevent the change.
         """
         self.upgrade()
         with self.transaction() as connection:
@@ -151,23 +180,27 @@ class FeedbackStore:
             stored = connection.execute(query).first()
             if stored is None:
                 raise UnknownRequestError(request_id)
-            if chosen is None:
+            if replace or chosen is None:
                 for table in (picks, histories, corrections):
                     connection.execute(table.delete().filter_by(request_id=request_id))
-                return
-            request = json.loads(stored.request)
-            positions = _positions(request, chosen, replace)
-            if replace:
-                for table in (picks, histories):
-                    connection.execute(table.delete().filter_by(request_id=request_id))
-                correction = self._insert(corrections).values(request_id=request_id)
-                connection.execute(correction.on_conflict_do_nothing())
-            rows = [{"position": position} for position in sorted(positions)]
-            insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
-            if rows:
-                connection.execute(insert.on_conflict_do_nothing(), rows)
-            if entries := _history_rows(stored, request, positions):
-                connection.execute(self._insert(histories).on_conflict_do_nothing(), entries)
+            if chosen is not None:
+                self._insert_picks(connection, stored, chosen, replace)
+            if not may_commit():
+                raise StoreDownError("the feedback store was too slow, so the pick is not stored")
+
+    def _insert_picks(
+        self, connection: sql.Connection, stored: sql.Row[Any], chosen: Sequence[str], replace: bool
+    ) -> None:
+        request, request_id = json.loads(stored.request), stored.request_id
+        positions = _positions(request, chosen, replace)
+        if replace:
+            connection.execute(corrections.insert().values(request_id=request_id))
+        rows = [{"position": position} for position in sorted(positions)]
+        insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
+        if rows:
+            connection.execute(insert.on_conflict_do_nothing(), rows)
+        if entries := _history_rows(stored, request, positions):
+            connection.execute(self._insert(histories).on_conflict_do_nothing(), entries)
 
     def history(self, model: str, group: str) -> str:
         """Returns the group's newest picks from any version of the model, as a list's history."""
@@ -178,6 +211,29 @@ class FeedbackStore:
         with self.transaction() as connection:
             # Ties in time are broken by the entry, as in a history that is taken from a log.
             return history_json(entry for _, entry in sorted(map(tuple, connection.execute(query))))
+
+    def refuse_earlier_impressions(self, group: str) -> float:
+        """Keeps out the group's impressions that still wait in any queue, and returns the time."""
+        self.upgrade()
+        with self.transaction() as connection:
+            self._lock(connection)
+            now = time.time()
+            row = {"key": _forgotten_key(group, now), "at": now}
+            connection.execute(self._insert(forgotten).on_conflict_do_nothing(), row)
+            connection.execute(forgettings.insert().values(at=now))
+        return now
+
+    def erase_deleted_rows(self) -> None:
+        """Writes an SQLite store anew, as deleted rows stay in its free pages and in its log."""
+        if not self.is_sqlite:
+            return
+        with self.transaction() as connection:
+            connection.exec_driver_sql("VACUUM")
+            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise PickrankError(
+                    f"another program is reading {self._file}, so the deleted rows stay in that "
+                    "file and its write-ahead log"
+                )
 
     def last_forgetting(self) -> float | None:
         self.upgrade()
@@ -227,13 +283,15 @@ class FeedbackStore:
             if rows:
                 connection.execute(histories.insert(), rows)
 
-    def pick_counts(self) -> dict[tuple[str, str], tuple[int, int]]:
+    def pick_counts(
+        self, *conditions: sql.ColumnElement[bool]
+    ) -> dict[tuple[str, str], tuple[int, int]]:
         """Counts, for each model and version, its impressions and those that got a pick."""
         has_pick = sql.exists().where(picks.c.request_id == impressions.c.request_id)
         keys = impressions.c.model, impressions.c.version
         query = sql.select(*keys, sql.func.count(), sql.func.count().filter(has_pick))
         with self.transaction() as connection:
-            rows = connection.execute(query.group_by(*keys))
+            rows = connection.execute(query.where(*conditions).group_by(*keys))
             return {(name, version): (shown, picked) for name, version, shown, picked in rows}
 
     def prune(self, before: float, model: str | None = None) -> int:
@@ -289,7 +347,9 @@ class FeedbackStore:
     def _set_up(self) -> int:
         """Makes the tables if there are none. Returns the store's format version."""
         if self.is_sqlite:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self._file.parent)
+            if not self._file.exists():
+                self._file.touch(0o600)
         with self._engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
@@ -300,12 +360,48 @@ class FeedbackStore:
                 connection.execute(format_version.insert().values(version=FORMAT_VERSION))
         return version or FORMAT_VERSION
 
-    def _lock(self, connection: sql.Connection) -> None:
-        """Waits for its turn: replicas start together, and only one may create the tables."""
+    def _lock(self, connection: sql.Connection, is_shared: bool = False) -> None:
+        """Waits for its turn. Writers share it, but making tables or forgetting a user is alone."""
         if self.is_sqlite:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
-            connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x7069636B)))
+            lock = (
+                sql.func.pg_advisory_xact_lock_shared
+                if is_shared
+                else sql.func.pg_advisory_xact_lock
+            )
+            connection.execute(sql.select(lock(0x7069636B)))
+
+
+@contextmanager
+def _as_store_errors() -> Iterator[None]:
+    try:
+        yield
+    except sql.exc.SQLAlchemyError as error:
+        cause = first_line(getattr(error, "orig", None) or error)
+        raise StoreDownError(f"the feedback store failed: {cause}") from error
+
+
+def _forgotten_key(group: str | None, at: float) -> str:
+    return group_key(f"{at:.3f} {group!a}")
+
+
+def _not_forgotten(connection: sql.Connection, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns the impressions whose user has not been forgotten since they were shown."""
+    oldest = min(row["shown_at"] for row in rows)
+    for key, at in connection.execute(forgotten.select().where(forgotten.c.at >= oldest)).all():
+        rows = [
+            row
+            for row in rows
+            if row["shown_at"] > at
+            or _forgotten_key(json.loads(row["request"]).get("group"), at) != key
+        ]
+    return rows
+
+
+def contents_of(request: dict[str, Any]) -> list[str]:
+    """Returns the keys of an impression's query and candidates, in the table of contents."""
+    return [request["query"], *request["items"]]
 
 
 def group_key(group: str) -> str:

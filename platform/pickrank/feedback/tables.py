@@ -51,6 +51,13 @@ histories = sql.Table(
 forgettings = sql.Table(
     "pickrank_forgettings", schema, sql.Column("at", sql.Double, nullable=False)
 )
+# Who was forgotten when, as a hash of both, so that their impressions in a queue are not written.
+forgotten = sql.Table(
+    "pickrank_forgotten",
+    schema,
+    sql.Column("key", sql.String(32), primary_key=True),
+    sql.Column("at", sql.Double, nullable=False, index=True),
+)
 # What each reply promised, so that `live_quality.py` need not read the impressions' JSON.
 promises = sql.Table(
     "pickrank_promises",

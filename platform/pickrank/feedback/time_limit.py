@@ -16,8 +16,13 @@ class TimeLimit:
         self._threads = ThreadPoolExecutor(4)
         self._overdue: Future[Any] | None = None
 
-    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Returns what the work returns, or raises TimeoutError."""
+    async def run(
+        self, work: Callable[..., T], *arguments: Any, call_off: Callable[[], bool] = lambda: True
+    ) -> T:
+        """Returns what the work returns, or raises TimeoutError.
+
+        At the limit, `call_off` is asked to stop the work. If it cannot, the work is awaited.
+        """
         # Each call that waited would take one of the replica's places from a ranking.
         if self._overdue and not self._overdue.done():
             raise TimeoutError
@@ -27,7 +32,9 @@ class TimeLimit:
         except TimeoutError:
             if call.running():
                 self._overdue = call
-            raise
+            if call_off():
+                raise
+        return await asyncio.wrap_future(call)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)

@@ -25,6 +25,7 @@ from pickrank.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.registry.names import ModelReference, check_name
 from pickrank.schema.results import TrainResult
 from pickrank.settings import default_storage
+from pickrank.system.home_lock import training_in_home
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
 from pickrank.system.terminal import progress_by_default
@@ -123,6 +124,7 @@ def train(
     embedder = disk_embedder(gpu and in_process)
 
     with ExitStack() as stack:
+        stack.enter_context(training_in_home())
         stack.enter_context(limited_threads())
         says_summary = stack.enter_context(progress_by_default())
         spill = root / "scratch" / uuid.uuid4().hex

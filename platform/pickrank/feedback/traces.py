@@ -1,0 +1,92 @@
+"""What one user's lists are recognised by, where a file quotes them without the user's name."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from pickrank.data.lists import Lists
+from pickrank.schema.features import decoded
+from pickrank.signals.feature_columns import tags_of
+
+# Among fewer users, a feature may have a value for each by chance.
+_FEWEST_USERS = 10
+# A message quotes only the start of a text, and a very short one could be part of any line.
+_QUOTED, _DISTINCTIVE, _SHORT_ID = 40, 8, 4
+
+
+class Traces:
+    """The texts and feature values that a user's lists have, and nobody else's.
+
+    They are gathered from every list that is read on the way, and are compared without case.
+    """
+
+    def __init__(self, group: str) -> None:
+        self.group = group
+        self._own: set[str] = set()
+        self._others: set[int] = set()
+        # For each feature of queries, the user who has each value. None once two share a value.
+        self._owners: dict[str, dict[str, str] | None] = defaultdict(dict)
+
+    def add_texts(self, is_own: bool, texts: Iterable[str | None]) -> None:
+        folded = (_folded(text) for text in texts if text)
+        if is_own:
+            self._own.update(folded)
+        else:
+            self._others.update(map(hash, folded))
+
+    def add_features(self, group: str | None, features: str | None, of_query: bool) -> None:
+        """Takes the features of one query or candidate, as JSON."""
+        for name, value in decoded(features).items():
+            tags = tags_of(value) if isinstance(value, str | list) else []
+            self.add_texts(group == self.group, tags)
+            if not (of_query and group) or (owners := self._owners[name]) is None:
+                continue
+            if any(owners.setdefault(_folded(tag), group) != group for tag in tags):
+                self._owners[name] = None
+
+    def add_lists(self, lists: Lists) -> None:
+        is_own = lists.groups == self.group
+        for group, part in ((self.group, lists.where(is_own)), (None, lists.where(~is_own))):
+            texts = (*part.queries.texts, *part.items.texts, *part.query_ids)
+            self.add_texts(group is not None, texts)
+            for features in {*part.features, *part.items.features}:
+                self.add_features(group, features, of_query=False)
+        queries = lists.queries.features[lists.query_of]
+        for group, features in set(zip(lists.groups, queries, strict=True)):
+            self.add_features(group, features, of_query=True)
+
+    @property
+    def texts(self) -> set[str]:
+        """The user's id, and the texts that only they have."""
+        return {text for text in self._own if hash(text) not in self._others} | {
+            _folded(self.group)
+        }
+
+    def is_personal(self, feature: str, value: str) -> bool:
+        """Whether a value of a query's feature names the user, as an id or an address does."""
+        if (owners := self._owners[feature]) is None:
+            return False
+        is_for_each_user = len(set(owners.values())) >= _FEWEST_USERS
+        is_own = owners.get(_folded(value)) == self.group
+        # A short id may equal a size or a floor by chance.
+        is_id = _folded(value) == _folded(self.group) and (is_own or len(value) >= _SHORT_ID)
+        return is_id or (is_for_each_user and is_own)
+
+    def pattern(self) -> re.Pattern[str]:
+        """Finds the user in a log or a message, also where that is escaped or cut short."""
+        starts = {text[:_QUOTED] for text in self.texts if len(text) >= _DISTINCTIVE}
+        forms = set()
+        for text in (self.group, *starts):
+            once = json.dumps(text)[1:-1]
+            forms |= {text, repr(text)[1:-1], once, json.dumps(once)[1:-1]}
+        # An id such as "7" counts only where it stands by itself.
+        alone = r"(?<![\w.]){}(?![\w.])"
+        parts = (
+            (alone if len(form) < _SHORT_ID else "{}").format(re.escape(form)) for form in forms
+        )
+        return re.compile("|".join(parts), re.IGNORECASE)
+
+
+def _folded(text: str) -> str:
+    return text.strip().lower()
