@@ -121,6 +121,33 @@ def test_ranking_goes_on_while_the_store_is_down(postgres, bundle_folder, monkey
     assert [record["chosen"] for record in feedback_records("test")] == [shown[:1], shown[1:2]]
 
 
+@pytest.mark.parametrize("name", ["a%20b", "a?b"])
+def test_the_database_lies_in_a_home_of_any_name(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PICKRANK_HOME", str(tmp_path / name))
+    FeedbackStore().add_impressions([impression("one")], [])
+    assert [each.name for each in tmp_path.iterdir()] == [name]
+    assert (tmp_path / name / "feedback.db").stat().st_mode & 0o777 == 0o600
+    assert FeedbackStore().pick_counts() == {("a", "1"): (1, 0)}
+
+
+def test_a_challenger_and_the_champion_are_counted_over_one_period(
+    store, register, model, mlflow_client, cli
+):
+    for alias in ("champion", "challenger"):
+        mlflow_client.set_registered_model_alias("shop", alias, register(model))
+    times = {"1": [*range(1, 51), *range(1000, 1020), 2000], "2": range(1000, 1020)}
+    shared = {"model": "shop", "request": json.dumps({"ids": ["a"], "shown": 1})}
+    for version, moments in times.items():
+        own = shared | {"version": version}
+        rows = [own | {"request_id": f"{version}-{at}", "shown_at": at} for at in moments]
+        store.add_impressions(rows, [])
+        for at in moments:
+            if at < 1005:
+                store.add_picks(f"{version}-{at}", ["a"])
+    rows = json.loads(cli("models", "shop", "--json").out)["versions"]
+    assert [(r["live"]["impressions"], r["live"]["pick_rate"]) for r in rows] == [(20, 0.25)] * 2
+
+
 def impression(request_id):
     return {"request_id": request_id, "model": "a", "version": "1", "shown_at": 1, "request": "{}"}
 
@@ -165,6 +192,7 @@ def test_an_older_stores_picks_become_histories(store, bundle_folder):
         for statement in (
             "DROP TABLE pickrank_histories",
             "DROP TABLE pickrank_forgettings",
+            "DROP TABLE pickrank_forgotten",
             "UPDATE pickrank_format SET version = 1",
         ):
             connection.exec_driver_sql(statement)
