@@ -1,11 +1,8 @@
 """Forgetting a user, in every place where pickrank keeps anything of theirs."""
 
 import os
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import pyarrow as pa
 
 from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.feedback import forgetting
@@ -29,7 +26,7 @@ class _Left(list[str]):
         """Notes the place if the block fails, so that the other places are still cleaned."""
         try:
             yield
-        except (PickrankError, OSError, ValueError, zipfile.BadZipFile, pa.ArrowException) as error:
+        except Exception as error:  # Each kind of artifact store has errors of its own.
             self.append(f"{place} ({first_line(error)})")
 
 
