@@ -1,5 +1,7 @@
 """A long candidate is judged by its best part, wherever it comes from."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ from pickrank.encoders.pretrained import Encode, Pretrained, ScorePairs
 from pickrank.encoders.tunable import Tunable
 from pickrank.signals.words import Words
 from pretrained import CROSS_ENCODER, ENCODER
+from servers import api_client
 from synthetic import read_lists
 
 pytestmark = pytest.mark.slow
@@ -81,6 +84,16 @@ def test_a_reply_says_when_a_candidate_is_past_the_limit(text_folder):
     assert not ranker.rank(FERRY, ["word " * MAX_TOKENS]).notes
     (note,) = ranker.rank(FERRY, ["word " * MAX_TOKENS, "word " * (MAX_TOKENS + 1)]).notes
     assert "4,096 tokens are read of 1 of" in note
+
+
+def test_feedback_is_scored_as_it_was_served_and_info_has_the_limit(text_folder, cli):
+    with api_client(text_folder, feedback=True) as client:
+        request = {"query": FERRY, "candidates": [*PASSAGES.values()]}
+        served = client.post("/v1/rank", json=request).json()["results"]
+        assert client.get("/info").json()["max_input_length"] == MAX_TOKENS
+    logged = json.loads(cli("rank", text_folder, "feedback:test").out)["results"]
+    assert served[0]["index"] == 1
+    assert [r["score"] for r in logged] == pytest.approx([r["score"] for r in served], abs=1e-3)
 
 
 def test_prepared_data_has_the_vectors_that_serving_uses(cli, pin, tmp_path):

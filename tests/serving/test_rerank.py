@@ -131,7 +131,7 @@ def test_a_long_text_is_cut_from_either_end_or_refused(client):
     start, end = (score(texts=["Account help", word * 300]) for word in ("horse ", "password "))
     assert end > start + 1
     assert score() == pytest.approx(start, abs=0.01)
-    assert score(truncation_direction="Left") == pytest.approx(end, abs=0.5)  # It may cut a word.
+    assert score(truncation_direction="Left") > end - 0.01  # One of its parts is only that end.
     refused = client.post("/rerank", json=body | {"truncate": False})
     assert refused.status_code == 422
     assert refused.json()["error_type"] == "Validation"

@@ -81,6 +81,7 @@ class LeanModel:
     @property
     def max_seq_length(self) -> int:
         """How many tokens it reads at once, under the name that sentence-transformers has."""
+        assert self.tokenizer.truncation is not None
         return int(self.tokenizer.truncation["max_length"])
 
     @cached_property

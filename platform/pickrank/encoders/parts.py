@@ -33,14 +33,14 @@ def parts_of(model: Any, text: str, prompt: str = "", query: str | None = None) 
     return list(dict.fromkeys(text[spans[at][0] : spans[at + size - 1][1]] for at in firsts))
 
 
-def fits(model: Any, *texts: str) -> bool:
+def fits(model: Any, text: str, second: str | None = None) -> bool:
     """Whether the model reads a text, or a pair of them, at once."""
     if isinstance(model, LeanModel):
-        return len(model.uncut_tokenizer.encode(*texts)) <= _window(model)
+        return len(model.uncut_tokenizer.encode(text, second)) <= _window(model)
     # Static embeddings have no limit, and no tokenizer that can be called.
     if _window(model) == math.inf:
         return True
-    return len(model.tokenizer(*texts, verbose=False)["input_ids"]) <= _window(model)
+    return len(model.tokenizer(text, second, verbose=False)["input_ids"]) <= _window(model)
 
 
 def fits_in_parts(model: Any, text: str) -> bool:
