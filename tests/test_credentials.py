@@ -54,6 +54,12 @@ def test_the_environments_secrets_are_masked_outside_urls_too(monkeypatch, name,
     assert redact("cannot resolve 'hunter2'") == "cannot resolve '***'"
 
 
+def test_a_weak_password_is_masked_and_spoils_no_advice(monkeypatch):
+    monkeypatch.setenv("PICKRANK_FEEDBACK_URL", "postgresql://ann:p@ss@db/picks")
+    monkeypatch.setenv("PGPASSWORD", "postgres")
+    assert redact("no host 'ss@db'; postgres, postgresql://") == "no host '***'; ***, postgresql://"
+
+
 def test_a_failed_runs_record_holds_no_credential(mlflow_client):
     from pickrank.registry.runs import Run
 
@@ -64,3 +70,12 @@ def test_a_failed_runs_record_holds_no_credential(mlflow_client):
     data = mlflow_client.get_run(run.id).data
     assert data.params["from"] == "https://host/model"
     assert data.tags["pickrank.error"] == "https://host/model refused"
+
+
+@pytest.mark.slow
+def test_ray_is_never_given_a_password_to_print(monkeypatch):
+    from pickrank.cluster.connect import ray_session
+
+    monkeypatch.setenv("RAY_ADDRESS", "ann:hunter2@127.0.0.1:1")
+    with pytest.raises(InputError, match="RAY_ADDRESS may hold no user"), ray_session():
+        pass

@@ -47,7 +47,9 @@ def without_credentials(address: str) -> str:
 def redact(text: str) -> str:
     """Returns a message without the credentials in its URLs, or any that the environment holds."""
     for secret in sorted(set(_known_secrets()), key=len, reverse=True):
-        text = text.replace(secret, _MASK)
+        # A plain word counts only whole, or the password "postgres" would spoil "postgresql://".
+        pattern = f"(?<![a-z]){secret}(?![a-z])" if secret.isalpha() else re.escape(secret)
+        text = re.sub(pattern, _MASK, text)
     return _SECRET_PARAMETER.sub(_MASK, _USER.sub("", text))
 
 
@@ -71,6 +73,7 @@ def _known_secrets() -> Iterator[str]:
                 password = user[1].split(":", 1)[-1]
                 # A parser cuts a password at any of these, and then quotes the piece as a host.
                 secrets += [f"{user[1]}@", password, *re.split("[@/?#:]", password)]
+                secrets += re.findall("@([^@]*@[^:/?]*)", address)
         for secret in secrets:
             # Masking the program's own name, as a trial database's password, would garble advice.
             if len(secret) >= _SHORTEST and secret != "pickrank":

@@ -15,7 +15,7 @@ from ray._private import ray_constants, services
 
 from pickrank.cluster.job_variables import job_variables
 from pickrank.cluster.ray_logs import logging_to_file
-from pickrank.errors import PickrankError, first_line
+from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.settings import PACKAGE_FOLDER, home
 from pickrank.system.processes import (
     deferring_interrupts,
@@ -77,6 +77,9 @@ def _connect(stack: ExitStack, log_path: Path) -> None:
     if is_embedded():
         log.info(f"Starting Ray (log: {log_path})")
         _start_private(stack)
+    elif "@" in os.environ["RAY_ADDRESS"]:
+        # Ray takes no password there, and its C++ code would print it past every filter.
+        raise InputError("RAY_ADDRESS may hold no user or password; Ray takes RAY_AUTH_TOKEN")
     else:
         stack.callback(ray.shutdown)
         # A job already has its settings, and Ray refuses to be given them twice.

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pickrank.data.dataset import Dataset
 from pickrank.data.readers.options import Data, Purpose, Reading
@@ -44,17 +43,13 @@ def opened(data: Data, attribution_seconds: float = ATTRIBUTION_SECONDS) -> Data
 
 
 def origins(data: Data) -> list[str]:
-    """Returns where each DATA came from, for a run's record. A URI loses its password and query."""
+    """Returns where each DATA came from, for a run's record."""
 
     def origin(source: Data) -> str:
         if not isinstance(source, str | PathLike):
             return "records in memory"
-        if _feedback_model(source) is not None:
-            return str(source)
-        if "://" not in str(source):
-            return str(Path(source).absolute())
-        uri = urlsplit(str(source))
-        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path}"
+        is_path = _feedback_model(source) is None and "://" not in str(source)
+        return str(Path(source).absolute() if is_path else source)
 
     return list(map(origin, sources_of(data)))
 
