@@ -76,5 +76,5 @@ def _known_secrets() -> Iterator[str]:
                 secrets += re.findall("@([^@]*@[^:/?]*)", address)
         for secret in secrets:
             # Masking the program's own name, as a trial database's password, would garble advice.
-            if len(secret) >= _SHORTEST and secret != "pickrank":
+            if (len(secret) >= _SHORTEST or "@" in secret[1:-1]) and secret != "pickrank":
                 yield from (secret, unquote(secret))

@@ -58,7 +58,7 @@ def test_a_store_whose_making_was_cut_short_is_made_again(home, model, cli):
         tracking.connect()
     with pytest.raises(PickrankError, match="disk"), no_file_beyond(100_000):
         tracking.connect()
-    assert {path.name for path in home.iterdir()} <= {"mlflow.lock"}
+    assert {path.name for path in home.iterdir()} <= {".gitignore", "mlflow.lock"}
 
     half_make(home / "mlflow.db")
     assert json.loads(cli("models", "--json").out) == {"versions": []}
