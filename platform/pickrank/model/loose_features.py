@@ -14,6 +14,7 @@ from pickrank.schema.features import as_mapping
 from pickrank.schema.parsing import parse
 from pickrank.schema.records import Candidate, Item, as_item
 from pickrank.schema.requests import RankRequest
+from pickrank.schema.unused import names_within
 from pickrank.signals.feature_columns import Feature
 from pickrank.signals.field_values import Fields
 from pickrank.system.pacing import paced
@@ -24,15 +25,22 @@ def with_loose_features(model: Model, request: RankRequest) -> RankRequest:
     if not (request.as_sent and (fields := model.manifest.signal(Fields))):
         return request
     sent, context = request.as_sent
-    of_request = _names(fields.of_query, RankRequest) & sent.keys()
-    value = {name: each for name, each in sent.items() if name not in of_request}
-    query = {} if sent.get("query") is None else as_item(sent["query"])
-    if isinstance(query, dict):
-        query = {name: sent[name] for name in of_request} | query
-    value["query"] = _gathered(query, _names(fields.of_query, Item))
-    if request.candidates:
-        names = _names(fields.of_candidate, Candidate)
-        value["candidates"] = [_gathered(each, names) for each in paced(sent["candidates"])]
+    beside = _names(fields.of_query, RankRequest).intersection(sent)
+    of_query = _names(fields.of_query, Item).intersection(names_within(sent.get("query")))
+    of_candidates = _names(fields.of_candidate, Candidate)
+    of_candidates &= set(names_within(sent.get("candidates")))
+    if not (beside or of_query or of_candidates):
+        return request
+
+    value = {name: each for name, each in sent.items() if name not in beside}
+    if beside or of_query:
+        query = {} if sent.get("query") is None else dict(as_item(sent["query"]))
+        value["query"] = _gathered(query, of_query, {name: sent[name] for name in beside})
+    if of_candidates:
+        value["candidates"] = [
+            _gathered(each, of_candidates, {}) if isinstance(each, dict) else each
+            for each in paced(sent["candidates"])
+        ]
     return parse(RankRequest, value, context=context)
 
 
@@ -41,10 +49,9 @@ def _names(features: Iterable[Feature], schema: type[BaseModel]) -> set[str]:
     return {feature.name for feature in features}.difference(schema.model_fields)
 
 
-def _gathered(item: Any, names: set[str]) -> Any:
-    """Moves those fields into the item's `features`. What is there already stays."""
-    if not isinstance(item, dict) or names.isdisjoint(item):
+def _gathered(item: dict[str, Any], names: set[str], more: dict[str, Any]) -> dict[str, Any]:
+    """Moves those fields, and `more`, into the item's `features`. What is there already stays."""
+    if not (loose := more | {name: item[name] for name in names.intersection(item)}):
         return item
-    loose = {name: value for name, value in item.items() if name in names}
     own = {} if item.get("features") is None else as_mapping(item["features"])
     return {name: item[name] for name in item if name not in names} | {"features": loose | own}
