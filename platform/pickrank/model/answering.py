@@ -80,7 +80,9 @@ def answer_together(
     ranking = rank_within_limits(model, lists, requests[0], limits)
     ranking = ranking.by_relevance() if by_relevance else ranking
     replies = [
-        make_reply(model, lists, ranking, request, row, _notes(model, request, own), by_relevance)
+        make_reply(
+            model, lists, ranking, request, row, request.notes + notes_on(model, own), by_relevance
+        )
         for row, (request, own) in enumerate(zip(requests, each, strict=True))
     ]
     return Answers(lists, ranking, replies)
@@ -124,14 +126,14 @@ def rank_within_limits(
     return model.rank(model.featurise(lists), options, for_reply=True)
 
 
-def _notes(model: Model, request: RankRequest, lists: Lists) -> list[str]:
-    """Returns what a reply says of the parts of its request that the model did not use."""
+def notes_on(model: Model, lists: Lists) -> list[str]:
+    """Returns what a reply says of the parts of its list that the model did not use."""
     manifest = model.manifest
-    notes = [*request.notes, *unknown_features(lists, manifest.signal(Fields))]
-    if request.history and not manifest.signal(History):
+    notes = unknown_features(lists, manifest.signal(Fields))
+    if not manifest.signal(History) and set(lists.histories.tolist()) - {None, "[]"}:
         notes.append("the field 'history' is not used, as training had too few histories")
     if model.catalogue:
-        notes += _ids_as_texts(request, model.catalogue)
+        notes += _ids_as_texts(lists, model.catalogue)
     notes += _cut_candidates(model, lists)
     return notes + [note for signal in manifest.signals for note in signal.notes(lists)]
 
@@ -148,10 +150,14 @@ def _cut_candidates(model: Model, lists: Lists) -> list[str]:
     return []
 
 
-def _ids_as_texts(request: RankRequest, catalogue: Catalogue) -> list[str]:
+def _ids_as_texts(lists: Lists, catalogue: Catalogue) -> list[str]:
     """A bare string is a text, though in `history` it is an id. That mistake would go unnoticed."""
-    for text in (each.text for each in request.candidates if each.id is None):
-        if text in catalogue.row_of:
+    if catalogue.row_of.keys().isdisjoint(lists.items.texts.tolist()):
+        return []
+    texts = lists.items.texts[lists.item_of]
+    for id_, text, position in zip(lists.ids, texts, lists.positions.tolist(), strict=True):
+        # A candidate that has no id of its own goes by its position.
+        if text in catalogue.row_of and id_ == str(position) != text:
             cure = f"for that item of the catalogue, send {json.dumps({'id': text})}"
             return [f"the candidate {quote(text)} is ranked as a text; {cure}"]
     return []

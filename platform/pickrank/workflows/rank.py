@@ -13,7 +13,7 @@ from pickrank.data.lists import Lists
 from pickrank.data.readers.options import Data, Reading
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
-from pickrank.model.answering import check_options, make_reply, rank_within_limits
+from pickrank.model.answering import check_options, make_reply, notes_on, rank_within_limits
 from pickrank.model.bundle import BundleFiles, bundle_files, read_bundle
 from pickrank.model.model import Model
 from pickrank.schema.replies import ModelIdentity
@@ -69,8 +69,9 @@ def _start_worker(
 
 def _lines(model: Model, options: RankOptions, limits: Limits, lists: Lists) -> list[str]:
     ranking = rank_within_limits(model, model.embed(lists), options, limits)
-    lines = []
+    lines, has_notes = [], bool(notes_on(model, lists))
     for row, query_id in enumerate(lists.query_ids):
-        reply = make_reply(model, lists, ranking, options, row)
+        notes = notes_on(model, lists[np.array([row])]) if has_notes else []
+        reply = make_reply(model, lists, ranking, options, row, notes)
         lines.append(json.dumps({"query_id": query_id} | reply.model_dump()) + "\n")
     return lines
