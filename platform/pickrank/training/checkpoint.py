@@ -4,13 +4,45 @@ import io
 import pickle
 import zipfile
 
+import numpy as np
 import torch
 
+from pickrank.data.columns import Objects, factorised
+from pickrank.data.dataset import Dataset
+from pickrank.data.hashing import Hashes, fingerprint, mix, stable_hashes
 from pickrank.errors import InputError, first_line
 from pickrank.system.storage import check_format_version
 from pickrank.training.objectives.objective import State
 
 FORMAT_VERSION = 3
+
+
+def inputs_fingerprint(dataset: Dataset) -> str:
+    """Returns one hash of all in the data that a checkpoint's weights depend on.
+
+    The data's own fingerprint leaves out ids, histories and the like, and stays as models store it.
+    """
+    hashes = []
+    for lists in dataset.with_choice():
+        candidates = mix(lists.id_hashes, lists.positions, lists.labels.astype(np.float64))
+        hashes.append(
+            mix(
+                lists.hashes(),
+                np.add.reduceat(candidates, lists.starts),
+                _text_hashes(lists.histories),
+                _text_hashes(lists.unshown_features),
+                lists.shown_shares.astype(np.float64),
+            )
+        )
+    if catalogue := dataset.catalogue:
+        items = catalogue.contents
+        hashes.append(mix(_text_hashes(catalogue.ids), items.keys(), _text_hashes(items.features)))
+    return fingerprint(hashes)
+
+
+def _text_hashes(texts: Objects) -> Hashes:
+    distinct, row_of = factorised(texts)
+    return stable_hashes((text or "").encode() for text in distinct)[row_of]
 
 
 def pack_checkpoint(saved: State) -> bytes:

@@ -30,6 +30,7 @@ from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
 from pickrank.system.terminal import progress_by_default
 from pickrank.system.threads import limited_threads, threads_to_train
+from pickrank.training.checkpoint import inputs_fingerprint
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, plan_training, train_model
 from pickrank.training.refreshing import with_retired_items
@@ -51,6 +52,8 @@ if TYPE_CHECKING:
     from pickrank.registry.runs import Run
 
 _TUNING, _CHECKPOINT = "tuning.pt", "checkpoint.pt"
+# These only say when a stage ends, so a checkpoint suits any value of them.
+_FREE_ON_RESUMING = ("epochs", "adapter_epochs", "patience")
 _MAX_PARAM_LENGTH = 6_000  # MLflow's
 
 
@@ -143,7 +146,12 @@ def train(
         if chosen.tune:
             check_tunable(plan)
         _say_sizes(plan)
-        if run and run.params["data_fingerprint"] != plan.manifest.data_fingerprint:
+        fingerprints = {
+            "data_fingerprint": plan.manifest.data_fingerprint,
+            "inputs_fingerprint": inputs_fingerprint(logged),
+        }
+        # A run of an earlier release has only the first.
+        if run and any(run.params.get(key, own) != own for key, own in fingerprints.items()):
             raise InputError(f"run {run.id} was started on other data; train without --resume")
         machines.start()
 
@@ -153,7 +161,7 @@ def train(
         short_names = ", ".join(PurePath(source).name for source in sources)
         run = run or Run(name, description=f"train on {short_names}")
         stack.enter_context(run.running())
-        run.log_params(_params(plan, from_model, parent) | {"storage": root})
+        run.log_params(_params(plan, from_model, parent) | fingerprints | {"storage": root})
         run.log_params({"workers": "in-process" if in_process else workers})
         run.log_params({"data": ", ".join(sources)[:_MAX_PARAM_LENGTH]})
         log.info(f"MLflow run {run.id}. If it is cut short, add --resume {run.id}")
@@ -262,7 +270,7 @@ def _champion(name: str) -> Model | None:
 def _resumed(
     name: str, run_id: str, keys: dict[str, Any]
 ) -> tuple["Run", dict[str, Any], str | None, str]:
-    """Returns the run, with the recipe, the parent and the storage that it was started with."""
+    """Returns the run, with its recipe, and the parent and the storage that it was started with."""
     from pickrank.registry.runs import Run
 
     run = Run(name, run_id)
@@ -274,15 +282,16 @@ def _resumed(
     started_with = make_recipe(
         {"signals": "basic", "negatives": 0} | json.loads(run.params["recipe"])
     ).model_dump()
-    for key, value in make_recipe(started_with | keys).model_dump().items():
-        if value != started_with[key]:
+    wanted = make_recipe(started_with | keys).model_dump()
+    for key, value in wanted.items():
+        if value != started_with[key] and key not in _FREE_ON_RESUMING:
             setting = (
                 f"the default {key}"
                 if started_with[key] is None
                 else f"{key} {started_with[key]!r}"
             )
             raise InputError(f"run {run_id} has {setting}; keep it, or do not resume")
-    return run, started_with, run.params.get("from"), run.params["storage"]
+    return run, wanted, run.params.get("from"), run.params["storage"]
 
 
 def _params(
@@ -300,7 +309,6 @@ def _params(
         "lists/no_pick": plan.no_picks,
         "lists/tested": len(plan.samples["test"]),
         "position_bias/used": manifest.position_bias.largest,
-        "data_fingerprint": manifest.data_fingerprint,
         "encoder": manifest.encoder and manifest.encoder.name,
         "base": manifest.base.source,
         "signals": ", ".join(signal.name for signal in manifest.signals),
