@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from pickrank.data.position_bias import MAX_BIAS
 from pickrank.data.splits import SplitBy
@@ -19,6 +19,17 @@ PROMPT_KEYS = ("query_prompt", "candidate_prompt")
 
 Width = Annotated[int, Field(ge=1, le=8192)]
 Positive = Annotated[float, Field(gt=0, le=1e30)]
+
+
+def _names(value: Any) -> Any:
+    """Reads `a,b` or `[a, b]` as a list, since `--set` gives only strings."""
+    if isinstance(value, str):
+        names = (name.strip().strip("'\"") for name in value.strip("[]").split(","))
+        return list(filter(None, names))
+    return () if value is None else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
 class Recipe(BaseModel):
@@ -34,6 +45,7 @@ class Recipe(BaseModel):
     candidate_prompt: str | None = None
     base: str = "auto"
     signals: str = "auto"
+    trusted_features: Names = ()
     split: SplitBy = "auto"
     split_seed: int = Field(0, ge=0)
     seed: int = Field(0, ge=0, lt=2**32)
@@ -117,6 +129,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
         cause = describe((), problem["msg"])
     elif (field := Recipe.model_fields.get(key)) is None:
         cause = f"unknown key {quote(key)}; {suggest(key, Recipe.model_fields)}"
+    elif key == "trusted_features":
+        cause = f"{key} takes a list of features' names, such as [price, brand]"
     elif not isinstance(value, str | int | float | None):
         cause = f"{key} takes one value, such as its default, {field.default}"
     elif key == "position_bias":

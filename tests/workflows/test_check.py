@@ -100,7 +100,7 @@ def test_check_describes_each_feature_and_warns_of_one_that_gives_the_pick_away(
         ("query", "device", "category", 0, 2),
     ]
     (leak,) = (row for row in result["problems"] if row["kind"] == "leaky_feature")
-    assert leak["examples"] == ["'dwell_time', which alone puts 100% of the pairs in order"]
+    assert leak["examples"] == ["'dwell_time', as it is present almost only for picks"]
     assert (
         "give the pick away"
         not in cli("check", write_jsonl(tmp_path / "b.jsonl", shoppers.records(50))).out

@@ -47,7 +47,8 @@ MEANINGS = {
     "list_on_both_sides": "held-out lists with the query, candidates and picks of a training list",
     "reversed_base": "lists that base_score orders backwards, so it seems reversed (higher must "
     "be better, so negate a distance or a rank)",
-    "leaky_feature": "features that all but give the pick away (are they known before the pick?)",
+    "leaky_feature": "features that give the pick away, which training leaves out unless they are "
+    "in the recipe's trusted_features",
     "mixed_feature": "features of numbers with a few words, which are read as missing",
     "cut_text": "texts that are longer than the encoder reads, so that their ends are cut off",
     "unread_language": "languages that the encoder does not suit (name another with --encoder)",

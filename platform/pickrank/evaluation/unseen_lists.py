@@ -75,14 +75,14 @@ def unseen_sample(
 
     The candidate is the first model. `tests` are the models' stored test lists.
     """
-    hashes = np.concatenate([lists.hashes()[lists.offers_choice] for lists in dataset])
-    data_fingerprint = fingerprint([hashes])
     keys = ListKeys.of(dataset)
     is_unseen = np.ones(len(keys), bool)
     for model, test in zip(models, tests, strict=True):
+        clean = (model.cleaning.lists(lists.with_choice()) for lists in dataset)
+        hashes = np.concatenate([lists.hashes() for lists in clean if lists])
         is_its_data = (
             has_feedback
-            or data_fingerprint == model.manifest.data_fingerprint
+            or fingerprint([hashes]) == model.manifest.data_fingerprint
             or bool(test and np.isin(test.with_choice().hashes(), hashes).mean() > _OWN_LOG_SHARE)
         )
         is_unseen &= unseen_by(model, keys, is_its_data)

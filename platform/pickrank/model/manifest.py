@@ -15,6 +15,7 @@ from pickrank.recipe import Recipe
 from pickrank.schema.records import Role
 from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
+from pickrank.signals.feature_columns import Feature
 from pickrank.signals.field_values import Fields
 from pickrank.signals.history import History
 from pickrank.signals.signal import Signal
@@ -63,6 +64,10 @@ class Manifest(BaseModel):
     base: BaseRanker
     # The inputs of the head beside the two vectors, in the order of its first layer's columns.
     signals: tuple[StoredSignal, ...]
+    # The features that give the pick away, and the spelling of each category and tag. A bundle
+    # from before format 6 has no spellings.
+    left_out_features: tuple[str, ...] = ()
+    spellings: dict[str, list[str]] | None = None
     # Whether training had lists with no query, or with only its features.
     takes_no_query: bool = False
     calibration: Calibration = Calibration()
@@ -106,6 +111,16 @@ class Manifest(BaseModel):
                 update={"base": self.base.model_copy(update={"cross_encoder": pin})}
             )
         return self.model_copy(update={"encoder": pin})
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """The features that it reads, of candidates and then of queries."""
+        fields = self.signal(Fields) or Fields()
+        return fields.of_candidate + fields.of_query
+
+    @property
+    def feature_names(self) -> set[str]:
+        return {feature.name for feature in self.features}
 
     @property
     def is_tabular(self) -> bool:

@@ -14,6 +14,12 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_lists, item_vectors
+from pickrank.data.feature_cleaning import (
+    FeatureCleaning,
+    Spellings,
+    catalogue_spellings,
+    joined_spellings,
+)
 from pickrank.data.histories import with_histories
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists, Lists
@@ -92,6 +98,18 @@ class Model:
         """The names in a reply's `contributions`."""
         return self._contributions.names
 
+    @cached_property
+    def spellings(self) -> Spellings:
+        """How it spells each category and tag. An older bundle shows that by its other parts."""
+        if self.manifest.spellings is not None:
+            return self.manifest.spellings
+        with_weights = ({each.name: each.common} for each in self.manifest.features)
+        return joined_spellings(*with_weights, catalogue_spellings(self.catalogue))
+
+    @cached_property
+    def cleaning(self) -> FeatureCleaning:
+        return FeatureCleaning(self.manifest.left_out_features, self.spellings)
+
     def histories_for(self, dataset: Dataset, spill: Location) -> Dataset:
         """Returns the data with the histories that its own log gives, if this model reads them."""
         if not self.manifest.signal(History):
@@ -100,6 +118,7 @@ class Model:
 
     def embed(self, lists: Lists) -> EmbeddedLists:
         """Checks that the lists suit this model, and adds its vectors and its base's scores."""
+        lists = self.cleaning.lists(lists)
         embedded = embed_lists(lists, self.manifest.encoder, self.embedder, self.dim)
         if len(embedded) and embedded.dim != self.dim:
             raise InputError(

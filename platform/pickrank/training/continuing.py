@@ -33,7 +33,7 @@ _SHRINK_FACTORS = np.geomspace(1, 0.01, 21).tolist()
 
 def inherited_keys(parent: Model) -> dict[str, object]:
     """Returns the recipe keys that a continued run takes from its parent, unless set."""
-    keys = parent.manifest.recipe.model_dump(include={*_FIXED, *_OF_THE_DATA})
+    keys = parent.manifest.recipe.model_dump(include={*_FIXED, "trusted_features", *_OF_THE_DATA})
     # In a bundle of format 1, which lists nothing, "group" only stood for the default.
     if keys["split"] == "group" and not len(parent.ledger.identities):
         del keys["split"]

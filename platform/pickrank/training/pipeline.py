@@ -12,6 +12,7 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import embed_catalogue, embed_lists
 from pickrank.data.encoder_choice import choose_encoder, warn_of_language
+from pickrank.data.feature_cleaning import FeatureCleaning
 from pickrank.data.folds import PARENTS, hiding
 from pickrank.data.histories import with_histories
 from pickrank.data.holding import hold_shards
@@ -20,7 +21,6 @@ from pickrank.data.lists import EmbeddedLists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.errors import InputError
-from pickrank.evaluation.feature_audit import leaky_features
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.nn.head import ResidualHead
@@ -36,6 +36,7 @@ from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import calibrate, with_adapter_ranges
 from pickrank.training.continuing import check_fixed_keys, warm_start
+from pickrank.training.feature_choice import FeatureChoice, choose_features
 from pickrank.training.fit_decisions import with_least_cosine, with_promise, with_relevance
 from pickrank.training.fit_novelty import fit_novelty
 from pickrank.training.initial_weights import initial_networks, with_logit
@@ -98,19 +99,31 @@ def plan_training(
     """Splits the lists, embeds them, and fits the signals. Large data lies in `spill` meanwhile.
 
     `tuned` gives a newly tuned encoder or base. A parent then lends only its splits, since its
-    weights and tables were made for the model before.
+    weights and tables were made for the model before. So does one that read a feature which is now
+    left out.
     """
     next(dataset.with_choice())  # Raises if no list can teach anything.
-    splitting = Splitting.of(dataset, recipe, parent, is_repeat=bool(tuned))
-    parent = None if tuned else parent
+    given = tuned or (parent and parent.manifest)
+    if tuned:
+        features = FeatureChoice(tuned.left_out_features, tuned.spellings or {})
+    else:
+        features = choose_features(dataset, recipe, parent)
+    starts_anew = bool(tuned)
+    if parent and not tuned:
+        check_fixed_keys(recipe, parent.manifest)
+        if starts_anew := not features.suits(parent):
+            log.warning(f"The weights of {parent} were made for other features, so they start anew")
+    # The lists are split as they were logged, which is how a later run will meet them.
+    splitting = Splitting.of(dataset, recipe, parent, is_repeat=starts_anew)
+    parent = None if starts_anew else parent
+    cleaning = FeatureCleaning(features.left_out, features.spellings)
+    dataset = cleaning.dataset(dataset, spill / "cleaned")
 
     signals = parent.manifest.signals if parent else signals_named(recipe.signals)
     if any(isinstance(signal, History) for signal in signals):
         dataset = with_histories(dataset, spill / "histories")
 
-    if parent:
-        check_fixed_keys(recipe, parent.manifest)
-    if given := tuned or (parent and parent.manifest):
+    if given:
         encoder, base = given.encoder, given.base
     else:
         encoder = choose_encoder(
@@ -134,8 +147,6 @@ def plan_training(
     check_needs(embedded, [base, *(signals if parent else ())])
     # A continued model keeps its parent's signals, because its weights were made for them.
     signals = signals if parent else fit_signals(signals, sample, embedded)
-    for feature in leaky_features(sample):
-        log.warning(f"A feature seems to give the pick away, and no request may have it: {feature}")
     bias = resolve_bias(recipe.position_bias, dataset)
     whole_log = Log(embedded.shards, splitting.folds, bias, catalogue)
     signals = tuple(signal.learn(whole_log) for signal in signals)
@@ -161,6 +172,8 @@ def plan_training(
         encoder=encoder,
         base=base if parent else base.fit(samples["validation" if tuned else "train"]),
         signals=signals,
+        left_out_features=features.left_out,
+        spellings=features.spellings,
         takes_no_query=bool(
             sample.queries.is_empty.any() or (parent and parent.manifest.takes_no_query)
         ),

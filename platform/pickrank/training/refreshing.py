@@ -5,6 +5,7 @@ from dataclasses import replace
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_catalogue
+from pickrank.data.feature_cleaning import catalogue_spellings, joined_spellings
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.signals.pick_signal import PickSignal
@@ -18,6 +19,9 @@ _GROWTH = 1.25
 
 def with_items(model: Model, catalogue: Catalogue) -> Model:
     """Returns the model with that catalogue in place of its own."""
+    spellings = joined_spellings(model.spellings, catalogue_spellings(catalogue))
+    model = replace(model, manifest=model.manifest.model_copy(update={"spellings": spellings}))
+    catalogue = model.cleaning.catalogue(catalogue)
     items = embed_catalogue(catalogue, model.manifest.encoder, model.embedder, model.dim)
     signals = (signal.with_catalogue(items) for signal in model.manifest.signals)
     return model.with_catalogue(items).with_signals(signals)
@@ -49,9 +53,11 @@ def with_counts(model: Model, dataset: Dataset, spill: Location) -> Model:
         raise InputError(f"{model} has no counts to refresh; train a new model on the data")
     # By time, the newest lists would be the ones that are kept out.
     split = "auto" if manifest.recipe.split == "time" else manifest.recipe.split
-    recipe = manifest.recipe.model_copy(update={"split": split})
+    # The weights stay, and so do the features that they read.
+    trusted = tuple(manifest.feature_names)
+    recipe = manifest.recipe.model_copy(update={"split": split, "trusted_features": trusted})
     plan = plan_training(manifest.name, dataset, recipe, model, model.embedder, spill)
-    changes = {"signals": plan.manifest.signals, "fitted_until": plan.manifest.fitted_until}
+    changes = {key: getattr(plan.manifest, key) for key in ("signals", "spellings", "fitted_until")}
     refreshed = replace(model, manifest=manifest.model_copy(update=changes), ledger=plan.ledger)
 
     before, after = len(model.ledger.splits), len(plan.ledger.splits)

@@ -6,7 +6,7 @@ from pickrank.data.dataset import Dataset, DatasetInfo
 from pickrank.data.embedding import embed_lists
 from pickrank.data.encoder_choice import choose_encoder, language_misfits
 from pickrank.data.lists import Lists
-from pickrank.data.problems import Problems
+from pickrank.data.problems import EXAMPLES, Problems
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
@@ -15,7 +15,8 @@ from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import PickrankError
 from pickrank.evaluation.audit import Audit
 from pickrank.evaluation.examples import example_of
-from pickrank.evaluation.feature_audit import FeatureAudit, leaky_features
+from pickrank.evaluation.feature_audit import FeatureAudit
+from pickrank.evaluation.leaks import leaky_features
 from pickrank.evaluation.long_texts import LongTexts
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 from pickrank.schema.results import BaseQuality, CheckResult
@@ -56,7 +57,7 @@ class Check:
             backwards = self._sample.places[reversed_lists(self._sample)]
             problems.note_many("reversed_base", len(backwards), backwards)
             leaky = leaky_features(self._sample)
-            problems.note_many("leaky_feature", len(leaky), leaky)
+            problems.note_many("leaky_feature", len(leaky), _at_most(list(leaky.values())))
         problems.note_many("mixed_feature", len(features.mixed()), features.mixed())
         sample = self._sample
         self._dataset = Dataset([lambda: sample] if sample else [], info, reader.catalogue)
@@ -109,6 +110,12 @@ class Check:
             "mrr": metrics["mrr"].mean(),
             "top1": metrics["top1"].mean(),
         }
+
+
+def _at_most(phrases: list[str]) -> list[str]:
+    """Joins the last ones, so that the few examples of a problem name them all."""
+    rest = "; ".join(phrases[EXAMPLES - 1 :])
+    return phrases[: EXAMPLES - 1] + ([rest] if rest else [])
 
 
 def _affordable(sample: Lists) -> Lists:
