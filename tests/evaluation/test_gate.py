@@ -1,14 +1,19 @@
 """What the gate lets through and what it refuses."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
+import shoppers
 import synthetic
 from common import FRESH_RECORDS
+from pickrank.data.readers.reader import Reader
 from pickrank.encoders.pins import EncoderPin
 from pickrank.evaluation.gate import judge
+from pickrank.training.refreshing import with_items
 from pickrank.uncertainty.promise import Promise
 from synthetic import read_lists
 
@@ -108,10 +113,10 @@ def test_the_gate_refuses_a_loss_few_lists_and_a_break(model, untrained):
     assert unopposed["passed"] is True
     assert unopposed["gain"] == 0
     assert "needs 50 lists" in judge(good, poor, read_lists(FRESH_RECORDS[:49]))["reason"]
-    with_items = model.with_catalogue(
+    stocked = model.with_catalogue(
         synthetic.plan(FRESH_RECORDS, catalogue=synthetic.catalogue()).catalogue
     )
-    assert "it has no catalogue" in judge(good, with_items, lists)["reason"]
+    assert "it has no catalogue" in judge(good, stocked, lists)["reason"]
 
 
 @pytest.mark.slow
@@ -131,6 +136,77 @@ def test_a_guests_lists_count_singly_in_the_interval(model, untrained):
     assert named["interval"] == blank["interval"]
 
 
+def noisy(model, size, seed):
+    """Returns the model with noise on the weights of its signals."""
+    head = deepcopy(model.networks.head)
+    noise = np.random.default_rng(seed).normal(size=len(head.signal_gains))
+    head.signal_gains += size * head.signal_gains.abs().mean() * torch.tensor(noise).float()
+    return model.with_head(head).with_calibration(is_stale=False)
+
+
+def test_a_loss_within_noise_passes_and_a_real_one_does_not(model):
+    verdicts = [judge(noisy(model, 0.2, seed), model, LISTS) for seed in range(3)]
+    assert min(verdict["gain"] for verdict in verdicts) < 0
+    assert all(verdict["passed"] for verdict in verdicts)
+    assert "which is a loss" in judge(noisy(model, 30, 0), model, LISTS)["reason"]
+
+
+@pytest.mark.parametrize(("shift", "passes"), [(0.1, True), (-2, False), (2, False)])
+def test_the_same_order_with_worse_relevance_is_refused(model, shift, passes):
+    relevance = model.calibration.relevance
+    by_head = relevance.by_head.model_copy(
+        update={"intercept": relevance.by_head.intercept + shift}
+    )
+    shifted = model.with_calibration(relevance=relevance.model_copy(update={"by_head": by_head}))
+    verdict = judge(shifted, model, LISTS)
+    assert (verdict["gain"], verdict["passed"]) == (0, passes)
+    assert ("`relevance` is clearly worse" in verdict["reason"]) != passes
+
+
+def test_a_version_may_not_lose_a_field_or_the_promise(model):
+    reason = judge(model.with_calibration(relevance=None, promise=None), model, LISTS)["reason"]
+    assert "its replies lack `relevance`" in reason
+    assert "it answers 0% of the lists" in reason
+
+
+def test_a_version_must_know_the_champions_ids_and_take_its_own_items(shop):
+    lists = read_lists(shoppers.records(100, seed=1), catalogue=shoppers.CATALOGUE)
+    fewer = shop.with_catalogue(shop.catalogue[np.arange(2)])
+    assert "does not know 22 of the champion's ids" in judge(fewer, shop, lists)["reason"]
+    numbered = [{"id": "p0", "features": {"brand": 7, "tags": []}}]
+    mistyped = with_items(
+        shop, Reader({"catalogue": numbered}).catalogue.succeeding(shop.catalogue)
+    )
+    assert "refuses an item of its own catalogue" in judge(mistyped, shop, lists)["reason"]
+
+
+def test_a_version_may_not_lose_by_ignoring_a_feature_that_clients_send(shop):
+    records = shoppers.records(1200)
+    without_price = synthetic.by_id(records)
+    blind = synthetic.fit(without_price, catalogue=shoppers.CATALOGUE, epochs=1, adapter_epochs=0)
+    fresh = shoppers.records(1000, seed=1)
+    own, sent = (
+        read_lists(x, catalogue=shoppers.CATALOGUE) for x in (synthetic.by_id(fresh), fresh)
+    )
+    assert "it ignores ['price']" in judge(blind, shop, own, champions_lists=sent)["reason"]
+
+
+def test_a_champion_that_just_misses_its_precision_does_not_block_an_honest_version(model):
+    lists = model.embed(LISTS)
+    ranking = model.rank(model.featurise(lists))
+    surest = np.argsort(-ranking.sureness)
+    correct = lists.picked[ranking.firsts][surest]
+    count = np.flatnonzero(correct.cumsum() / np.arange(1, len(correct) + 1) > 0.87)[-1] + 1
+    sureness = ranking.sureness[surest][:count].repeat(20)
+    # It claims a precision of 90% for lists of which 87% are right.
+    champion = model.with_calibration(promise=Promise.fit(sureness, np.full(len(sureness), 0.93)))
+    verdict = judge(model, champion, LISTS)
+    ours, theirs = (verdict["decisions"][name][2] for name in ("candidate", "champion"))
+    assert theirs["precision"] < theirs["target"] < theirs["precision_interval"][1]
+    assert theirs["answered"] > ours["answered"] + 0.15
+    assert verdict["passed"]
+
+
 def test_a_version_that_answers_far_fewer_requests_is_refused(model):
     many = synthetic.embedded(synthetic.records(3000, seed=3))
     ranking = model.rank(model.featurise(many))
@@ -141,8 +217,8 @@ def test_a_version_that_answers_far_fewer_requests_is_refused(model):
     candidate = model.with_calibration(promise=Promise.fit(sureness[::100], correct[::100]))
     verdict = judge(candidate, champion, lists)
     assert not verdict["passed"]
-    assert "at a precision of 90% it answers 0% of the lists" in verdict["reason"]
+    assert "it answers 0% of the lists" in verdict["reason"]
     assert judge(champion, candidate, lists)["passed"]
     # A champion whose answers no longer have their precision has no share to defend.
     reckless = Promise.fit(np.linspace(0, 1, 500), np.ones(500))
-    assert judge(candidate, model.with_calibration(promise=reckless), LISTS)["passed"]
+    assert judge(model, model.with_calibration(promise=reckless), LISTS)["passed"]

@@ -175,7 +175,7 @@ def test_the_gate_counts_an_answer_to_a_no_pick_as_wrong(choosy):
     ranking = blind.rank(blind.featurise(picks))
     promise = Promise.fit(ranking.sureness, picks.picked[ranking.firsts].astype(float))
     blind = blind.with_calibration(promise=promise)
-    assert judge(blind, choosy, picks)["passed"]
+    assert judge(blind, choosy, picks)["reason"].startswith("its replies lack `no_pick`")
     verdict = judge(blind, choosy, synthetic.read_lists(NEW))
     assert "it promises a precision of 70%, but reaches" in verdict["reason"]
     assert verdict["lists"] == len(picks)

@@ -109,7 +109,7 @@ def test_its_needs_reach_requests_the_page_and_the_gate(model, trained, folder):
     assert refused.status_code == 422
     assert "candidates[0]: has no `text`, which the signal text_length reads" in refused.text
     assert example.status_code == 200
-    assert "every candidate now needs `text`" in compatibility(trained, model, None).warnings
+    assert "every candidate now needs `text`" in compatibility(trained, model, None).breaks
 
 
 def test_a_new_model_goes_without_it_if_one_list_lacks_what_it_needs(registered):

@@ -3,15 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
 from torch import Tensor
 
+from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import is_none
 from pickrank.data.contents import Contents
 from pickrank.data.lists import Lists
-from pickrank.errors import quote
+from pickrank.data.whole_catalogue import catalogue_as_list
+from pickrank.errors import InputError, quote
+from pickrank.model.answering import make_reply
 from pickrank.model.model import Model
 from pickrank.schema.features import decoded
 from pickrank.schema.records import ROLES, Role
+from pickrank.schema.requests import DEFAULT_OPTIONS
+from pickrank.settings import Limits
 from pickrank.signals.field_values import Fields
 from pickrank.signals.history import History
 
@@ -31,6 +37,8 @@ class Compatibility:
     other_space: str | None = None
     # Both take ready vectors alone, and nothing shows that one encoder made those of both.
     space_is_unknown: bool = False
+    # The parts of a request that the champion reads, and the version would ignore.
+    ignored: list[str] = field(default_factory=list)
 
 
 def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> Compatibility:
@@ -61,20 +69,100 @@ def compatibility(version: Model, champion: Model, its_lists: Lists | None) -> C
     for column in new.needs:
         if column not in old.needs:
             who = "request" if column.level == "list" else "candidate"
-            # The clients of most models send texts anyway, so only some of them would fail.
-            changes = found.warnings if column is Contents.texts else found.breaks
+            is_sent = column is Contents.texts and _sends_texts(champion, its_lists)
+            changes = found.warnings if is_sent else found.breaks
             changes.append(f"every {who} now needs `{column.field}`")
     found.breaks += _changed_features(version, champion, its_lists)
     if old.takes_no_query and not new.takes_no_query:
         found.breaks.append("every request now needs a `query`")
     if new.signal(History) and not old.signal(History):
         found.warnings.append("it ranks better with a `history`, or with a `group` and --feedback")
-    if champion.catalogue and not version.catalogue:
-        found.breaks.append("it has no catalogue")
-    elif champion.catalogue and version.catalogue:  # noqa: SIM102
-        if gone := sorted(champion.catalogue.row_of.keys() - version.catalogue.row_of.keys()):
-            found.warnings.append(f"{len(gone):,} ids have left the catalogue, such as {gone[0]!r}")
+    for name in sorted(set(new.left_out_features) & set(old.recipe.trusted_features)):
+        found.breaks.append(f"it leaves out the feature {quote(name)}, which the champion trusts")
+    found.ignored = sorted(old.feature_names - new.feature_names - set(new.left_out_features))
+    if old.signal(History) and not new.signal(History):
+        found.ignored.append("history")
+    if its_lists and _needs_content(version, its_lists):
+        found.breaks.append("a candidate now needs more than `features`")
+    if champion.catalogue:
+        _compare_catalogues(found, version, champion, champion.catalogue)
+    if its_lists and (error := _new_error(version, its_lists, champion, its_lists)):
+        found.breaks.append(f"it refuses the champion's own test lists ({error})")
     return found
+
+
+def lost_fields(version: Model, champion: Model, one_list: Lists) -> list[str]:
+    """Describes the fields of the champion's reply that the version's leaves empty."""
+    lost = _filled_fields(champion, one_list) - _filled_fields(version, one_list)
+    if not version.manifest.recipe.no_pick:
+        lost.discard("no_pick")
+    cures = {"no_pick": "; train on lists with no pick too, or give it up with `no_pick: false`"}
+    return [
+        f"its replies lack `{name}`, which the champion's have{cures.get(name, '')}"
+        for name in sorted(lost)
+    ]
+
+
+def _filled_fields(model: Model, one_list: Lists) -> set[str]:
+    ranking = model.rank(model.featurise(model.embed(one_list)), for_reply=True)
+    reply = make_reply(model, one_list, ranking, DEFAULT_OPTIONS).model_dump(exclude_none=True)
+    # A note is there only if something is amiss.
+    return {*reply["results"][0], *reply["uncertainty"]} - {"note"}
+
+
+def _compare_catalogues(
+    found: Compatibility, version: Model, champion: Model, old: Catalogue
+) -> None:
+    if not (new := version.catalogue):
+        found.breaks.append("it has no catalogue")
+        return
+    if gone := sorted(old.row_of.keys() - new.row_of.keys()):
+        found.breaks.append(
+            f"it does not know {len(gone):,} of the champion's ids, such as {quote(gone[0])}; "
+            "train it again, or `register` the champion with its --catalogue"
+        )
+        return
+    if retired := sorted(old.current.row_of.keys() - new.current.row_of.keys()):
+        found.warnings.append(
+            f"{len(retired):,} items are retired, such as {quote(retired[0])}, and rank only "
+            "where a request names them"
+        )
+    if len(old) <= (most := Limits.from_environment().candidates) < len(new):
+        found.breaks.append(
+            f"its catalogue has over {most:,} items, so every request needs `candidates`; raise "
+            "PICKRANK_MAX_CANDIDATES, or add --force if all have them"
+        )
+    same_ids = new[np.array([new.row_of[id_] for id_ in old.ids])]
+    if error := _new_error(version, catalogue_as_list(same_ids), champion, catalogue_as_list(old)):
+        found.breaks.append(f"it refuses an item of its own catalogue ({error})")
+
+
+def _new_error(version: Model, lists: Lists, champion: Model, its_lists: Lists) -> str | None:
+    """Returns why the version would refuse those lists as requests, if the champion takes its."""
+
+    def error(model: Model, requests: Lists) -> str | None:
+        try:
+            for signal in model.manifest.signals:
+                signal.check_request(requests)
+        except InputError as refusal:
+            return str(refusal)
+        return None
+
+    return None if error(champion, its_lists) else error(version, lists)
+
+
+def _needs_content(version: Model, lists: Lists) -> bool:
+    """Whether some candidate has only features, though the version reads none and lacks its id."""
+    if (fields := version.manifest.signal(Fields)) and fields.of_candidate:
+        return False
+    known = version.catalogue.row_of if version.catalogue else {}
+    return any(id_ not in known for id_ in lists.ids[lists.items.is_empty[lists.item_of]])
+
+
+def _sends_texts(champion: Model, its_lists: Lists | None) -> bool:
+    if not its_lists:
+        return bool(champion.manifest.encoder)
+    return not any(is_none(side.texts).any() for side in (its_lists.queries, its_lists.items))
 
 
 def _changed_features(version: Model, champion: Model, its_lists: Lists | None) -> list[str]:
@@ -108,7 +196,7 @@ def _changed_features(version: Model, champion: Model, its_lists: Lists | None) 
 
 
 def _names_in_catalogue(model: Model) -> set[str]:
-    return _names_in(model.catalogue.contents.features) if model.catalogue else set()
+    return _names_in(model.catalogue.current.contents.features) if model.catalogue else set()
 
 
 def _names_in(features: Iterable[str | None]) -> set[str]:

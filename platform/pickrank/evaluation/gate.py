@@ -2,15 +2,17 @@
 
 import numpy as np
 
+from pickrank.data.keys import ListKeys
 from pickrank.data.lists import AnyLists, Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.reservoir import SampleSize
-from pickrank.errors import PickrankError
+from pickrank.data.splits import Splitter
+from pickrank.errors import PickrankError, quote
 from pickrank.evaluation.calibration_quality import CalibrationQuality
-from pickrank.evaluation.compatibility import Compatibility, compatibility
-from pickrank.evaluation.decision_quality import USUAL_TARGETS
+from pickrank.evaluation.compatibility import Compatibility, compatibility, lost_fields
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality, ndcg_of
+from pickrank.evaluation.ranking_quality import RankingQuality, mean_interval, ndcg_of
+from pickrank.evaluation.relevance_quality import relevance_losses
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
 from pickrank.schema.results import Verdict
@@ -19,13 +21,19 @@ from pickrank.signals.counts import Counts
 # The most that a version is tested on, after training and in the gate.
 TEST_SAMPLE = SampleSize(5_000, 100_000)
 MIN_LISTS, _ENOUGH_PICKS = 50, 1_000
-MIN_LOWER_END = -0.03
+# A loss of nDCG@10 is refused if it is sure and not negligible, or if it is sizeable and the lists
+# are too few to rule out a large one.
+NEGLIGIBLE_LOSS, SIZEABLE_LOSS, LARGE_LOSS = 0.002, 0.02, 0.03
 # Probabilities are clearly worse if one of these rises by more, and its 95% interval is above 0.
 MAX_NLL_RISE, MAX_ECE_RISE = 0.02, 0.05
 _ECE_RESAMPLES = 400
-# The share answered at these targets may fall by this much, as thresholds move by chance.
-MAX_ANSWERED_FALL, _GATED_TARGETS = 0.15, (0.9, 0.95)
-# The whole 95% interval of the precision reached must lie this far below the target.
+# The log loss of `relevance` may rise by this share of the champion's.
+MAX_RELEVANCE_RISE = 0.1
+# Thresholds move by chance, so the share answered may fall by this much, and by this part of it.
+MAX_ANSWERED_FALL, MAX_ANSWERED_PART = 0.15, 0.25
+# A version that answers nothing at any precision may give up only this share.
+MAX_LAST_ANSWERS = 0.05
+# A precision that is no further below its target counts as kept.
 MAX_SHORTFALL = 0.01
 
 
@@ -66,6 +74,8 @@ def judge(
             refusals = _compare(verdict, candidate, champion, unseen, bias) + refusals
         if champion and changes.space_is_unknown:
             refusals += _check_space(candidate, champion, champions_lists)
+        if champion and champions_lists and changes.ignored and not changes.other_space:
+            refusals += _check_ignored(candidate, champion, champions_lists, changes.ignored)
     except PickrankError as error:
         refusals.append(f"the two cannot rank the same lists ({error})")
     verdict["passed"] = not refusals
@@ -93,8 +103,12 @@ def _compare(
     verdict: Verdict, candidate: Model, champion: Model | None, lists: Lists, bias: PositionBias
 ) -> list[str]:
     """Fills in the verdict's figures, and returns the reasons to refuse that they give."""
-    counts_no_picks = all(model.manifest.recipe.no_pick for model in (candidate, champion) if model)
-    lists = lists.where(lists.offers_choice | (lists.is_no_pick & counts_no_picks))
+    # No request has a feature that gives the pick away, so the champion may not gain from it.
+    lists = candidate.cleaning.lists(lists)
+    traffic = lists.where(
+        lists.offers_choice | (lists.is_no_pick & candidate.manifest.recipe.no_pick)
+    )
+    lists = traffic.with_choice() if champion and not champion.manifest.recipe.no_pick else traffic
 
     def evaluated(name: str, model: Model) -> Evaluation:
         evaluation = Evaluation.of(model, [model.embed(lists)], bias)
@@ -118,38 +132,63 @@ def _compare(
         f"{gain:+.4f} ({low:+.4f} to {high:+.4f}) on {len(gains):,} lists"
     )
     refusals = []
-    if gain < 0:
+    if high < 0 and gain < -NEGLIGIBLE_LOSS:
         refusals.append(f"{reason}, which is a loss")
-    elif low < MIN_LOWER_END:
-        refusals.append(f"{reason}, which may be a loss of over {-MIN_LOWER_END}")
+    elif gain < -SIZEABLE_LOSS and low < -LARGE_LOSS:
+        refusals.append(f"{reason}, which may be a loss of over {LARGE_LOSS}")
     if theirs and (worse := _worse_probabilities(ours.calibration, theirs.calibration, quality)):
         refusals.append(f"its probabilities are clearly worse than the champion's: {worse}")
     if theirs and (worse := _worse_decisions(ours, theirs)):
         refusals.append(worse)
+    if champion:
+        if worse := _worse_relevance(candidate, champion, traffic, bias):
+            refusals.append(f"its `relevance` is clearly worse than the champion's: {worse}")
+        refusals += lost_fields(candidate, champion, lists[np.array([0])])
     return refusals
 
 
 def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
     """Says if we clearly miss a precision that the champion keeps, or answer far fewer at it."""
-    for target in USUAL_TARGETS:
-        own, rival = (each.decisions.row(each.model, target) for each in (ours, theirs))
+    answers_nothing = not any(row["answered"] for row in ours.decision_rows)
+    for own, rival in zip(ours.decision_rows, theirs.decision_rows, strict=True):
+        target, precision = own["target"], rival["precision"]
         if not rival["precision_interval"] or rival["precision_interval"][1] < target:
             continue
         if own["precision_interval"] and own["precision_interval"][1] < target - MAX_SHORTFALL:
             return f"it promises a precision of {target:.0%}, but reaches {own['precision']:.0%}"
+        # A champion that answers much by missing its precision has no share to defend.
+        if precision is None or precision < target - MAX_SHORTFALL:
+            continue
         falls = theirs.decisions.answered(theirs.model, target).astype(np.float64)
         falls -= ours.decisions.answered(ours.model, target)
-        is_large = rival["answered"] - own["answered"] > MAX_ANSWERED_FALL
-        if (
-            target in _GATED_TARGETS
-            and is_large
-            and ours.quality.interval(falls[~ours.decisions.is_no_pick])[0] > 0
-        ):
+        allowed = max(MAX_ANSWERED_FALL, MAX_ANSWERED_PART * rival["answered"])
+        is_large = rival["answered"] - own["answered"] > (
+            MAX_LAST_ANSWERS if answers_nothing else allowed
+        )
+        if is_large and ours.quality.interval(falls[~ours.decisions.is_no_pick])[0] > 0:
             return (
                 f"at a precision of {target:.0%} it answers {own['answered']:.0%} of the lists, "
                 f"where the champion answers {rival['answered']:.0%}"
                 + (f" ({own['note']})" if own["note"] else "")
             )
+    return None
+
+
+def _worse_relevance(
+    candidate: Model, champion: Model, lists: Lists, bias: PositionBias
+) -> str | None:
+    """Returns the figures by which our relevance is clearly worse, if it is.
+
+    Clients cut at a fixed relevance, so its level matters, which no measure of the order shows.
+    """
+    ours, theirs = (relevance_losses(each, each.embed(lists)) for each in (candidate, champion))
+    # The weights only say which picks went unseen. They do not make no-picks any rarer.
+    weights = bias.weights(lists)
+    weights = np.where(lists.is_no_pick, 1, weights / weights[lists.offers_choice].mean())
+    own, rival = (np.average(losses, weights=weights) for losses in (ours, theirs))
+    low, _ = mean_interval(ours - theirs, weights, Splitter().units(ListKeys.of_all([lists])))
+    if low > 0 and own > (1 + MAX_RELEVANCE_RISE) * rival:
+        return f"a log loss of {own:.3f} against {rival:.3f}"
     return None
 
 
@@ -173,6 +212,21 @@ def _worse_probabilities(
     return None
 
 
+def _check_ignored(
+    candidate: Model, champion: Model, champions_lists: Lists, ignored: list[str]
+) -> list[str]:
+    """Refuses a model that loses by ignoring what clients send. Its own test lists lack that."""
+    lists = candidate.cleaning.lists(champions_lists)
+    losses = ndcg_of(champion, lists) - ndcg_of(candidate, lists)
+    low, _ = mean_interval(losses, np.ones(len(losses)), Splitter().units(ListKeys.of([lists])))
+    if low > 0 and losses.mean() > SIZEABLE_LOSS:
+        return [
+            f"it ignores {quote(ignored, 200)}, which the champion reads, and so loses "
+            f"{losses.mean():.3f} of nDCG@10 on the champion's test lists"
+        ]
+    return []
+
+
 def _check_space(candidate: Model, champion: Model, champions_lists: Lists | None) -> list[str]:
     """Refuses a model that ranks the champion's own lists so badly that its vectors must differ."""
     doubt = "it shares no training vector with the champion, so the two may use other encoders"
@@ -181,7 +235,7 @@ def _check_space(candidate: Model, champion: Model, champions_lists: Lists | Non
     if not champions_lists:
         return [f"{doubt}, and the champion has no test lists that could tell"]
     gain = (ndcg_of(candidate, champions_lists) - ndcg_of(champion, champions_lists)).mean()
-    if gain < MIN_LOWER_END:
+    if gain < -LARGE_LOSS:
         return [f"{doubt}, and on the champion's test lists it loses {-gain:.3f} of nDCG@10"]
     return []
 

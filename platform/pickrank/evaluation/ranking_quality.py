@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pickrank.data.columns import Indices
+from pickrank.data.hashing import Hashes
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
@@ -82,19 +83,22 @@ class RankingQuality:
 
     def interval(self, values: PerList) -> list[float]:
         """Returns a 95% bootstrap interval for the mean. A group's lists are resampled together."""
-        totals = np.bincount(self._group_of, values * self.weights)
-        weights = np.bincount(self._group_of, self.weights)
-        drawn = np.random.default_rng(0).integers(len(totals), size=(_RESAMPLES, len(totals)))
-        means = totals[drawn].sum(axis=1) / weights[drawn].sum(axis=1)
-        return [float(end) for end in np.quantile(means, [0.025, 0.975])]
+        return mean_interval(values, self.weights, self._units)
 
     @cached_property
-    def _group_of(self) -> Indices:
+    def _units(self) -> Hashes:
         """(L,) what the default split keeps together: a user's lists, but not those of `guest`."""
-        groups, group_of = np.unique(Splitter().units(self.keys), return_inverse=True)
-        if len(groups) < _MIN_GROUPS:
-            group_of = np.arange(len(self.weights))
-        return group_of % _MAX_GROUPS
+        return Splitter().units(self.keys)
+
+
+def mean_interval(values: PerList, weights: PerList, units: Hashes) -> list[float]:
+    """Returns a 95% bootstrap interval for the weighted mean. A unit's lists are drawn together."""
+    groups, group_of = np.unique(units, return_inverse=True)
+    group_of = (group_of if len(groups) >= _MIN_GROUPS else np.arange(len(units))) % _MAX_GROUPS
+    totals, sizes = np.bincount(group_of, values * weights), np.bincount(group_of, weights)
+    drawn = np.random.default_rng(0).integers(len(totals), size=(_RESAMPLES, len(totals)))
+    means = totals[drawn].sum(axis=1) / sizes[drawn].sum(axis=1)
+    return [float(end) for end in np.quantile(means, [0.025, 0.975])]
 
 
 def ndcg_of(model: Model, lists: Lists) -> PerList:
