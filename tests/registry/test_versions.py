@@ -30,3 +30,11 @@ def test_a_run_that_mlflow_gc_removed_costs_only_its_own_version(
         Ranker.load("shop")
     assert cli("promote", "shop", 2, "--force").status == 0
     assert Ranker.load("shop").version == "2"
+
+
+@pytest.mark.slow
+def test_a_version_in_a_newer_format_is_refused(register, untrained, mlflow_client, cli):
+    version = register(untrained)
+    assert mlflow_client.get_model_version("shop", version).tags["pickrank.format_version"] == "1"
+    mlflow_client.set_model_version_tag("shop", version, "pickrank.format_version", "2")
+    assert "upgrade pickrank" in cli("promote", "shop", version).err

@@ -11,7 +11,9 @@ from typing import Protocol, Self
 
 from pickrank.errors import PickrankError
 from pickrank.settings import home, is_writable, make_folder
+from pickrank.system.storage import check_format_version
 
+FORMAT_VERSION = 1
 _KEYS_PER_QUERY = 900
 
 
@@ -81,6 +83,7 @@ class DiskCache:
             return
         with self._connect() as connection:
             connection.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?)", values.items())
+            connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -88,6 +91,8 @@ class DiskCache:
         make_folder(self.path.parent)
         try:
             with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
+                check_format_version(str(self.path), version, FORMAT_VERSION)
                 connection.execute("CREATE TABLE IF NOT EXISTS outputs (key PRIMARY KEY, value)")
                 yield connection
         except sqlite3.DatabaseError as error:

@@ -22,6 +22,8 @@ from pickrank.settings import PACKAGE_FOLDER, Limits
 BUNDLE = "data/bundle"
 TEST_LISTS = "test-lists"
 REPORT = "report.html"
+# A version's tag that says how those parts, and its run's parameters, are laid out. None means 1.
+FORMAT_TAG, FORMAT_VERSION = "pickrank.format_version", 1
 
 # What loading and ranking need. transformers looks for sentencepiece only when a tokenizer uses it.
 _REQUIREMENTS = (

@@ -19,7 +19,7 @@ from pickrank.model.model import Model
 from pickrank.registry import tracking
 from pickrank.registry.metric_queue import RETRY_SECONDS, MetricQueue
 from pickrank.registry.moving import as_location
-from pickrank.registry.pyfunc import REPORT, TEST_LISTS, save_pyfunc
+from pickrank.registry.pyfunc import FORMAT_TAG, FORMAT_VERSION, REPORT, TEST_LISTS, save_pyfunc
 from pickrank.settings import artifact_root
 from pickrank.system.storage import scratch_folder
 
@@ -107,7 +107,9 @@ class Run:
                 with tracking.unless_it_exists():
                     self._client.create_registered_model(self.name)
                 source = f"{self._artifact_uri}/model"
-                version = str(self._client.create_model_version(self.name, source, self.id).version)
+                tags = {FORMAT_TAG: str(FORMAT_VERSION)}
+                created = self._client.create_model_version(self.name, source, self.id, tags)
+                version = str(created.version)
             self._add_to_title(version)
             self._client.set_terminated(self.id)
         return version

@@ -20,10 +20,10 @@ from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
 from pickrank.registry.metric_queue import metric_name
 from pickrank.registry.names import ModelReference, check_name, is_name
-from pickrank.registry.pyfunc import BUNDLE, TEST_LISTS
+from pickrank.registry.pyfunc import BUNDLE, FORMAT_TAG, FORMAT_VERSION, TEST_LISTS
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.results import VersionRow
-from pickrank.system.storage import Location
+from pickrank.system.storage import Location, check_format_version
 
 
 class Registry:
@@ -45,6 +45,8 @@ class Registry:
                 found = self._client.get_model_version_by_alias(name, reference.alias)
         if not found:
             return None
+        stored_as = int(found.tags.get(FORMAT_TAG, 1))
+        check_format_version(f"{name}/{found.version}", stored_as, FORMAT_VERSION)
         created = found.creation_timestamp / 1000
         return ModelIdentity(name=name, version=str(found.version), created=created)
 

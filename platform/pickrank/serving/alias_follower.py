@@ -15,12 +15,14 @@ from pickrank.registry.names import CHALLENGER, ModelReference
 from pickrank.schema.replies import ModelIdentity
 from pickrank.settings import default_storage
 from pickrank.system.progress import log
-from pickrank.system.storage import Location
+from pickrank.system.storage import Location, check_format_version
 
 MAIN = "main"
 # How long a version that failed is left alone.
 RETRY_SECONDS = 30
 _IDENTITY_FILE = "release.json"
+# Of the archive of the last good version. It is the archive's comment, and none means 1.
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Follower:
                     archive.writestr(name, content)
                 identity = [version.name, version.version, version.created]
                 archive.writestr(_IDENTITY_FILE, json.dumps(identity))
+                archive.comment = str(FORMAT_VERSION).encode()
             try:
                 self._kept.write_bytes(packed.getvalue())
             except (OSError, PickrankError) as error:
@@ -135,8 +138,9 @@ class Follower:
 
     def _read_kept(self) -> None:
         assert self._kept is not None
-        with suppress(OSError, PickrankError, zipfile.BadZipFile, KeyError):
+        with suppress(OSError, PickrankError, zipfile.BadZipFile, KeyError, ValueError):
             with zipfile.ZipFile(io.BytesIO(self._kept.read_bytes())) as archive:
+                check_format_version(str(self._kept), int(archive.comment or 1), FORMAT_VERSION)
                 files = {name: archive.read(name) for name in archive.namelist()}
             name, number, created = json.loads(files.pop(_IDENTITY_FILE))
             self._last_good = ModelIdentity(name=name, version=number, created=created)

@@ -16,12 +16,13 @@ from pickrank.registry.pyfunc import TEST_LISTS
 from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
 from pickrank.schema.results import RegisterResult
-from pickrank.system.storage import Location, scratch_folder
+from pickrank.system.storage import Location, check_format_version, scratch_folder
 from pickrank.system.threads import limited_threads
 from pickrank.training.refreshing import with_counts, with_items
 from pickrank.workflows.inputs import model_for_files, read_dataset
 
 _UNFINISHED = "unfinished-run.json"
+_UNFINISHED_VERSION = 1
 
 
 class _Unfinished(TypedDict):
@@ -45,7 +46,10 @@ def register(
         description = f"register {folder.absolute().name}"
         test = load_whole(folder / TEST_LISTS)
         if (folder / _UNFINISHED).exists():
-            unfinished = json.loads((folder / _UNFINISHED).read_bytes())
+            stored = json.loads((folder / _UNFINISHED).read_bytes())
+            stored_as = stored.pop("format_version", 1)
+            check_format_version(str(folder / _UNFINISHED), stored_as, _UNFINISHED_VERSION)
+            unfinished = stored
     else:
         description = f"register {model}"
         test = Registry().test_lists(model.identity)
@@ -78,7 +82,8 @@ def keep_for_later(
         save_prepared([test], folder / TEST_LISTS)
     metrics = [(key, step, value) for (key, step), (value, _) in run.metrics.unsent.copy().items()]
     unfinished = _Unfinished(run_id=run.id, metrics=metrics, report=report)
-    (folder / _UNFINISHED).write_bytes(json.dumps(unfinished).encode())
+    stored = {"format_version": _UNFINISHED_VERSION, **unfinished}
+    (folder / _UNFINISHED).write_bytes(json.dumps(stored).encode())
 
 
 def _run_for(name: str, description: str, unfinished: _Unfinished | None) -> Run:
