@@ -200,7 +200,7 @@ class Lists:
         counting such a list when it is not picked would make no-picks look too common.
         """
         is_no_pick = self.outcomes == Outcome.NO_PICK
-        if is_no_pick.any():  # Prepared data before format 3 has a tie as equal, unpicked items.
+        if is_no_pick.any():  # Prepared data of format 1 has a tie as equal, unpicked items.
             differs = (self.item_of != self.item_of[self.starts][self.list_of]) | (
                 self.features != self.features[self.starts][self.list_of]
             )

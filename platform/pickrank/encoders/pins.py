@@ -102,7 +102,7 @@ class EncoderPin(ModelPin):
     query_prompt: str = ""
     candidate_prompt: str = ""
     # sentence-transformers' `task` for each role, which chooses the tower in an encoder with two.
-    # It is empty where it would change nothing, and in pins from before bundle format 4.
+    # It is empty where it would change nothing, and in pins of bundle format 1.
     query_task: str = ""
     candidate_task: str = ""
 

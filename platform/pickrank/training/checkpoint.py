@@ -64,7 +64,7 @@ def read_checkpoint(packed: bytes | None) -> State:
         raise InputError(f"the checkpoint is damaged ({cause}); train without --resume") from error
     check_format_version("the checkpoint", saved["format_version"], FORMAT_VERSION)
     for state in saved["running"].values():
-        # Up to version 2, a checkpoint was always at an epoch's end.
+        # In version 1, a checkpoint was always at an epoch's end.
         state.setdefault("underway", {})
         # Version 1 kept its best epoch even where the gain was not significant.
         if not state["progress"].pop("is_clear", True):
