@@ -40,7 +40,10 @@ def let_a_day_pass(home):
 
 
 def measure(visits):
-    """Returns the champion's top-1, and the share that it answers, for users with a history."""
+    """Returns the champion's top-1, and the share that it answers, for users with a history.
+
+    Answers that it gains by missing the precision do not count.
+    """
     picked, requests = {}, []
     for visit in visits:
         history = picked.setdefault(visit["group"], [])
@@ -48,11 +51,11 @@ def measure(visits):
         requests[-1]["history"] = history.copy()
         history += visit["chosen"]
     replies = Ranker.load("shop").rank_many(requests, precision=PRECISION)
-    pairs = zip(replies, visits, strict=True)
-    return (
-        np.mean([reply.results[0].id in visit["chosen"] for reply, visit in pairs]),
-        np.mean([reply.decision.action == "answer" for reply in replies]),
-    )
+    pairs = sorted(zip(replies, visits, strict=True), key=lambda p: -p[0].uncertainty.confidence)
+    is_right = np.array([reply.results[0].id in visit["chosen"] for reply, visit in pairs])
+    answers = is_right[[reply.decision.action == "answer" for reply, _ in pairs]]
+    counts = np.arange(1, len(answers) + 1)
+    return is_right.mean(), counts[answers.cumsum() >= PRECISION * counts].max() / len(visits)
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ class Rendezvous(TorchConfig):
 
 
 class _Backend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         """Ray Train calls this for each new group of workers, so again after a failure."""
         if len(set(worker_group.execute(_node))) > 1:
             super().on_start(worker_group, backend_config)
@@ -56,7 +56,7 @@ def _join(path: str, config: TorchConfig) -> None:
     rank, size = context.get_world_rank(), context.get_world_size()
     dist.init_process_group(
         config.backend,
-        store=dist.FileStore(path, size),
+        store=dist.FileStore(path, size),  # type: ignore[attr-defined]
         rank=rank,
         world_size=size,
         timeout=timedelta(seconds=config.timeout_s),
