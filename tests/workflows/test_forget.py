@@ -156,6 +156,31 @@ def test_a_feature_that_names_the_user_leaves_the_bundles(register, mlflow_clien
     assert [each.score for each in after] == pytest.approx([each["score"] for each in before])
 
 
+def test_a_user_whom_only_training_saw_leaves_the_bundles(register, home, cli):
+    records = synthetic.records(300)
+    for number, record in enumerate(records):
+        user = [USER, "lee", "ann", f"guest-{number}"][number % 4]
+        name = "nobody" if user.startswith("guest") else user
+        record["group"] = user
+        record["query"]["features"] = {"user": name, "mail": f"{name}@example.org"}
+        for candidate in record["candidates"]:
+            candidate["features"] = {"viewer": name, "note": SECRET if number == 0 else "none"}
+    others = [record for record in records if record["group"] != USER]
+    register(synthetic.fit(records, epochs=1, adapter_epochs=0, split="list"), others)
+    assert "bundle.json" in traces_in(home)
+    assert cli("forget", USER).status == 0
+    assert not traces_in(home)
+    assert "bundle.json" in holding(home, "lee@example.org")
+
+
+def test_a_longer_id_is_another_users(mlflow_client, cli):
+    problems = Problems("skip")
+    for group in (USER, f"{USER}0"):
+        problems.broken(pickrank.InputError("broken"), {"group": group})
+    assert cli("forget", USER).status == 0
+    assert json.loads(problems.skipped_file.read_text())["record"] == {"group": f"{USER}0"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("release", ["efa8fb8", "69f9e3a"])
 def test_it_reaches_what_a_release_stored(release, home, tmp_path, cli):

@@ -23,8 +23,9 @@ from pickrank.system.storage import Location
 Spellings = Mapping[str, Sequence[str]]
 
 _MOST_VALUES = 10_000
-# A query's rarer values may name a user, and a model keeps nothing of any user.
-_MOST_QUERY_VALUES, _FEWEST_QUERIES = 64, 20
+_MOST_QUERY_VALUES = 64
+# A rarer value may be private, if a query has it or if only one user was shown it.
+_FEWEST_PUBLIC = 20
 _MOST_KEPT, _LONGEST_KEPT = 2**14, 2_000
 
 
@@ -113,9 +114,9 @@ class FeatureCleaning:
 def usual_spellings(sample: Lists, catalogue: Catalogue | None) -> dict[str, list[str]]:
     """Returns the commonest spelling of each category and tag."""
     return joined_spellings(
-        _commonest(sample.candidate_features, _MOST_VALUES),
+        _commonest(sample.candidate_features, _MOST_VALUES, _FEWEST_PUBLIC, _shared(sample)),
         catalogue_spellings(catalogue),
-        _commonest(sample.query_features, _MOST_QUERY_VALUES, _FEWEST_QUERIES),
+        _commonest(sample.query_features, _MOST_QUERY_VALUES, _FEWEST_PUBLIC),
     )
 
 
@@ -136,7 +137,21 @@ def joined_spellings(*parts: Spellings) -> dict[str, list[str]]:
     return {name: list(known.values())[:_MOST_VALUES] for name, known in spelling_of.items()}
 
 
-def _commonest(rows: FeatureRows, most: int, fewest: int = 1) -> Spellings:
+def _shared(sample: Lists) -> set[str]:
+    """Returns the candidates' values, folded, but for those that only one user was shown."""
+    rows, only_user = sample.candidate_features, dict[str, str | None]()
+    for row, group in set(zip(rows.row_of.tolist(), sample.groups[sample.list_of], strict=True)):
+        for value in rows.distinct[row].values():
+            for word in map(_folded, _words(value)):
+                if only_user.setdefault(word, group) != group:
+                    only_user[word] = None
+    return {word for word, group in only_user.items() if not group}
+
+
+def _commonest(
+    rows: FeatureRows, most: int, fewest: int = 1, also: Collection[str] = ()
+) -> Spellings:
+    """Keeps the values that occur `fewest` times, and those that are in `also` once folded."""
     counts: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     occurrences = np.bincount(rows.row_of, minlength=len(rows.distinct)).tolist()
     for features, count in zip(rows.distinct, occurrences, strict=True):
@@ -148,7 +163,8 @@ def _commonest(rows: FeatureRows, most: int, fewest: int = 1) -> Spellings:
         ranked = sorted(
             (-each.total(), max(sorted(each), key=each.__getitem__)) for each in values.values()
         )
-        spellings[name] = [word for count, word in ranked[:most] if -count >= fewest]
+        kept = [word for count, word in ranked if -count >= fewest or _folded(word) in also]
+        spellings[name] = kept[:most]
     return spellings
 
 

@@ -99,11 +99,15 @@ def _unfinished_run(content: bytes, traces: Traces) -> bytes:
 def _manifest(content: bytes, traces: Traces) -> bytes:
     """Renames the feature values that name the user. Their columns stay, unused."""
     manifest, is_changed = json.loads(content), False
+    features = list((manifest.get("spellings") or {}).items())
     for signal in manifest.get("signals", ()):
-        for feature in signal.get("fitted", {}).get("of_query", ()):
-            for column, value in enumerate(feature["common"]):
-                if traces.is_personal(feature["name"], value):
-                    feature["common"][column], is_changed = uuid.uuid4().hex, True
+        for side in ("of_query", "of_candidate"):
+            fitted = signal.get("fitted", {}).get(side, ())
+            features += [(feature["name"], feature["common"]) for feature in fitted]
+    for name, values in features:
+        for column, value in enumerate(values):
+            if traces.is_personal(name, value):
+                values[column], is_changed = uuid.uuid4().hex, True
     return json.dumps(manifest, indent=2).encode() if is_changed else content
 
 

@@ -64,28 +64,34 @@ class Traces:
         }
 
     def is_personal(self, feature: str, value: str) -> bool:
-        """Whether a value of a query's feature names the user, as an id or an address does."""
-        if (owners := self._owners[feature]) is None:
+        """Whether a feature's value names the user, as an id or an address does."""
+        value, id_ = _folded(value), _folded(self.group)
+        if hash(value) in self._others:
             return False
-        is_for_each_user = len(set(owners.values())) >= _FEWEST_USERS
-        is_own = owners.get(_folded(value)) == self.group
         # A short id may equal a size or a floor by chance.
-        is_id = _folded(value) == _folded(self.group) and (is_own or len(value) >= _SHORT_ID)
-        return is_id or (is_for_each_user and is_own)
+        if len(id_) >= _SHORT_ID and re.search(rf"(?<![^\W_]){re.escape(id_)}(?![^\W_])", value):
+            return True
+        owners = self._owners[feature] or {}
+        if owners.get(value) != self.group:
+            return False
+        return value == id_ or len(set(owners.values())) >= _FEWEST_USERS
 
     def pattern(self) -> re.Pattern[str]:
         """Finds the user in a log or a message, also where that is escaped or cut short."""
         starts = {text[:_QUOTED] for text in self.texts if len(text) >= _DISTINCTIVE}
-        forms = set()
-        for text in (self.group, *starts):
-            once = json.dumps(text)[1:-1]
-            forms |= {text, repr(text)[1:-1], once, json.dumps(once)[1:-1]}
-        # An id such as "7" counts only where it stands by itself.
-        alone = r"(?<![\w.]){}(?![\w.])"
-        parts = (
-            (alone if len(form) < _SHORT_ID else "{}").format(re.escape(form)) for form in forms
-        )
+        # "user-7" is not in "user-70", and an id such as "7" counts only where it stands by itself.
+        is_short = len(self.group) < _SHORT_ID
+        as_id = r"(?<![\w.]){}(?![\w.])" if is_short else r"{}(?![a-z0-9])"
+        parts = {as_id.format(form) for form in _escaped(self.group)}
+        for start in starts - {_folded(self.group)}:
+            parts |= _escaped(start)
         return re.compile("|".join(parts), re.IGNORECASE)
+
+
+def _escaped(text: str) -> set[str]:
+    """Returns patterns for the text as it is, in a `repr`, in JSON, and in JSON within JSON."""
+    once = json.dumps(text)[1:-1]
+    return set(map(re.escape, (text, repr(text)[1:-1], once, json.dumps(once)[1:-1])))
 
 
 def _folded(text: str) -> str:
