@@ -24,3 +24,14 @@ def test_each_reply_has_its_own_notes(cli, shop_folder, tmp_path):
     plain, noted = (json.loads(line)["notes"] for line in lines.splitlines())
     assert (plain, noted) == ([], Ranker.load(shop_folder).rank(**requests[1]).notes)
     assert "did you mean 'price'?" in noted[0]
+
+
+def test_a_feature_outside_features_counts_as_it_does_in_a_request(cli, shop_folder, tmp_path):
+    loose = [{"id": id_, "price": 20} for id_ in ("p1", "p2")]
+    requests = [shoppers.request("p1", "p2") for _ in range(3)]
+    requests[1] = {"query": {"device": "desk"}, "candidates": loose}
+    requests[2] = {"device": "desk", "candidates": loose}
+    ranked = cli("rank", shop_folder, synthetic.write_jsonl(tmp_path / "a.jsonl", requests))
+    usual, *others = (shoppers.scores(json.loads(line)) for line in ranked.out.splitlines())
+    assert others == [pytest.approx(usual, abs=1e-4)] * 2
+    assert "Not used" not in ranked.err

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from pickrank.data.dataset import Dataset
+from pickrank.data.readers.named_features import KnownFeatures
 from pickrank.data.readers.options import Data, Purpose, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.data.readers.sources import sources_of
@@ -18,6 +19,7 @@ from pickrank.model.model import Model
 from pickrank.ranker import Ranker, load_model
 from pickrank.recipe import Recipe
 from pickrank.settings import ATTRIBUTION_SECONDS
+from pickrank.signals.field_values import Fields
 from pickrank.system.devices import device_for
 from pickrank.system.storage import Location
 
@@ -73,7 +75,11 @@ def read_dataset(
     The recipe, which is the model's unless one is given, says what silence means.
     """
     dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
-    reader = Reader(reading, dim, catalogue, purpose=purpose)
+    fields = (model.manifest.signal(Fields) if model else None) or Fields()
+    sides = (
+        frozenset(each.name for each in side) for side in (fields.of_query, fields.of_candidate)
+    )
+    reader = Reader(reading, dim, catalogue, purpose=purpose, known=KnownFeatures(*sides))
     dataset = reader.dataset(opened(data, attribution_seconds), spill)
     recipe = recipe or (model.manifest.recipe if model else None)
     if recipe and recipe.silence_is_no_pick:

@@ -13,7 +13,7 @@ from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.events import EventLog
 from pickrank.data.readers.files import Row
 from pickrank.data.readers.item_events import ItemHistory
-from pickrank.data.readers.named_features import NamedFeatures
+from pickrank.data.readers.named_features import KnownFeatures, NamedFeatures
 from pickrank.data.readers.options import PICK_ACTIONS, Purpose, Reading
 from pickrank.data.readers.ubi import UbiReader
 from pickrank.errors import InputError, quote, suggest
@@ -45,6 +45,7 @@ class Assembler:
         problems: Problems,
         catalogue: Catalogue | None,
         purpose: Purpose,
+        known: KnownFeatures,
     ) -> None:
         self._forced_format = (reading.get("format") or "").lower()
         if self._forced_format and self._forced_format not in FORMATS:
@@ -56,6 +57,7 @@ class Assembler:
         self._problems = problems
         self._catalogue = catalogue
         self._purpose = purpose
+        self._known = known
         self.dates = Dates(reading.get("dates"))
         self.items = ItemHistory(rename, problems, self.dates, metarank.PART)
         self.has_events = False
@@ -154,6 +156,7 @@ class Assembler:
         """Returns the row's record, or None if the row is only part of a list and must wait."""
         match format_name:
             case "records":
+                row = self._known.gathered(row)
                 self._problems.fields.note_row(format_name, row.cells, _RECORD_ROLES)
                 self._note_items(format_name, row, "candidates")
                 self._problems.fields.note(

@@ -19,7 +19,7 @@ from pickrank.data.readers.column_names import Renamer
 from pickrank.data.readers.dates import Dates
 from pickrank.data.readers.files import Row, RowReader
 from pickrank.data.readers.items import CatalogueBuilder, catalogue_of, is_catalogue_feature
-from pickrank.data.readers.named_features import NamedFeatures
+from pickrank.data.readers.named_features import KnownFeatures, NamedFeatures
 from pickrank.data.readers.options import Data, Purpose, Reading
 from pickrank.data.readers.sources import merged, sources_of
 from pickrank.data.readers.unknown_items import UnknownItems
@@ -48,7 +48,7 @@ class EncodedRecords:
 
 
 class Reader:
-    """Reads one job's data. `dim` and `catalogue` are a model's, if the data is for one.
+    """Reads one job's data. `dim`, `catalogue` and `known` are a model's, if it is for one.
 
     Once the data has been read, `catalogue` also has the categories and the items that it brought.
     """
@@ -61,6 +61,7 @@ class Reader:
         problems: Problems | None = None,
         limits: Limits | None = None,
         purpose: Purpose = "learn",
+        known: KnownFeatures | None = None,
     ) -> None:
         self._reading = reading = reading or {}
         for name in reading.keys() - Reading.__annotations__.keys():
@@ -68,6 +69,7 @@ class Reader:
             raise TypeError(f"unknown argument {name!r}; if it is meant for reading data, {hint}")
         self._dim = dim
         self._purpose = purpose
+        self._known = known or KnownFeatures()
         self.problems = problems or Problems("skip" if reading.get("skip_bad") else "stop")
         self._rename = Renamer(reading.get("columns"))
         self.problems.fields.theirs = self._rename.theirs
@@ -180,6 +182,7 @@ class Reader:
             self.problems,
             self.catalogue,
             self._purpose,
+            self._known,
         )
         records = assembler.records(rows, None if clicks is None else self._rows.rows(clicks))
         builder = ListsBuilder(self.limits, self._dim, self.catalogue)
