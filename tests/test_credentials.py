@@ -79,3 +79,11 @@ def test_ray_is_never_given_a_password_to_print(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "ann:hunter2@127.0.0.1:1")
     with pytest.raises(InputError, match="RAY_ADDRESS may hold no user"), ray_session():
         pass
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://ann:12/hunter2@host/db", "mysql://host/db?user=ann&passwd=hunter2"]
+)
+def test_a_databases_password_stays_out_of_messages_and_jobs(url, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+    assert "hunter2" not in without_credentials(url) + redact(f"no answer from {url}")

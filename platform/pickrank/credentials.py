@@ -21,9 +21,11 @@ _SCHEME = re.compile(r"[\w+]+://")
 # A password may hold a slash, which the first form allows unless what precedes it is a port.
 _USER = re.compile(rf"(?<=://)(?:[^\s/@:\[]*:(?!\d+/)[^\s'\"]{{0,{LONGEST}}}|[^\s/?#]*)@")
 _USER_IN_ADDRESS = re.compile(r"(?:[\w+]+://)?([^/@:\[]*:(?!\d+/|//).*|[^/?#]*)@", re.DOTALL)
+# SQLAlchemy makes no such exception.
+_USER_OF_DATABASE = re.compile(r"(?:postgres|mysql|mssql)[\w+]*://([^/@:\[]*:[^?]*)@")
 _SECRET_PARAMETER = re.compile(
-    r"(?<=[?&])[\w.-]{0,40}(?:signature|sig|token|key|keyid|secret|password|pwd|credential|auth)"
-    r"=([^\s&'\"]*)&?",
+    r"(?<=[?&])[\w.-]{0,40}(?:signature|sig|token|key|keyid|secret|password|passwd|pwd|"
+    r"credential|auth)=([^\s&'\"]*)&?",
     re.IGNORECASE,
 )
 
@@ -36,7 +38,7 @@ def without_credentials(address: str) -> str:
     """Returns one URL without its user, its password and any signature. Other values stay."""
     if not _SCHEME.match(address):
         return address
-    if user := _USER_IN_ADDRESS.match(address):
+    if user := _user_in(address):
         # Elsewhere the user may be a token. A database's is needed to look up its password.
         kept = f"{user[1].partition(':')[0]}@" if address.startswith("postgres") else ""
         address = address[: user.start(1)] + kept + address[user.end() :]
@@ -62,6 +64,10 @@ def redact_record(record: logging.LogRecord) -> bool:
     return True
 
 
+def _user_in(address: str) -> re.Match[str] | None:
+    return _USER_IN_ADDRESS.match(address) or _USER_OF_DATABASE.match(address)
+
+
 def _known_secrets() -> Iterator[str]:
     for name in os.environ:
         secrets = []
@@ -69,7 +75,7 @@ def _known_secrets() -> Iterator[str]:
             secrets = [os.environ.get(name, "").strip()]
         elif _ADDRESS_NAME.search(name.upper()):
             secrets = _SECRET_PARAMETER.findall(address := os.environ.get(name, ""))
-            if user := _USER_IN_ADDRESS.match(address):
+            if user := _user_in(address):
                 password = user[1].split(":", 1)[-1]
                 # A parser cuts a password at any of these, and then quotes the piece as a host.
                 secrets += [f"{user[1]}@", password, *re.split("[@/?#:]", password)]
