@@ -51,3 +51,13 @@ def test_only_an_empty_chosen_says_that_nothing_fitted(tmp_path):
     assert no_picks(log, tmp_path, {"clicks": CLICKS}) == [False, True]
     # A record with no `chosen` is a request, and no impression that stayed silent.
     assert no_picks(log, tmp_path, {}, silence_is_no_pick=True) == [False, True]
+
+
+def test_a_tables_blanks_are_silence_and_its_zeros_are_no_pick(tmp_path):
+    rows = ["0,food,apples,1", "0,food,bread,", "1,tea,apples,", "1,tea,bread,"]
+    rows += ["2,ink,apples,0", "2,ink,bread,0"]
+    (table := tmp_path / "log.csv").write_text(
+        "\n".join(["query_id,query,candidate,chosen", *rows])
+    )
+    assert no_picks(table, tmp_path, {}) == [False, False, True]
+    assert no_picks(table, tmp_path, {}, silence_is_no_pick=True) == [False, True, True]

@@ -94,7 +94,7 @@ class ClickJoin:
         chosen = [*values_in(own), *sorted(clicked)]
         # Only an empty list of its own says that nothing was picked.
         if chosen or is_sequence(own):
-            return record._replace(cells=record.cells | {"chosen": chosen})
+            return record._replace(cells=record.cells | {"chosen": chosen, "is_silent": False})
         return record._replace(cells=record.cells | {"chosen": None, "is_silent": True})
 
 

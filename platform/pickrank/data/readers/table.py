@@ -146,22 +146,29 @@ def _record_of_rows(query_id: str | None, rows: list[Row], problems: Problems) -
     rows = _without_repeats(rows, problems)
     names = set().union(*(row.cells for row in rows))
     shared = {name: _shared_value(name, rows, query_id) for name in _PER_LIST if name in names}
-    if any(_present(row.cells.get("position")) is not None for row in rows):
+    if _has_value(rows, "position"):
         rows = sorted(rows, key=_position)
     candidates = [_candidate(row, index) for index, row in enumerate(rows)]
     chosen = [candidates[index]["id"] for index, row in enumerate(rows) if is_pick(row)]
     query = content_in(shared, "query")
     if "query" in names and all(value is None for value in query.values()):
         raise InputError(f"{rows[0].place}: its list has no query; fill `query`")
+    # A join with clicks leaves blanks where nothing was reported, which is not the same as a no.
+    is_answered = _has_value(rows, "chosen")
     record = {
         "query_id": query_id,
         "query": query if any(value is not None for value in query.values()) else None,
         "history": shared.get("history"),
         "candidates": candidates,
-        "chosen": chosen if any("chosen" in row.cells for row in rows) else None,
+        "chosen": chosen if is_answered else None,
+        "is_silent": "chosen" in names and not (is_answered or _has_value(rows, "label")),
         **{name: shared.get(name) for name in LIST_FIELDS},
     }
     return Row(rows[0].place, record, rows[0].folder)
+
+
+def _has_value(rows: list[Row], column: str) -> bool:
+    return any(_present(row.cells.get(column)) is not None for row in rows)
 
 
 def content_in(cells: dict[str, Any], column: str) -> dict[str, Any]:
