@@ -136,3 +136,8 @@ def test_a_long_text_is_cut_from_either_end_or_refused(client):
     assert refused.status_code == 422
     assert refused.json()["error_type"] == "Validation"
     assert "texts[1] is longer" in refused.json()["error"]
+
+
+def test_a_client_that_names_no_model_may_send_null(client):
+    body = {"model": None, "query": "tea", "documents": ["coffee", "tea"]}
+    assert client.post("/v1/rerank", json=body).status_code == 200

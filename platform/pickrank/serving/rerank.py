@@ -40,7 +40,7 @@ _ROUGH = "this version is too old to have a calibrated relevance, so train it ag
 class _CohereFields(Request):
     """What both of Cohere's formats have."""
 
-    model: str = Field("", description="Ignored: a server has one model.")
+    model: str | None = Field(None, description="Ignored: a server has one model.")
     query: str
     top_n: int | None = Field(None, ge=1)
     max_tokens_per_doc: int | None = Field(None, ge=1, description="Counted in words.")
