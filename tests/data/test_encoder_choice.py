@@ -7,6 +7,7 @@ import synthetic
 from pickrank import Ranker
 from pickrank.data.encoder_choice import choose_encoder, language_misfits
 from pickrank.data.readers.reader import Reader
+from pickrank.encoders.languages import ForeignTexts
 from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.system.storage import Location
 from pretrained import CROSS_ENCODER, ENCODER, MULTILINGUAL_ENCODER, PROMPTED_ENCODER
@@ -98,3 +99,16 @@ def test_a_renamed_copy_of_e5_keeps_its_prompts_or_the_run_says_so(dataset_of, c
     (folder / "README.md").unlink()
     assert not choose_encoder(dataset, str(folder)).query_prompt
     assert "names no prompts" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("word", "is_foreign"), [("手机壳", True), ("чехол", True), ("5 μm", False)]
+)
+def test_a_word_of_another_script_counts_among_latin_names(word, is_foreign):
+    names = ["iPhone 15 Pro Max", "Samsung Galaxy S24", "MacBook Air", "AirPods Pro"]
+    assert bool(ForeignTexts.among([f"{name} {word}" for name in names])) == is_foreign
+
+
+def test_short_queries_show_their_language_together():
+    queries = ["zapatos rojos", "camisa de hombre", "vestido largo", "gafas de sol", "reloj"]
+    assert ForeignTexts.among([*queries, "mochila escolar", "lavadora"]).language == "es"

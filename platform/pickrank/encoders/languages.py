@@ -1,9 +1,11 @@
 """Which language some texts are in, and whether a pretrained model can read it."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Any, Self
 
 from tokenizers import Tokenizer
@@ -14,8 +16,12 @@ from pickrank.encoders.pins import DEFAULT_IMAGE_ENCODER, MULTILINGUAL_ENCODER, 
 _SHARE, _FEWEST = 0.1, 3
 # A text is unlike English if some language is this many times as likely.
 _ODDS = 30
+# Short queries are seldom clearly of a language, so it is enough if many agree on a likely one.
+_CLEAR, _LIKELY, _AGREEING = 0.5, 0.25, 1 / 3
 # Codes, filler text and terse English are taken for these: no language, Latin and Nigerian Pidgin.
 _AS_ENGLISH = {"en", "zxx", "la", "pcm"}
+# In UTF-8, a word of two Chinese or three Cyrillic letters. A lone Greek one is only a symbol.
+_WORD_BYTES = 6
 _MOST_UNKNOWN_TOKENS = 0.2
 # The sizes of the English vocabularies of BERT, cased BERT, MPNet, RoBERTa and ModernBERT.
 _ENGLISH_VOCABULARIES = {30_522, 28_996, 30_527, 50_265, 50_368}
@@ -35,11 +41,14 @@ class ForeignTexts:
     @classmethod
     def among(cls, sample: Sequence[str]) -> Self | None:
         """Returns None if they are few, or if they are names and codes more than any language."""
-        unlike = [text for text in sample if _looks(text)[0]]
-        recognised = sum(_looks(text)[1] for text in unlike)
+        unlike = [text for text in sample if _guess(text)]
+        guesses = list(filter(None, map(_guess, unlike)))
+        clear = sum(chance > _CLEAR for _, chance in guesses)
+        votes = Counter(language for language, chance in guesses if chance > _LIKELY)
+        agreeing = max(votes.values(), default=0)
+        is_language = clear >= _SHARE * len(unlike) or agreeing >= _AGREEING * len(unlike)
         enough = max(_SHARE * len(sample), min(_FEWEST, len(sample)), 1)
-        is_foreign = len(unlike) >= enough and recognised >= _SHARE * len(unlike)
-        return cls(tuple(unlike)) if is_foreign else None
+        return cls(tuple(unlike)) if len(unlike) >= enough and is_language else None
 
     @property
     def language(self) -> str:
@@ -69,15 +78,21 @@ class ForeignTexts:
 
 
 @lru_cache(maxsize=1_024)
-def _looks(text: str) -> tuple[bool, bool]:
-    """Returns whether a text is unlike English, and whether it is clearly of another language."""
-    letters = [unicodedata.name(letter, "") for letter in text if letter.isalpha()]
-    if 2 * sum("LATIN" not in name for name in letters) > len(letters):
-        return True, True
+def _guess(text: str) -> tuple[str, float] | None:
+    """Returns a text's likeliest language and its chance, or None if it may be English."""
+    runs = ["".join(run) for is_other, run in groupby(text, _is_of_other_script) if is_other]
+    # One word is enough, as brands and models in Latin letters may fill most of a title.
+    has_word = any(len(run.encode()) >= _WORD_BYTES for run in runs)
+    if has_word or 2 * sum(map(len, runs)) > sum(map(str.isalpha, text)):
+        return "another script", 1
     chances = dict(_identifier().rank(text))
     language, chance = next(iter(chances.items()))
     is_unlike = language not in _AS_ENGLISH and chance > _ODDS * chances["en"]
-    return is_unlike, chance > 0.5
+    return (language, chance) if is_unlike else None
+
+
+def _is_of_other_script(character: str) -> bool:
+    return character.isalpha() and "LATIN" not in unicodedata.name(character, "")
 
 
 @cache
