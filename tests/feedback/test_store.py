@@ -177,7 +177,7 @@ def test_forget_removes_one_user_and_the_others_go_on(store, bundle_folder, cli)
         for group, query in (("kim", private), ("kim", shared), ("kim's friend", shared)):
             serve_and_pick(client, group, query)
         removed = json.loads(cli("forget", "kim", "--json").out)
-        assert removed == {"impressions": 2, "picks": 2, "texts": 1}
+        assert removed == {"impressions": 2, "picks": 2, "texts": 1, "test_lists": 0}
         # The server must write that text again, although it wrote it before.
         serve_and_pick(client, "lee", private)
     assert [record["group"] for record in feedback_records("test")] == ["kim's friend", "lee"]

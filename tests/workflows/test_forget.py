@@ -150,7 +150,7 @@ def test_a_feature_that_names_the_user_leaves_the_bundles(register, mlflow_clien
     with api_client("shop") as client:
         before = client.post("/v1/rank", json=REQUEST | {"query": query}).json()["results"]
     assert "bundle.json" in traces_in(home)
-    assert cli("forget", USER).status == 0
+    assert "10 stored test lists" in cli("forget", USER).out
     assert not traces_in(home)
     after = pickrank.Ranker.load("shop").rank(query, REQUEST["candidates"]).results
     assert [each.score for each in after] == pytest.approx([each["score"] for each in before])

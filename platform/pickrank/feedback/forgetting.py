@@ -56,6 +56,7 @@ def forget(store: FeedbackStore, traces: Traces) -> ForgetResult:
             impressions=_delete(connection, impressions.c.request_id, own),
             picks=_delete(connection, picks.c.request_id, own),
             texts=_delete(connection, contents.c.key, sorted(private | unused)),
+            test_lists=0,
         )
         for column in OF_IMPRESSIONS:
             _delete(connection, column, own)

@@ -31,6 +31,7 @@ def clean_folder(folder: Location, traces: Traces) -> None:
             traces.add_lists(lists)
             if (is_own := lists.groups == traces.group).any():
                 with_user[manifest.parent] = lists.where(~is_own)
+                traces.removed_lists += int(is_own.sum())
     for file in files:
         if clean := _cleaner(file.name):
             content = file.read_bytes()

@@ -23,6 +23,8 @@ class Traces:
 
     def __init__(self, group: str) -> None:
         self.group = group
+        # How many of the user's stored test lists have been removed so far.
+        self.removed_lists = 0
         self._own: set[str] = set()
         self._others: set[int] = set()
         # For each feature of queries, the user who has each value. None once two share a value.

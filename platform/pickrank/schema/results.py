@@ -238,6 +238,7 @@ class ForgetResult(TypedDict):
     impressions: int
     picks: int
     texts: int
+    test_lists: int
 
 
 class PruneResult(TypedDict):

@@ -35,7 +35,7 @@ def forget(group: str) -> ForgetResult:
     if not group:
         raise InputError("GROUP is empty; name the user, as requests do")
     store, traces, left = FeedbackStore(), Traces(group), _Left()
-    result, has_store = ForgetResult(impressions=0, picks=0, texts=0), True
+    result, has_store = ForgetResult(impressions=0, picks=0, texts=0, test_lists=0), True
     with alone_in_home() as is_alone:
         with left.unless_cleaned("the feedback store"):
             kept = KeptImpressions()
@@ -68,6 +68,7 @@ def forget(group: str) -> ForgetResult:
                 f"{missing}; set PICKRANK_HOME or PICKRANK_FEEDBACK_URL as for `serve`"
             )
         log.info(f"The versions are cleaned, and {missing}")
+    result["test_lists"] = traces.removed_lists
     return result
 
 
