@@ -47,3 +47,11 @@ def test_the_gate_and_evaluate_give_one_ece(register, model, cli, tmp_path):
     fresh = synthetic.write_jsonl(tmp_path / "fresh.jsonl", synthetic.records(600, seed=3))
     gate = json.loads(cli("promote", "shop", 1, "--data", fresh, "--json").out)
     assert gate["metrics"]["candidate"] == pickrank.evaluate("shop", fresh)["model"]
+
+
+def test_the_gates_table_gives_the_share_answered(register, model, cli):
+    register(model, FRESH_RECORDS)
+    row = next(
+        line for line in cli("promote", "shop", 1).out.splitlines() if "this version" in line
+    )
+    assert 0 <= float(row.split()[-1]) < 1

@@ -124,12 +124,14 @@ def _off_policy(estimate: OffPolicyEstimate) -> None:
 def promotion(result: PromoteResult) -> None:
     if result["metrics"]:
         print(f"The gate, on {result['lists']:,} held-out lists{_weighting(result)}:")
-        rankers = {_GATE_ROWS.get(name, name): row for name, row in result["metrics"].items()}
         answered = {
             name: {f"answered at {row['target']}": row["answered"] for row in rows}
             for name, rows in result["decisions"].items()
         }
-        rankers = {name: {**row, **answered.get(name, {})} for name, row in rankers.items()}
+        rankers = {
+            _GATE_ROWS.get(name, name): {**row, **answered.get(name, {})}
+            for name, row in result["metrics"].items()
+        }
         print(
             rankers_table(rankers, (*RANKING, "ece", "nll", "coverage", "answered at 0.95")).text()
         )
@@ -164,8 +166,8 @@ def pruned(result: PruneResult) -> None:
 
 def forgotten(result: ForgetResult) -> None:
     print(
-        f"Removed {result['impressions']:,} impressions, {result['picks']:,} picks and "
-        f"{result['texts']:,} texts."
+        f"Removed {result['impressions']:,} impressions, {result['picks']:,} picks, "
+        f"{result['texts']:,} texts and {result['test_lists']:,} stored test lists."
     )
 
 
