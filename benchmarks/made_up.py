@@ -6,18 +6,18 @@ from numpy.typing import NDArray
 
 from pickrank.data.columns import objects
 from pickrank.data.contents import Contents
+from pickrank.data.ledger import HEADS
 from pickrank.data.lists import EmbeddedLists
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.nn.adapter import start_as_gaussian
 from pickrank.nn.networks import Networks, Shapes
 from pickrank.recipe import Recipe
+from pickrank.sampling.novelty import MAX_EXAMPLES, NoveltyIndex
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.signals import BASIC_SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.uncertainty.novelty import MAX_EXAMPLES, NoveltyIndex
-from pickrank.uncertainty.shortlists import Shortlister
 
 
 def unit_vectors(count: int, dim: int, seed: int = 0) -> NDArray[np.float32]:
@@ -55,9 +55,12 @@ def random_lists(
 
 def untrained_model(dim: int) -> Model:
     """Of the default sizes, so that it costs what a trained one does."""
-    shapes = Shapes(embedding_dim=dim, hidden_dim=256, adapter_hidden_dim=256, adapter_layers=3)
+    shapes = Shapes(
+        embedding_dim=dim, heads=HEADS, hidden_dim=64, adapter_hidden_dim=256, adapter_layers=3
+    )
     networks = Networks(shapes, signal_dim=len(BASIC_SIGNALS)).requires_grad_(False).eval()
-    torch.nn.init.normal_(networks.head.layers[-1].weight, std=0.1)
+    for layer in networks.heads.layers(2):
+        torch.nn.init.normal_(layer.weight, std=0.1)
     for role in ROLES:
         start_as_gaussian(networks.adapter(role), (2 / dim) ** 0.5)
     vectors = torch.from_numpy(unit_vectors(2 * MAX_EXAMPLES, dim, seed=99))
@@ -72,4 +75,4 @@ def untrained_model(dim: int) -> Model:
         data_fingerprint="",
     )
     identity = ModelIdentity(name=manifest.name, version=UNSAVED)
-    return Model(identity, manifest, networks, novelty, Shortlister.of(np.linspace(0, 1, 100)))
+    return Model(identity, manifest, networks, novelty)

@@ -3,7 +3,6 @@
 import sqlite3
 from contextlib import closing
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -12,7 +11,6 @@ import synthetic
 from pickrank.data.problems import Problems
 from pickrank.data.readers.reader import Reader
 from pickrank.nn.pairs import make_pairs
-from pickrank.uncertainty.probabilities import SampledScores
 from synthetic import read_lists
 
 
@@ -121,15 +119,6 @@ JSON_HEADERS = {"Content-Type": "application/json"}
 
 def numbered(records):
     return [record | {"query_id": number} for number, record in enumerate(records)]
-
-
-def sampled_scores(scores, deviations):
-    """scores: (L, N). deviations: (L, S, N)."""
-    members, columns = np.arange(scores.numel()).reshape(scores.shape), np.indices(scores.shape)[1]
-    scores, deviations = scores.float().numpy(), deviations.float().mT.numpy()
-    return SampledScores(
-        members, scores, deviations, columns, deviations.std(2), np.ones(len(scores))
-    )
 
 
 def as_read(data, **reading):

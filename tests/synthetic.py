@@ -9,12 +9,12 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.embedder import Embedder
 from pickrank.evaluation.summary import Evaluation
-from pickrank.model.bundle import bundle_files, digest, save_bundle
 from pickrank.recipe import make_recipe
 from pickrank.settings import home
 from pickrank.signals import BASIC_SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.featurise import featurise
+from pickrank.stored.bundle import bundle_files, digest, save_bundle
 from pickrank.system.storage import Location
 from pickrank.training.pipeline import plan_training, train_model
 from pickrank.training.stages import InProcessRunner

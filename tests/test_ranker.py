@@ -30,6 +30,7 @@ def test_a_reply_agrees_with_itself(ranker, exact):
         assert CANDIDATES[result.index]["id"] == result.id
         assert result.rank_interval[0] <= rank <= result.rank_interval[1]
         assert result.score_std > 0
+        assert result.probability_interval[0] < result.probability < result.probability_interval[1]
 
 
 @given(candidates=st.permutations(CANDIDATES), exact=st.booleans())

@@ -20,7 +20,11 @@ import synthetic
 from pickrank import Ranker
 from pickrank.data.keys import ListKeys
 from pickrank.data.splits import TRAIN
-from pickrank.model.bundle import load_bundle, save_bundle
+from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
+from pickrank.signals.featurise import featurise
+from pickrank.stored.bundle import load_bundle, save_bundle
+from pickrank.stored.checkpoint import with_one_head
+from pickrank.training.pipeline import starting_networks
 from servers import api_client
 
 RELEASES = Path(__file__).parent / "release"
@@ -36,17 +40,26 @@ def expected(request, tmp_path, monkeypatch):
     return json.loads((RELEASES / request.param / "expected.json").read_text())
 
 
+# How far release 0.2's calibration may move a number of an older model. The others must stay.
+MOVED = dict.fromkeys(["probability", "confidence"], 0.035)
+MOVED |= dict.fromkeys(["nll", "coverage", "error_auroc", "answered", "precision"], 0.04)
+MOVED |= {"ece": 0.07, "shortlist_size": 0.2}
+# These now mean something else, or count the few lists that such a move takes past a threshold.
+UNLIKE = {"request_id", "score_std", "rank_interval", "query_std", "reason", "note", "automation"}
+UNLIKE |= {"answered_interval", "precision_interval"}
+
+
 def assert_holds(actual, expected, path="result"):
     """`actual` has all that `expected` has, within rounding. Later releases may add fields."""
     if isinstance(expected, dict):
-        for key in expected.keys() - {"request_id"}:
+        for key in expected.keys() - UNLIKE:
             assert_holds(actual[key], expected[key], f"{path}.{key}")
     elif isinstance(expected, list):
         assert len(actual) == len(expected), path
         for index, pair in enumerate(zip(actual, expected, strict=True)):
             assert_holds(*pair, f"{path}[{index}]")
     elif isinstance(expected, float):
-        assert actual == pytest.approx(expected, rel=1e-3, abs=1e-4), path
+        assert actual == pytest.approx(expected, 1e-3, MOVED.get(path.split(".")[-1], 1e-4)), path
     else:
         assert actual == expected, path
 
@@ -89,12 +102,30 @@ def test_a_bundle_that_is_saved_again_loses_nothing(expected):
 def test_a_continued_model_holds_out_nothing_that_the_release_trained_on(expected):
     parent, picks = load_bundle("bundle"), synthetic.read_lists("prepared")
     trained_on = parent.manifest.splitter(ListKeys.of([picks])) == TRAIN
-    shapes = parent.manifest.shapes.model_dump(exclude={"embedding_dim"})
+    shapes = parent.manifest.shapes.model_dump(exclude={"embedding_dim", "heads"})
     untrained = {"epochs": 0, "adapter_epochs": 0, **shapes}
     save_bundle(synthetic.fit("other.jsonl", parent, catalogue="items.jsonl", **untrained), "child")
     grandchild = synthetic.plan("prepared", load_bundle("child"), split_seed=5, **untrained)
     (rows,) = grandchild.subsets["train"].rows
     assert set(trained_on.nonzero()[0]) < set(rows)
+    (rows,) = grandchild.subsets["out_of_fold"].rows
+    assert len(rows) > 50
+    assert not trained_on[rows].any()
+
+
+def test_the_one_head_of_a_checkpoint_starts_every_head(expected):
+    packed = next(Path().glob(f"**/{expected['interrupted_run']}/checkpoint.pt")).read_bytes()
+    recipe = load_bundle("bundle").manifest.recipe.model_dump() | {"epochs": 0}
+    plan = synthetic.plan("prepared", **recipe)
+    heads = with_one_head(starting_networks(plan), packed).heads
+    batch = featurise(plan.samples["test"], plan.manifest.base, plan.manifest.signals)
+    scores, lists = heads(batch).detach().numpy(), plan.samples["test"]
+    assert (len(heads), heads.has_trained, np.ptp(scores, axis=1).max() < 1e-3) == (5, True, True)
+    ours, base = (
+        ranking_metrics(s, lists.labels, lists.list_of)[NDCG].mean()
+        for s in (scores[:, 0], batch.base_logits.numpy())
+    )
+    assert ours > base + 0.03
 
 
 def test_raw_and_prepared_data_give_the_same_metrics(expected):

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from pickrank.errors import InputError, suggest
 from pickrank.model.answering import answer, answer_all, as_lists
-from pickrank.model.bundle import bundle_files, digest, is_bundle_folder, load_bundle, save_bundle
 from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
 from pickrank.model.model import Model
 from pickrank.nn.online import OnlineLearner
@@ -28,6 +27,7 @@ from pickrank.schema.requests import (
     UncertaintyRequest,
 )
 from pickrank.settings import Limits
+from pickrank.stored.bundle import bundle_files, digest, is_bundle_folder, load_bundle, save_bundle
 from pickrank.system.storage import Location, scratch_folder
 
 if TYPE_CHECKING:
@@ -106,8 +106,8 @@ class Ranker:
             samples: The number of Monte-Carlo samples. With 0, there is no uncertainty.
             coverage: How often the shortlist should hold the pick.
             seed: Selects the Monte-Carlo draws.
-            exact: Whether to run the head on every sample, which is slow.
-            explore: The chance that the first result is drawn by probability, and is not the best.
+            exact: Whether to run the heads on every sampled vector, which is slow.
+            explore: The chance that one draw of the scores gives the order, and not their mean.
             precision: The share of answers that must be right. The reply then has a `decision`.
             explain: Whether each result gets `contributions`: what each input adds to its score.
 
@@ -265,14 +265,14 @@ class Ranker:
         model = self._model
         record = self._parse(Record, query=query, candidates=candidates, chosen=chosen)
         lists = model.embed(as_lists(model, record, self._limits))
-        self._learner = self._learner or OnlineLearner(model.networks.head, _online_beta(model))
+        self._learner = self._learner or OnlineLearner(model.networks.heads, _online_beta(model))
         report = self._learner.learn(model.featurise(lists), torch.from_numpy(lists.labels))
         if report["pairs"]:
-            self._model = model.with_head(self._learner.snapshot())
+            self._model = model.with_heads(self._learner.snapshot())
         return report
 
     def recalibrate(self, data: "Data") -> None:
-        """Fits the probabilities, the shortlists, the relevance and the promise again.
+        """Fits the probabilities, the shortlists, `relevance`, `no_pick` and the promise anew.
 
         Args:
             data: Lists with picks that the model has not learned from, in any form that
@@ -287,13 +287,13 @@ class Ranker:
         """
         # Imported here, so that a program that only ranks starts sooner.
         from pickrank.data.readers.reader import Reader
-        from pickrank.training.calibrate import recalibrate
+        from pickrank.training.refreshing import recalibrated
 
         dim, catalogue = self._model.dim, self._model.catalogue
         reader = Reader(dim=dim, catalogue=catalogue, limits=self._limits, purpose="measure")
         with scratch_folder() as spill:
             dataset = self._model.histories_for(reader.dataset(data, spill), spill)
-            model = recalibrate(self._model, dataset)
+            model = recalibrated(self._model, dataset)
         identity = ModelIdentity(name=self.name, version=digest(bundle_files(model)))
         self._model = replace(model, identity=identity)
 
@@ -329,8 +329,8 @@ def load_model(model: Ranker | str | PathLike[str]) -> Model:
 def _online_beta(model: Model) -> float:
     """Returns one over the temperature, so that a pick counts the same whatever the scores' scale.
 
-    A head that is still the base has no scale of its own yet, and takes its recipe's.
+    Heads that are still the base have no scale of their own yet, and take the recipe's.
     """
-    if model.networks.head.is_base:
+    if model.networks.heads.is_base:
         return model.manifest.recipe.beta
-    return 1 / model.calibration.softmax_temperature
+    return 1 / model.calibration.probabilities.temperature

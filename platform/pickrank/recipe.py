@@ -66,13 +66,13 @@ class Recipe(BaseModel):
     tune_batch_size: int | None = Field(None, ge=1)
     tune_learning_rate: Positive | None = None
 
-    hidden_dim: Width = 256
-    query_dropout: float = Field(0.2, ge=0, lt=1)
+    hidden_dim: Width = 64
+    query_dropout: float = Field(0.4, ge=0, lt=1)
     epochs: int = Field(60, ge=0)
     patience: int | None = Field(None, ge=1)
     batch_size: int | None = Field(None, ge=1)
-    learning_rate: Positive = 1e-3
-    weight_decay: float = Field(0.05, ge=0)
+    learning_rate: Positive = 3e-3
+    weight_decay: float = Field(0.6, ge=0)
     ema: float = Field(0.99, ge=0, lt=1)
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     keep_mib: int = Field(256, ge=0)
@@ -81,7 +81,7 @@ class Recipe(BaseModel):
     adapter_layers: int = Field(3, ge=1, le=16)
     adapter_epochs: int = Field(15, ge=0)
     adapter_learning_rate: Positive = 1e-3
-    sampler: Literal["fast", "exact", "auto"] = "fast"
+    sampler: Literal["fast", "exact"] = "fast"
 
     @model_validator(mode="after")
     def _smoothing_applies(self) -> Self:
@@ -94,7 +94,7 @@ class Recipe(BaseModel):
         return self.batch_size or min(max(lists // 100, 32), 1024)
 
     def patience_for(self, lists: int) -> int:
-        return self.patience or (6 if lists < 100_000 else 2)
+        return self.patience or (4 if lists < 100_000 else 2)
 
 
 RecipeSource = str | PathLike[str] | Mapping[str, Any] | None

@@ -32,7 +32,7 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize("count", [0, 30])
 def test_each_objectives_examples(tiny_models, count):
     plan = synthetic.plan(keyword_log(60), position_bias=1, negatives=2, **tiny_models)
-    job = TrainingJob(plan.manifest, starting_networks(plan), *[plan.subsets["train"]] * 2)
+    job = TrainingJob(plan.manifest, starting_networks(plan), plan.subsets)
     numbers = torch.arange(count)
     lists = plan.samples["train"][numbers.numpy()]
     made = [each.prepare(lists, numbers) for each in job.objectives(torch.device("cpu"))]

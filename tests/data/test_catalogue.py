@@ -1,6 +1,6 @@
 import synthetic
 from common import RECORD, REQUEST
-from pickrank.model.bundle import save_bundle
+from pickrank.stored.bundle import save_bundle
 from pickrank.training.pipeline import train_model
 from pickrank.training.stages import InProcessRunner
 from servers import api_client

@@ -6,7 +6,6 @@ import pytest
 import logs
 import synthetic
 from common import numbered
-from pickrank.data.splits import SPLITS
 
 
 @pytest.mark.parametrize("keys", [{"split_seed": 1}, {"split": "list"}, {"split": "time"}])
@@ -22,7 +21,7 @@ def test_a_child_holds_out_no_list_that_an_ancestor_trained_on(keys):
     # A click that comes late does not make it another list.
     old = [r | {"chosen": [c["id"] for c in r["candidates"][:2]]} for r in old]
     samples = synthetic.plan(old + new[:60], parent, **keys).samples
-    held_out = np.concatenate([samples[split].query_ids for split in SPLITS[1:]])
+    held_out = np.concatenate([samples[part].query_ids for part in ("held_out", "test")])
     assert len(held_out) > 5
     assert trained_on.isdisjoint(held_out)
 
@@ -59,3 +58,29 @@ def test_a_changed_search_log_gives_no_training_list_back(dated, changed):
     lost = trained_on(synthetic.plan(records)) - trained_on(child)
     assert child.sizes["test"] > 70
     assert not lost
+
+
+@pytest.mark.parametrize("keys", [{}, {"split": "list"}, {"split": "query"}])
+def test_a_list_keeps_its_fold_however_a_child_is_split(keys):
+    """In the grown log its query recurs, which would give it another unit."""
+    records = numbered(synthetic.records(200))
+    again = [
+        r
+        | {
+            "query_id": "again",
+            "candidates": r["candidates"][::-1],
+            "chosen": [r["candidates"][0]["id"]],
+            "timestamp": 1_770_000_000,
+        }
+        for r in records
+    ]
+
+    def folds(plan):
+        return dict(
+            zip(plan.samples["heads"].query_ids, plan.samples["heads"].head_folds, strict=True)
+        )
+
+    before = folds(synthetic.plan(records))
+    parent = synthetic.fit(records, epochs=0, adapter_epochs=0)
+    assert set(before.values()) == set(range(5))
+    assert before.items() <= folds(synthetic.plan(records + again, parent, **keys)).items()

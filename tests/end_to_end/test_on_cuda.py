@@ -26,8 +26,7 @@ def on_cuda(request):
 
 
 def job_of(plan):
-    subsets = plan.subsets["train"], plan.subsets["validation"]
-    return TrainingJob(plan.manifest, starting_networks(plan), *subsets)
+    return TrainingJob(plan.manifest, starting_networks(plan), plan.subsets)
 
 
 def test_the_fake_device_refuses_what_cuda_refuses():
@@ -60,9 +59,11 @@ def test_the_head_and_the_adapters_train_and_resume_as_on_the_cpu(on_cuda, recor
 
 def test_a_worker_may_have_no_validation_list_in_a_block(on_cuda):
     job, epochs = job_of(synthetic.plan(synthetic.records(100), epochs=1, adapter_epochs=1)), []
-    (shard,), (rows,) = job.validation.shards, job.validation.rows
+    validation = job.subsets["validation"]
+    (shard,), (rows,) = validation.shards, validation.rows
     # Of three shards on two workers, the last block has one shard, with one list for the two.
-    job = replace(job, validation=replace(job.validation, shards=[shard] * 3, rows=[rows[:1]] * 3))
+    few = replace(validation, shards=[shard] * 3, rows=[rows[:1]] * 3)
+    job = replace(job, subsets=job.subsets | {"validation": few, "watched": few})
 
     class SecondOfTwo(ProcessGroup):
         def sum_(self, values):
@@ -79,7 +80,7 @@ def test_a_worker_may_have_no_validation_list_in_a_block(on_cuda):
 def test_tuning_and_embedding_give_the_cpus_numbers(on_cuda, tiny_models, reads_pairs):
     keys = tiny_models if reads_pairs else {"encoder": tiny_models["encoder"]}
     plan = synthetic.plan(keyword_log(100), tune_epochs=1, **keys)
-    job, losses = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"]), []
+    job, losses = TuningJob(plan.manifest, plan.subsets), []
     pin = plan.manifest.tunable
     task, inputs = (
         (ScorePairs(pin), [("w1", "w2")]) if reads_pairs else (Encode(pin, "query"), ["w1"])

@@ -24,7 +24,7 @@ from made_up_bert import keyword_log
 from pickrank.data.embedding import embed_lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.feedback.export import feedback_records
-from pickrank.model.bundle import load_bundle
+from pickrank.stored.bundle import load_bundle
 from programs import SECONDS, started
 from servers import eventually, free_port
 

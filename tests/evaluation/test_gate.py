@@ -10,11 +10,11 @@ import torch
 import shoppers
 import synthetic
 from common import FRESH_RECORDS
+from pickrank.calibration.promise import Promise
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.pins import EncoderPin
 from pickrank.evaluation.gate import judge
 from pickrank.training.refreshing import with_items
-from pickrank.uncertainty.promise import Promise
 from synthetic import read_lists
 
 LISTS = read_lists(synthetic.records(300, seed=3))
@@ -22,6 +22,13 @@ LISTS = read_lists(synthetic.records(300, seed=3))
 
 def changed(model, **fields):
     return replace(model, manifest=model.manifest.model_copy(update=fields))
+
+
+def hotter(model, factor):
+    own = model.calibration.probabilities
+    return model.with_calibration(
+        probabilities=own.model_copy(update={"temperature": factor * own.temperature})
+    )
 
 
 def with_encoder(model, name):
@@ -49,18 +56,14 @@ def in_another_space():
 
 @pytest.mark.parametrize(("factor", "passes"), [(1.02, True), (4, False), (1 / 4, False)])
 def test_the_same_order_with_worse_probabilities_is_refused(model, factor, passes):
-    calibration = model.manifest.calibration
-    worse = calibration.model_copy(update={"temperature": factor * calibration.temperature})
-    verdict = judge(changed(model, calibration=worse), model, LISTS)
+    verdict = judge(hotter(model, factor), model, LISTS)
     assert verdict["gain"] == 0
     assert verdict["passed"] == passes
     assert ("probabilities are clearly worse" in verdict["reason"]) != passes
 
 
 def test_a_champion_that_knows_little_is_not_saved_by_its_calibration(model):
-    calibration = model.manifest.calibration
-    too_sure = calibration.model_copy(update={"temperature": calibration.temperature / 2.5})
-    candidate = changed(model, calibration=too_sure)
+    candidate = hotter(model, 1 / 2.5)
     champion = synthetic.fit(synthetic.records(1000), epochs=0, adapter_epochs=0)
     verdict = judge(candidate, champion, read_lists(synthetic.records(1000, seed=3)))
     assert verdict["metrics"]["candidate"]["ece"] > verdict["metrics"]["champion"]["ece"] + 0.05
@@ -138,14 +141,14 @@ def test_a_guests_lists_count_singly_in_the_interval(model, untrained):
 
 def noisy(model, size, seed):
     """Returns the model with noise on the weights of its signals."""
-    head = deepcopy(model.networks.head)
-    noise = np.random.default_rng(seed).normal(size=len(head.signal_gains))
+    head = deepcopy(model.networks.heads)
+    noise = np.random.default_rng(seed).normal(size=head.signal_gains.shape[1])
     head.signal_gains += size * head.signal_gains.abs().mean() * torch.tensor(noise).float()
-    return model.with_head(head).with_calibration(is_stale=False)
+    return model.with_heads(head).with_calibration(is_stale=False)
 
 
 def test_a_loss_within_noise_passes_and_a_real_one_does_not(model):
-    verdicts = [judge(noisy(model, 0.2, seed), model, LISTS) for seed in range(3)]
+    verdicts = [judge(noisy(model, 0.5, seed), model, LISTS) for seed in range(4)]
     assert min(verdict["gain"] for verdict in verdicts) < 0
     assert all(verdict["passed"] for verdict in verdicts)
     assert "which is a loss" in judge(noisy(model, 30, 0), model, LISTS)["reason"]
@@ -154,17 +157,15 @@ def test_a_loss_within_noise_passes_and_a_real_one_does_not(model):
 @pytest.mark.parametrize(("shift", "passes"), [(0.1, True), (-2, False), (2, False)])
 def test_the_same_order_with_worse_relevance_is_refused(model, shift, passes):
     relevance = model.calibration.relevance
-    by_head = relevance.by_head.model_copy(
-        update={"intercept": relevance.by_head.intercept + shift}
-    )
-    shifted = model.with_calibration(relevance=relevance.model_copy(update={"by_head": by_head}))
+    shifted = relevance.model_copy(update={"intercept": relevance.intercept + shift})
+    shifted = model.with_calibration(relevance=shifted)
     verdict = judge(shifted, model, LISTS)
     assert (verdict["gain"], verdict["passed"]) == (0, passes)
     assert ("`relevance` is clearly worse" in verdict["reason"]) != passes
 
 
 def test_a_version_may_not_lose_a_field_or_the_promise(model):
-    reason = judge(model.with_calibration(relevance=None, promise=None), model, LISTS)["reason"]
+    reason = judge(model.with_calibration(relevance=None, promises=()), model, LISTS)["reason"]
     assert "its replies lack `relevance`" in reason
     assert "it answers 0% of the lists" in reason
 
@@ -199,7 +200,9 @@ def test_a_champion_that_just_misses_its_precision_does_not_block_an_honest_vers
     count = np.flatnonzero(correct.cumsum() / np.arange(1, len(correct) + 1) > 0.87)[-1] + 1
     sureness = ranking.sureness[surest][:count].repeat(20)
     # It claims a precision of 90% for lists of which 87% are right.
-    champion = model.with_calibration(promise=Promise.fit(sureness, np.full(len(sureness), 0.93)))
+    champion = model.with_calibration(
+        promises=[Promise.fit(sureness, np.full(len(sureness), 0.93))]
+    )
     verdict = judge(model, champion, LISTS)
     ours, theirs = (verdict["decisions"][name][2] for name in ("candidate", "champion"))
     assert theirs["precision"] < theirs["target"] < theirs["precision_interval"][1]
@@ -213,12 +216,12 @@ def test_a_version_that_answers_far_fewer_requests_is_refused(model):
     surest = np.argsort(-ranking.sureness)[:1000]
     sureness, correct = ranking.sureness[surest], many.picked[ranking.firsts][surest].astype(float)
     lists = many[np.sort(surest[::3])]
-    champion = model.with_calibration(promise=Promise.fit(sureness.repeat(9), correct.repeat(9)))
-    candidate = model.with_calibration(promise=Promise.fit(sureness[::100], correct[::100]))
+    champion = model.with_calibration(promises=[Promise.fit(sureness.repeat(9), correct.repeat(9))])
+    candidate = model.with_calibration(promises=[Promise.fit(sureness[::100], correct[::100])])
     verdict = judge(candidate, champion, lists)
     assert not verdict["passed"]
     assert "it answers 0% of the lists" in verdict["reason"]
     assert judge(champion, candidate, lists)["passed"]
     # A champion whose answers no longer have their precision has no share to defend.
     reckless = Promise.fit(np.linspace(0, 1, 500), np.ones(500))
-    assert judge(model, model.with_calibration(promise=reckless), LISTS)["passed"]
+    assert judge(model, model.with_calibration(promises=[reckless]), LISTS)["passed"]

@@ -8,7 +8,7 @@ import pickrank
 import synthetic
 from common import post_pick, post_rank
 from pickrank.evaluation.off_policy import estimate
-from pickrank.model.bundle import save_bundle
+from pickrank.stored.bundle import save_bundle
 from servers import api_client
 
 

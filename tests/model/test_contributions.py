@@ -18,7 +18,7 @@ def sums_less_scores(reply):
 
 
 def test_they_sum_to_the_score_but_for_one_constant(model, shop):
-    assert not model.networks.head.is_linear
+    assert model.networks.heads.has_trained
     request = shoppers.request("p1", "p5", "p6", "p9") | {"history": ["p1", "p2"]}
     for reply in (
         Ranker(model).rank(**REQUEST, explain=True),
@@ -81,7 +81,8 @@ def test_they_are_near_integrated_gradients(model):
             name: (inputs[name] - (1 - share) * gaps[name]).requires_grad_() for name in inputs
         }
         slopes = torch.autograd.grad(
-            model.networks.head(replace(batch, item_of=None, **point)).sum(), list(point.values())
+            model.networks.heads(replace(batch, item_of=None, **point)).mean(1).sum(),
+            list(point.values()),
         )
         totals = {
             name: totals[name] + slope * gaps[name] / 200

@@ -10,10 +10,10 @@ import shoppers
 import synthetic
 from common import REQUEST
 from pickrank import InputError, Ranker
-from pickrank.evaluation.calibration_quality import expected_calibration_error
+from pickrank.calibration.promise import Promise
 from pickrank.evaluation.gate import judge
+from pickrank.evaluation.statistics import expected_calibration_error
 from pickrank.model.decisions import LONGEST_OFFER
-from pickrank.uncertainty.promise import Promise
 
 NEW = synthetic.with_no_picks(1500, seed=1)
 
@@ -97,9 +97,18 @@ def test_a_target_that_the_data_cannot_show_answers_nothing_and_says_why(untrain
     assert notes[0] is None
     assert "cannot show a precision of 99%; that would take about" in notes[-1]
     assert ranker.rank(**REQUEST).decision is None
-    for wrong in ({"precision": 95}, {"precision": 0.9, "samples": 0}):
-        with pytest.raises(InputError):
-            ranker.rank(**REQUEST, **wrong)
+    with pytest.raises(InputError):
+        ranker.rank(**REQUEST, precision=95)
+
+
+def test_no_decision_depends_on_the_samples(ranker):
+    requests = [{"query": each["query"], "candidates": each["candidates"]} for each in NEW[:40]]
+    first, *others = (
+        [reply.decision for reply in ranker.rank_many(requests, precision=0.8, **options)]
+        for options in ({}, {"samples": 0}, {"samples": 1, "seed": 3}, {"exact": True})
+    )
+    assert {"answer", "offer"} <= {decision.action for decision in first}
+    assert others == [first] * 3
 
 
 def test_a_model_that_learned_promises_nothing_until_it_is_recalibrated(model):
@@ -117,9 +126,13 @@ def test_a_model_that_learned_promises_nothing_until_it_is_recalibrated(model):
 
 
 def test_a_result_that_exploration_put_first_is_never_the_answer(ranker):
-    best = ranker.rank(**REQUEST).results[0].id
-    replies = [ranker.rank(**REQUEST, precision=0.05, explore=1) for _ in range(100)]
-    found = {(reply.results[0].id == best, reply.decision.action == "answer") for reply in replies}
+    requests = [{"query": each["query"], "candidates": each["candidates"]} for each in NEW[:200]]
+    replies = ranker.rank_many(requests, precision=0.05, explore=1)
+    replies = [reply for reply in replies if reply.uncertainty.novelty <= 0.98]
+    found = {
+        (reply.results[0].id == reply.uncertainty.shortlist[0], reply.decision.action == "answer")
+        for reply in replies
+    }
     assert found == {(True, True), (False, False)}
 
 
@@ -174,14 +187,14 @@ def test_the_gate_counts_an_answer_to_a_no_pick_as_wrong(choosy):
     blind = choosy.with_calibration(no_pick=None)
     ranking = blind.rank(blind.featurise(picks))
     promise = Promise.fit(ranking.sureness, picks.picked[ranking.firsts].astype(float))
-    blind = blind.with_calibration(promise=promise)
+    blind = blind.with_calibration(promises=(promise,))
     assert judge(blind, choosy, picks)["reason"].startswith("its replies lack `no_pick`")
     verdict = judge(blind, choosy, synthetic.read_lists(NEW))
     assert "it promises a precision of 70%, but reaches" in verdict["reason"]
     assert verdict["lists"] == len(picks)
 
 
-def test_an_unrelated_candidate_comes_last_though_training_had_none():
+def test_an_unrelated_candidate_is_never_the_answer_if_training_had_none():
     """Every candidate suits its query, and among those the less similar ones are picked."""
     random, records = np.random.default_rng(0), []
     for query in random.normal(size=(400, synthetic.DIM)):
@@ -190,6 +203,6 @@ def test_an_unrelated_candidate_comes_last_though_training_had_none():
         records.append({"query": query.tolist(), "candidates": near.tolist(), "chosen": [pick]})
     ranker = Ranker(synthetic.fit(records, epochs=2, adapter_epochs=0))
     query, candidates = records[0]["query"], records[0]["candidates"]
-    results = ranker.rank(query, [*candidates, random.normal(size=synthetic.DIM)]).results
-    assert results[0].index == records[0]["chosen"][0]
-    assert (results[-1].index, results[-1].relevance < 0.01) == (4, True)
+    assert ranker.rank(query, candidates, precision=0.5).decision.action == "answer"
+    decision = ranker.rank(query, [*candidates, -np.array(query)], precision=0.5).decision
+    assert (decision.action, "least similarity" in decision.reason) == ("hand_over", True)

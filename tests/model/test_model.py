@@ -6,7 +6,6 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
 
 import synthetic
 from pickrank.evaluation.summary import Evaluation
@@ -14,7 +13,7 @@ from pickrank.nn.batch import MICRO_BATCH_CANDIDATES
 from pickrank.ranker import Ranker
 from pickrank.schema.requests import RankOptions
 
-PER_CANDIDATE = ("scores", "probabilities", "score_stds", "rank_intervals")
+PER_CANDIDATE = ("scores", "probabilities", "score_stds", "rank_intervals", "probability_intervals")
 PER_LIST = ("shortlist_sizes", "query_stds", "novelty")
 
 
@@ -61,20 +60,15 @@ def test_ranking_changes_neither_the_batch_nor_the_next_ranking(model):
 
 def test_evaluation_measures_the_numbers_that_replies_give(model):
     records = synthetic.records(30, seed=6)
-    measured = Evaluation.of(model, [synthetic.embedded(records)]).calibration
+    measured = Evaluation.of(model, [synthetic.embedded(records)]).table
     for row, record in enumerate(records):
         reply = Ranker(model).rank(record["query"], record["candidates"])
         (pick,) = (result for result in reply.results if [result.id] == record["chosen"])
-        assert measured.confidence[row] == pytest.approx(reply.uncertainty.confidence, rel=1e-4)
-        assert measured.pick_probability[row] == pytest.approx(pick.probability, rel=1e-4)
-        assert measured.covered[row] == (pick.id in reply.uncertainty.shortlist)
-
-
-def test_the_plain_softmax_is_scipys(model):
-    ranking = model.rank(model.featurise(synthetic.embedded(synthetic.records(3, lengths=(5, 6)))))
-    logits = ranking.scores.reshape(3, 5) / model.calibration.softmax_temperature
-    found = model.plain_softmax(ranking).probabilities.reshape(3, 5)
-    np.testing.assert_allclose(found, softmax(logits, axis=1), rtol=1e-4)
+        assert measured["model/confidence"][row] == pytest.approx(
+            reply.uncertainty.confidence, rel=1e-4
+        )
+        assert np.exp(-measured["model/nll"][row]) == pytest.approx(pick.probability, rel=1e-4)
+        assert measured["model/coverage"][row] == (pick.id in reply.uncertainty.shortlist)
 
 
 def test_no_lists_give_an_empty_ranking(model):

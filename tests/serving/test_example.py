@@ -4,8 +4,8 @@ import pytest
 
 import synthetic
 from pickrank import Ranker
+from pickrank.sampling.novelty import NOVEL
 from pickrank.serving.example import example_request
-from pickrank.uncertainty.novelty import NOVEL
 
 
 @pytest.mark.slow

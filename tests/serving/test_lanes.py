@@ -49,7 +49,7 @@ def endless_request(client):
 def samplers():
     """How many threads are in the exact sampler."""
     stacks = map(extract_stack, sys._current_frames().values())
-    return sum(any(frame.name == "exact" for frame in stack) for stack in stacks)
+    return sum(any(frame.name == "_exact" for frame in stack) for stack in stacks)
 
 
 def test_waiting_jobs_of_one_kind_are_one_batch_and_a_bad_one_fails_alone():

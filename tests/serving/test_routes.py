@@ -21,7 +21,7 @@ def test_a_reply_has_every_field_and_the_rankers_numbers(client, ranker):
     assert reply["model"] == theirs["model"]
     assert set(reply) == {"notes", "request_id", "model", "results", "uncertainty", "decision"}
     fields = {"index", "id", "score", "relevance", "probability", "score_std", "rank_interval"}
-    assert set(reply["results"][0]) == fields
+    assert set(reply["results"][0]) == fields | {"probability_interval"}
     fields = {"confidence", "shortlist", "coverage", "query_std", "novelty", "samples", "note"}
     assert set(reply["uncertainty"]) == fields | {"no_pick"}
 

@@ -4,7 +4,7 @@ import pytest
 import synthetic
 from common import TEXT_QUERY
 from pickrank import InputError, Ranker
-from pickrank.model.bundle import save_bundle
+from pickrank.stored.bundle import save_bundle
 from pretrained import CROSS_ENCODER
 from synthetic import measure
 

@@ -96,6 +96,6 @@ def test_small_refreshes_keep_the_recent_picks_and_a_large_one_renews_the_promis
 
     little = refreshed(model, synthetic.records(10, seed=20))
     assert recent_picks(little) == pytest.approx(recent_picks(model), rel=0.03)
-    assert little.calibration.promise is model.calibration.promise
+    assert little.calibration is model.calibration
     much = refreshed(model, synthetic.records(1200, seed=21))
-    assert much.calibration.promise.source_lists == 1200
+    assert much.calibration.promises[0].source_lists == 1200

@@ -11,10 +11,10 @@ from pickrank.data.readers.reader import Reader
 from pickrank.feedback.export import feedback_records
 from pickrank.feedback.store import FeedbackStore
 from pickrank.model.answering import as_lists
-from pickrank.model.bundle import bundle_files
 from pickrank.schema.parsing import parse
 from pickrank.schema.requests import RankRequest
 from pickrank.settings import Limits
+from pickrank.stored.bundle import bundle_files
 from servers import api_client
 from shoppers import of_brand, request, scores
 

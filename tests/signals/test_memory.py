@@ -2,7 +2,6 @@ import numpy as np
 from sklearn.kernel_ridge import KernelRidge
 
 import synthetic
-from pickrank.data.lists import EmbeddedLists
 from pickrank.signals.memory import Memory
 
 
@@ -23,7 +22,7 @@ def classes(count, seed=0):
 def test_the_regression_is_scikit_learns():
     plan, fresh = synthetic.plan(classes(200)), synthetic.embedded(classes(5, seed=1))
     memory = plan.manifest.signal(Memory)
-    seen = EmbeddedLists.joined([s for name, s in plan.samples.items() if name != "test"])
+    seen = plan.samples["heads"]
 
     def centred(lists):
         vectors = lists.queries.matrix()[lists.query_of] - memory.centre.values

@@ -10,10 +10,10 @@ import synthetic
 from pickrank.data.contents import Contents
 from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.compatibility import compatibility
-from pickrank.model.bundle import load_bundle
 from pickrank.ranker import Ranker
 from pickrank.signals import SIGNALS
 from pickrank.signals.signal import Signal
+from pickrank.stored.bundle import load_bundle
 from servers import api_client
 
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 import synthetic
-from pickrank import InputError
+import worlds
+from pickrank import InputError, Ranker
 from pickrank.data.readers.reader import EncodedRecords, Reader
 from pickrank.encoders.pins import EncoderPin
 from pickrank.system.storage import Location
-from pickrank.training import calibrate
-from pickrank.training.calibrate import recalibrate
 from pickrank.training.objectives.adapter_objective import PickedPairs
+from pickrank.training.refreshing import recalibrated
 from synthetic import measure
 
 
@@ -22,7 +22,7 @@ def test_recalibrating_takes_no_other_encoders_vectors(model, tmp_path):
     ours = replace(model, manifest=model.manifest.model_copy(update={"encoder": pin("ours")}))
     sources = [EncodedRecords(records, pin(name), name) for name in ("ours", "theirs")]
     with pytest.raises(InputError, match="its vector belongs with theirs"):
-        recalibrate(ours, Reader().dataset(sources, Location.of(tmp_path / "spill")))
+        recalibrated(ours, Reader().dataset(sources, Location.of(tmp_path / "spill")))
 
 
 def test_a_fit_that_ends_at_its_bound_says_so(caplog):
@@ -33,19 +33,45 @@ def test_a_fit_that_ends_at_its_bound_says_so(caplog):
             candidate["base_score"] = -position
     synthetic.fit(records, epochs=0, adapter_epochs=0)
     assert "the scale of base_score ended at its bound" in caplog.text
-    assert "the temperature ended at its bound" in caplog.text
     synthetic.fit(synthetic.records(600), epochs=1, adapter_epochs=0, signals="basic")
-    assert "the head ended at its bound" in caplog.text
+    assert "the heads ended at its bound" in caplog.text
 
 
-def test_calibration_falls_back_to_exact_only_if_the_recipe_allows_it(model, monkeypatch):
-    lists = synthetic.embedded(synthetic.records(40, seed=3))
-    cases = [("auto", 0.5, "fast"), ("auto", 1e-9, "exact"), ("fast", 1e-9, "fast")]
-    for wanted, allowed_distance, sampler in cases:
-        recipe = model.manifest.recipe.model_copy(update={"sampler": wanted})
-        model = replace(model, manifest=model.manifest.model_copy(update={"recipe": recipe}))
-        monkeypatch.setattr(calibrate, "MAX_SAMPLER_DISTANCE", allowed_distance)
-        assert calibrate.calibrate(model, lists, lists).manifest.calibration.sampler == sampler
+def test_recalibrating_leaves_out_the_lists_that_the_model_trained_on(model):
+    ranker = Ranker(model)
+    ranker.recalibrate(synthetic.records(3000))
+    tested = synthetic.plan(synthetic.records(3000)).sizes["test"]
+    assert len(ranker._model.calibration.shortlists.conformity) == tested
+
+
+def assert_kept(model, records, target, least_share):
+    row = next(row for row in measure(model, records)["decisions"] if row["target"] == target)
+    assert row["answered"] >= least_share
+    assert not row["answered"] or row["precision_interval"][1] > target
+
+
+def test_the_promise_holds_on_a_small_wide_table():
+    model = synthetic.fit(worlds.table(400, 0, features=60), adapter_epochs=0)
+    assert_kept(model, worlds.table(600, 99, features=60), 0.9, 0.2)
+
+
+def test_a_continued_model_owes_nothing_to_its_parents_calibration():
+    clean = synthetic.fit(worlds.table(1500, 0), adapter_epochs=0, epochs=2)
+    assert_kept(clean, worlds.table(1000, 99), 0.9, 0.4)
+    noisy = synthetic.fit(worlds.table(1000, 1, noise=0.35), clean, adapter_epochs=0, epochs=2)
+    summary = measure(noisy, worlds.table(1000, 99, noise=0.35))
+    assert summary["decisions"][2]["answered"] == 0
+    assert summary["model"]["ece"] < 0.06
+
+
+def test_in_a_dated_log_the_promise_holds_on_the_newest_lists():
+    world = worlds.Routing(20, spread=1.3)
+    log = world.drawn(2000, 0)
+    log = worlds.dated(log[:1400] + worlds.with_six_swapped(log[1400:]))
+    model = synthetic.fit(log, catalogue=world.catalogue(), adapter_epochs=0, epochs=3)
+    assert len(model.calibration.shortlists.conformity) < 1000
+    newest = worlds.with_six_swapped(world.drawn(1000, 99))
+    assert_kept(model, [r | {"candidates": world.catalogue()} for r in newest], 0.8, 0)
 
 
 def test_a_trained_model_keeps_its_promises_on_new_lists(model):

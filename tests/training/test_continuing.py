@@ -1,13 +1,10 @@
 """Models that go on from a parent, on tastes that drift."""
 
-from dataclasses import replace
-
 import pytest
 
 import logs
 import synthetic
 from pickrank import InputError
-from pickrank.evaluation.ranking_quality import ndcg_of
 from pickrank.signals import memory
 from synthetic import measure
 
@@ -15,21 +12,12 @@ QUICK = {"adapter_epochs": 0, "batch_size": 64}
 
 
 def ndcg(model, day):
-    test = synthetic.read_lists(logs.drifting_day(day, 1500, seed=1))
-    return ndcg_of(model, test).mean()
+    return measure(model, logs.drifting_day(day, 1500, seed=1))["model"]["ndcg@10"]
 
 
 def inflated(model, factor):
     """As if `factor` days of the same tastes had been added up."""
-    networks = model.with_head(model.networks.head.scaled(factor)).networks
-    calibration = model.manifest.calibration
-    hotter = {
-        key: factor * getattr(calibration, key) for key in ("temperature", "softmax_temperature")
-    }
-    manifest = model.manifest.model_copy(
-        update={"calibration": calibration.model_copy(update=hotter)}
-    )
-    return replace(model, networks=networks, manifest=manifest)
+    return model.with_heads(model.networks.heads.scaled(factor))
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +44,10 @@ def test_an_inflated_parent_recovers_in_one_run(first_day, fresh_on_day_five):
     assert ndcg(child, 5) > fresh_on_day_five - 0.01
 
 
-def test_a_run_that_gains_nothing_keeps_its_parents_scores(first_day):
+def test_a_run_that_gains_nothing_keeps_its_parents_order(first_day):
     child = synthetic.fit(logs.drifting_day(5, 200), first_day, epochs=0, **QUICK)
-    synthetic.assert_same_networks(child.networks.head, first_day.networks.head)
+    batch = first_day.featurise(synthetic.embedded(logs.drifting_day(5, 50)))
+    assert child.rank(batch).order.tolist() == first_day.rank(batch).order.tolist()
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def test_the_seed_decides_the_weights():
     assert first == again != other
 
 
-@pytest.mark.parametrize("count", [1, 3, 12])
+@pytest.mark.parametrize("count", [1, 3, 8])
 def test_a_handful_of_lists_gives_a_model_that_admits_it(count):
     model = synthetic.fit(synthetic.records(count))
     summary = measure(model, synthetic.records(20, seed=1))

@@ -9,8 +9,8 @@ import torch.distributed as dist
 
 import synthetic
 from made_up_bert import keyword_log
+from pickrank.stored.checkpoint import read_checkpoint
 from pickrank.training import trainer
-from pickrank.training.checkpoint import read_checkpoint
 from pickrank.training.pipeline import train_model
 from pickrank.training.process_group import ProcessGroup
 from pickrank.training.stages import InProcessRunner, run_stages
@@ -75,7 +75,7 @@ def test_two_workers_tuning_is_resumed_within_an_epoch_or_by_one(
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 100)
     plan = synthetic.plan(keyword_log(500), encoder=tiny_models["encoder"], tune_epochs=2)
-    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
+    job = TuningJob(plan.manifest, plan.subsets)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         ranks = [pool.submit(tuning_twice, job, r, tmp_path / "store") for r in range(2)]
         outcomes = [rank.result(timeout=120) for rank in ranks]

@@ -18,7 +18,7 @@ from pickrank.encoders.general import general_model
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pretrained import Encode, ScorePairs
 from pickrank.evaluation.compatibility import compatibility
-from pickrank.model.bundle import load_bundle
+from pickrank.stored.bundle import load_bundle
 from pickrank.training.pipeline import train_model
 from pickrank.training.stages import InProcessRunner
 from pickrank.training.tuning import TuningJob, better_plan, check_tunable, tune
@@ -99,7 +99,7 @@ def test_a_tuning_resumed_after_or_within_an_epoch_ends_with_the_same_weights(
     monkeypatch.setattr("pickrank.training.trainer._STEPS_BETWEEN_LOOKS", 2)
     monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
     plan = synthetic.plan(LOG[:400], encoder=tiny_models["encoder"], **QUICK)
-    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
+    job = TuningJob(plan.manifest, plan.subsets)
     reported = []
 
     def losses(epochs):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import synthetic
-from pickrank.model.bundle import load_bundle
+from pickrank.stored.bundle import load_bundle
 
 pytestmark = pytest.mark.slow
 

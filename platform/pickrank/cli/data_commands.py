@@ -89,7 +89,7 @@ def train(
     in_process: flags.InProcess = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Train the head and the adapters, calibrate, and register one new version."""
+    """Train the heads and the adapters, calibrate, and register one new version."""
     from pickrank.recipe import read_recipe
 
     result = pickrank.train(
@@ -165,7 +165,7 @@ def rank(
     samples: Annotated[int, Option(help="Monte-Carlo samples. 0: no uncertainty.")] = 256,
     coverage: Annotated[float, Option(help="How often the shortlist should hold the pick.")] = 0.9,
     seed: Annotated[int, Option(help="Selects the Monte-Carlo draws.")] = 0,
-    exact: Annotated[bool, Option("--exact", help="Run the head on every sample.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Run the heads on every sampled vector.")] = False,
     precision: Annotated[
         float | None, Option(help="Add a decision, so that this share of answers is right.")
     ] = None,

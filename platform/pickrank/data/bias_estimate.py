@@ -1,35 +1,34 @@
-"""Estimating position bias from a log, by maximum likelihood.
+"""Estimating position bias from a log.
 
 Picks crowd at the top of any good ranker's lists, so that alone shows no bias. Nor does an order
 that varies with the user, the day or the version, since it varies with what people want. Only an
 order that was drawn at random, with known chances, is an experiment.
 
 The estimate assumes the position-based click model, in which a pick's chance is the candidate's
-appeal times the chance that its position is seen. See Craswell et al. (2008), "An Experimental
-Comparison of Click Position-Bias Models".
+appeal times the chance k^−bias that its position k is seen. See Craswell et al. (2008), "An
+Experimental Comparison of Click Position-Bias Models". Let a pick's shift be log k, less the mean
+of that over the orders in which it could have been shown. Weighted by exp(bias × shift), shifts
+average 0 whatever the appeal is, so the bias is where the sum of those weights is least.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
+from scipy.special import gammaln
 
 from pickrank.data.lists import Lists
 from pickrank.data.position_bias import MAX_BIAS, PositionBias
-from pickrank.data.reservoir import Reservoir, SampleSize
 from pickrank.system.progress import log
 
 BiasSetting = float | Literal["auto"]
-# From a bias to the log-likelihood of where the picks were shown.
-Likelihood = Callable[[float], float]
+Floats = NDArray[np.float64]
 
-# An estimate uses at most this many lists, and about this many candidates.
-_SAMPLE = SampleSize(30_000, 300_000)
-# A log-likelihood that bends less than this leaves a standard error above 0.35.
-_MIN_CURVATURE = 0.35**-2
-# A likelihood-ratio test against no bias, at the 1% level.
-_MIN_LOG_RATIO = 6.63 / 2
+_MOST_ERROR = 0.35
+# A two-sided test against no bias at the 1% level, in standard errors.
+_SIGNIFICANT = 2.58
 
 
 def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
@@ -40,23 +39,25 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
     """
     if setting != "auto":
         return PositionBias.everywhere(setting)
-    served = Reservoir[Lists](_SAMPLE)
-    for lists in shards:
-        served.add(lists, np.flatnonzero(lists.offers_choice & lists.has_propensities))
-    return PositionBias(with_propensities=_estimate(served.lists))
+    served = (lists.where(lists.offers_choice & lists.has_propensities) for lists in shards)
+    shifts = np.concatenate([np.empty(0), *(_shifts(lists) for lists in served if lists)])
+    return PositionBias(with_propensities=_estimate(shifts[np.abs(shifts) > 1e-9]))
 
 
-def _estimate(lists: Lists) -> float:
-    """Estimates the lists' bias, or returns 0 if they do not show one reliably."""
-    likelihood = _of_exploration(lists) if len(lists) else lambda _: 0.0
-    bias, peak, curvature = _maximum(likelihood)
-    is_above_zero = peak - likelihood(0) > _MIN_LOG_RATIO
-    if is_above_zero and likelihood(MAX_BIAS) > peak - _MIN_LOG_RATIO:
+def _estimate(shifts: Floats) -> float:
+    """Returns the bias that the picks' shifts show, or 0 if they do not show one reliably."""
+    best = minimize_scalar(lambda bias: np.exp(bias * shifts).sum(), bounds=(0, MAX_BIAS))
+    bias = float(best.x)
+    terms = np.exp(bias * shifts) * shifts
+    # The sandwich estimate, as the sum is no likelihood.
+    error = np.sqrt(terms @ terms) / (terms @ shifts) if len(shifts) else np.inf
+    is_above_zero = -shifts.sum() > _SIGNIFICANT * np.sqrt(shifts @ shifts)
+    if is_above_zero and bias > MAX_BIAS - 0.1:
         log.warning(
             f"position_bias: auto is 0: the estimate reached its bound of {MAX_BIAS}, "
             "as it does when a file lists the picks first"
         )
-    elif curvature < _MIN_CURVATURE:
+    elif error > _MOST_ERROR:
         log.info(
             "position_bias: auto is 0, as the lists cannot show it; that takes enough traffic "
             "with `explore`, or shuffled lists with their propensities"
@@ -64,72 +65,47 @@ def _estimate(lists: Lists) -> float:
     elif not is_above_zero:
         log.info("position_bias: auto is 0, as the lists show no significant bias")
     else:
-        error = curvature**-0.5
         log.info(f"position_bias: auto is {bias:.2f} (standard error {error:.2f})")
         return round(bias, 2)
     return 0.0
 
 
-def _maximum(likelihood: Likelihood) -> tuple[float, float, float]:
-    """Returns the maximum-likelihood bias, and the log-likelihood and its curvature there."""
-    best = minimize_scalar(lambda b: -likelihood(b), bounds=(0, MAX_BIAS), options={"xatol": 0.01})
-    bias = float(best.x)
-    peak = -float(best.fun)
-    # The curvature is minus the second derivative, here by central differences.
-    step = 0.1
-    curvature = (2 * peak - likelihood(bias - step) - likelihood(bias + step)) / step**2
-    return bias, peak, curvature
+def _shifts(lists: Lists) -> Floats:
+    """Returns each pick's shift, or NaN where the log does not say where else it could stand."""
+    means = lists.mean_log_positions.copy()
+    says_none = np.logical_and.reduceat(np.isnan(means), lists.starts)
+    if says_none.any():
+        means[says_none[lists.list_of]] = _means_by_propensity(lists.where(says_none))
+    return np.asarray((np.log1p(lists.positions) - means)[lists.picked])
 
 
-def _of_exploration(lists: Lists) -> Likelihood:
-    """Builds the log-likelihood of the bias from lists that were served with exploration.
+def _means_by_propensity(lists: Lists) -> Floats:
+    """Returns (C,) mean log positions, for the two schemes that propensities alone describe.
 
-    `explore` draws one candidate by its propensity, and moves it to the front. The others keep the
-    ranker's order, in which propensities fall. So a candidate of rank r was shown first, or at r,
-    or at r + 1 if one below it was drawn, each with a known chance. Given that it was picked, the
-    chance of each position k is multiplied by k^−bias, and the candidate's own appeal cancels.
-    A list whose propensities are all equal is taken as shuffled.
+    A list whose propensities are all equal was shuffled. Or one candidate was drawn by its
+    propensity and moved to the front, as release 0.1 explored. The others then keep the ranker's
+    order, in which propensities fall, so a candidate of rank r was shown first, at r or at r + 1.
     """
-    # A list does not fit that scheme if a propensity is missing, or rises after the second place.
-    steps = np.diff(lists.propensities, prepend=np.inf)
-    rises = (steps > 1e-9) & (lists.positions > 1)
+    list_of, length = lists.list_of, lists.lengths[lists.list_of]
+    # A list fits neither if a propensity is missing, or rises after the second place.
+    rises = (np.diff(lists.propensities, prepend=np.inf) > 1e-9) & (lists.positions > 1)
     is_odd = np.logical_or.reduceat(rises | np.isnan(lists.propensities), lists.starts)
     # If many do not fit, the propensities come from another scheme, and the rest fit by chance.
-    if is_odd.mean() > 0.05:
-        return lambda bias: 0.0
-    lists = lists.where(~is_odd)
-    list_of = lists.list_of
-    length = lists.lengths[list_of]
+    is_odd |= is_odd.mean() > 0.05
 
-    # Sorting each list by falling propensity restores the ranker's order. These are all (C,).
+    # Sorting each list by falling propensity restores the ranker's order.
     by_rank = np.lexsort((-lists.propensities, list_of))
-    chances = lists.propensities[by_rank]
-    shown_at = lists.positions[by_rank] + 1
-    picked = lists.picked[by_rank]
-    rank = lists.positions + 1
-
-    # `above` and `below` are the chances that the drawn candidate ranked above or below this one.
-    # The running sum covers all lists, so the earlier lists' part of it is taken off.
+    chances, rank = np.nan_to_num(lists.propensities[by_rank]), lists.positions + 1
+    # The chances that the drawn candidate ranked above or below this one. The running sum covers
+    # all lists, so the earlier lists' part of it is taken off.
     total = np.bincount(list_of, chances)
-    earlier_lists = (total.cumsum() - total)[list_of]
-    above = chances.cumsum() - chances - earlier_lists
+    above = chances.cumsum() - chances - (total.cumsum() - total)[list_of]
     below = (1 - above - chances).clip(0)
-
-    is_uniform = np.isclose(chances, 1 / length)
-    is_shuffled = np.logical_and.reduceat(is_uniform, lists.starts)[list_of]
+    of_ranks = above * np.log(rank) + below * np.log(rank + 1)
     # The last rank of a list that `top_n` cut may have been drawn from any rank past the cut.
-    rank_is_unknown = (rank == length) & (total[list_of] < 1 - 1e-6)
-    moved = picked & ~is_shuffled & ~rank_is_unknown
-    shuffled = picked & is_shuffled
-    log_positions = np.log(shown_at[moved | shuffled]).sum()
-    all_positions = np.arange(1.0, lists.lengths.max() + 1)
+    of_ranks[(rank == length) & (total[list_of] < 1 - 1e-6)] = np.nan
 
-    def likelihood(bias: float) -> float:
-        # A pick at position k adds log(k^−bias / seen), less a constant. `seen` sums k^−bias over
-        # where it could have been shown: 1, r and r + 1 by their chances, or anywhere if shuffled.
-        seen = chances + above * rank ** -float(bias) + below * (rank + 1.0) ** -bias
-        seen_if_shuffled = (all_positions**-bias).cumsum()[length[shuffled] - 1]
-        totals = np.log(seen[moved]).sum() + np.log(seen_if_shuffled).sum()
-        return float(-bias * log_positions - totals)
-
-    return likelihood
+    is_shuffled = np.logical_and.reduceat(np.isclose(chances, 1 / length), lists.starts)
+    means = np.empty(len(rank))
+    means[by_rank] = np.where(is_shuffled[list_of], gammaln(length + 1) / length, of_ranks)
+    return np.where(is_odd[list_of], np.nan, means)

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pickrank.data.dataset import Dataset, Shard
-from pickrank.data.hashing import mix
+from pickrank.data.hashing import Hashes, mix
 from pickrank.data.keys import NO_GROUP, ListKeys, occurrences
-from pickrank.data.ledger import Ledger
+from pickrank.data.ledger import HEADS, Ledger
 from pickrank.data.lists import AnyLists, Lists
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 
@@ -44,7 +44,8 @@ class Folds:
     """The fold of each list that offers a choice, (L,). Test lists have NaN: none sees them."""
 
     of_lists: NDArray[np.float32]
-    is_trained_on: NDArray[np.bool_]
+    # Whether a list sees no pick of its own unit, as a test list sees none.
+    is_apart: NDArray[np.bool_]
     # Whether the picks are added to a parent's. If the data holds most of those, they replace them.
     adds_to_parent: bool = False
     # When each period but the first starts. It is empty if times are not used.
@@ -69,7 +70,14 @@ class Folds:
             folds[is_parents] = PARENTS
             fading = min(int((~is_parents).sum()) / min(parents_lists / 4, _FADING_LISTS), 1)
         folds[splits == TEST] = np.nan
-        return cls(folds, splits == TRAIN, adds_to_parent, period_starts, splitter, fading)
+        is_apart = _units(keys, splitter, for_signals=True) == _units(keys, splitter)
+        return cls(folds, is_apart, adds_to_parent, period_starts, splitter, fading)
+
+    @property
+    def blind(self) -> list[int]:
+        """The folds that see no pick at all, which no request is like."""
+        with_picks = [*self._used, *[PARENTS] * self.adds_to_parent]
+        return [fold for fold, view in self.views() if not view[with_picks].any()]
 
     def of_others(self, keys: ListKeys) -> NDArray[np.float32]:
         """Returns the (L,) folds that other lists of the same data fall in."""
@@ -89,12 +97,12 @@ class Folds:
         last = max((fold for fold in self._used if fold != PARENTS), default=0)
         return self._view_before(max(last + 1, _UNDATED_FOLDS))
 
-    def shards(self, dataset: Dataset) -> list[Shard]:
-        """Returns the data set's shards, with the folds among their lists' columns."""
+    def shards(self, dataset: Dataset, head_folds: Splits) -> list[Shard]:
+        """Returns the data set's shards, with both kinds of fold among their lists' columns."""
         sizes = [int(lists.offers_choice.sum()) for lists in dataset]
-        parts = np.split(
-            np.column_stack([self.of_lists, self.is_trained_on]), np.cumsum(sizes)[:-1]
-        )
+        is_test = np.isnan(self.of_lists)
+        columns = np.column_stack([self.of_lists, ~is_test, np.where(is_test, np.nan, head_folds)])
+        parts = np.split(columns, np.cumsum(sizes)[:-1])
         return [partial(_with_folds, *pair) for pair in zip(dataset.shards, parts, strict=True)]
 
     @property
@@ -111,21 +119,30 @@ class Folds:
 
 
 def hiding(lists: AnyLists, items_in_20: int) -> AnyLists:
-    """Returns the lists with so many items made to look new. In held-out lists, none is."""
+    """Returns the lists with so many items made to look new. In test lists, none is."""
     return lists.with_columns(hides_items=np.full(len(lists), items_in_20, np.float32))
+
+
+def head_folds(keys: ListKeys, splitter: Splitter) -> Splits:
+    """Returns the (L,) heads that new lists are kept from. A user's lists share one."""
+    return (mix(_units(keys, splitter)) % np.uint64(HEADS)).astype(np.int8)
+
+
+def _units(keys: ListKeys, splitter: Splitter, for_signals: bool = False) -> Hashes:
+    """What stays together in a split stays together in a fold, and so do a list's copies."""
+    units = splitter.units(keys)
+    if for_signals and splitter.by in ("group", "query"):
+        # Served queries recur whatever is measured, so training must see a query's other picks.
+        units = np.where(splitter(keys) == TRAIN, Splitter().units(keys), units)
+    copies = occurrences(keys.contents)
+    is_copy = (copies > 1) & (copies <= _MOST_COPIES) & (copies == occurrences(keys.queries))
+    return np.where(is_copy & (keys.groups == NO_GROUP), keys.queries, units)
 
 
 def _folds(
     keys: ListKeys, splitter: Splitter, period_starts: tuple[float, ...]
 ) -> NDArray[np.float32]:
-    # What stays together in a split stays together in a fold, and so do a list's copies.
-    units = splitter.units(keys)
-    if splitter.by in ("group", "query"):
-        # Served queries recur whatever is measured, so training must see a query's other picks.
-        units = np.where(splitter(keys) == TRAIN, Splitter().units(keys), units)
-    copies = occurrences(keys.contents)
-    is_copy = (copies > 1) & (copies <= _MOST_COPIES) & (copies == occurrences(keys.queries))
-    units = np.where(is_copy & (keys.groups == NO_GROUP), keys.queries, units)
+    units = _units(keys, splitter, for_signals=True)
     folds = (mix(units) % np.uint64(_UNDATED_FOLDS)).astype(np.float32)
     if period_starts:
         is_dated = ~np.isnan(keys.timestamps)
@@ -136,6 +153,10 @@ def _folds(
 
 def _with_folds(load: Shard, columns: NDArray[np.float32]) -> Lists:
     lists = load()
-    folds, hides_items = Lists.folds.defaults(len(lists)), Lists.hides_items.defaults(len(lists))
-    folds[lists.offers_choice], hides_items[lists.offers_choice] = columns.T
-    return lists.with_columns(folds=folds, hides_items=hides_items)
+    filled = {}
+    for column, values in zip(
+        (Lists.folds, Lists.hides_items, Lists.head_folds), columns.T, strict=True
+    ):
+        filled[column.name] = column.defaults(len(lists))
+        filled[column.name][lists.offers_choice] = values
+    return lists.with_columns(**filled)

@@ -12,6 +12,11 @@ from pickrank.data.hashing import Hashes
 from pickrank.data.keys import OUTCOME_BITS, ListKeys, copy_numbers, is_among
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 
+HEADS = 5
+# A list's fold is the one head that does not train on it, or else says which have: all of them or
+# the tuned model below them, or none yet.
+EVERY_HEAD, NO_HEAD = HEADS, -1
+
 
 class UnlistedTraining(BaseModel):
     """What is known of the data behind a bundle of format 1, which has no ledger.
@@ -41,24 +46,26 @@ class UnlistedTraining(BaseModel):
 class Ledger:
     """A record of the lists in the data of a model and its parents, with the split of each.
 
-    It has an entry of 9 bytes for each of E lists. It holds hashes, and no text or id.
+    It has an entry of 10 bytes for each of E lists. It holds hashes, and no text or id.
 
     Attributes:
         identities: (E,) the lists' identities, sorted, with copies in the order of their numbers.
         splits: (E,) the earliest split that each list was ever in. Training is the earliest.
+        folds: (E,) each list's fold. It never changes, or a continued head would have seen its own.
         queries: (Q,) the sorted hashes of the queries that were trained on.
         unlisted: What is known of the lists behind a bundle of format 1, which have no entries.
     """
 
     identities: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
     splits: Splits = field(default_factory=lambda: np.empty(0, np.int8))
+    folds: Splits = field(default_factory=lambda: np.empty(0, np.int8))
     queries: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))
     unlisted: UnlistedTraining | None = None
 
     def holds(self, keys: ListKeys) -> NDArray[np.bool_]:
         """Marks the lists, (L,), that have an entry, or are dated and share an entry's occasion."""
         _, found = _find(self.identities, keys)
-        _, is_known = self._occasions(keys)
+        _, is_known = self._occasions(keys, self.splits)
         return found | is_known
 
     def splits_of(self, keys: ListKeys) -> Splits:
@@ -69,14 +76,17 @@ class Ledger:
         """
         unknown = np.full(len(keys), TEST, np.int8)
         splits = self.unlisted.splits_of(keys) if self.unlisted else unknown
-        earliest, is_known = self._occasions(keys)
-        splits[is_known] = earliest
-        entries, found = _find(self.identities, keys)
-        splits[found] = self.splits[entries[found]]
-        return splits
+        return self._recorded(keys, self.splits, splits)
 
-    def including(self, keys: ListKeys, splits: Splits) -> Self:
-        """Returns a new ledger with those lists in those splits, in place of their old entries."""
+    def folds_of(self, keys: ListKeys) -> Splits:
+        """Returns each list's recorded fold, (L,), or the last of its occasion's."""
+        folds = np.full(len(keys), NO_HEAD, np.int8)
+        if self.unlisted:
+            folds[self.unlisted.splits_of(keys) == TRAIN] = EVERY_HEAD
+        return -self._recorded(keys, -self.folds, -folds)
+
+    def including(self, keys: ListKeys, splits: Splits, folds: Splits) -> Self:
+        """Returns a new ledger with those lists, in place of their old entries."""
         entries, found = _find(self.identities, keys)
         others = np.setdiff1d(np.arange(len(self.identities)), entries[found], assume_unique=True)
         identities = np.append(keys.identities, self.identities[others])
@@ -86,7 +96,8 @@ class Ledger:
             self,
             identities=identities[order],
             splits=np.append(splits, self.splits[others])[order],
-            queries=np.union1d(self.queries, keys.queries[splits == TRAIN]),
+            folds=np.append(folds, self.folds[others])[order],
+            queries=np.union1d(self.queries, keys.queries[splits != TEST]),
         )
 
     def as_test_lists(self, keys: ListKeys) -> ListKeys:
@@ -102,20 +113,28 @@ class Ledger:
         copies[found] = tested_copies[entries[found]]
         return replace(keys, copies=copies)
 
-    def _occasions(self, keys: ListKeys) -> tuple[Splits, NDArray[np.bool_]]:
+    def _recorded(self, keys: ListKeys, column: Splits, values: Splits) -> Splits:
+        """Overwrites (L,) values with each list's entry in the column, or its occasion's least."""
+        least, is_known = self._occasions(keys, column)
+        values[is_known] = least
+        entries, found = _find(self.identities, keys)
+        values[found] = column[entries[found]]
+        return values
+
+    def _occasions(self, keys: ListKeys, column: Splits) -> tuple[Splits, NDArray[np.bool_]]:
         """Looks up dated lists by their occasion alone: the group, the query and the time.
 
         Returns:
-            (K,) the earliest split among the occasion's entries, for each of the K lists that are
-            found, and (L,) a mask of those lists.
+            (K,) the column's least value among the occasion's entries, for each of the K lists that
+            are found, and (L,) a mask of those lists.
         """
         # The occasion is in the high bits, so its entries are adjacent in the sorted identities.
         occasions, starts = np.unique(self.identities & ~OUTCOME_BITS, return_index=True)
         wanted = keys.identities & ~OUTCOME_BITS
         is_known = ~np.isnan(keys.timestamps) & is_among(wanted, occasions)
-        earliest = np.minimum.reduceat(self.splits, starts)
+        least = np.minimum.reduceat(column, starts)
         occasion_of = occasions.searchsorted(wanted[is_known])
-        return earliest[occasion_of], is_known
+        return least[occasion_of], is_known
 
     @property
     def _copies(self) -> Indices:

@@ -93,6 +93,8 @@ class Lists:
     silent = Column("list", FLOAT32, "is_silent", default=0)
     # In training, which picks the list's signals may be made of; see `folds.py`.
     folds = Column("list", FLOAT32)
+    # In training, the head that does not train on the list; see `ledger.py`.
+    head_folds = Column("list", FLOAT32)
     # How many items in 20 are to look new, so that training learns to rank new items.
     hides_items = Column("list", FLOAT32, default=0)
 
@@ -101,6 +103,8 @@ class Lists:
     base_scores = Column("candidate", FLOAT64, "base_score", is_logged=True)
     # The chance that the logging ranker showed the candidate first.
     propensities = Column("candidate", FLOAT64, "propensity", is_logged=True)
+    # The mean log of its position from 1, over all the orders in which that ranker shows it.
+    mean_log_positions = Column("candidate", FLOAT64, "mean_log_position", is_logged=True)
     # The candidate's own features, as JSON. Its item may have more.
     features = Column("candidate", TEXT, "features", is_logged=True)
     # A cross-encoder's logits, where that is the base ranker.

@@ -15,7 +15,8 @@ from pickrank.errors import InputError
 
 SplitBy = Literal["auto", "group", "query", "list", "time"]
 
-# The two halves of the calibration lists fit the temperature and the conformal shortlist.
+# The heads learn from all but the test, each without one fold. The adapters and a tuned model learn
+# from the first, and stop by the second. The next two judge them, and scale spreads and novelty.
 SPLITS = ("train", "validation", "temperature", "conformal", "test")
 TRAIN, TEST = SPLITS.index("train"), SPLITS.index("test")
 # (L,) each list's split, as an index into `SPLITS`.
@@ -124,6 +125,5 @@ def empty_splits(splits: Splits) -> list[str]:
 
 def describe_splits(sizes: Mapping[str, int]) -> str:
     return (
-        f"{sizes['train']:,} to train on, {sizes['validation']:,} to validate, "
-        f"{sizes['temperature'] + sizes['conformal']:,} to calibrate, {sizes['test']:,} to test"
+        f"{sum(sizes.values()) - sizes['test']:,} to train and calibrate, {sizes['test']:,} to test"
     )

@@ -10,8 +10,8 @@ import torch
 from pickrank.data.lists import EmbeddedLists
 from pickrank.errors import InputError, PickrankError, quote
 from pickrank.evaluation import slices
+from pickrank.evaluation.list_table import Table
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
-from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.nn.batch import Batch
@@ -42,9 +42,7 @@ class Diagnoser:
         self._worse: list[WorseList] = []
         self._rival = ""
 
-    def add(
-        self, lists: EmbeddedLists, batch: Batch, ranking: Ranking, quality: RankingQuality
-    ) -> None:
+    def add(self, lists: EmbeddedLists, batch: Batch, ranking: Ranking, table: Table) -> None:
         self._feature_names |= slices.feature_names(lists)
         for name, values in self._of_features.items():
             values += slices.feature_values(lists, name)
@@ -63,7 +61,7 @@ class Diagnoser:
         self._confusions.update((picks[row], firsts[row]) for row in np.flatnonzero(ranks))
 
         theirs = self._rivals_scores(lists, ranking)
-        losses = ranking_metrics(theirs, lists.labels, lists.list_of)[NDCG] - quality.model[NDCG]
+        losses = ranking_metrics(theirs, lists.labels, lists.list_of)[NDCG] - table[f"model/{NDCG}"]
         their_ranks = Ranking.of_scores(batch, theirs).pick_ranks(lists.picked)
         for row in np.argsort(-losses, kind="stable")[:_SHOWN_ROWS]:
             query = (
@@ -83,8 +81,8 @@ class Diagnoser:
                     )
                 )
 
-    def result(self, quality: RankingQuality) -> Diagnosis:
-        """`quality` is that of all the lists that were added, in order."""
+    def result(self, table: Table) -> Diagnosis:
+        """`table` has the lists that were added, in order, and perhaps no-picks too."""
         sliced = {}
         for name, of_feature in self._of_features.items():
             values = of_feature if name in self._feature_names else self._built_in[name]
@@ -97,7 +95,7 @@ class Diagnoser:
                 log.warning(
                     f"The data has no feature {quote(name)}, so the slices are by picked item"
                 )
-            rows = slices.slice_rows(values, quality)
+            rows = slices.slice_rows(values, table.picks)
             if name in self._by or len(rows) > 1:
                 sliced[name] = rows
         shares = self._sizes / (self._sizes.sum() or 1)

@@ -8,13 +8,13 @@ from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.reservoir import SampleSize
 from pickrank.data.splits import Splitter
 from pickrank.errors import PickrankError, quote
-from pickrank.evaluation.calibration_quality import CalibrationQuality
 from pickrank.evaluation.compatibility import Compatibility, compatibility, lost_fields
-from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality, mean_interval, ndcg_of
-from pickrank.evaluation.relevance_quality import relevance_losses
+from pickrank.evaluation.list_table import Table
+from pickrank.evaluation.ranking_metrics import NDCG, PerList, ranking_metrics
+from pickrank.evaluation.statistics import mean_interval
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
+from pickrank.schema.requests import SCORES_ONLY
 from pickrank.schema.results import Verdict
 from pickrank.signals.counts import Counts
 
@@ -105,27 +105,24 @@ def _compare(
     """Fills in the verdict's figures, and returns the reasons to refuse that they give."""
     # No request has a feature that gives the pick away, so the champion may not gain from it.
     lists = candidate.cleaning.lists(lists)
-    traffic = lists.where(
-        lists.offers_choice | (lists.is_no_pick & candidate.manifest.recipe.no_pick)
-    )
-    lists = traffic.with_choice() if champion and not champion.manifest.recipe.no_pick else traffic
+    has_no_picks = all(model.manifest.recipe.no_pick for model in (candidate, champion) if model)
+    lists = lists.where(lists.offers_choice | (lists.is_no_pick & has_no_picks))
 
     def evaluated(name: str, model: Model) -> Evaluation:
-        evaluation = Evaluation.of(model, [model.embed(lists)], bias)
+        evaluation = Evaluation.of(model, [model.embed(lists)], bias, with_relevance=True)
         verdict["metrics"][name] = evaluation.metrics
         verdict["decisions"][name] = evaluation.decision_rows
         return evaluation
 
     ours = evaluated("candidate", candidate)
     theirs = evaluated("champion", champion) if champion else None
-    quality = ours.quality
-    verdict["metrics"]["base"] = quality.means(quality.base)
-    verdict["metrics"]["shown"] = quality.means(quality.shown)
+    picks = ours.table.picks
+    verdict["metrics"] |= {ranker: picks.ranking(ranker) for ranker in ("base", "shown")}
 
-    rival = theirs.quality.model if theirs else quality.base
-    gains = quality.model[NDCG] - rival[NDCG]
-    gain = verdict["gain"] = quality.means({NDCG: gains})[NDCG]
-    low, high = verdict["interval"] = quality.interval(gains)
+    rival = theirs.table.picks[f"model/{NDCG}"] if theirs else picks[f"base/{NDCG}"]
+    gains = picks[f"model/{NDCG}"] - rival
+    gain = verdict["gain"] = picks.mean(gains)
+    low, high = verdict["interval"] = picks.interval(gains)
     reason = verdict["reason"] = (
         f"its {'weighted ' if verdict['weighted'] else ''}nDCG@10 differs from the "
         f"{'champion' if champion else 'base'}'s by "
@@ -136,13 +133,13 @@ def _compare(
         refusals.append(f"{reason}, which is a loss")
     elif gain < -SIZEABLE_LOSS and low < -LARGE_LOSS:
         refusals.append(f"{reason}, which may be a loss of over {LARGE_LOSS}")
-    if theirs and (worse := _worse_probabilities(ours.calibration, theirs.calibration, quality)):
+    if theirs and (worse := _worse_probabilities(picks, theirs.table.picks)):
         refusals.append(f"its probabilities are clearly worse than the champion's: {worse}")
     if theirs and (worse := _worse_decisions(ours, theirs)):
         refusals.append(worse)
+    if theirs and (worse := _worse_relevance(ours.table, theirs.table)):
+        refusals.append(f"its `relevance` is clearly worse than the champion's: {worse}")
     if champion:
-        if worse := _worse_relevance(candidate, champion, traffic, bias):
-            refusals.append(f"its `relevance` is clearly worse than the champion's: {worse}")
         refusals += lost_fields(candidate, champion, lists[np.array([0])])
     return refusals
 
@@ -159,13 +156,12 @@ def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
         # A champion that answers much by missing its precision has no share to defend.
         if precision is None or precision < target - MAX_SHORTFALL:
             continue
-        falls = theirs.decisions.answered(theirs.model, target).astype(np.float64)
-        falls -= ours.decisions.answered(ours.model, target)
+        falls = theirs.answered(target).astype(np.float64) - ours.answered(target)
         allowed = max(MAX_ANSWERED_FALL, MAX_ANSWERED_PART * rival["answered"])
         is_large = rival["answered"] - own["answered"] > (
             MAX_LAST_ANSWERS if answers_nothing else allowed
         )
-        if is_large and ours.quality.interval(falls[~ours.decisions.is_no_pick])[0] > 0:
+        if is_large and ours.table.interval(falls)[0] > 0:
             return (
                 f"at a precision of {target:.0%} it answers {own['answered']:.0%} of the lists, "
                 f"where the champion answers {rival['answered']:.0%}"
@@ -174,41 +170,33 @@ def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
     return None
 
 
-def _worse_relevance(
-    candidate: Model, champion: Model, lists: Lists, bias: PositionBias
-) -> str | None:
+def _worse_relevance(ours: Table, theirs: Table) -> str | None:
     """Returns the figures by which our relevance is clearly worse, if it is.
 
     Clients cut at a fixed relevance, so its level matters, which no measure of the order shows.
     """
-    ours, theirs = (relevance_losses(each, each.embed(lists)) for each in (candidate, champion))
-    # The weights only say which picks went unseen. They do not make no-picks any rarer.
-    weights = bias.weights(lists)
-    weights = np.where(lists.is_no_pick, 1, weights / weights[lists.offers_choice].mean())
-    own, rival = (np.average(losses, weights=weights) for losses in (ours, theirs))
-    low, _ = mean_interval(ours - theirs, weights, Splitter().units(ListKeys.of_all([lists])))
+    own, rival = (table.mean(table["relevance_loss"]) for table in (ours, theirs))
+    low, _ = ours.interval(ours["relevance_loss"] - theirs["relevance_loss"])
     if low > 0 and own > (1 + MAX_RELEVANCE_RISE) * rival:
         return f"a log loss of {own:.3f} against {rival:.3f}"
     return None
 
 
-def _worse_probabilities(
-    ours: CalibrationQuality, theirs: CalibrationQuality, quality: RankingQuality
-) -> str | None:
+def _worse_probabilities(ours: Table, theirs: Table) -> str | None:
     """Returns the figures by which our probabilities are clearly worse, if they are.
 
     NLL judges all of a reply's probabilities, and ECE the confidence that users act on. ECE cannot
     overrule a clearly better NLL, because a model that knows nothing has a low ECE too.
     """
-    rises = ours.losses - theirs.losses
-    low, high = quality.interval(rises)
-    if ours.mean(rises) > MAX_NLL_RISE and low > 0:
-        return f"NLL {ours.mean(ours.losses):.3f} against {theirs.mean(theirs.losses):.3f}"
-    if high >= 0 and ours.ece - theirs.ece > MAX_ECE_RISE:
-        drawn = np.random.default_rng(0).integers(len(rises), size=(_ECE_RESAMPLES, len(rises)))
-        ece_rises = [ours.where(rows).ece - theirs.where(rows).ece for rows in drawn]
+    own, rival = ours["model/nll"], theirs["model/nll"]
+    low, high = ours.interval(own - rival)
+    if ours.mean(own - rival) > MAX_NLL_RISE and low > 0:
+        return f"NLL {ours.mean(own):.3f} against {theirs.mean(rival):.3f}"
+    if high >= 0 and ours.ece() - theirs.ece() > MAX_ECE_RISE:
+        drawn = np.random.default_rng(0).integers(len(own), size=(_ECE_RESAMPLES, len(own)))
+        ece_rises = [ours.where(rows).ece() - theirs.where(rows).ece() for rows in drawn]
         if np.quantile(ece_rises, 0.025) > 0:
-            return f"ECE {ours.ece:.3f} against {theirs.ece:.3f}"
+            return f"ECE {ours.ece():.3f} against {theirs.ece():.3f}"
     return None
 
 
@@ -217,7 +205,7 @@ def _check_ignored(
 ) -> list[str]:
     """Refuses a model that loses by ignoring what clients send. Its own test lists lack that."""
     lists = candidate.cleaning.lists(champions_lists)
-    losses = ndcg_of(champion, lists) - ndcg_of(candidate, lists)
+    losses = _ndcg(champion, lists) - _ndcg(candidate, lists)
     low, _ = mean_interval(losses, np.ones(len(losses)), Splitter().units(ListKeys.of([lists])))
     if low > 0 and losses.mean() > SIZEABLE_LOSS:
         return [
@@ -234,7 +222,7 @@ def _check_space(candidate: Model, champion: Model, champions_lists: Lists | Non
         return [f"{doubt}, and the two saw other vectors under the same ids"]
     if not champions_lists:
         return [f"{doubt}, and the champion has no test lists that could tell"]
-    gain = (ndcg_of(candidate, champions_lists) - ndcg_of(champion, champions_lists)).mean()
+    gain = (_ndcg(candidate, champions_lists) - _ndcg(champion, champions_lists)).mean()
     if gain < -LARGE_LOSS:
         return [f"{doubt}, and on the champion's test lists it loses {-gain:.3f} of nDCG@10"]
     return []
@@ -244,3 +232,8 @@ def _ids_have_other_vectors(candidate: Model, champion: Model) -> bool:
     """Counts go by id, so they can hide from a test on lists what wrong vectors cost."""
     ours, theirs = candidate.manifest.signal(Counts), champion.manifest.signal(Counts)
     return bool(ours and theirs and ours.items.differ_in_vectors(theirs.items))
+
+
+def _ndcg(model: Model, lists: Lists) -> PerList:
+    scores = model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
+    return ranking_metrics(scores, lists.labels, lists.list_of)[NDCG]

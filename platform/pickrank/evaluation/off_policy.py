@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import ndtri
 
 from pickrank.data.lists import Lists, Outcome
 from pickrank.evaluation.ranking_metrics import PerList
+from pickrank.evaluation.statistics import Z_95, wilson_interval
 from pickrank.model.model import Model
 from pickrank.schema.requests import SCORES_ONLY
 from pickrank.schema.results import OffPolicyEstimate
@@ -20,7 +20,6 @@ MIN_EFFECTIVE_LISTS = 100
 # The mean weight is 1 on a log that tried every first result of the model's often enough.
 _MEAN_WEIGHT_RANGE = 0.8, 1.25
 _MAX_UNSUPPORTED = 0.01
-_Z = ndtri(0.975)
 
 
 def top_slot_estimate(model: Model, shards: Iterable[Lists]) -> OffPolicyEstimate:
@@ -74,16 +73,9 @@ def estimate(agrees: PerList, propensities: PerList, picked: PerList) -> OffPoli
     # Heavy weights that happened not to be picked hide from the sample's own variance. So the
     # interval also spans Wilson's, on the effective sample size.
     low, high = wilson_interval(rate, effective)
-    low, high = min(low, rate - _Z * spread), max(high, rate + _Z * spread)
+    low, high = min(low, rate - Z_95 * spread), max(high, rate + Z_95 * spread)
     result["pick_rate"], result["interval"] = rate, [float(max(low, 0)), float(min(high, 1))]
     return result
-
-
-def wilson_interval(rate: float, count: float) -> list[float]:
-    """Returns Wilson's 95% interval for a share of `count` trials."""
-    pull = _Z**2 / count
-    reach = math.sqrt(rate * (1 - rate) * pull + pull**2 / 4)
-    return [float((rate + pull / 2 + sign * reach) / (1 + pull)) for sign in (-1, 1)]
 
 
 def _why_not(weights: PerList, propensities: PerList, effective: float) -> str | None:

@@ -10,7 +10,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from pickrank.evaluation.calibration_quality import ECE_BINS, CalibrationQuality
+from pickrank.evaluation.list_table import RANKING_METRICS, Table
+from pickrank.evaluation.statistics import ECE_BINS
 from pickrank.evaluation.summary import Evaluation
 from pickrank.schema.results import Diagnosis, OffPolicyEstimate
 
@@ -49,17 +50,17 @@ def render_report(
     off_policy: OffPolicyEstimate | None = None,
 ) -> str:
     """Returns the page's HTML, with its charts inside it. `data` says where the lists are from."""
-    quality, calibration = evaluation.quality, evaluation.calibration
+    picks = evaluation.table.picks
     # Each metric has a mean and an interval for the model, the base, the gain and the order shown.
     ranking = defaultdict(list)
-    for name, model in quality.model.items():
-        base = quality.base[name]
-        for values in (model, base, model - base, quality.shown[name]):
-            ranking[name].append((quality.means({name: values})[name], quality.interval(values)))
+    for name in RANKING_METRICS:
+        model, base, shown = (picks[f"{ranker}/{name}"] for ranker in ("model", "base", "shown"))
+        for values in (model, base, model - base, shown):
+            ranking[name].append((picks.mean(values), picks.interval(values)))
     charts = {
-        "Reliability: accuracy against confidence": _chart(_reliability, calibration),
-        "Accuracy against the share answered, surest first": _chart(_automation, calibration),
-        "Sizes of the 90% shortlist": _chart(_shortlists, calibration),
+        "Reliability: accuracy against confidence": _chart(_reliability, picks),
+        "Accuracy against the share answered, surest first": _chart(_automation, picks),
+        "Sizes of the 90% shortlist": _chart(_shortlists, picks),
     }
     templates = Environment(loader=PackageLoader("pickrank.evaluation", "."), autoescape=True)
     return templates.get_template("report.html").render(
@@ -77,39 +78,39 @@ def render_report(
     )
 
 
-def _chart(draw: Callable[[Any, CalibrationQuality], None], calibration: CalibrationQuality) -> str:
+def _chart(draw: Callable[[Any, Table], None], picks: Table) -> str:
     """Returns a chart as an SVG in a data URL."""
     figure = Figure((3.9, 3.2), layout="constrained")
     axes = figure.subplots()
-    draw(axes, calibration)
+    draw(axes, picks)
     axes.spines[["top", "right"]].set_visible(False)
     packed = io.BytesIO()
     figure.savefig(packed, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(packed.getvalue()).decode()}"
 
 
-def _reliability(axes: Any, calibration: CalibrationQuality) -> None:
-    bins = np.array_split(calibration.confidence.argsort(), ECE_BINS)
-    parts = [calibration.where(rows) for rows in bins if len(rows)]
-    points = [(part.mean(part.confidence), part.mean(part.correct)) for part in parts]
+def _reliability(axes: Any, picks: Table) -> None:
+    bins = np.array_split(picks["model/confidence"].argsort(), ECE_BINS)
+    parts = [picks.where(rows) for rows in bins if len(rows)]
+    points = [(part.mean(part["model/confidence"]), part.mean(part["correct"])) for part in parts]
     axes.plot([0, 1], [0, 1], "--", color=_OTHER, label="perfect")
     axes.plot(*zip(*points, strict=True), "o-", color=_MODEL, label="model")
     axes.set(xlabel="confidence", ylabel="first result was picked")
     axes.legend(frameon=False)
 
 
-def _automation(axes: Any, calibration: CalibrationQuality) -> None:
-    surest_first = calibration.where((-calibration.confidence).argsort())
-    answered = surest_first.weight.cumsum()
-    right = (surest_first.weight * surest_first.correct).cumsum()
+def _automation(axes: Any, picks: Table) -> None:
+    surest_first = picks.where((-picks["model/confidence"]).argsort())
+    answered = surest_first.weights.cumsum()
+    right = (surest_first.weights * surest_first["correct"]).cumsum()
     rows = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(right)).astype(int)) - 1
     axes.plot(answered[rows] / answered[-1], right[rows] / answered[rows], color=_MODEL)
     axes.set(xlabel="share answered automatically", ylabel="accuracy", xlim=(0, 1))
 
 
-def _shortlists(axes: Any, calibration: CalibrationQuality) -> None:
-    sizes, size_of = np.unique(calibration.shortlist_size, return_inverse=True)
-    counts = np.bincount(size_of, calibration.weight)
+def _shortlists(axes: Any, picks: Table) -> None:
+    sizes, size_of = np.unique(picks["model/shortlist_size"], return_inverse=True)
+    counts = np.bincount(size_of, picks.weights)
     axes.bar(sizes, counts / counts.sum(), color=_MODEL)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     axes.set(xlabel="candidates on the shortlist", ylabel="share of lists")

@@ -10,8 +10,8 @@ from pickrank.data.columns import Indices
 from pickrank.data.keys import ListKeys, is_among
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.errors import InputError, quote, suggest
+from pickrank.evaluation.list_table import Table
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality
 from pickrank.model.model import Model
 from pickrank.schema.results import SliceRow
 from pickrank.signals.counts import Counts
@@ -91,7 +91,7 @@ def built_in_values(model: Model, lists: EmbeddedLists, name: str) -> list[Any]:
     return [None] * len(lists)
 
 
-def slice_rows(values: Sequence[Any], quality: RankingQuality) -> list[SliceRow]:
+def slice_rows(values: Sequence[Any], picks: Table) -> list[SliceRow]:
     """Returns a row for each value, the commonest first. A list counts under each of its tags."""
     labels, is_ordered = _labelled(values)
     rows_of = defaultdict(list)
@@ -104,7 +104,7 @@ def slice_rows(values: Sequence[Any], quality: RankingQuality) -> list[SliceRow]
     slices = [(label, rows_of[label]) for label in order[:_MOST_VALUES]]
     if rest := {row for label in order[_MOST_VALUES:] for row in rows_of[label]}:
         slices.append((_REST, sorted(rest)))
-    return [_measured(label, quality.take(np.array(rows))) for label, rows in slices]
+    return [_measured(label, picks.where(np.array(rows))) for label, rows in slices]
 
 
 def _labelled(values: Sequence[Any]) -> tuple[list[list[str]], bool]:
@@ -131,12 +131,12 @@ def _label(value: Any) -> str:
     return f"{value:g}" if type(value) is float else str(value)
 
 
-def _measured(label: str, quality: RankingQuality) -> SliceRow:
+def _measured(label: str, picks: Table) -> SliceRow:
     return SliceRow(
         value=label,
-        lists=len(quality.weights),
-        model=quality.means(quality.model),
-        base=quality.means(quality.base),
-        shown=quality.means(quality.shown),
-        interval=quality.interval(quality.model[NDCG]) if len(quality.weights) > 1 else None,
+        lists=len(picks),
+        model=picks.ranking("model"),
+        base=picks.ranking("base"),
+        shown=picks.ranking("shown"),
+        interval=picks.interval(picks[f"model/{NDCG}"]) if len(picks) > 1 else None,
     )

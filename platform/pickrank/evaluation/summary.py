@@ -7,19 +7,32 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pickrank.calibration.promise import design_effect
 from pickrank.data.keys import is_among
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.position_bias import NO_BIAS, PositionBias
-from pickrank.evaluation.calibration_quality import CalibrationQuality
-from pickrank.evaluation.decision_quality import USUAL_TARGETS, DecisionQuality
 from pickrank.evaluation.diagnosis import Diagnoser
+from pickrank.evaluation.list_table import Table
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import RankingQuality
+from pickrank.evaluation.statistics import auroc, expected_calibration_error, wilson_interval
+from pickrank.model.decisions import least_sureness, why_nothing_is_answered
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
-from pickrank.schema.results import DecisionRow, Metrics, QuerySlice, Summary
+from pickrank.schema.requests import DEFAULT_COVERAGE, RankOptions
+from pickrank.schema.results import (
+    AutomationRow,
+    DecisionRow,
+    Metrics,
+    NoPickQuality,
+    QuerySlice,
+    Summary,
+)
 
+USUAL_TARGETS = (0.7, 0.8, 0.9, 0.95, 0.99)
+_CONFIDENCES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MISTAKES = 10
+# All that a decision rests on, with no Monte-Carlo draw, since no measure reads one.
+_DECIDING = RankOptions(samples=0, precision=0.9)
 
 
 class Mistake(NamedTuple):
@@ -37,11 +50,7 @@ class Evaluation:
 
     model: Model
     bias: PositionBias
-    quality: RankingQuality
-    calibration: CalibrationQuality
-    # The same for a plain softmax of the model's scores.
-    softmax_calibration: CalibrationQuality
-    decisions: DecisionQuality
+    table: Table
     # The most confident ones.
     mistakes: list[Mistake]
 
@@ -52,85 +61,120 @@ class Evaluation:
         shards: Iterable[EmbeddedLists],
         bias: PositionBias = NO_BIAS,
         diagnoser: Diagnoser | None = None,
+        with_relevance: bool = False,
     ) -> Self:
         """Ranks lists as a request with the default options would. Some must offer a choice.
 
-        Those with no pick count only for the decisions, and ties do not count.
+        Those with no pick count only for the decisions and for relevance, and ties do not count.
         """
-        qualities, served, plain, decisions = [], [], [], []
+        plain = model.calibration.probabilities.model_copy(update={"confidence": None})
+        softmax = model.with_calibration(probabilities=plain, no_pick=None)
+        tables: list[Table] = []
         mistakes: list[Mistake] = []
         for shard in shards:
-            if model.manifest.recipe.no_pick and (empty := shard.where(shard.is_no_pick)):
-                decisions.append(
-                    DecisionQuality.of(empty, model.rank(model.featurise(empty)), bias)
-                )
-            if not (lists := shard.with_choice()):
-                continue
-            ranking = model.rank(batch := model.featurise(lists))
-            quality = RankingQuality.of(lists, ranking, bias)
-            if diagnoser:
-                diagnoser.add(lists, batch, ranking, quality)
-            qualities.append(quality)
-            served.append(CalibrationQuality.of(ranking, lists.picked, quality.weights))
-            softmax = model.plain_softmax(ranking)
-            plain.append(CalibrationQuality.of(softmax, lists.picked, quality.weights))
-            decisions.append(DecisionQuality.of(lists, ranking, bias))
-            mistakes = sorted({*mistakes, *_mistakes(lists, ranking)}, reverse=True)[:_MISTAKES]
-        return cls(
-            model=model,
-            bias=bias,
-            quality=RankingQuality.joined(qualities),
-            calibration=CalibrationQuality.joined(served),
-            softmax_calibration=CalibrationQuality.joined(plain),
-            decisions=DecisionQuality.joined(decisions),
-            mistakes=mistakes,
-        )
+            no_picks = shard.where(shard.is_no_pick & model.manifest.recipe.no_pick)
+            for lists in filter(len, (no_picks, shard.with_choice())):
+                batch = model.featurise(lists)
+                ranking = model.rank(batch, _DECIDING, for_reply=with_relevance)
+                ranking = model.within_scope(ranking, lists, batch)
+                uncorrected = softmax.calibrated(ranking, batch, DEFAULT_COVERAGE)
+                tables.append(Table.of(lists, ranking, uncorrected, bias))
+                if lists is no_picks:
+                    continue
+                if diagnoser:
+                    diagnoser.add(lists, batch, ranking, tables[-1])
+                mistakes = sorted({*mistakes, *_mistakes(lists, ranking)}, reverse=True)[:_MISTAKES]
+        return cls(model, bias, Table.joined(tables), mistakes)
 
     @property
     def metrics(self) -> Metrics:
         """The model's own metrics, of its order and of its probabilities."""
-        return {**self.quality.means(self.quality.model), **self.calibration.metrics()}
+        return {**self.table.picks.ranking("model"), **self.table.picks.calibration()}
+
+    def answered(self, target: float) -> NDArray[np.bool_]:
+        """Marks the table's rows that a request for that precision would have answered."""
+        least = least_sureness(self.model, target)[self.table["kind"]]
+        return np.asarray(self.table["sureness"] >= least)
 
     @property
     def decision_rows(self) -> list[DecisionRow]:
-        return [self.decisions.row(self.model, target) for target in USUAL_TARGETS]
+        return [self.decision_row(target) for target in USUAL_TARGETS]
+
+    def decision_row(self, target: float) -> DecisionRow:
+        answered = self.answered(target)
+        share, share_interval = self._rate(answered, np.ones_like(answered))
+        precision, interval = self._rate(self.table["correct"], answered) if share else (None, None)
+        return DecisionRow(
+            target=target,
+            answered=share,
+            answered_interval=share_interval,
+            precision=precision,
+            precision_interval=interval,
+            note=why_nothing_is_answered(self.model, target),
+        )
 
     def summary(self) -> Summary:
-        quality = self.quality
-        gains = quality.model[NDCG] - quality.base[NDCG]
+        picks, manifest = self.table.picks, self.model.manifest
+        gains = picks[f"model/{NDCG}"] - picks[f"base/{NDCG}"]
         by_query = None
         if len(trained_on := self.model.ledger.queries):
-            is_seen = is_among(quality.keys.queries, trained_on)
-            by_query = {"seen": self._slice(is_seen), "unseen": self._slice(~is_seen)}
+            is_seen = is_among(picks.keys.queries, trained_on)
+            by_query = {
+                "seen": _slice(picks.where(is_seen)),
+                "unseen": _slice(picks.where(~is_seen)),
+            }
         return Summary(
-            lists=len(gains),
+            lists=len(picks),
             weighted=self.bias.largest > 0,
             position_bias=self.bias.largest,
             model=self.metrics,
-            base=quality.means(quality.base),
-            base_ranker=("tuned " if self.model.manifest.tuned else "")
-            + self.model.manifest.base.source,
-            shown=quality.means(quality.shown),
-            gain={
-                "ndcg@10": quality.means({NDCG: gains})[NDCG],
-                "interval": quality.interval(gains),
-            },
+            base=picks.ranking("base"),
+            base_ranker=("tuned " if manifest.tuned else "") + manifest.base.source,
+            shown=picks.ranking("shown"),
+            gain={"ndcg@10": picks.mean(gains), "interval": picks.interval(gains)},
             queries=by_query,
-            softmax=self.softmax_calibration.metrics(),
-            automation=self.calibration.automation(),
+            softmax=picks.calibration("softmax"),
+            automation=[_automation(picks, confidence) for confidence in _CONFIDENCES],
             decisions=self.decision_rows,
-            no_pick=self.decisions.no_pick_quality(),
+            no_pick=_no_pick_quality(self.table),
         )
 
-    def _slice(self, rows: NDArray[np.bool_]) -> QuerySlice:
-        if not rows.any():
-            return QuerySlice(lists=0, model=None, base=None)
-        quality = self.quality
-        return QuerySlice(
-            lists=int(rows.sum()),
-            model={**quality.means(quality.model, rows), **self.calibration.where(rows).metrics()},
-            base=quality.means(quality.base, rows),
-        )
+    def _rate(
+        self, values: NDArray[np.generic], rows: NDArray[np.bool_]
+    ) -> tuple[float, list[float]]:
+        """Returns the mean of those rows, and its 95% interval on as many independent lists."""
+        weights, own = self.table.weights[rows], values[rows].astype(np.float64)
+        rate = float(np.average(own, weights=weights))
+        likeness = design_effect(weights * (own - rate), self.table.units[rows])
+        effective = weights.sum() ** 2 / (weights @ weights) / max(likeness, 1)
+        return rate, wilson_interval(rate, effective)
+
+
+def _slice(picks: Table) -> QuerySlice:
+    if not len(picks):
+        return QuerySlice(lists=0, model=None, base=None)
+    metrics = {**picks.ranking("model"), **picks.calibration()}
+    return QuerySlice(lists=len(picks), model=metrics, base=picks.ranking("base"))
+
+
+def _automation(picks: Table, confidence: float) -> AutomationRow:
+    """Returns how much traffic is that sure, and how often it is right."""
+    share = picks.mean(is_sure := picks["model/confidence"] >= confidence)
+    accuracy = picks.mean(picks["correct"] * is_sure) / share if share else None
+    return {"confidence": confidence, "share": share, "accuracy": accuracy}
+
+
+def _no_pick_quality(table: Table) -> NoPickQuality | None:
+    """Returns None unless the model gives `no_pick`, and some list has no pick."""
+    chances, outcomes = table["no_pick"], 1.0 - table["has_pick"]
+    if np.isnan(chances).any() or not outcomes.any():
+        return None
+    return NoPickQuality(
+        lists=int(outcomes.sum()),
+        share=float(outcomes.mean()),
+        auroc=auroc(chances, outcomes),
+        ece=expected_calibration_error(chances, outcomes),
+    )
 
 
 def _mistakes(lists: Lists, ranking: Ranking) -> Iterator[Mistake]:

@@ -87,7 +87,7 @@ def unseen_sample(
         )
         is_unseen &= unseen_by(model, keys, is_its_data)
     if left_out := int((~is_unseen).sum()):
-        log.info(f"The gate leaves out {left_out:,} lists that a model may have been fitted on")
+        log.info(f"Left out: {left_out:,} lists that a model may have been fitted on")
     _warn_of_repeats(models[0].ledger, keys, is_unseen)
 
     picks, traffic = Reservoir[Lists](TEST_SAMPLE), Reservoir[Lists](TEST_SAMPLE)

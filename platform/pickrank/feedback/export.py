@@ -119,7 +119,7 @@ def _records(
         )
     if cut:
         log.warning(
-            f"top_n cut {cut:,} impressions, so calibration on them suits only such short lists"
+            f"top_n cut {cut:,} impressions, so the promise will cover only such short lists"
         )
 
 

@@ -11,13 +11,12 @@ from pydantic_core import to_json
 
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
-from pickrank.model.exploration import first_place_chances
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.recipe import Recipe
+from pickrank.sampling.novelty import NOVEL
 from pickrank.schema.replies import ModelIdentity, RankReply, time_of
 from pickrank.schema.requests import RankOptions
-from pickrank.uncertainty.novelty import NOVEL
 
 LOGGED_COLUMNS = [column for column in LIST_COLUMNS if column.is_logged]
 
@@ -48,16 +47,18 @@ class Impression:
         options: RankOptions,
     ) -> Self:
         """Takes a request's one list, with its ranking and its reply."""
-        best_first, first, shown = ranking.order, reply.results[0].index, len(reply.results)
-        propensities = np.empty(len(best_first))
-        propensities[best_first] = first_place_chances(
-            ranking.probabilities[best_first], options.explore
-        )
-        # Exploration may have moved one candidate to the front.
-        order = np.append(first, best_first[best_first != first])
+        order, shown = ranking.as_shown(0), len(reply.results)
+        propensities, log_positions = np.zeros(len(order)), np.full(len(order), np.nan)
+        propensities[order[0]] = 1
+        if explored := ranking.explored[0]:
+            propensities[ranking.order] = explored.propensities
+            log_positions[ranking.order] = explored.mean_log_positions
+            log_positions[order[shown:]] = np.nan
         base_probabilities = torch.from_numpy(ranking.base_logits).double().softmax(0).numpy()
         shown_share = np.array([base_probabilities[order[:shown]].sum()], np.float32)
-        lists = lists.with_columns(propensities=propensities, shown_shares=shown_share)
+        lists = lists.with_columns(
+            propensities=propensities, mean_log_positions=log_positions, shown_shares=shown_share
+        )
         served = replace(lists.reordered(order), encoder=model.manifest.encoder)
         has_own_ids = bool(lists.has_own_ids[0])
         promised = _promised(model.manifest.recipe, ranking, reply, options)
@@ -113,15 +114,15 @@ def _promised(
     recipe: Recipe, ranking: Ranking, reply: RankReply, options: RankOptions
 ) -> dict[str, Any]:
     is_answer = reply.decision and reply.decision.action == "answer"
-    shortlist = reply.uncertainty.shortlist if reply.uncertainty else []
-    # Exploration may have put a candidate before the shortlist.
-    first = int(reply.results[0].id not in shortlist)
+    # An explored order scatters the shortlist. A coin chose it, so leaving it out biases nothing.
+    has_explored = ranking.explored[0] and ranking.explored[0].has_explored
+    shortlist = reply.uncertainty.shortlist if reply.uncertainty and not has_explored else []
     return {
         "request_id": reply.request_id,
         "precision": options.precision if is_answer else None,
         "coverage": options.coverage if shortlist else None,
-        "shortlist_first": first if shortlist else None,
-        "shortlist_last": first + len(shortlist) - 1 if shortlist else None,
+        "shortlist_first": 0 if shortlist else None,
+        "shortlist_last": len(shortlist) - 1 if shortlist else None,
         "is_novel": bool(ranking.novelty[0] > NOVEL),
         "is_cut": len(reply.results) < len(ranking.order),
         "needs_pick": recipe.silence_is_no_pick and recipe.no_pick,

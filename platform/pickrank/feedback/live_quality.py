@@ -10,12 +10,12 @@ from typing import Any
 import sqlalchemy as sql
 from scipy.stats import binom
 
-from pickrank.evaluation.off_policy import wilson_interval
+from pickrank.evaluation.statistics import wilson_interval
 from pickrank.feedback.store import FeedbackStore
 from pickrank.feedback.tables import corrections, impressions, picks, promises
+from pickrank.sampling.novelty import NOVEL
 from pickrank.schema.results import LivePromise, LiveQuality
 from pickrank.settings import ATTRIBUTION_SECONDS
-from pickrank.uncertainty.novelty import NOVEL
 
 RECENT_DAYS = 7
 # On a busy server the period is shorter, so that the query stays quick.

@@ -15,7 +15,7 @@ from pickrank.data import prepared
 from pickrank.data.lists import Lists
 from pickrank.errors import PickrankError
 from pickrank.feedback.traces import Traces
-from pickrank.model import bundle
+from pickrank.stored import bundle
 from pickrank.system.storage import Location, scratch_folder
 
 _TEXT_IN_HTML = re.compile(r"(?<=>)[^<>]+(?=<)")

@@ -14,7 +14,6 @@ from pickrank.encoders.parts import MAX_TOKENS
 from pickrank.encoders.pretrained import IsCut
 from pickrank.errors import InputError, quote
 from pickrank.model.decisions import decide
-from pickrank.model.exploration import explored
 from pickrank.model.loose_features import with_loose_features
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
@@ -123,7 +122,8 @@ def rank_within_limits(
     check_options(model, options, limits, int(lists.lengths.max()))
     for signal in model.manifest.signals:
         signal.check_request(lists)
-    return model.rank(model.featurise(lists), options, for_reply=True)
+    ranking = model.rank(batch := model.featurise(lists), options, for_reply=True)
+    return model.within_scope(ranking, lists, batch) if options.precision else ranking
 
 
 def notes_on(model: Model, lists: Lists) -> list[str]:
@@ -167,10 +167,8 @@ def check_options(model: Model, options: RankOptions, limits: Limits, longest_li
     """Refuses options that cost too much. The defaults pass, even if the model samples exactly."""
     limits.check("samples", options.samples, "samples")
     if options.explore and not options.samples:
-        raise InputError("explore draws by probability, so `samples` must be above 0")
-    if options.precision and not options.samples:
-        raise InputError("a decision rests on `confidence`, so `samples` must be above 0")
-    is_exact = model.calibration.sampler == "exact"
+        raise InputError("explore orders by a Monte-Carlo draw, so `samples` must be above 0")
+    is_exact = model.manifest.recipe.sampler == "exact"
     if options.exact or (is_exact and options.samples > DEFAULT_SAMPLES):
         draws = longest_list * options.samples
         limits.check("exact_draws", draws, "exact draws (candidates × samples)")
@@ -187,21 +185,21 @@ def make_reply(
 ) -> RankReply:
     """Returns the reply for one of the ranked lists.
 
-    An older bundle's relevance is not calibrated, so it is given only with `rough_relevance`.
+    The first release's relevance is not calibrated, so it is given only with `rough_relevance`.
     """
-    request_id, best_first = new_request_id(), ranking.best_first(row)
-    shown = best_first
-    if options.explore:
-        shown = explored(best_first, ranking.probabilities[best_first], options.explore, request_id)
-    shown = shown[: options.top_n]
+    best_first, shown = ranking.best_first(row), ranking.as_shown(row)[: options.top_n]
+    calibration = model.calibration
 
     fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
     fields["score"] = ranking.scores[shown]
-    if model.calibration.relevance or rough_relevance:
+    if calibration.relevance or rough_relevance:
         fields["relevance"] = ranking.relevance[shown]
     uncertainty = decision = None
     if options.samples:
         fields["probability"] = ranking.probabilities[shown]
+        # One head has no other to disagree with, so its draws would say too little.
+        if model.manifest.shapes.heads > 1:
+            fields["probability_interval"] = ranking.probability_intervals[shown]
         fields["score_std"] = ranking.score_stds[shown]
         fields["rank_interval"] = ranking.rank_intervals[shown]
         shortlist = best_first[: ranking.shortlist_sizes[row]]
@@ -211,9 +209,9 @@ def make_reply(
             coverage=options.coverage,
             query_std=ranking.query_stds[row],
             novelty=ranking.novelty[row],
-            no_pick=ranking.no_pick[row] if model.calibration.no_pick else None,
+            no_pick=ranking.no_pick[row] if calibration.no_pick else None,
             samples=options.samples,
-            note=_STALE if model.calibration.is_stale else model.shortlister.note(options.coverage),
+            note=_STALE if calibration.is_stale else calibration.shortlists.note(options.coverage),
         )
     if options.precision:
         decision = decide(model, ranking, row, options.precision, shown[0] != best_first[0])
@@ -223,7 +221,11 @@ def make_reply(
     if options.explain:
         for result, parts in zip(results, ranking.contributions[shown].tolist(), strict=True):
             result["contributions"] = dict(zip(model.causes, parts, strict=True))
-    reply = {"request_id": request_id, "model": model.identity.for_reply(), "results": results}
+    reply = {
+        "request_id": new_request_id(),
+        "model": model.identity.for_reply(),
+        "results": results,
+    }
     more = {"uncertainty": uncertainty, "decision": decision, "notes": notes}
     own_items = lists.item_of[lists.starts[row] : lists.starts[row] + len(best_first)]
     texts = lists.items.texts[own_items].tolist()

@@ -12,7 +12,7 @@ from pickrank.data.columns import Indices
 from pickrank.model.manifest import Manifest
 from pickrank.model.scoring import Scored
 from pickrank.nn.batch import MICRO_BATCH_CANDIDATES
-from pickrank.nn.frozen_head import FrozenHead, Singles
+from pickrank.nn.frozen_heads import FrozenHeads, Singles
 from pickrank.signals import SIGNALS
 from pickrank.signals.signal import FIELD
 from pickrank.system.pacing import paced
@@ -23,7 +23,7 @@ _BASE, _TEXT, _VECTOR = "base", "text", "vector"
 class Contributions:
     """Sums the parts of a model's inputs into G named causes."""
 
-    def __init__(self, manifest: Manifest, head: FrozenHead) -> None:
+    def __init__(self, manifest: Manifest, heads: FrozenHeads) -> None:
         content = _TEXT if manifest.encoder else _VECTOR
         taken = {_BASE, _TEXT, _VECTOR, *(signal.name for signal in SIGNALS)}
 
@@ -39,26 +39,23 @@ class Contributions:
         self._cause_of = np.array(
             [[own == name for name in self.names] for own in of_inputs], np.float32
         )
-        self._head = head
+        self._heads = heads
 
     def of(self, scored: Scored) -> Singles:
         """Returns the distinct candidates' (D, G) contributions."""
-        list_of, inputs = scored.distinct.list_of, scored.inputs[0]
-        average = _list_means(inputs, list_of)
-        gaps, parts = inputs - average, np.zeros((len(inputs), inputs.shape[1] + 1), np.float32)
-        parts[:, :-1] = gaps * np.append(self._head.base_weight, self._head.signal_weights)
-        if scored.terms:
-            terms = scored.terms[0][list_of] + scored.terms[1][scored.distinct.item_of]
-            average_terms = _list_means(terms, list_of)
-            for start in paced(range(0, len(inputs), MICRO_BATCH_CANDIDATES)):
-                some = slice(start, start + MICRO_BATCH_CANDIDATES)
-                by_signals, by_terms = self._head.mean_slopes(
-                    (inputs[some, 1:], terms[some]), (average[some, 1:], average_terms[some])
-                )
-                parts[some, 1:-1] += by_signals * gaps[some, 1:]
-                parts[some, -1] = np.vecdot(by_terms, terms[some] - average_terms[some])
-        # What a candidate loses for being unrelated to its query.
-        parts[:, -1] += scored.scores - scored.outputs[0]
+        list_of, inputs = scored.distinct.list_of, scored.inputs
+        terms = scored.terms[0][list_of] + scored.terms[1][scored.distinct.item_of]
+        average, average_terms = _list_means(inputs, list_of), _list_means(terms, list_of)
+        parts = np.empty((len(inputs), inputs.shape[1] + 1), np.float32)
+        for start in paced(range(0, len(inputs), MICRO_BATCH_CANDIDATES)):
+            some = slice(start, start + MICRO_BATCH_CANDIDATES)
+            by_inputs, by_terms = self._heads.mean_slopes(
+                (inputs[some], terms[some]), (average[some], average_terms[some])
+            )
+            parts[some, :-1] = by_inputs * (inputs[some] - average[some])
+            parts[some, -1] = np.vecdot(by_terms, terms[some] - average_terms[some])
+        # What the floor adds to a rare item is the base's doing.
+        parts[:, 0] += scored.scores - scored.outputs
         return parts @ self._cause_of
 
 

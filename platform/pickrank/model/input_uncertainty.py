@@ -14,14 +14,14 @@ from pickrank.errors import InputError
 from pickrank.model.distinct import content_keys
 from pickrank.model.model import Model
 from pickrank.nn.gennorm import GenNorm
+from pickrank.sampling.draws import MOST_NOISE, centred_noise, unit_samples
+from pickrank.sampling.intervals import INTERVAL
+from pickrank.sampling.volume import gramian_volume
 from pickrank.schema.records import Item, Role
 from pickrank.schema.replies import CoherenceReply, InputUncertainty, UncertaintyReply, Volume
 from pickrank.schema.requests import CoherenceRequest, UncertaintyRequest
 from pickrank.settings import Limits
 from pickrank.system.pacing import paced
-from pickrank.uncertainty.rank_intervals import INTERVAL
-from pickrank.uncertainty.sampling import unit_samples
-from pickrank.uncertainty.volume import gramian_volume
 
 _SAMPLES_AT_A_TIME = 256
 
@@ -29,14 +29,14 @@ _SAMPLES_AT_A_TIME = 256
 def input_uncertainty(
     model: Model, request: UncertaintyRequest, limits: Limits
 ) -> UncertaintyReply:
-    """Returns each input's spread and novelty, and its samples if they are asked for."""
+    """Returns each input's novelty, and the adapter's distribution of its partner's vector."""
     limits.check("candidates", len(request.inputs), "inputs")
     limits.check("samples", request.samples, "samples")
     if request.return_samples:
         values = len(request.inputs) * request.samples * model.dim
         limits.check("returned_values", values, "numbers (inputs × samples × length)")
     vectors = _vectors(model, request.inputs, request.role)
-    noise = model.noise(vectors, request.role)
+    noise = model.networks.adapter(request.role)(vectors)
     stds = noise.std.square().mean(dim=1).sqrt().tolist()
     novelty = model.novelty[request.role](vectors).tolist()
     results = []
@@ -57,7 +57,8 @@ def input_coherence(model: Model, request: CoherenceRequest, limits: Limits) -> 
     limits.check("samples", request.samples, "samples")
     vectors = _vectors(model, request.inputs, request.role)
     # Sorted by content, so that the order of the inputs changes no number.
-    noise = model.noise(vectors[content_keys(vectors.numpy()).argsort()], request.role)
+    vectors = vectors[content_keys(vectors.numpy()).argsort()]
+    noise = centred_noise(model.networks.adapter(request.role), vectors, MOST_NOISE)
     generator = torch.Generator().manual_seed(request.seed)
     parts = []
     for start in paced(range(0, request.samples, _SAMPLES_AT_A_TIME)):

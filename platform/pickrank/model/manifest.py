@@ -4,12 +4,14 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
+from pickrank.calibration.calibration import Calibration
 from pickrank.data.columns import Column
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.splits import Splitter
 from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import quote
+from pickrank.model.rare_items import Floor
 from pickrank.nn.networks import Shapes
 from pickrank.recipe import Recipe
 from pickrank.schema.records import Role
@@ -19,7 +21,6 @@ from pickrank.signals.feature_columns import Feature
 from pickrank.signals.field_values import Fields
 from pickrank.signals.history import History
 from pickrank.signals.signal import Signal
-from pickrank.uncertainty.calibration import Calibration
 
 AnySignal = TypeVar("AnySignal", bound=Signal)
 
@@ -62,7 +63,7 @@ class Manifest(BaseModel):
     # None for a model that was trained on ready vectors.
     encoder: EncoderPin | None
     base: BaseRanker
-    # The inputs of the head beside the two vectors, in the order of its first layer's columns.
+    # The inputs of the heads beside the two vectors, in the order of their first layer's columns.
     signals: tuple[StoredSignal, ...]
     # The features that give the pick away, and the spelling of each category and tag. A bundle
     # from before format 6 has no spellings.
@@ -70,6 +71,7 @@ class Manifest(BaseModel):
     spellings: dict[str, list[str]] | None = None
     # Whether training had lists with no query, or with only its features.
     takes_no_query: bool = False
+    floor: Floor | None = None
     calibration: Calibration = Calibration()
     recipe: Annotated[Recipe, BeforeValidator(_known_keys)]
     data_fingerprint: str
@@ -81,7 +83,7 @@ class Manifest(BaseModel):
     # How many of the novelty examples, from the first on, come from this run's data and not from a
     # parent's. Where nothing is said, all do.
     own_examples: dict[Role, int] = {}
-    # The epoch that each stage kept. At 0, the head is the one that training started from.
+    # The epoch that each stage kept. At 0, the weights are those that training started from.
     best_epochs: dict[str, int] = {}
 
     @property

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pickrank.calibration.calibration import Calibration
+from pickrank.calibration.logistic import Floats, expit
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_lists, item_vectors
 from pickrank.data.feature_cleaning import (
@@ -26,33 +27,26 @@ from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.errors import InputError
 from pickrank.model.contributions import Contributions
+from pickrank.model.drawing import Drawing
 from pickrank.model.manifest import Manifest
 from pickrank.model.precomputed import Precomputed
 from pickrank.model.ranking import Ranking
-from pickrank.model.scoring import Scoring
+from pickrank.model.scoring import Scored, Scoring
+from pickrank.model.traits import traits_of
 from pickrank.nn.batch import Batch
-from pickrank.nn.frozen_head import Singles
-from pickrank.nn.gennorm import GenNorm
-from pickrank.nn.head import ResidualHead
+from pickrank.nn.heads import Heads
 from pickrank.nn.networks import Networks
-from pickrank.nn.packed import list_log_softmax
+from pickrank.sampling.exploration import explore
+from pickrank.sampling.intervals import drawn_ranks, probability_intervals, rank_intervals
+from pickrank.sampling.novelty import NoveltyIndex
 from pickrank.schema.records import Role
 from pickrank.schema.replies import UNSAVED, ModelIdentity
-from pickrank.schema.requests import DEFAULT_COVERAGE, DEFAULT_OPTIONS, RankOptions
+from pickrank.schema.requests import DEFAULT_OPTIONS, RankOptions
+from pickrank.signals.counts import Counts
 from pickrank.signals.featurise import check_needs, featurise
 from pickrank.signals.history import History
 from pickrank.signals.signal import Signal
 from pickrank.system.storage import Location
-from pickrank.uncertainty.calibration import Calibration
-from pickrank.uncertainty.confidence_correction import confidence_features
-from pickrank.uncertainty.logistic import Floats, expit
-from pickrank.uncertainty.no_pick import candidate_inputs
-from pickrank.uncertainty.novelty import NoveltyIndex
-from pickrank.uncertainty.probabilities import SampledScores
-from pickrank.uncertainty.rank_intervals import rank_intervals
-from pickrank.uncertainty.relevance import Alone
-from pickrank.uncertainty.sampling import centred_noise
-from pickrank.uncertainty.shortlists import UNCALIBRATED, Shortlister
 
 
 @dataclass(frozen=True)
@@ -72,9 +66,6 @@ class Model:
     manifest: Manifest
     networks: Networks
     novelty: Mapping[Role, NoveltyIndex]
-    shortlister: Shortlister = UNCALIBRATED
-    # For the plain softmax that `evaluate` puts beside the model.
-    softmax_shortlister: Shortlister = UNCALIBRATED
     catalogue: Catalogue | None = None
     # (V, d) the candidate adapter's spread for each of the catalogue's items.
     catalogue_std: Tensor | None = None
@@ -132,7 +123,10 @@ class Model:
 
     def featurise(self, lists: EmbeddedLists) -> Batch:
         """Computes this model's signals."""
-        return featurise(lists, self.manifest.base, self.manifest.signals)
+        batch = featurise(lists, self.manifest.base, self.manifest.signals)
+        if (counts := self.manifest.signal(Counts)) and len(lists):
+            return replace(batch, tallies=torch.from_numpy(counts.tallies(lists)))
+        return batch
 
     @torch.inference_mode()
     def rank(
@@ -140,83 +134,67 @@ class Model:
     ) -> Ranking:
         """Scores any number of lists, and says how sure it is of each.
 
-        Replies, calibration, the gate and `evaluate` all take their numbers from here. The result
-        depends on nothing but the arguments, and another list in the batch changes a list's
-        numbers only by rounding. Only with `for_reply` does it add what no measure reads:
-        relevance, the scores' spreads and the rank intervals.
+        Replies, calibration, the gate and `evaluate` all take their numbers from here. Apart from
+        the luck of `explore`, the result depends on nothing but the arguments, and another list in
+        the batch changes a list's numbers only by rounding. Only with `for_reply` does it add
+        relevance and what is read from the Monte-Carlo draws, on which no decision depends.
         """
         if not len(batch):
             return Ranking.of_scores(batch, np.empty(0, np.float32))
-        scored = self._scoring.score(batch, with_alone=for_reply)
-        distinct = scored.distinct
-        ranking = Ranking.of_scores(batch, scored.scores[distinct.index_of])
+        scored = self.scoring.score(batch)
+        index_of = scored.distinct.index_of
+        ranking = Ranking.of_scores(batch, scored.scores[index_of])
         if options.explain:
-            ranking = replace(
-                ranking, contributions=self._contributions.of(scored)[distinct.index_of]
-            )
-        if not (for_reply or options.samples):
-            return ranking
-        distances = self._precomputed.distances(batch)
-        ranking.novelty[:] = self.novelty["query"].share_nearer(distances)
+            ranking = replace(ranking, contributions=self._contributions.of(scored)[index_of])
+        if for_reply or options.samples or options.precision:
+            distances = self._precomputed.distances(batch)
+            ranking.novelty[:] = self.novelty["query"].share_nearer(distances)
+        if options.samples or options.precision:
+            ranking = self.calibrated(ranking, batch, options.coverage)
         if for_reply:
-            relevance = self._relevance(scored.alone(ranking.novelty)) * np.exp(-scored.strayness)
-            ranking.relevance[:] = relevance[distinct.index_of]
-        if not options.samples:
-            return ranking
-
-        if no_pick := self.calibration.no_pick:
-            inputs = candidate_inputs(batch)[distinct.members]
-            ranking.no_pick[:] = no_pick(inputs, distinct.list_of)
-        for sampled in self._scoring.sample(batch, scored, options, for_reply):
-            self._fill_in(ranking, batch, sampled, distances)
-            if for_reply:
-                intervals = rank_intervals(sampled, self.calibration.temperature, options.seed)
-                ranking.rank_intervals[sampled.members] = intervals
-                ranking.score_stds[sampled.members] = sampled.score_stds
-        ranking.shortlist_sizes[:] = self._shortlist_sizes(ranking, options.coverage)
+            ranking.relevance[:] = self._relevance(self.scoring.alone(batch, scored))
+        if for_reply and options.samples:
+            self._read_draws(ranking, batch, scored, options)
         return ranking
 
-    @torch.inference_mode()
-    def alone(self, batch: Batch) -> Alone:
-        """Describes each candidate as it would be in any list, for the fit of relevance."""
-        scored = self._scoring.score(batch, with_alone=True)
-        alone, index_of = scored.alone(np.zeros(len(batch))), scored.distinct.index_of
-        return Alone(alone.columns[index_of], alone.scores[index_of], alone.novelty[index_of])
+    def calibrated(self, ranking: Ranking, batch: Batch, coverage: float) -> Ranking:
+        """Returns a batch's ranking with this model's probabilities, `no_pick` and shortlists."""
+        calibration, order = self.calibration, ranking.order
+        probabilities = np.empty(len(order))
+        probabilities[order] = calibration.probabilities(
+            ranking.scores[order].astype(np.float64), ranking.starts, batch.cosines[ranking.firsts]
+        )
+        ranking = replace(ranking, probabilities=probabilities)
+        sizes = calibration.shortlists.sizes(
+            probabilities, ranking.probability_before, ranking.list_of, coverage
+        )
+        no_pick = ranking.no_pick
+        if calibration.no_pick:
+            no_pick = calibration.no_pick(no_pick_inputs(batch, ranking)[order], ranking.list_of)
+        return replace(ranking, shortlist_sizes=sizes, no_pick=no_pick)
 
-    @torch.inference_mode()
-    def sample(self, batch: Batch, options: RankOptions = DEFAULT_OPTIONS) -> list[SampledScores]:
-        """Returns the samples that `rank` averages over, for the fit of a temperature."""
-        scored = self._scoring.score(batch, with_alone=False)
-        return list(self._scoring.sample(batch, scored, options, for_reply=False))
-
-    def plain_softmax(self, ranking: Ranking) -> Ranking:
-        """Returns the ranking with probabilities and shortlists from a softmax of its scores alone.
-
-        `evaluate` puts that beside the model, to show what the sampling adds.
-        """
-        logits = torch.from_numpy(ranking.scores).double() / self.calibration.softmax_temperature
-        logs = list_log_softmax(logits, torch.from_numpy(ranking.list_of), len(ranking))
-        probabilities = logs.exp().numpy()
-        sizes = self.softmax_shortlister.sizes(probabilities, ranking.list_of, DEFAULT_COVERAGE)
-        return replace(ranking, probabilities=probabilities, shortlist_sizes=sizes)
-
-    def noise(self, vectors: Tensor, role: Role) -> GenNorm:
-        """Returns the distribution of samples around (B, d) vectors, before they are normalised."""
-        return centred_noise(self.networks.adapter(role), vectors, self.calibration.noise_scale)
+    def within_scope(self, ranking: Ranking, lists: Lists, batch: Batch) -> Ranking:
+        """Returns the ranking with the promise that each list falls under, which decisions need."""
+        if not (scope := self.calibration.scope):
+            return ranking
+        traits = traits_of(lists, batch, self.manifest)
+        return replace(ranking, kinds=scope.kinds(traits), objections=scope.objections(traits))
 
     def with_calibration(self, **changes: Any) -> Self:
         """Returns a copy in which those fields of the calibration differ."""
-        calibration = self.calibration.model_copy(update=changes)
-        return replace(self, manifest=self.manifest.model_copy(update={"calibration": calibration}))
+        return self.with_manifest(calibration=self.calibration.model_copy(update=changes))
+
+    def with_manifest(self, **changes: Any) -> Self:
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
 
     def with_signals(self, signals: Iterable[Signal]) -> Self:
         """Returns a copy with other tables in its signals. Their columns must stay the same."""
-        return replace(self, manifest=self.manifest.model_copy(update={"signals": tuple(signals)}))
+        return self.with_manifest(signals=tuple(signals))
 
-    def with_head(self, head: ResidualHead) -> Self:
-        """Returns an unsaved copy with another head, for which the calibration is stale."""
+    def with_heads(self, heads: Heads) -> Self:
+        """Returns an unsaved copy with other heads, for which the calibration is stale."""
         networks = deepcopy(self.networks)
-        networks.head = head
+        networks.heads = heads
         identity = ModelIdentity(name=self.identity.name, version=UNSAVED)
         return replace(self, identity=identity, networks=networks).with_calibration(is_stale=True)
 
@@ -228,38 +206,48 @@ class Model:
         std = torch.cat([self.networks.candidate_adapter.std(part) for part in parts])
         return replace(self, catalogue=embedded, catalogue_std=std)
 
-    def _relevance(self, alone: Alone) -> Floats:
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring(self.manifest, self._precomputed)
+
+    def _relevance(self, alone: Floats) -> Floats:
         if self.calibration.relevance:
-            return self.calibration.relevance(alone)
-        # An older bundle has no such model. Its scores are put on a scale from 0 to 1, on which a
+            return expit(self.calibration.relevance(alone))
+        # The first release fitted none. Its scores are put on a scale from 0 to 1, on which a
         # cosine of 0.5, or a cross-encoder's logit of 0, is about the middle.
-        middle = 0.5 * self.manifest.base.cosine_slope * self._precomputed.head.base_weight
-        return expit((alone.scores - middle) / self.calibration.softmax_temperature)
+        base_weight = self._precomputed.heads.linear_weights[:, 0].mean()
+        middle = 0.5 * self.manifest.base.cosine_slope * base_weight
+        return expit((alone[:, 0] - middle) / self.calibration.probabilities.temperature)
 
-    def _shortlist_sizes(self, ranking: Ranking, coverage: float) -> Indices:
-        sizes = self.shortlister.sizes(ranking.probabilities, ranking.list_of, coverage)
-        if hard := self.calibration.hard_lists:
-            before = ranking.probability_before
-            return np.maximum(
-                sizes, hard.sizes(ranking.confidence, before, ranking.list_of, coverage)
-            )
-        return sizes
-
-    def _fill_in(
-        self, ranking: Ranking, batch: Batch, sampled: SampledScores, distances: Singles
+    def _read_draws(
+        self, ranking: Ranking, batch: Batch, scored: Scored, options: RankOptions
     ) -> None:
-        """Writes the sampled lists' probabilities, and what those rest on, into the ranking."""
-        calibration, firsts = self.calibration, sampled.members[:, 0]
-        rows = ranking.list_of[firsts]
-        probabilities = sampled.probabilities(calibration.temperature)
-        if (has_leader := sampled.has_leader).any():
-            top_cosines = batch.signals.numpy()[firsts, 0]
-            features = confidence_features(sampled, distances[rows], top_cosines)[has_leader]
-            ranking.confidence_features[rows[has_leader]] = features
-            if correction := calibration.confidence:
-                probabilities[has_leader] = correction.correct(probabilities[has_leader], features)
-        ranking.probabilities[sampled.members] = probabilities
-        ranking.query_stds[rows] = calibration.noise_scale * sampled.query_stds
+        """Writes the spreads, the intervals and any exploration into the ranking."""
+        temperature, stds = (
+            self.calibration.probabilities.temperature,
+            self._precomputed.query_stds(batch),
+        )
+        ranking.query_stds[:] = np.sqrt(np.vecdot(stds, stds) / self.dim)
+        for rows, members, deviations in self._drawing.draw(batch, scored, options):
+            scores, probabilities = ranking.scores[members], ranking.probabilities[members]
+            ranks = drawn_ranks(scores[..., None] - scores[:, :1, None] + deviations)
+            ranking.score_stds[members] = np.sqrt(
+                np.vecdot(deviations, deviations) / options.samples
+            )
+            ranking.rank_intervals[members] = rank_intervals(ranks, scores)
+            ranking.probability_intervals[members] = probability_intervals(
+                probabilities, deviations / temperature
+            )
+            for at, row in enumerate(rows.tolist() if options.explore else ()):
+                # The draws have equal scores in the order of their content, not of the request.
+                own = np.lexsort((members[at], -scores[at]))
+                ranking.explored[row] = explore(
+                    probabilities[at, own],
+                    ranks[at, own],
+                    options.explore,
+                    options.top_n or len(own),
+                    np.random.default_rng(),
+                )
 
     @cached_property
     def _precomputed(self) -> Precomputed:
@@ -267,8 +255,14 @@ class Model:
 
     @cached_property
     def _contributions(self) -> Contributions:
-        return Contributions(self.manifest, self._precomputed.head)
+        return Contributions(self.manifest, self._precomputed.heads)
 
     @cached_property
-    def _scoring(self) -> Scoring:
-        return Scoring(self.manifest, self.networks, self._precomputed)
+    def _drawing(self) -> Drawing:
+        return Drawing(self.manifest, self.networks, self._precomputed)
+
+
+def no_pick_inputs(batch: Batch, ranking: Ranking) -> Floats:
+    """Returns (C, 2 + F): the base's level, the signals and the score."""
+    columns = batch.levels.numpy(), batch.signals.numpy(), ranking.scores
+    return np.column_stack(columns).astype(np.float64)

@@ -11,10 +11,10 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices
 from pickrank.data.row_cache import RowCache
 from pickrank.nn.batch import Batch
-from pickrank.nn.frozen_head import FrozenHead, Singles
+from pickrank.nn.frozen_heads import FrozenHeads, Singles
 from pickrank.nn.networks import Networks
+from pickrank.sampling.novelty import NoveltyIndex
 from pickrank.system.pacing import paced
-from pickrank.uncertainty.novelty import NoveltyIndex
 
 _OnArrays = Callable[[Singles], Singles]
 _ROWS_AT_A_TIME = 256
@@ -30,19 +30,17 @@ class Precomputed:
         catalogue: Catalogue | None,
         catalogue_std: Tensor | None,
     ) -> None:
-        self.head = FrozenHead(networks.head)
+        self.heads = FrozenHeads(networks.heads)
         self._networks = networks
         self._novelty = novelty
         self._catalogue, self._catalogue_std = catalogue, catalogue_std
         self._caches: dict[str, RowCache] = defaultdict(RowCache)
 
-    def terms(self, batch: Batch) -> tuple[Singles, Singles] | None:
-        """Returns the head's terms for the queries and for the items, unless it needs none."""
-        if self.head.is_linear:
-            return None
+    def terms(self, batch: Batch) -> tuple[Singles, Singles]:
+        """Returns the heads' terms for the queries and for the items."""
         return (
-            self._rows("query terms", self.head.query_terms, batch.queries, batch.query_keys),
-            self._rows("item terms", self.head.item_terms, batch.items, batch.item_keys),
+            self._rows("query terms", self.heads.query_terms, batch.queries, batch.query_keys),
+            self._rows("item terms", self.heads.item_terms, batch.items, batch.item_keys),
         )
 
     def distances(self, batch: Batch) -> Singles:

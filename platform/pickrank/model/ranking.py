@@ -6,25 +6,24 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.columns import Indices
+from pickrank.calibration.logistic import Floats
+from pickrank.calibration.promise import NEVER
+from pickrank.data.columns import Indices, Objects, is_none
 from pickrank.nn.batch import Batch
+from pickrank.sampling.novelty import NOVEL
 from pickrank.system.cached import cached_property
-from pickrank.uncertainty.confidence_correction import CONFIDENCE_FEATURES
-from pickrank.uncertainty.novelty import NOVEL
-from pickrank.uncertainty.probabilities import Probabilities
-from pickrank.uncertainty.promise import NEVER
 
 # A request whose `no_pick` is above this is never answered.
 LIKELY_NO_PICK = 0.5
-_PER_LIST = "shortlist_sizes", "query_stds", "novelty", "no_pick", "confidence_features"
+_PER_LIST = "shortlist_sizes", "query_stds", "novelty", "no_pick", "kinds", "objections", "explored"
 
 
 @dataclass(frozen=True)
 class Ranking:
     """The ranking of L lists with C candidates in all.
 
-    The candidates stay in the order of their batch, and `order` says which is best. If no samples
-    were asked for, there are only scores, relevance and novelty. The other numbers are NaN or 0.
+    The candidates stay in the order of their batch, and `order` says which is best. The numbers
+    that the options did not ask for are NaN or 0.
     """
 
     # (C,) each candidate's list.
@@ -34,19 +33,23 @@ class Ranking:
     # (C,) each, and (C, 2) for the intervals.
     base_logits: NDArray[np.float32]
     scores: NDArray[np.float32]
-    relevance: Probabilities
-    probabilities: Probabilities
-    score_stds: NDArray[np.float64]
+    relevance: Floats
+    probabilities: Floats
+    probability_intervals: Floats
+    score_stds: Floats
     rank_intervals: Indices
     # (C, G) for the model's `causes`, or (C, 0) if they were not asked for.
     contributions: NDArray[np.float32]
     # (L,) each.
     shortlist_sizes: Indices
-    query_stds: NDArray[np.float64]
-    novelty: NDArray[np.float64]
-    no_pick: Probabilities
-    # (L, 5) what the confidence model read. A list with no single best candidate has NaN.
-    confidence_features: NDArray[np.float64]
+    query_stds: Floats
+    novelty: Floats
+    no_pick: Floats
+    # Which promise each list falls under, and why it falls under none, or None.
+    kinds: Indices
+    objections: Objects
+    # With `explore`, each list's `Explored`, whose arrays are in the order of `best_first`.
+    explored: Objects
 
     @classmethod
     def of_scores(cls, batch: Batch, scores: NDArray[np.float32]) -> Self:
@@ -59,6 +62,7 @@ class Ranking:
             scores=scores,
             relevance=np.full(len(scores), np.nan),
             probabilities=np.full(len(scores), np.nan),
+            probability_intervals=np.full((len(scores), 2), np.nan),
             score_stds=np.full(len(scores), np.nan),
             rank_intervals=np.zeros((len(scores), 2), np.int64),
             contributions=np.empty((len(scores), 0), np.float32),
@@ -66,7 +70,9 @@ class Ranking:
             query_stds=np.full(lists, np.nan),
             novelty=np.full(lists, np.nan),
             no_pick=np.full(lists, np.nan),
-            confidence_features=np.full((lists, len(CONFIDENCE_FEATURES)), np.nan),
+            kinds=np.zeros(lists, np.int64),
+            objections=np.empty(lists, object),
+            explored=np.empty(lists, object),
         )
 
     def __len__(self) -> int:
@@ -83,18 +89,21 @@ class Ranking:
         return self.order[self.starts]
 
     @property
-    def confidence(self) -> Probabilities:
+    def confidence(self) -> Floats:
         """(L,) the probability of each list's first result."""
         return self.probabilities[self.firsts]
 
-    @cached_property
-    def sureness(self) -> Probabilities:
-        """(L,) the chance that the first result is picked, or `NEVER` for one not to answer."""
-        no_pick = np.nan_to_num(self.no_pick)
+    @property
+    def chances(self) -> Floats:
+        """(L,) the chance that the first result is picked, though perhaps none is."""
         # Rounded, so that a list is on the same side of a threshold in any batch.
-        chances = (self.confidence * (1 - no_pick)).round(6)
-        is_never = (self.novelty > NOVEL) | (no_pick > LIKELY_NO_PICK) | self.has_no_rival
-        return np.where(is_never, NEVER, chances)
+        return np.asarray(self.confidence * (1 - np.nan_to_num(self.no_pick))).round(6)
+
+    @cached_property
+    def sureness(self) -> Floats:
+        """(L,) those chances, or `NEVER` for a list that is not to be answered."""
+        is_never = (self.novelty > NOVEL) | (self.no_pick > LIKELY_NO_PICK) | self.has_no_rival
+        return np.where(is_never | ~is_none(self.objections), NEVER, self.chances)
 
     @property
     def has_no_rival(self) -> NDArray[np.bool_]:
@@ -102,7 +111,7 @@ class Ranking:
         return np.asarray(np.bincount(self.list_of) == 1)
 
     @property
-    def probability_before(self) -> Probabilities:
+    def probability_before(self) -> Floats:
         """(C,) the sum of the probabilities of the candidates that are ranked before each."""
         ordered = self.probabilities[self.order]
         sums = ordered.cumsum() - ordered
@@ -110,7 +119,7 @@ class Ranking:
         before[self.order] = sums - sums[self.starts][self.list_of]
         return before
 
-    def probability_before_pick(self, picked: NDArray[np.bool_]) -> Probabilities:
+    def probability_before_pick(self, picked: NDArray[np.bool_]) -> Floats:
         """Returns (L,) that sum for each list's best pick, or 1 if it has none."""
         return np.minimum.reduceat(np.where(picked, self.probability_before, 1), self.starts)
 
@@ -133,16 +142,30 @@ class Ranking:
         end = self.starts[row + 1] if row + 1 < len(self) else len(self.order)
         return self.order[self.starts[row] : end]
 
+    def as_shown(self, row: int) -> Indices:
+        """Returns them in the order of the reply, which differs only where a request explored."""
+        explored = self.explored[row]
+        return self.best_first(row)[explored.order if explored else slice(None)]
+
+    def first_is_picked(self, picked: NDArray[np.bool_]) -> Floats:
+        """Returns (L,) 1 where the first result was picked, and else 0.
+
+        A tie for first place counts by its share of picks, so that the input order earns nothing.
+        """
+        is_first = self.scores == self.scores[self.firsts][self.list_of]
+        return np.bincount(self.list_of, is_first & picked) / np.bincount(self.list_of, is_first)
+
     def pick_ranks(self, picked: NDArray[np.bool_]) -> Indices:
         """Returns the (L,) rank from 0 of each list's best pick. Each list must have one."""
         places = np.where(picked[self.order], np.arange(len(self.order)), len(self.order))
         ranks: Indices = np.minimum.reduceat(places, self.starts) - self.starts
         return ranks
 
-    def conformity(self, picked: NDArray[np.bool_]) -> Probabilities:
+    def conformity(self, picked: NDArray[np.bool_]) -> Floats:
         """Returns the (L,) highest threshold at which each list's shortlist holds a pick.
 
         The first result is always on the shortlist, so a pick there is held at any threshold.
         """
-        ranks = self.pick_ranks(picked)
-        return np.where(ranks == 0, 1.0, self.probabilities[self.order[self.starts + ranks]])
+        thresholds = self.probabilities.copy()
+        thresholds[self.firsts] = 1
+        return np.maximum.reduceat(thresholds * picked, self.starts)

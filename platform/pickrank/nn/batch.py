@@ -6,7 +6,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pickrank.nn.packed import list_starts, spans, to_device
@@ -30,6 +32,8 @@ class Batch:
         signals: (C, F) all else that the head knows of each candidate.
         base_levels: (C,) the base's logits on a scale that does not depend on the list, where
             `base_logits` do.
+        folds: (L,) the head that does not train on each list, or `EVERY_HEAD`. None for requests.
+        tallies: (C, 2) how often each candidate's item was shown and picked, if that is known.
         query_keys, item_keys: The bytes of each of the L queries and the U items, by which a model
             finds what it has computed for them before. Without them, it computes all anew.
     """
@@ -41,6 +45,8 @@ class Batch:
     base_logits: Tensor
     signals: Tensor
     base_levels: Tensor | None = None
+    folds: Tensor | None = None
+    tallies: Tensor | None = None
     query_keys: Sequence[bytes] | None = None
     item_keys: Sequence[bytes] | None = None
 
@@ -61,6 +67,11 @@ class Batch:
     def levels(self) -> Tensor:
         """(C,) the base's logits on a scale that does not depend on the list."""
         return self.base_logits if self.base_levels is None else self.base_levels
+
+    @property
+    def cosines(self) -> NDArray[np.float64]:
+        """(C,) each candidate's cosine with its query, which is every model's first signal."""
+        return self.signals.numpy()[:, 0].astype(np.float64)
 
     def per_candidate(self, values: Tensor) -> Tensor:
         """Spreads (U, ...) values of the items over the candidates, as (C, ...)."""
@@ -95,17 +106,8 @@ class Batch:
             base_logits=self.base_logits[members],
             signals=self.signals.index_select(0, members),
             base_levels=None if self.base_levels is None else self.base_levels[members],
-        )
-
-    def one_list(self, members: Tensor) -> "Batch":
-        """Returns those candidates, which must be of one list, in that order."""
-        return Batch(
-            queries=self.queries[self.list_of[members[:1]]],
-            items=self.items[self.item_rows(members)],
-            item_of=None,
-            list_of=torch.zeros_like(members),
-            base_logits=self.base_logits[members],
-            signals=self.signals[members],
+            folds=None if self.folds is None else self.folds[rows],
+            tallies=None if self.tallies is None else self.tallies[members],
         )
 
     def micro_batches(

@@ -52,7 +52,8 @@ class PreferenceLoss:
     ) -> Tensor:
         """Computes the loss's terms, without summing them.
 
-        The caller divides their sum by the count of terms over all workers.
+        The caller divides their sum by the count of terms over all workers. For K heads, the
+        scores are (C, K), the other two are (C, 1) or (C, K), and each term has K columns.
 
         Args:
             scores: (C,) the policy's scores.
@@ -88,6 +89,14 @@ class PreferenceLoss:
                 return as_labelled + flipped
             case _:
                 assert_never(self.name)
+
+    def winners(self, pairs: Pairs) -> Tensor:
+        """Returns the winning candidate of each term."""
+        if self.name not in ("listwise", "softmax"):
+            return pairs.winners
+        return pairs.winners.new_zeros(pairs.winner_count).scatter_(
+            0, pairs.winner_of, pairs.winners
+        )
 
 
 def _listwise_terms(margins: Tensor, pairs: Pairs) -> Tensor:

@@ -15,13 +15,15 @@ def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def list_sum(values: Tensor, list_of: Tensor, lists: int) -> Tensor:
-    """Returns the (L,) sums of (C,) values."""
-    return values.new_zeros(lists).index_add(0, list_of, values)
+    """Returns the (L, ...) sums of (C, ...) values."""
+    return values.new_zeros(lists, *values.shape[1:]).index_add_(0, list_of, values)
 
 
 def list_max(values: Tensor, list_of: Tensor, lists: int) -> Tensor:
-    """Returns the (L,) maxima of (C,) values."""
-    return values.new_zeros(lists).scatter_reduce(0, list_of, values, "amax", include_self=False)
+    """Returns the (L, ...) maxima of (C, ...) values."""
+    index = list_of.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    maxima = values.new_zeros(lists, *values.shape[1:])
+    return maxima.scatter_reduce_(0, index, values, "amax", include_self=False)
 
 
 def list_log_softmax(scores: Tensor, list_of: Tensor, lists: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The ranking network, defined on one list. `head.py` runs the same weights on many at once."""
+"""The ranking network, defined on one list. `heads.py` runs the same weights on many at once."""
 
 from dataclasses import dataclass
 

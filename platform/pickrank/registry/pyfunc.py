@@ -12,11 +12,11 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
 
 from pickrank.model.answering import answer
-from pickrank.model.bundle import load_bundle, save_bundle
 from pickrank.model.model import Model
 from pickrank.schema.parsing import Context, parse
 from pickrank.schema.requests import RankOptions, RankRequest
 from pickrank.settings import PACKAGE_FOLDER, Limits
+from pickrank.stored.bundle import load_bundle, save_bundle
 
 # Where a version's parts lie: the bundle within the model, and the others within the run.
 BUNDLE = "data/bundle"

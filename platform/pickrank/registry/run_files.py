@@ -11,10 +11,10 @@ from typing import Any
 from mlflow.entities import Run, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from pickrank.model.bundle import MANIFEST
 from pickrank.registry import embedded, moving, tracking
 from pickrank.registry.pyfunc import BUNDLE, REPORT, TEST_LISTS
 from pickrank.settings import artifact_root
+from pickrank.stored.bundle import MANIFEST
 from pickrank.system.storage import Location, scratch_folder
 
 _REMOVED = "(removed, as it quoted a user who was forgotten)"

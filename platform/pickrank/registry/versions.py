@@ -14,7 +14,6 @@ from mlflow.entities.model_registry import ModelVersion
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole
 from pickrank.errors import InputError, suggest
-from pickrank.model.bundle import read_bundle
 from pickrank.model.model import Model
 from pickrank.registry import tracking
 from pickrank.registry.aliases import Aliases
@@ -23,6 +22,7 @@ from pickrank.registry.names import ModelReference, check_name, is_name
 from pickrank.registry.pyfunc import BUNDLE, FORMAT_TAG, FORMAT_VERSION, TEST_LISTS
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.results import VersionRow
+from pickrank.stored.bundle import read_bundle
 from pickrank.system.storage import Location, check_format_version
 
 

@@ -95,6 +95,7 @@ class Candidate(NamedItem):
 
     base_score: Number | None = None
     propensity: Annotated[Number, Field(ge=0, le=1)] | None = None
+    mean_log_position: Annotated[Number, Field(ge=0)] | None = None
     label: Annotated[Number, Field(ge=0, le=1e30)] | None = None
 
 

@@ -73,6 +73,9 @@ class Result(_Reply):
         None, description="The chance that this one is wanted, judged without the others."
     )
     probability: float | None = Field(None, description="Its chance of being the one picked.")
+    probability_interval: list[float] | None = Field(
+        None, description="Holds its true chance 90% of the time."
+    )
     score_std: float | None = Field(None, description="The score's spread over the samples.")
     rank_interval: list[int] | None = Field(None, description="Holds 90% of its sampled ranks.")
     contributions: dict[str, float] | None = Field(
@@ -88,7 +91,7 @@ class Uncertainty(_Reply):
     confidence: float = Field(description="The first result's probability.")
     shortlist: list[str] = Field(description="Holds the pick at the rate `coverage`.")
     coverage: float
-    query_std: float = Field(description="The RMS spread of a coordinate of the query's samples.")
+    query_std: float = Field(description="The RMS spread of a coordinate of the query's partner.")
     novelty: float = Field(description="The share of held-out queries that were more familiar.")
     no_pick: float | None = Field(
         None, description="The chance that none is picked. Null if training could not show that."
@@ -167,9 +170,9 @@ class InputUncertainty(_Reply):
     """How unsure the model is of one input, and how unlike its training data that is."""
 
     index: int
-    std: float = Field(description="The RMS spread of a coordinate of its samples.")
+    std: float = Field(description="The RMS spread of a coordinate of its partner's vector.")
     novelty: float
-    samples: list[_Row] | None = Field(None, description="Unit vectors.")
+    samples: list[_Row] | None = Field(None, description="Draws of that, at length 1.")
 
 
 class UncertaintyReply(_Reply):

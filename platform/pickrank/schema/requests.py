@@ -70,9 +70,9 @@ class RankOptions(BaseModel):
         DEFAULT_COVERAGE, gt=0, lt=1, description="How often the shortlist should hold the pick."
     )
     seed: Seed = 0
-    exact: bool = Field(False, description="Run the head on every sample. Slow.")
+    exact: bool = Field(False, description="Run the heads on every sampled vector. Slow.")
     explore: float = Field(
-        0, ge=0, le=1, description="The chance that the first result is drawn by `probability`."
+        0, ge=0, le=1, description="The chance that one draw of the scores gives the order."
     )
     precision: float | None = Field(
         None, gt=0, lt=1, description="Asks for a `decision`: the share of answers to be right."

@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pickrank.errors import InputError, PickrankError, first_line
-from pickrank.model.bundle import BundleFiles, bundle_files, is_bundle_folder, load_bundle
 from pickrank.registry.names import CHALLENGER, ModelReference
 from pickrank.schema.replies import ModelIdentity
 from pickrank.settings import default_storage
+from pickrank.stored.bundle import BundleFiles, bundle_files, is_bundle_folder, load_bundle
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_format_version
 

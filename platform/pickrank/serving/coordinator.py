@@ -11,11 +11,11 @@ from pickrank.errors import PickrankError
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore
-from pickrank.model.bundle import BundleFiles, manifest_of
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import ModelIdentity
 from pickrank.serving.alias_follower import MAIN, Follower, WantedVersions
 from pickrank.serving.prometheus import Observation, PrometheusMetrics
+from pickrank.stored.bundle import BundleFiles, manifest_of
 
 POLL_SECONDS = 2
 # The live figures take about this share of the store's time at most.

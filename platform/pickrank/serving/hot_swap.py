@@ -12,7 +12,6 @@ from dataclasses import replace
 from pickrank.encoders.embedder import Embedder
 from pickrank.errors import PickrankError, first_line
 from pickrank.model.answering import answer
-from pickrank.model.bundle import read_bundle
 from pickrank.model.model import Model
 from pickrank.registry.names import CHALLENGER
 from pickrank.schema.parsing import parse
@@ -23,6 +22,7 @@ from pickrank.serving.coordinator import Coordinator, ReplicaReport
 from pickrank.serving.example import warm_up_request
 from pickrank.serving.prometheus import Observation
 from pickrank.settings import Limits
+from pickrank.stored.bundle import read_bundle
 from pickrank.system.progress import log
 
 SYNC_SECONDS = 1

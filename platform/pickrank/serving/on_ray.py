@@ -12,11 +12,11 @@ from pickrank.cluster.capacity import check_capacity, is_one_machine
 from pickrank.cluster.connect import BUSY_MACHINE, is_embedded, ray_session
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore
-from pickrank.model.bundle import manifest_of
 from pickrank.serving.alias_follower import MAIN, Follower
 from pickrank.serving.arguments import AppArguments
 from pickrank.serving.deployment import SQLITE_ON_NODES, build_app
 from pickrank.serving.haproxy import fast_proxy
+from pickrank.stored.bundle import manifest_of
 from pickrank.system.devices import device_for
 from pickrank.system.processes import check_port_is_free, http_url
 from pickrank.system.progress import log

@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from pickrank.errors import InputError
-from pickrank.model.bundle import is_bundle_folder
 from pickrank.schema.parsing import parse
 from pickrank.serving.arguments import AppArguments
+from pickrank.stored.bundle import is_bundle_folder
 from pickrank.system.access import Access
 from pickrank.system.progress import log
 from pickrank.system.storage import Location

@@ -67,7 +67,7 @@ class _Job(NamedTuple):
     def seems_light(self) -> bool:
         """Whether it is light, unless the encoder turns out to have much to do for it."""
         model, request = self.model, self.request
-        is_exact = request.samples and (request.exact or model.calibration.sampler == "exact")
+        is_exact = request.samples and (request.exact or model.manifest.recipe.sampler == "exact")
         return (
             len(request.candidates or model.catalogue or ()) <= _LIGHT_CANDIDATES
             and len(request.history or ()) <= _LIGHT_HISTORY

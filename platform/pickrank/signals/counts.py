@@ -89,6 +89,15 @@ class Counts(PickSignal):
         values[:, 2:] = np.log((values[:, 2:] + priors) / parts[:, 6:])
         return values
 
+    def tallies(self, lists: EmbeddedLists) -> NDArray[np.float32]:
+        """Returns (C, 2): how often each candidate's item was shown, and picked."""
+        return self._in_own_folds(lists, 2, lambda own, _, rows: own._tallies.take(rows, axis=0))
+
+    @cached_property
+    def _tallies(self) -> NDArray[np.float32]:
+        """(V + 1, 2), whose last row is an unknown item's."""
+        return np.pad(self.table.values.reshape(-1, 5)[:, :2], ((0, 1), (0, 0)))
+
     @cached_property
     def _parts(self) -> NDArray[np.float32]:
         """(V + 1, 10): the first two columns, and the four ratios' picks and their divisors.

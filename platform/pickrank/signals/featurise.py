@@ -69,6 +69,7 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
         faulty = next(s for s in (base, *signals) if not values[s.name].isfinite().all())
         raise PickrankError(f"{faulty} gave a NaN or an infinity")
     query_keys = lists.queries.embeddings[lists.query_of].tolist()
+    has_folds = len(lists) and not np.isnan(lists.head_folds).any()
     return Batch(
         queries=torch.from_numpy(as_matrix(query_keys, len(query_keys))),
         items=torch.from_numpy(lists.items.matrix()),
@@ -77,6 +78,7 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
         base_logits=values[base.name],
         signals=torch.from_numpy(columns),
         base_levels=base.levels(lists),
+        folds=torch.from_numpy(lists.head_folds).long() if has_folds else None,
         query_keys=query_keys,
         item_keys=lists.items.embeddings.tolist(),
     )

@@ -18,7 +18,7 @@ from pickrank.signals.known_items import UNKNOWN, KnownItems, ids_name_items, it
 from pickrank.signals.signal import Log, Signal
 
 # Of this many candidates, `Lists.hides_items` look new. Many logs have no new item otherwise.
-_HIDDEN_OUT_OF = 20
+HIDDEN_OUT_OF = 20
 
 
 class PickSignal(Signal):
@@ -48,16 +48,25 @@ class PickSignal(Signal):
         return self.model_copy(update={"by_fold": {}})
 
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
+        return torch.from_numpy(self._in_own_folds(lists, self.width, type(self).look_up))
+
+    def _in_own_folds(
+        self,
+        lists: EmbeddedLists,
+        width: int,
+        look_up: Callable[[Self, EmbeddedLists, Indices], NDArray[np.float32]],
+    ) -> NDArray[np.float32]:
+        """Returns the (C, width) values that each list gets from the table of its fold."""
         if not self.by_fold:
-            return torch.from_numpy(self._values(lists))
-        values = np.empty((len(lists.ids), self.width), np.float32)
+            return look_up(self, lists, self._rows(lists))
+        values = np.empty((len(lists.ids), width), np.float32)
         folds = np.nan_to_num(lists.folds, nan=-1).astype(int)
         for fold in np.unique(folds).tolist():
-            signal = self.by_fold.get(fold, self)
-            values[folds[lists.list_of] == fold] = signal._values(lists.where(folds == fold))
-        return torch.from_numpy(values)
+            signal, own = self.by_fold.get(fold, self), lists.where(folds == fold)
+            values[folds[lists.list_of] == fold] = look_up(signal, own, signal._rows(own))
+        return values
 
-    def _values(self, lists: EmbeddedLists) -> NDArray[np.float32]:
+    def _rows(self, lists: EmbeddedLists) -> Indices:
         rows = self.items.rows(lists, self.uses_ids, self.twins_count)
         if lists.hides_items.any():
             # Each list hides other items, and every such signal hides the same ones.
@@ -65,8 +74,8 @@ class PickSignal(Signal):
             draws = mix(
                 lists.content_keys, mix(queries, np.nan_to_num(lists.timestamps))[lists.list_of]
             )
-            rows[draws % _HIDDEN_OUT_OF < lists.hides_items[lists.list_of]] = UNKNOWN
-        return self.look_up(lists, rows)
+            rows[draws % HIDDEN_OUT_OF < lists.hides_items[lists.list_of]] = UNKNOWN
+        return rows
 
     @abstractmethod
     def collect(self, log: Log) -> Callable[[View], Self]:

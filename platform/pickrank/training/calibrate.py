@@ -1,244 +1,185 @@
-"""Fitting the temperature, the noise scale, the confidence and the shortlist on held-out lists."""
+"""The one calibration: every chance and promise, fitted on scores that are out of fold.
+
+Each list is scored by the head that never trained on it, or by all if none did. Serving takes the
+heads' mean, which is a little better than one head, so what is fitted here errs on the safe side.
+"""
 
 import math
-from copy import deepcopy
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.special import gammaincinv
 
-from pickrank.data.dataset import Dataset
-from pickrank.data.embedding import for_encoder
-from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.reservoir import Reservoir, SampleSize, sample_of
-from pickrank.errors import InputError
-from pickrank.model.model import Model
-from pickrank.nn.adapter import BETA_RANGE
+from pickrank.calibration.calibration import Calibration
+from pickrank.calibration.drift import start_of_present
+from pickrank.calibration.logistic import Floats, Logistic
+from pickrank.calibration.no_pick import NoPickModel
+from pickrank.calibration.probabilities import Probabilities
+from pickrank.calibration.promise import Promise
+from pickrank.calibration.scope import KINDS, Scope
+from pickrank.calibration.shortlists import Shortlists
+from pickrank.data.folds import hiding
+from pickrank.data.hashing import mix
+from pickrank.data.keys import ListKeys
+from pickrank.data.lists import EmbeddedLists
+from pickrank.data.reservoir import SampleSize, sample_of
+from pickrank.data.splits import Splitter
+from pickrank.model.model import Model, no_pick_inputs
+from pickrank.model.ranking import Ranking
+from pickrank.model.traits import traits_of
 from pickrank.nn.batch import Batch
-from pickrank.schema.records import ROLES
-from pickrank.schema.requests import SCORES_ONLY, RankOptions
-from pickrank.system.progress import log, warn_of_bound
-from pickrank.training.fit_decisions import with_promise, with_relevance
-from pickrank.training.fit_no_pick import can_show_no_pick
-from pickrank.training.objectives.adapter_objective import PickedPairs
-from pickrank.training.parent_calibration import (
-    lists_to_borrow,
-    pooled_temperature,
-    with_parents_shortlists,
-)
-from pickrank.uncertainty.calibration import Calibration
-from pickrank.uncertainty.confidence_correction import ConfidenceModel
-from pickrank.uncertainty.probabilities import SampledScores
-from pickrank.uncertainty.rank_intervals import INTERVAL
-from pickrank.uncertainty.shortlists import Shortlister
-from pickrank.uncertainty.temperature import LOG_TEMPERATURE_RANGE, fit_temperature
+from pickrank.sampling.draws import Spread
+from pickrank.schema.requests import DEFAULT_COVERAGE, SCORES_ONLY
+from pickrank.signals.counts import Counts
+from pickrank.signals.known_items import ItemKeys
+from pickrank.signals.pick_signal import HIDDEN_OUT_OF
+from pickrank.system.progress import log
 
-NOISE_SCALES = (0.125, 0.25, 0.5, 1.0)
-# The most total variation by which the fast sampler may differ from the exact one.
-MAX_SAMPLER_DISTANCE = 0.03
+Rows = NDArray[np.bool_]
 
-# The most that each fit takes. More would not make it truer.
-TEMPERATURE_SAMPLE = SampleSize(1_000, 20_000)
-CONFORMAL_SAMPLE = SampleSize(5_000, 100_000)
-_PARENT_SAMPLE = SampleSize(300, 20_000)
-# The exact sampler is slow. It runs on a few lists' best candidates, and on more if that decides.
-_CHECKED_LISTS, _DECIDING_LISTS, _CHECKED_CANDIDATES, _CHECK_DRAWS = 6, 24, 8, 512
-_RANGE_PAIRS = 500
-_FEW_LISTS = 30
+# The most that the fits of relevance and of the items' prior take. More would not make them truer.
+_RELEVANCE_SAMPLE, _PRIOR_CANDIDATES = SampleSize(8_192, 80_000), 30_000
+# So many items in 20 look new to the fit of relevance. A rerank client may send any text.
+_HIDDEN_ITEMS = 3
+# The score, the base's level and the cosine are known to matter.
+_TRUSTED_COLUMNS = 3
 
 
 def calibrate(
-    model: Model,
-    for_temperature: EmbeddedLists,
-    for_shortlist: EmbeddedLists,
-    spare: EmbeddedLists | None = None,
-    validation: EmbeddedLists | None = None,
-    parent: Model | None = None,
+    model: Model, traffic: EmbeddedLists, source_lists: int, tested: EmbeddedLists | None = None
 ) -> Model:
-    """Returns the model as calibrated on lists that offer a choice, and that its head never saw.
+    """Returns the model with a calibration that owes nothing to the one that it had.
 
-    `spare` lists help with the temperature alone: the adapters and novelty may know them.
-    `validation` lists, which chose the epoch, help with the confidence, and with the temperature
-    only where the others are few. A `parent` that was calibrated on more lists makes up the rest.
+    Args:
+        traffic: Lists with and without a pick, as common as they are in the data. Each has its
+            fold, or else no head has trained on any.
+        source_lists: The size of that data.
+        tested: The run's test lists, which may veto a precision.
     """
-
-    def drawn(lists: EmbeddedLists | None, size: SampleSize) -> EmbeddedLists:
-        if not lists:
-            return for_temperature[np.arange(0)]
-        return model.manifest.position_bias.resampled(sample_of(lists, size))
-
-    held_out = drawn(for_temperature, TEMPERATURE_SAMPLE)
-    room = TEMPERATURE_SAMPLE._replace(lists=max(TEMPERATURE_SAMPLE.lists - len(held_out), 1))
-    unseen = EmbeddedLists.joined([held_out, drawn(spare, room)])
-    validated = drawn(validation, room)
-    fitting = unseen if len(unseen) >= _FEW_LISTS else EmbeddedLists.joined([unseen, validated])
-    if fitting:
-        model = _with_temperatures(model, fitting)
-        model = _with_confidence(model, EmbeddedLists.joined([held_out, validated]))
-        if parent and (borrowed := lists_to_borrow(len(unseen), len(parent.shortlister))):
-            lists = EmbeddedLists.joined(
-                [each for each in (for_temperature, spare, validation) if each]
-            )
-            model = _pooled(model, parent, lists, share=borrowed / (borrowed + len(unseen)))
-        _check_temperature(model.calibration.temperature)
-    else:
-        log.warning("No list was left for calibration, so probabilities are not calibrated")
-
-    model = _with_shortlists(model, drawn(for_shortlist, CONFORMAL_SAMPLE))
-    return with_parents_shortlists(model, parent) if parent else model
-
-
-def recalibrate(model: Model, dataset: Dataset) -> Model:
-    """Calibrates on new data. Half of it fits the temperature, and the other half the shortlist."""
-    reservoir = Reservoir[Lists](CONFORMAL_SAMPLE)
-    for lists in dataset:
-        usable = lists.offers_choice | (lists.is_no_pick & model.manifest.recipe.no_pick)
-        reservoir.add(for_encoder(lists, model.manifest.encoder), np.flatnonzero(usable))
-    if reservoir.lists.offers_choice.sum() < 2:
-        raise InputError("calibration needs lists with picks; a few hundred give a good one")
-    embedded = model.embed(reservoir.lists)
-    shuffled = np.random.default_rng(0).permutation(len(embedded))
-    # Each half gets its share of the picks.
-    shuffled = shuffled[embedded.is_no_pick[shuffled].argsort(kind="stable")]
-    first, second = embedded[shuffled[::2]], embedded[shuffled[1::2]]
-    old = model.calibration
-    model = calibrate(model, first.with_choice(), second.with_choice())
-    # What training found from the signals rests on more lists, and stays true whatever the head.
-    model = model.with_calibration(
-        relevance=old.relevance, no_pick=old.no_pick, least_cosine=old.least_cosine
-    )
-    is_new = not old.relevance or can_show_no_pick(first)
-    model = with_relevance(model, first if is_new else None, first)
-    return with_promise(model, second, first, None, dataset.info.lists)
-
-
-def with_adapter_ranges(model: Model, held_out: EmbeddedLists) -> Model:
-    """Scales each adapter's spread, so that its 90% ranges hold 90% of held-out coordinates."""
-    pairs = PickedPairs.of(held_out)
-    if len(pairs) < 10:
+    spread = Spread.of_vectors(model.dim, source_lists)
+    probabilities = Probabilities(temperature=usual_temperature(model))
+    model = model.with_manifest(calibration=Calibration(probabilities=probabilities, spread=spread))
+    if not traffic.offers_choice.any():
+        log.warning("Every list has trained every head, so nothing is promised; add new lists")
         return model
-    networks = deepcopy(model.networks)
-    # Half the width of a 90% range at alpha = 1, on a grid of shapes, since the quantile is slow.
-    betas = np.linspace(*BETA_RANGE, 64)
-    half_widths = gammaincinv(1 / betas, INTERVAL) ** (1 / betas)
-    for role in ROLES:
-        own, partner = pairs.vectors(slice(_RANGE_PAIRS), role)
-        mu, alpha, beta = (part.numpy() for part in networks.adapter(role)(own))
-        reach = alpha * np.interp(beta, betas, half_widths)
-        wanted = np.quantile(np.abs(partner.numpy() - mu) / reach, INTERVAL)
-        factor = wanted.clip(0.5, 2)
-        if factor != wanted:
-            warn_of_bound(f"the {role} adapter's spread", "its ranges do not hold 90%")
-        networks.adapter(role).alpha_head.bias.add_(math.log(factor))
-    return replace(model, networks=networks)
-
-
-def sampler_distance(model: Model, batch: Batch, samples: int) -> float:
-    """Returns the mean total variation between the probabilities of the two samplers."""
-    uncorrected = model.with_calibration(sampler="fast", confidence=None)
-    fast = uncorrected.rank(batch, RankOptions(samples=samples))
-    exact = uncorrected.rank(batch, RankOptions(samples=samples, exact=True))
-    return float(np.abs(fast.probabilities - exact.probabilities).sum() / 2 / len(batch))
-
-
-def _with_temperatures(model: Model, lists: EmbeddedLists) -> Model:
-    """Starts a new calibration, with the noise scale, the sampler and both temperatures."""
-    batch, picked = model.featurise(lists), lists.picked
-
-    def fitted(start: Model, **changes: Any) -> tuple[Model, NDArray[np.float64]]:
-        trial = start.with_calibration(**changes)
-        temperature, losses = fit_temperature(trial.sample(batch), picked)
-        return trial.with_calibration(temperature=temperature), losses
-
-    # The temperature can stand in for most of the noise, so the likelihood is nearly flat in the
-    # scale. A larger one, which the fast sampler follows less well, must win by a standard error.
-    uncalibrated = model.with_calibration(**dict(Calibration()))
-    best, best_losses = fitted(uncalibrated, noise_scale=NOISE_SCALES[0])
-    for noise_scale in NOISE_SCALES[1:]:
-        larger, losses = fitted(uncalibrated, noise_scale=noise_scale)
-        gains = best_losses - losses
-        if gains.mean() <= gains.std() / math.sqrt(len(gains)):
-            break
-        best, best_losses = larger, losses
-
-    noiseless = [part.without_noise() for part in best.sample(batch)]
-    softmax_temperature, _ = fit_temperature(noiseless, picked)
-
-    wanted = model.manifest.recipe.sampler
-    few = batch.take(
-        torch.arange(min(len(batch), _DECIDING_LISTS if wanted == "auto" else _CHECKED_LISTS))
+    lists = _unbiased(model, traffic)
+    ranking = model.rank(batch := model.featurise(lists), SCORES_ONLY)
+    correct = ranking.first_is_picked(lists.picked)
+    model = model.with_calibration(
+        probabilities=_probabilities(model, lists, batch, ranking, lists.offers_choice),
+        no_pick=_no_pick(model, lists, batch, ranking),
     )
-    ranking = best.rank(few, SCORES_ONLY)
-    leaders = [ranking.best_first(row)[:_CHECKED_CANDIDATES] for row in range(len(few))]
-    distance = sampler_distance(
-        best, few.with_only(torch.from_numpy(np.concatenate(leaders))), _CHECK_DRAWS
+    ranking = model.calibrated(ranking, batch, DEFAULT_COVERAGE)
+
+    since = start_of_present(lists.timestamps, correct, ranking.chances)
+    is_present = (lists.timestamps >= since) | math.isinf(since)
+    has_pick = is_present & lists.offers_choice
+    if not is_present.all():
+        log.info(f"The newest {is_present.sum():,} lists are harder, so they alone calibrate")
+        probabilities = _probabilities(model, lists, batch, ranking, has_pick)
+        model = model.with_calibration(probabilities=probabilities)
+        ranking = model.calibrated(ranking, batch, DEFAULT_COVERAGE)
+
+    traits = traits_of(lists, batch, model.manifest)
+    scope = Scope.fit(traits)
+    kinds = scope.kinds(traits)
+    # A user's lists are alike, and so are copies of one list.
+    shown = np.add.reduceat(lists.content_keys, lists.starts)
+    occasions = mix(lists.queries.keys()[lists.query_of], shown)
+    clusterings = np.stack([Splitter().units(ListKeys.of_all([lists])), occasions])
+    promises = [
+        Promise.fit(ranking.sureness[rows], correct[rows], clusterings[:, rows], source_lists)
+        for rows in (is_present & (kinds == kind) for kind in range(len(KINDS)))
+    ]
+    model = model.with_calibration(
+        shortlists=Shortlists.fit(
+            ranking.conformity(lists.picked)[has_pick],
+            ranking.confidence[has_pick],
+            ranking.probability_before_pick(lists.picked)[has_pick],
+        ),
+        relevance=_relevance(model, lists),
+        spread=_with_items(spread, model, lists, batch, ranking),
+        promises=tuple(promises),
+        scope=scope,
     )
-    is_far = distance > MAX_SAMPLER_DISTANCE
-    if wanted == "exact" or (is_far and wanted == "auto"):
-        log.warning("This model uses the exact sampler, which is about 250 times as slow")
-        best, _ = fitted(best, sampler="exact")
-    elif is_far:
-        log.info(f"The fast sampler is {distance:.3f} from exact; the calibration allows for that")
-    return best.with_calibration(softmax_temperature=softmax_temperature, sampler_distance=distance)
+    if tested and (tested := tested.where((tested.timestamps >= since) | math.isinf(since))):
+        return _with_test(model, _unbiased(model, tested))
+    return model
 
 
-def _with_confidence(model: Model, lists: EmbeddedLists) -> Model:
-    """Fits the correction of the first result's probability, which the model must not have yet."""
-    ranking = model.rank(model.featurise(lists))
-    has_leader = ~np.isnan(ranking.confidence_features[:, 0])
-    correct = lists.picked[ranking.firsts].astype(np.float64)
-    correction = ConfidenceModel.fit(
-        ranking.confidence_features[has_leader], ranking.confidence[has_leader], correct[has_leader]
-    )
-    return model.with_calibration(confidence=correction)
+def usual_temperature(model: Model) -> float:
+    """DPO's log-odds are beta times the scores, where the base's and a softmax's are the scores."""
+    recipe = model.manifest.recipe
+    return 1.0 if recipe.loss == "softmax" or model.networks.heads.is_base else 1 / recipe.beta
 
 
-def _with_shortlists(model: Model, lists: EmbeddedLists) -> Model:
-    served = model.rank(model.featurise(lists))
-    plain = model.plain_softmax(served)
-    return replace(
-        model,
-        shortlister=Shortlister.of(served.conformity(lists.picked)),
-        softmax_shortlister=Shortlister.of(plain.conformity(lists.picked)),
+def _probabilities(
+    model: Model, lists: EmbeddedLists, batch: Batch, ranking: Ranking, rows: Rows
+) -> Probabilities:
+    members, lengths = ranking.order[rows[lists.list_of]], lists.lengths[rows]
+    return Probabilities.fit(
+        ranking.scores[members].astype(np.float64),
+        lengths.cumsum() - lengths,
+        batch.cosines[ranking.firsts[rows]],
+        lists.picked[members],
+        usual_temperature(model),
     )
 
 
-def _pooled(model: Model, parent: Model, lists: EmbeddedLists, share: float) -> Model:
-    """Takes `share` of the temperatures from the parent, which is compared on these lists."""
-    lists = sample_of(lists, _PARENT_SAMPLE)
+def _no_pick(
+    model: Model, lists: EmbeddedLists, batch: Batch, ranking: Ranking
+) -> NoPickModel | None:
+    if not lists.is_no_pick.any():
+        return None
+    is_steady = [
+        column not in signal.growing_columns
+        for signal in model.manifest.signals
+        for column in range(signal.width)
+    ]
+    return NoPickModel.fit(no_pick_inputs(batch, ranking) * [True, *is_steady, True], lists)
+
+
+def _relevance(model: Model, lists: EmbeddedLists) -> Logistic:
+    lists = sample_of(lists, _RELEVANCE_SAMPLE)
+    batch = model.featurise(hiding(lists, _HIDDEN_ITEMS))
+    alone = model.scoring.alone(batch, model.scoring.score(batch))
+    return Logistic.fit(alone, lists.picked, _TRUSTED_COLUMNS)
+
+
+def _with_items(
+    spread: Spread, model: Model, lists: EmbeddedLists, batch: Batch, ranking: Ranking
+) -> Spread:
+    """Adds what is unknown of each item. Where items do not recur, that is no more than luck."""
+    if not (counts := model.manifest.signal(Counts)) or batch.tallies is None:
+        return spread
+    spread = spread.with_information(ranking.probabilities, batch.tallies.numpy())
+    rows = np.flatnonzero(lists.offers_choice)
+    rows = rows[:: 1 + lists.lengths[rows].sum() // _PRIOR_CANDIDATES]
+    known, lists = ranking.probabilities[np.isin(lists.list_of, rows)], lists[rows]
+    batch = model.featurise(hiding(lists, HIDDEN_OUT_OF))
+    ranking = model.with_manifest(floor=None).rank(batch, SCORES_ONLY)
+    fitted = _probabilities(model, lists, batch, ranking, lists.offers_choice)
+    as_if_new = model.with_calibration(probabilities=fitted, no_pick=None)
+    if_new = as_if_new.calibrated(ranking, batch, DEFAULT_COVERAGE).probabilities
+    picks: Floats = lists.picked / np.bincount(lists.list_of, lists.picked)[lists.list_of]
+    _, _, item_of = ItemKeys.of(lists, counts.uses_ids).distinct()
+    return spread.with_prior(item_of, picks, known, if_new)
+
+
+def _with_test(model: Model, lists: EmbeddedLists) -> Model:
     batch = model.featurise(lists)
-    ours, theirs = model.rank(batch, SCORES_ONLY), parent.rank(batch)
-    confidence = float(theirs.confidence.mean())
-    our_top1, their_top1 = lists.picked[ours.firsts].mean(), lists.picked[theirs.firsts].mean()
-
-    # Three standard errors of the parent's accuracy, if its confidence were right.
-    if confidence - their_top1 > 3 * math.sqrt(confidence * (1 - confidence) / len(lists)):
-        log.warning(
-            f"On the new lists the parent is right {their_top1:.0%} of the time, at a confidence "
-            f"of {confidence:.0%}. If they are typical traffic, and not just corrections, what is "
-            "borrowed from its calibration is too sure; then train without --from"
-        )
-
-    def pooled(sampled: list[SampledScores], temperature: float) -> float:
-        return pooled_temperature(sampled, temperature, confidence, our_top1 - their_top1, share)
-
-    own = model.calibration
-    sampled = model.sample(batch)
-    noiseless = [part.without_noise() for part in sampled]
-    return model.with_calibration(
-        temperature=pooled(sampled, own.temperature),
-        softmax_temperature=pooled(noiseless, own.softmax_temperature),
-        # Fitted on the few lists alone, it would undo what the parent adds.
-        confidence=None if share > 0.5 else own.confidence,
+    ranking = model.within_scope(model.rank(batch), lists, batch)
+    correct = ranking.first_is_picked(lists.picked)
+    promises = (
+        promise.with_test(ranking.sureness[ranking.kinds == kind], correct[ranking.kinds == kind])
+        for kind, promise in enumerate(model.calibration.promises)
     )
+    return model.with_calibration(promises=tuple(promises))
 
 
-def _check_temperature(temperature: float) -> None:
-    lowest, highest = LOG_TEMPERATURE_RANGE
-    if math.log(temperature) > highest - 1:
-        warn_of_bound("the temperature", "on held-out lists the scores are no better than chance")
-    elif math.log(temperature) < lowest + 0.1:
-        warn_of_bound("the temperature", "the scores are too close to give the right confidence")
+def _unbiased(model: Model, lists: EmbeddedLists) -> EmbeddedLists:
+    """Returns the lists with their picks as common as if every position had been looked at."""
+    bias = model.manifest.position_bias
+    if not (bias.largest and lists.offers_choice.any()):
+        return lists
+    parts = bias.resampled(lists.with_choice()), lists.where(lists.is_no_pick)
+    return EmbeddedLists.joined([part for part in parts if part])

@@ -61,8 +61,10 @@ def warm_start(parent: Model, train: EmbeddedLists, manifest: Manifest) -> Netwo
     The order stays the same. A parent that is too sure of itself, because tastes have moved or
     because it holds several models added up, would otherwise spend its epochs on unlearning that.
     """
-    if parent.networks.head.is_base:
-        return parent.networks
+    networks = deepcopy(parent.networks)
+    networks.heads = networks.heads.repeated(manifest.shapes.heads)
+    if networks.heads.is_base:
+        return networks
     recipe, batch = manifest.recipe, featurise(train, manifest.base, manifest.signals)
     scores = torch.from_numpy(parent.rank(batch, SCORES_ONLY).scores)
     pairs = make_pairs(torch.from_numpy(train.labels), batch.list_of, len(batch), recipe.pairs)
@@ -71,6 +73,5 @@ def warm_start(parent: Model, train: EmbeddedLists, manifest: Manifest) -> Netwo
     def total_loss(factor: float) -> float:
         return float(loss.terms(factor * scores, batch.base_logits, pairs).sum())
 
-    networks = deepcopy(parent.networks)
-    networks.head = networks.head.scaled(min(_SHRINK_FACTORS, key=total_loss))
+    networks.heads = networks.heads.scaled(min(_SHRINK_FACTORS, key=total_loss))
     return networks

@@ -1,73 +1,68 @@
 """The lists in which nothing was picked.
 
-They prefer no candidate, so the head learns nothing from them. They teach `no_pick` and
+They prefer no candidate, so the heads learn nothing from them. They teach `no_pick` and
 `relevance`, and an answer to one is a wrong answer.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from pickrank.data.dataset import Dataset, Subset
+from pickrank.data.dataset import Dataset
+from pickrank.data.folds import head_folds
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import AnyLists, EmbeddedLists, Lists
 from pickrank.data.reservoir import Reservoir, SampleSize, sample_of
-from pickrank.data.splits import SPLITS, TEST
+from pickrank.data.splits import TEST
 from pickrank.training.splitting import Splitting
 
 
 @dataclass(frozen=True)
 class NoPicks:
-    """A sample of each split's no-picks, and how many each has. A split with none is left out."""
+    """A sample of the no-picks among the test lists or among the others, and how many there are."""
 
-    samples: Mapping[str, Lists]
-    totals: Mapping[str, int]
+    lists: Lists | None
+    total: int
+    # The number of lists with a pick beside them.
+    picks: int
 
     @classmethod
-    def sample(
-        cls, dataset: Dataset, splitting: Splitting, sizes: Mapping[str, SampleSize]
-    ) -> Self:
-        keys = ListKeys.of_no_picks(dataset)
-        if not len(keys):
-            return cls({}, {})
-        splits = splitting.splitter(keys)
-        # With the folds that picks have, or their signals would tell the two kinds of list apart.
-        folds = np.where(splits == TEST, np.nan, splitting.folds.of_others(keys))
-        reservoirs = {split: Reservoir[Lists](sizes[split]) for split in SPLITS}
-        start = 0
+    def sample(cls, dataset: Dataset, splitting: Splitting, size: SampleSize, test: bool) -> Self:
+        keys, picks = ListKeys.of_no_picks(dataset), int(((splitting.splits == TEST) == test).sum())
+        is_kept = (splitting.splitter(keys) == TEST) == test
+        if not is_kept.any():
+            return cls(None, 0, picks)
+        total, columns = int(is_kept.sum()), {}
+        if not test:
+            # With the folds that picks have, or their scores would tell the two kinds apart.
+            columns["folds"] = splitting.folds.of_others(keys)
+            columns["head_folds"] = head_folds(keys, splitting.splitter).astype(np.float32)
+            is_kept &= ~np.isin(columns["folds"], splitting.folds.blind)
+        reservoir, start = Reservoir[Lists](size), 0
         for shard in dataset:
             lists = shard.where(shard.is_no_pick)
             own, start = slice(start, start + len(lists)), start + len(lists)
-            lists = lists.with_columns(folds=folds[own].astype(np.float32))
-            for index, split in enumerate(SPLITS):
-                reservoirs[split].add(lists, np.flatnonzero(splits[own] == index))
-        counts = np.bincount(splits, minlength=len(SPLITS)).tolist()
-        totals = {split: count for split, count in zip(SPLITS, counts, strict=True) if count}
-        return cls({split: reservoirs[split].lists for split in totals}, totals)
+            lists = lists.with_columns(**{name: values[own] for name, values in columns.items()})
+            reservoir.add(lists, np.flatnonzero(is_kept[own]))
+        return cls(reservoir.lists, total, picks)
 
     def added_to(
-        self,
-        samples: Mapping[str, EmbeddedLists],
-        subsets: Mapping[str, Subset],
-        embed: Callable[[Lists], EmbeddedLists],
-    ) -> dict[str, EmbeddedLists]:
-        """Returns the samples of the picks, with as many no-picks for each as the data has.
+        self, picks: EmbeddedLists, embed: Callable[[Lists], EmbeddedLists]
+    ) -> EmbeddedLists:
+        """Returns a sample of the picks, with as many no-picks for each as the data has.
 
         Only those are embedded, since a click log may hold twenty no-picks for each pick.
         """
-        traffic = dict(samples)
-        for split, total in self.totals.items():
-            picks, all_picks = samples[split], len(subsets[split])
-            rate = len(self.samples[split]) / total
-            rate = min(rate, len(picks) / all_picks) if all_picks else rate
-            if count := round(rate * total):
-                no_picks = embed(_some(self.samples[split], count))
-                traffic[split] = EmbeddedLists.joined(
-                    [_some(picks, round(rate * all_picks)), no_picks]
-                )
-        return traffic
+        if not self.lists:
+            return picks
+        rate = len(self.lists) / self.total
+        rate = min(rate, len(picks) / self.picks) if self.picks else rate
+        if not (count := round(rate * self.total)):
+            return picks
+        no_picks = embed(_some(self.lists, count))
+        return EmbeddedLists.joined([_some(picks, round(rate * self.picks)), no_picks])
 
 
 def _some(lists: AnyLists, count: int) -> AnyLists:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from pickrank.recipe import Recipe
-from pickrank.training.objectives.objective import Network, State
+from pickrank.stored.checkpoint import State
+from pickrank.training.objectives.objective import Network
 from pickrank.training.process_group import ProcessGroup
 
 
@@ -25,7 +25,8 @@ class FlatAdamW(Generic[Network]):
         self,
         network: Network,
         learning_rate: Callable[[str], float],
-        recipe: Recipe,
+        weight_decay: float,
+        ema: float,
         group: ProcessGroup,
     ) -> None:
         """`learning_rate` gives each parameter's rate by its name."""
@@ -33,7 +34,7 @@ class FlatAdamW(Generic[Network]):
         self.averaged_weights = _flatten(self.averaged)
         self.steps = 0
         self._group = group
-        self._ema, self._weight_decay = recipe.ema, recipe.weight_decay
+        self._ema, self._weight_decay = ema, weight_decay
         self.weights = _flatten(network)
         # The last two slots carry the loss and its count of terms through the same all-reduce.
         self._message = self.weights.new_zeros(len(self.weights) + 2)

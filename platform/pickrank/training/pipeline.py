@@ -13,17 +13,17 @@ from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import embed_catalogue, embed_lists
 from pickrank.data.encoder_choice import choose_encoder, warn_of_language
 from pickrank.data.feature_cleaning import FeatureCleaning
-from pickrank.data.folds import PARENTS, hiding
+from pickrank.data.folds import hiding
 from pickrank.data.histories import with_histories
 from pickrank.data.holding import hold_shards
-from pickrank.data.ledger import Ledger
-from pickrank.data.lists import EmbeddedLists
+from pickrank.data.ledger import HEADS, Ledger
+from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.splits import SPLITS
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.errors import InputError
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
-from pickrank.nn.head import ResidualHead
 from pickrank.nn.networks import Networks, Shapes
 from pickrank.recipe import PROMPT_KEYS, Recipe
 from pickrank.schema.records import ROLES
@@ -31,17 +31,18 @@ from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.featurise import check_needs, fit_signals, signals_named
 from pickrank.signals.history import History
+from pickrank.signals.pick_signal import PickSignal
 from pickrank.signals.signal import Log
+from pickrank.stored.checkpoint import with_one_head
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
-from pickrank.training.calibrate import calibrate, with_adapter_ranges
+from pickrank.training.calibrate import calibrate
 from pickrank.training.continuing import check_fixed_keys, warm_start
 from pickrank.training.feature_choice import FeatureChoice, choose_features
-from pickrank.training.fit_decisions import with_least_cosine, with_promise, with_relevance
-from pickrank.training.fit_novelty import fit_novelty
-from pickrank.training.initial_weights import initial_networks, with_logit
+from pickrank.training.fit_floor import fit_floor
+from pickrank.training.fit_inputs import fit_novelty, with_adapter_ranges
+from pickrank.training.initial_weights import initial_networks, with_logits
 from pickrank.training.no_picks import NoPicks
-from pickrank.training.parent_calibration import lists_to_borrow, with_parents_calibration
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import OnEpoch, Runner, TrainingJob
 from pickrank.training.subsets import sample_of_all, sample_sizes, subsets_and_samples
@@ -55,10 +56,10 @@ class Plan:
     """A run that is ready to start."""
 
     manifest: Manifest
-    # Each split's lists, and a sample of them that fits in memory.
+    # The lists of each part in `Splitting.parts`, and for some a sample that fits in memory.
     subsets: Mapping[str, Subset]
     samples: Mapping[str, EmbeddedLists]
-    # The samples with their share of the lists in which nothing was picked.
+    # The out-of-fold and the test samples, with their share of the lists that have no pick.
     traffic: Mapping[str, EmbeddedLists]
     # How many lists are in no subset, because they offer no choice, and the no-picks among those.
     skipped: int
@@ -66,18 +67,10 @@ class Plan:
     catalogue: Catalogue | None
     ledger: Ledger
     parent: Model | None
-    # Whether the base describes the training lists as it would new ones. A tuned one is far too
-    # good on those that tuned it.
-    are_out_of_fold: bool
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {split: len(subset) for split, subset in self.subsets.items()}
-
-    @property
-    def fitting_split(self) -> str:
-        """The split that the small regressions are fitted on."""
-        return "train" if self.are_out_of_fold or not self.samples["validation"] else "validation"
+        return {split: len(self.subsets[split]) for split in SPLITS}
 
     @property
     def tested(self) -> EmbeddedLists:
@@ -95,12 +88,13 @@ def plan_training(
     spill: Location,
     tuned: Manifest | None = None,
     fill_cache: FillCache | None = None,
+    resumes_one_head: bool = False,
 ) -> Plan:
     """Splits the lists, embeds them, and fits the signals. Large data lies in `spill` meanwhile.
 
     `tuned` gives a newly tuned encoder or base. A parent then lends only its splits, since its
     weights and tables were made for the model before. So does one that read a feature which is now
-    left out.
+    left out. `resumes_one_head` says that the heads start from an older release's checkpoint.
     """
     next(dataset.with_choice())  # Raises if no list can teach anything.
     given = tuned or (parent and parent.manifest)
@@ -114,7 +108,7 @@ def plan_training(
         if starts_anew := not features.suits(parent):
             log.warning(f"The weights of {parent} were made for other features, so they start anew")
     # The lists are split as they were logged, which is how a later run will meet them.
-    splitting = Splitting.of(dataset, recipe, parent, is_repeat=starts_anew)
+    splitting = Splitting.of(dataset, recipe, parent, starts_anew, bool(tuned) or resumes_one_head)
     parent = None if starts_anew else parent
     cleaning = FeatureCleaning(features.left_out, features.spellings)
     dataset = cleaning.dataset(dataset, spill / "cleaned")
@@ -135,7 +129,7 @@ def plan_training(
     if fill_cache and (encoder or base.cross_encoder):
         fill_cache(dataset, encoder, base.cross_encoder)
     embedded = embed_dataset(dataset, encoder, base, embedder, spill, parent.dim if parent else 0)
-    embedded = replace(embedded, shards=splitting.folds.shards(embedded))
+    embedded = replace(embedded, shards=splitting.folds.shards(embedded, splitting.head_folds))
     sample = sample_of_all(embedded)
     dim = parent.dim if parent else sample.dim
     _check_dim("data", sample.dim, dim)
@@ -152,25 +146,28 @@ def plan_training(
     signals = tuple(signal.learn(whole_log) for signal in signals)
     signal_dim = sum(signal.width for signal in signals)
     sizes = sample_sizes(dataset.info)
-    subsets, samples, fingerprint = subsets_and_samples(
-        embedded, splitting.splits, sizes, signal_dim
+    is_tuned = bool(
+        (encoder and encoder.tuned) or (base.cross_encoder and base.cross_encoder.tuned)
     )
-    traffic, no_picks = {split: _like_requests(lists) for split, lists in samples.items()}, 0
-    if recipe.no_pick:
-        drawn = NoPicks.sample(dataset, splitting, sizes)
-        no_picks = sum(drawn.totals.values())
-        traffic = drawn.added_to(
-            traffic,
-            subsets,
-            lambda lists: base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder),
-        )
+    parts = splitting.parts(is_tuned, any(isinstance(signal, PickSignal) for signal in signals))
+    subsets, samples, fingerprint = subsets_and_samples(embedded, parts, sizes, signal_dim)
 
-    shapes = Shapes(embedding_dim=dim, **recipe.model_dump(include=set(Shapes.model_fields)))
+    def embed(lists: Lists) -> EmbeddedLists:
+        return base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder)
+
+    traffic, no_picks = {part: hiding(samples[part], 0) for part in ("out_of_fold", "test")}, 0
+    for part, picks in traffic.items() if recipe.no_pick else ():
+        drawn = NoPicks.sample(dataset, splitting, sizes[part], test=part == "test")
+        traffic[part], no_picks = drawn.added_to(picks, embed), no_picks + drawn.total
+
+    shapes = Shapes(
+        embedding_dim=dim, heads=HEADS, **recipe.model_dump(include=set(Shapes.model_fields))
+    )
     manifest = Manifest(
         name=name,
         shapes=shapes,
         encoder=encoder,
-        base=base if parent else base.fit(samples["validation" if tuned else "train"]),
+        base=base if parent else base.fit(samples["held_out" if tuned else "train"]),
         signals=signals,
         left_out_features=features.left_out,
         spellings=features.spellings,
@@ -184,57 +181,54 @@ def plan_training(
         fitted_until=splitting.fitted_until,
     )
     skipped = dataset.info.lists - len(splitting.splits)
-    ledger = splitting.ledger
-    are_new = not manifest.tuned or splitting.folds.adds_to_parent
     return Plan(
-        manifest, subsets, samples, traffic, skipped, no_picks, catalogue, ledger, parent, are_new
+        manifest, subsets, samples, traffic, skipped, no_picks, catalogue, splitting.ledger, parent
     )
 
 
 def train_model(
     plan: Plan, runner: Runner, report: OnEpoch = lambda *_: None, checkpoint: bytes | None = None
 ) -> Model:
-    """Trains the head and the adapters with `runner`, and then calibrates them."""
-    manifest, parent, samples = plan.manifest, plan.parent, plan.samples
-    job = TrainingJob(
-        manifest, starting_networks(plan), plan.subsets["train"], plan.subsets["validation"]
-    )
-    trained = runner(job, report, checkpoint)
-    networks, best_epochs = trained.networks, trained.best_epochs
-    is_parents = bool(
-        parent
-        and not best_epochs["head"]
-        and (networks.head.is_base or not parent.networks.head.is_base)
-    )
-    _say_what_was_kept(plan, networks.head, best_epochs["head"], is_parents)
-    if parent and is_parents:
-        # Its own head, and not the shrunk one that training started from.
-        networks.head = parent.networks.head
+    """Trains the heads and the adapters with `runner`, and then calibrates them."""
+    manifest, samples = plan.manifest, plan.samples
+    start = with_one_head(starting_networks(plan), checkpoint)
+    trained = runner(TrainingJob(manifest, start, plan.subsets), report, checkpoint)
+    _say_what_was_kept(trained.best_epochs["head"], manifest.recipe.epochs)
 
-    held_out = EmbeddedLists.joined(
-        [samples[s] for s in ("validation", "temperature", "conformal")]
-    )
     novelty, own_examples = {}, {}
     for role in ROLES:
-        fitted = fit_novelty(role, samples["train"], held_out, parent, manifest.recipe.seed)
+        fitted = fit_novelty(
+            role, samples["train"], samples["held_out"], plan.parent, manifest.recipe.seed
+        )
         novelty[role], own_examples[role] = fitted
-    found = {"best_epochs": best_epochs, "own_examples": own_examples}
     identity = ModelIdentity(name=manifest.name, version=UNSAVED)
-    model = Model(
-        identity, manifest.model_copy(update=found), networks, novelty, ledger=plan.ledger
+    networks = with_adapter_ranges(trained.networks, samples["held_out"])
+    model = Model(identity, manifest, networks, novelty, ledger=plan.ledger).with_manifest(
+        best_epochs=trained.best_epochs,
+        own_examples=own_examples,
     )
-    model = _calibrate(model, plan, is_parents)
-    return model.with_signals(signal.for_serving() for signal in manifest.signals)
+    model = model.with_manifest(floor=fit_floor(model, plan.traffic["out_of_fold"].with_choice()))
+    return calibrated(model.with_catalogue(plan.catalogue), plan)
+
+
+def calibrated(model: Model, plan: Plan) -> Model:
+    """Calibrates a model that has the plan's signals, and leaves it only what serving needs."""
+    log.info(f"Calibrating on {len(plan.traffic['out_of_fold']):,} lists, scored out of fold")
+    lists = sum(plan.sizes.values()) + plan.no_picks
+    model = calibrate(model, plan.traffic["out_of_fold"], lists, plan.traffic["test"])
+    if plan.parent and plan.parent.calibration.no_pick and not model.calibration.no_pick:
+        log.warning("Unlike its parent, the model has no `no_pick`; add lists with no pick")
+    return model.with_signals(signal.for_serving() for signal in model.manifest.signals)
 
 
 def starting_networks(plan: Plan) -> Networks:
-    """Returns the parent's weights, or else a head that is the logit on the signals."""
-    manifest, fitting = plan.manifest, plan.samples[plan.fitting_split]
+    """Returns the parent's weights, or else heads that are logits on the signals."""
+    manifest, samples = plan.manifest, plan.samples
     if plan.parent:
-        start = warm_start(plan.parent, fitting, manifest)
+        start = warm_start(plan.parent, samples["heads"], manifest)
     else:
-        start = initial_networks(manifest, plan.samples["train"])
-    return with_logit(start, manifest, fitting) if start.head.is_base else start
+        start = initial_networks(manifest, samples["train"])
+    return with_logits(start, manifest, samples["heads"]) if start.heads.is_base else start
 
 
 def embed_dataset(
@@ -256,67 +250,15 @@ def embed_dataset(
     return hold_shards((base.with_scores(lists, embedder) for lists in embedded), spill, None)
 
 
-def _like_requests(lists: EmbeddedLists) -> EmbeddedLists:
-    """Hides no item, and leaves out a parent's lists, which see an empty table of picks."""
-    is_own = lists.folds != PARENTS
-    return hiding(lists.where(is_own) if is_own.any() else lists, 0)
-
-
 def _check_dim(what: str, length: int, dim: int) -> None:
     if length != dim:
         raise InputError(f"the {what}'s vectors have {length} numbers, not {dim}; use one encoder")
 
 
-def _say_what_was_kept(plan: Plan, head: ResidualHead, epoch: int, is_parents: bool) -> None:
-    if not epoch and not is_parents and not head.is_base:
-        log.info(
-            "The trained network is no better than a weighted sum of the signals, so that is used"
-        )
-    elif not epoch:
-        log.warning(
-            f"Training gained no more than noise on {plan.sizes['validation']:,} validation lists, "
-            f"so the model keeps the order of {'its parent' if plan.parent else 'the base'}"
-        )
-    elif epoch == plan.manifest.recipe.epochs:
-        warn_of_bound("the head", f"its last epoch was its best, so try more than {epoch}")
-    else:
-        log.info(f"The head was best after epoch {epoch}, and is kept as it was then")
-
-
-def _calibrate(model: Model, plan: Plan, has_parents_head: bool) -> Model:
-    samples, parent = plan.samples, plan.parent
-    own = len(samples["conformal"])
-    borrowed = lists_to_borrow(own, len(parent.shortlister)) if parent else 0
-    if parent and borrowed > own and has_parents_head:
-        log.info("The model keeps its parent's calibration, which rests on far more lists")
-        return with_parents_calibration(model, parent).with_catalogue(plan.catalogue)
-
-    log.info("Calibrating" + (", with help from the parent's calibration" if borrowed else ""))
-    # A few weights hardly fit noise, so the lists that they were fitted on can calibrate them.
-    is_linear = model.networks.head.is_linear and plan.are_out_of_fold
-    model = calibrate(
-        with_adapter_ranges(model, samples["validation"]).with_catalogue(plan.catalogue),
-        for_temperature=samples["temperature"],
-        for_shortlist=samples["conformal"],
-        spare=_like_requests(samples["train"]) if is_linear else None,
-        validation=samples["validation"],
-        parent=parent,
-    )
-    model = with_decisions(model, plan)
-    if parent and parent.calibration.no_pick and not model.calibration.no_pick:
-        log.warning("Unlike its parent, the model has no `no_pick`; add lists with no pick")
-    return model
-
-
-def with_decisions(model: Model, plan: Plan) -> Model:
-    """Fits relevance, `no_pick` and the promise of a calibrated model."""
-    traffic, fitting = plan.traffic, plan.traffic[plan.fitting_split]
-    is_linear = model.networks.head.is_linear and plan.are_out_of_fold
-    held_out = EmbeddedLists.joined([traffic["validation"], traffic["temperature"]])
-    return with_promise(
-        with_relevance(with_least_cosine(model, fitting), fitting, held_out),
-        reserved=traffic["conformal"],
-        held_out=held_out if plan.are_out_of_fold else traffic["temperature"],
-        out_of_fold=traffic["train"] if is_linear else None,
-        source_lists=sum(plan.sizes.values()) + plan.no_picks,
-    )
+def _say_what_was_kept(epoch: int, most_epochs: int) -> None:
+    if epoch and epoch == most_epochs:
+        warn_of_bound("the heads", f"their last epoch was their best, so try more than {epoch}")
+    elif epoch:
+        log.info(f"The heads were best after epoch {epoch}, and are kept as they were then")
+    elif most_epochs:
+        log.info("The heads gained nothing on their folds, so they keep the order that they had")

@@ -1,4 +1,4 @@
-"""Bringing a model's items or its counts up to date, without training."""
+"""Bringing a model's items, its counts or its calibration up to date, without training."""
 
 from dataclasses import replace
 
@@ -7,11 +7,14 @@ from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_catalogue
 from pickrank.data.feature_cleaning import catalogue_spellings, joined_spellings
 from pickrank.errors import InputError
+from pickrank.evaluation.unseen_lists import unseen_sample
 from pickrank.model.model import Model
+from pickrank.signals.counts import Counts
 from pickrank.signals.pick_signal import PickSignal
 from pickrank.system.progress import log
 from pickrank.system.storage import Location
-from pickrank.training.pipeline import plan_training, with_decisions
+from pickrank.training.calibrate import calibrate
+from pickrank.training.pipeline import calibrated, plan_training
 
 # Tables that grow by more than this factor move the scores enough to break the old promise.
 _GROWTH = 1.25
@@ -24,6 +27,10 @@ def with_items(model: Model, catalogue: Catalogue) -> Model:
     catalogue = model.cleaning.catalogue(catalogue)
     items = embed_catalogue(catalogue, model.manifest.encoder, model.embedder, model.dim)
     signals = (signal.with_catalogue(items) for signal in model.manifest.signals)
+    # Without counts, the promise could not tell a request with a new item from any other.
+    is_blind = model.manifest.recipe.signals != "auto" and not model.manifest.signal(Counts)
+    if is_blind and model.catalogue and items.current.row_of.keys() - model.catalogue.row_of.keys():
+        model = model.with_calibration(promises=())
     return model.with_catalogue(items).with_signals(signals)
 
 
@@ -63,6 +70,14 @@ def with_counts(model: Model, dataset: Dataset, spill: Location) -> Model:
     before, after = len(model.ledger.splits), len(plan.ledger.splits)
     log.info(f"The counts take in {after - before:,} lists that {model} did not have")
     if after > _GROWTH * before:
-        log.info("Those are so many that relevance, `no_pick` and the promise are fitted again")
-        refreshed = with_decisions(refreshed, plan)
+        return calibrated(refreshed, plan)
     return refreshed.with_signals(signal.for_serving() for signal in plan.manifest.signals)
+
+
+def recalibrated(model: Model, dataset: Dataset) -> Model:
+    """Returns the model as calibrated on those of the data's lists that it never trained on."""
+    lists = unseen_sample([model], [None], dataset, has_feedback=False)
+    lists = lists.where(lists.offers_choice | model.manifest.recipe.no_pick)
+    if lists.offers_choice.sum() < 2:
+        raise InputError("calibration needs new lists with picks; a few hundred give a good one")
+    return calibrate(model, model.embed(lists), dataset.info.lists)

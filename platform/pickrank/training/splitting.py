@@ -4,16 +4,28 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pickrank.data.dataset import Dataset
-from pickrank.data.folds import Folds
+from pickrank.data.folds import Folds, head_folds
 from pickrank.data.keys import ListKeys
-from pickrank.data.ledger import Ledger
-from pickrank.data.splits import TEST, TRAIN, Splits, Splitter, empty_splits, repeats_training
+from pickrank.data.ledger import EVERY_HEAD, NO_HEAD, Ledger
+from pickrank.data.splits import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    Splits,
+    Splitter,
+    empty_splits,
+    repeats_training,
+)
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.recipe import Recipe
 from pickrank.system.progress import log
+
+# Early stopping watches only a fifth of the lists, if that is this many.
+_ENOUGH_WATCHED = 1_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Splitting:
     splitter: Splitter
     # Of the lists that offer a choice, in order.
     splits: Splits
+    head_folds: Splits
     # The parent's, with these lists added.
     ledger: Ledger
     # The newest list that this model or a parent is fitted on, in seconds since 1970.
@@ -31,9 +44,17 @@ class Splitting:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, recipe: Recipe, parent: Model | None, is_repeat: bool = False
+        cls,
+        dataset: Dataset,
+        recipe: Recipe,
+        parent: Model | None,
+        is_repeat: bool = False,
+        is_train_seen: bool = False,
     ) -> Self:
-        """`is_repeat` splits a run's lists again, for a model without the parent's picks."""
+        """`is_repeat` splits a run's lists again, for a model without the parent's picks.
+
+        `is_train_seen` says that what the heads start from has trained on the training split.
+        """
         splitter = Splitter.fit(recipe.split, recipe.split_seed, dataset)
         keys = ListKeys.of(dataset)
         ledger = parent.ledger if parent else Ledger()
@@ -52,13 +73,35 @@ class Splitting:
             earlier = parent.manifest.fitted_until
         newest = np.fmax.reduce(keys.timestamps[splits != TEST], initial=earlier)
         fitted_until = float(newest) if np.isfinite(newest) else None
+        folds = ledger.folds_of(keys)
+        folds = np.where((folds == NO_HEAD) & (splits != TEST), head_folds(keys, splitter), folds)
+        folds[(splits == TRAIN) & is_train_seen] = EVERY_HEAD
         return cls(
             splitter,
             splits,
-            ledger.including(keys, splits),
+            folds,
+            ledger.including(keys, splits, folds),
             fitted_until,
             Folds.of(keys, splitter, splits, Ledger() if is_repeat else ledger),
         )
+
+    def parts(self, is_tuned: bool, reads_picks: bool) -> dict[str, NDArray[np.bool_]]:
+        """Marks the lists of each split, and those of each use that cuts across the splits."""
+        parts = {name: self.splits == index for index, name in enumerate(SPLITS)}
+        held_out = ~(parts["train"] | parts["test"])
+        unseen = ~parts["test"] & (self.head_folds != EVERY_HEAD)
+        is_like_test = self.folds.is_apart & ~np.isin(self.folds.of_lists, self.folds.blind)
+        return parts | {
+            "held_out": held_out,
+            # A tuned base is far too good on its own lists, and the heads would trust it too much.
+            "heads": unseen if is_tuned and unseen.any() else ~parts["test"],
+            "watched": unseen & held_out
+            if (unseen & held_out).sum() >= _ENOUGH_WATCHED
+            else unseen,
+            "out_of_fold": unseen & is_like_test
+            if reads_picks and (unseen & is_like_test).any()
+            else unseen,
+        }
 
 
 def _warn_of_weak_splits(keys: ListKeys, own: Splits, splits: Splits) -> None:

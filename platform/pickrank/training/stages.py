@@ -1,6 +1,6 @@
 """What each worker runs: a job's objectives in turn, with checkpoints along the way."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -11,12 +11,12 @@ from pickrank.data.dataset import Subset
 from pickrank.model.manifest import Manifest
 from pickrank.nn.networks import Networks
 from pickrank.schema.records import ROLES
+from pickrank.stored.checkpoint import State, pack_checkpoint, read_checkpoint
 from pickrank.system.devices import device_for
-from pickrank.training.checkpoint import pack_checkpoint, read_checkpoint
 from pickrank.training.loader import RunLoads, ShardLoader, load_here
 from pickrank.training.objectives.adapter_objective import AdapterObjective
 from pickrank.training.objectives.head_objective import HeadObjective
-from pickrank.training.objectives.objective import Objective, State
+from pickrank.training.objectives.objective import Objective
 from pickrank.training.process_group import ProcessGroup
 from pickrank.training.trainer import Epoch, Trainer
 
@@ -34,10 +34,7 @@ class Job(Protocol[Result]):
     def manifest(self) -> Manifest: ...
 
     @property
-    def train(self) -> Subset: ...
-
-    @property
-    def validation(self) -> Subset: ...
+    def subsets(self) -> Mapping[str, Subset]: ...
 
     def objectives(self, device: torch.device) -> Iterator[Objective[Any, Any]]: ...
 
@@ -65,23 +62,24 @@ class TrainedNetworks:
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """The job of training the head and then both adapters, from the weights in `networks`."""
+    """The job of training the heads and then both adapters, from the weights in `networks`."""
 
     manifest: Manifest
     networks: Networks
-    train: Subset
-    validation: Subset
+    subsets: Mapping[str, Subset]
 
     def objectives(self, device: torch.device) -> Iterator[Objective[Any, Any]]:
         networks, recipe = deepcopy(self.networks).requires_grad_(), self.manifest.recipe
-        yield HeadObjective(networks.head, self.manifest, len(self.train), device)
+        yield HeadObjective(networks.heads, self.manifest, len(self.subsets["heads"]), device)
         for role in ROLES:
-            yield AdapterObjective(networks.adapter(role), role, recipe, len(self.train), device)
+            yield AdapterObjective(
+                networks.adapter(role), role, recipe, len(self.subsets["train"]), device
+            )
 
     def result(self, finished: list[Finished]) -> TrainedNetworks:
         networks = deepcopy(self.networks).requires_grad_(False).eval()
-        for objective, _ in finished:
-            getattr(networks, objective.stage).load_state_dict(objective.network.state_dict())
+        for network, (objective, _) in zip(networks.children(), finished, strict=True):
+            network.load_state_dict(objective.network.state_dict())
         return TrainedNetworks(networks, {objective.stage: epoch for objective, epoch in finished})
 
 
@@ -107,8 +105,10 @@ def run_stages(
         if done := saved["finished"].get(objective.stage):
             objective.network.load_state_dict(done["weights"])
         else:
-            train = ShardLoader(job.train, objective, recipe, group, run_loads)
-            validation = ShardLoader(job.validation, objective, recipe, group, run_loads)
+            train, validation = (
+                ShardLoader(job.subsets[part], objective, recipe, group, run_loads)
+                for part in objective.parts
+            )
             trainer = Trainer(objective, train, validation, recipe, group)
             best_epoch = trainer.fit(after_epoch, saved["running"].get(objective.stage))
             done = {"weights": objective.network.state_dict(), "best_epoch": best_epoch}

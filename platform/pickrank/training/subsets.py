@@ -1,23 +1,22 @@
-"""Each split's lists: where they lie in the shards, and a sample that fits in memory."""
+"""Each part of a run's lists: where they lie in the shards, and a sample that fits in memory."""
 
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset, DatasetInfo, Subset
 from pickrank.data.hashing import fingerprint
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.reservoir import Reservoir, SampleSize
-from pickrank.data.splits import SPLITS, Splits
 from pickrank.evaluation.gate import TEST_SAMPLE
-from pickrank.training.calibrate import CONFORMAL_SAMPLE, TEMPERATURE_SAMPLE
 
 _SAMPLE_SIZES = {
     "train": SampleSize(8_192, 100_000),
-    "validation": SampleSize(4_096, 40_000),
-    "temperature": TEMPERATURE_SAMPLE,
-    "conformal": CONFORMAL_SAMPLE,
+    "held_out": SampleSize(4_096, 50_000),
+    "heads": SampleSize(8_192, 100_000),
+    "out_of_fold": SampleSize(15_000, 200_000),
     "test": TEST_SAMPLE,
 }
 # What a candidate takes in memory beside its vector and its signals: its indices and its label.
@@ -25,11 +24,11 @@ _BYTES_PER_CANDIDATE = 24
 
 
 def sample_sizes(info: DatasetInfo) -> dict[str, SampleSize]:
-    """Returns the most that each split's sample holds."""
+    """Returns the most that each part's sample holds."""
     sizes = dict(_SAMPLE_SIZES)
     # Lists of the whole catalogue are long, but they share their items, which take the memory.
-    for split in ("train", "validation", "temperature") if info.has_whole_catalogue else ():
-        sizes[split] = SampleSize(sizes[split].lists, 4 * sizes[split].candidates)
+    for part in sizes.keys() - {"test"} if info.has_whole_catalogue else ():
+        sizes[part] = SampleSize(sizes[part].lists, 4 * sizes[part].candidates)
     return sizes
 
 
@@ -42,26 +41,28 @@ def sample_of_all(embedded: Dataset) -> EmbeddedLists:
 
 
 def subsets_and_samples(
-    embedded: Dataset, splits: Splits, sizes: Mapping[str, SampleSize], signal_dim: int
+    embedded: Dataset,
+    parts: Mapping[str, NDArray[np.bool_]],
+    sizes: Mapping[str, SampleSize],
+    signal_dim: int,
 ) -> tuple[dict[str, Subset], dict[str, EmbeddedLists], str]:
-    """Returns each split's subset, each split's sample, and the fingerprint of all the lists.
+    """Returns each part's subset, a sample of each that has a size, and the lists' fingerprint.
 
-    `splits` has an entry for each list that offers a choice, in order. It takes one pass.
+    A part marks some of the lists that offer a choice, in order. It takes one pass.
     """
-    rows: dict[str, list[Indices]] = {split: [] for split in SPLITS}
-    reservoirs = {split: Reservoir[EmbeddedLists](sizes[split]) for split in SPLITS}
-    hashes, total_bytes, total_lists = [], 0, max(len(splits), 1)
+    rows: dict[str, list[Indices]] = {part: [] for part in parts}
+    reservoirs = {part: Reservoir[EmbeddedLists](size) for part, size in sizes.items()}
+    hashes, total_bytes, start = [], 0, 0
     for lists in map(EmbeddedLists.of, embedded):
         usable = np.flatnonzero(lists.offers_choice)
-        own_splits, splits = np.split(splits, [len(usable)])
-        for index, split in enumerate(SPLITS):
-            rows[split].append(usable[own_splits == index])
-            reservoirs[split].add(lists, rows[split][-1])
+        own, start = slice(start, start + len(usable)), start + len(usable)
+        for part, is_in in parts.items():
+            rows[part].append(usable[is_in[own]])
+        for part, reservoir in reservoirs.items():
+            reservoir.add(lists, rows[part][-1])
         hashes.append(lists.hashes()[usable])
-        vectors = len(lists) + len(lists.items)
-        total_bytes += 4 * lists.dim * vectors + (_BYTES_PER_CANDIDATE + 4 * signal_dim) * len(
-            lists.ids
-        )
-    subsets = {s: Subset(embedded.shards, rows[s], total_bytes / total_lists) for s in SPLITS}
-    samples = {split: reservoir.lists for split, reservoir in reservoirs.items()}
+        total_bytes += 4 * lists.dim * (len(lists) + len(lists.items))
+        total_bytes += (_BYTES_PER_CANDIDATE + 4 * signal_dim) * len(lists.ids)
+    subsets = {part: Subset(embedded.shards, rows[part], total_bytes / start) for part in parts}
+    samples = {part: reservoir.lists for part, reservoir in reservoirs.items()}
     return subsets, samples, fingerprint(hashes)

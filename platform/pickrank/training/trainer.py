@@ -9,18 +9,16 @@ from statistics import fmean
 from typing import Generic, NamedTuple
 
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from pickrank.errors import TrainingError
 from pickrank.recipe import Recipe
+from pickrank.stored.checkpoint import State
 from pickrank.training.loader import Examples, ShardLoader, ShardSlice
-from pickrank.training.objectives.objective import MetricValues, Network, Objective, Schedule, State
+from pickrank.training.objectives.objective import MetricValues, Network, Objective, Schedule
 from pickrank.training.optimizer import FlatAdamW
 from pickrank.training.process_group import ProcessGroup
 
-# The one-sided level at which a validation gain over the starting weights is more than noise.
-_GAIN_LEVEL = 0.9
 # A smaller gain is kept, but does not buy more epochs.
 _MIN_PROGRESS = 5e-4
 # A slow stage estimates its time from this many steps.
@@ -53,7 +51,7 @@ class Epoch(NamedTuple):
 class EarlyStopping:
     """Decides when to stop, and which epoch to keep. Gains are over the starting weights.
 
-    The best epoch is the best of those whose gain is significant. Checkpoints store these fields.
+    Checkpoints store these fields.
     """
 
     epoch: int = 0
@@ -66,9 +64,8 @@ class EarlyStopping:
         stalled = self.epoch - self.last_rise_epoch >= schedule.patience
         return stalled or self.epoch >= schedule.epochs
 
-    def note(self, gain: float, noise: float) -> None:
-        """Takes this epoch's gain, and how large chance alone could have made it."""
-        if gain > max(self.best_gain, noise):
+    def note(self, gain: float, schedule: Schedule) -> None:
+        if gain > self.best_gain or not (self.best_epoch or schedule.may_keep_start):
             self.best_gain, self.best_epoch = gain, self.epoch
         # Recovering from an early dip below the start is a rise too.
         if gain > self.last_rise + _MIN_PROGRESS:
@@ -99,13 +96,14 @@ class Trainer(Generic[Network, Examples]):
         self._seed = recipe.seed
         self._group = group
         network = objective.network.to(group.device).train()
-        self._optimizer = FlatAdamW(network, objective.learning_rate, recipe, group)
+        self._optimizer = FlatAdamW(
+            network, objective.learning_rate, objective.schedule.weight_decay, recipe.ema, group
+        )
         self._underway = _Underway()
 
     def fit(self, after_epoch: Callable[[Epoch, State], None], resumed: State | None = None) -> int:
         """Leaves the best epoch's averaged weights in the network, and returns that epoch.
 
-        If every gain on the validation lists may be noise, that is epoch 0: the starting weights.
         `resumed` is a state that `after_epoch` was given. It needs no generator's state, because
         shuffles and dropout are functions of the seed, the epoch and the step.
         """
@@ -124,7 +122,7 @@ class Trainer(Generic[Network, Examples]):
             metrics = metrics | {ENDED_AT: time.time(), MOST_EPOCHS: schedule.epochs}
             after_epoch(Epoch(objective.stage, epoch, metrics), state)
 
-        starting_quality, starting_losses, metrics = self._validate()
+        starting_quality, metrics = self._validate()
         if resumed:
             optimizer.restore(resumed["stepper"])
             objective.restore(resumed["objective"])
@@ -142,13 +140,8 @@ class Trainer(Generic[Network, Examples]):
             loss = self.train_epoch(epoch, partial(report, epoch))
             stopping.epoch = epoch
             statistics = _means(objective.statistics.take(), self._group)
-            quality, losses, metrics = self._validate()
-            gain, noise = _mean_and_noise(quality - starting_quality, self._group)
-            # The loss varies less than a ranking metric, and so can show a gain on fewer lists.
-            loss_gain, loss_noise = _mean_and_noise(starting_losses - losses, self._group)
-            is_shown_by_loss = schedule.trusts_loss and loss_gain > 2 * loss_noise
-            is_doubtful = schedule.needs_significance and not is_shown_by_loss
-            stopping.note(gain, noise if is_doubtful else 0)
+            quality, metrics = self._validate()
+            stopping.note(quality - starting_quality, schedule)
             if stopping.best_epoch == stopping.epoch:
                 best_weights = optimizer.averaged_weights.clone()
             seconds = time.perf_counter() - start
@@ -227,20 +220,16 @@ class Trainer(Generic[Network, Examples]):
         return schedule.epochs * steps * step
 
     @torch.no_grad()
-    def _validate(self) -> tuple[Tensor, Tensor, dict[str, float]]:
-        """Returns this worker's watched values and its losses, and every metric's global mean.
-
-        The watched values' sign is such that more is better.
-        """
+    def _validate(self) -> tuple[float, dict[str, float]]:
+        """Returns the watched metric, signed so that more is better, and every metric's mean."""
         objective = self._objective
         collected = MetricValues(objective.validation_metrics)
         for _, examples in self._validation.epoch():
             for metrics in objective.validate(self._optimizer.averaged, examples):
                 collected.add(metrics)
-        values = collected.take()
-        means = {f"eval_{name}": mean for name, mean in _means(values, self._group).items()}
-        watched = values[objective.watched].double()
-        return (watched if objective.more_is_better else -watched), values["loss"].double(), means
+        means = _means(collected.take(), self._group)
+        watched = means.get(objective.watched, 0.0) * (1 if objective.more_is_better else -1)
+        return watched, {f"eval_{name}": mean for name, mean in means.items()}
 
 
 def _means(values: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, float]:
@@ -250,15 +239,3 @@ def _means(values: Mapping[str, Tensor], group: ProcessGroup) -> dict[str, float
     totals = [[float(column.sum()), len(column)] for column in values.values()]
     summed = group.sum_(torch.tensor(totals, dtype=torch.float64, device=group.device)).tolist()
     return {name: total / n for name, (total, n) in zip(values, summed, strict=True) if n}
-
-
-def _mean_and_noise(gains: Tensor, group: ProcessGroup) -> tuple[float, float]:
-    """Returns the mean of all workers' paired gains, and how large chance alone could make it."""
-    moments = [len(gains), float(gains.sum()), float(gains.square().sum())]
-    summed = group.sum_(torch.tensor(moments, dtype=torch.float64, device=group.device))
-    count, total, squares = summed.tolist()
-    if count < 2:
-        return 0.0, math.inf
-    variance = max(squares - total**2 / count, 0) / (count - 1)
-    t_quantile = float(stdtrit(count - 1, _GAIN_LEVEL))
-    return total / count, t_quantile * math.sqrt(variance / count)

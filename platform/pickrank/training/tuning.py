@@ -1,6 +1,6 @@
 """Fine-tuning: the job that tunes a plan's base model, and the choice of whether to keep it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ import torch
 
 from pickrank.data.columns import is_none
 from pickrank.data.dataset import Subset
-from pickrank.data.lists import EmbeddedLists
+from pickrank.data.folds import hiding
+from pickrank.data.splits import SPLITS
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
@@ -31,11 +32,10 @@ class TuningJob:
     """The job of tuning the base's model. Its result is None if no epoch beat the start."""
 
     manifest: Manifest
-    train: Subset
-    validation: Subset
+    subsets: Mapping[str, Subset]
 
     def objectives(self, device: torch.device) -> Iterator[Objective[Any, Any]]:
-        yield EncoderObjective(self.manifest, len(self.train), device)
+        yield EncoderObjective(self.manifest, len(self.subsets["train"]), device)
 
     def result(self, finished: list[Finished]) -> TunedWeights | None:
         ((objective, best_epoch),) = finished
@@ -57,8 +57,8 @@ def check_tunable(plan: Plan) -> None:
             "add --set base=cosine" if plan.manifest.base.kind == "base_score" else "leave it out"
         )
         raise InputError(f"--tune trains the base, which is neither a cosine nor a model; {cure}")
-    for subset in plan.subsets.values():
-        for lists in subset:
+    for split in SPLITS:
+        for lists in plan.subsets[split]:
             is_not_text = is_none(lists.queries.texts) | ~is_none(lists.queries.images)
             if (rows := np.flatnonzero(is_not_text[lists.query_of])).size:
                 raise InputError(f"{lists.places[rows[0]]}: --tune needs a text as the query")
@@ -67,8 +67,7 @@ def check_tunable(plan: Plan) -> None:
 def tune(
     plan: Plan, runner: Runner, report: OnEpoch = lambda *_: None, checkpoint: bytes | None = None
 ) -> TunedWeights | None:
-    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
-    return runner(job, report, checkpoint)
+    return runner(TuningJob(plan.manifest, plan.subsets), report, checkpoint)
 
 
 def better_plan(
@@ -77,7 +76,7 @@ def better_plan(
     """Returns the plan with the tuned weights, or `frozen` if they gain nothing.
 
     Tuning nearly always beats the bare frozen model, but so do the signals. So the two are compared
-    with their signals, on the calibration lists.
+    with their signals, on lists that the tuning did not train on.
     """
     start = "earlier tuned" if frozen.manifest.tuned else "frozen"
     if not weights:
@@ -86,8 +85,7 @@ def better_plan(
     tuned = plan_with(frozen.manifest.with_weights(weights))
     before, after = _quality(frozen), _quality(tuned)
     figures = f"nDCG@10 with the signals is {after.ndcg:.3f} tuned and {before.ndcg:.3f} before"
-    count = sum(len(frozen.samples[split]) for split in ("temperature", "conformal"))
-    where = f"on {count:,} held-out lists"
+    where = f"on {len(frozen.samples['held_out']):,} held-out lists"
     if after.ndcg > before.ndcg or after.log_likelihood > before.log_likelihood:
         log.info(f"The tuned model is kept: {where}, {figures}")
         return tuned
@@ -104,13 +102,14 @@ class _Quality(NamedTuple):
 
 @torch.no_grad()
 def _quality(plan: Plan) -> _Quality:
-    """Measures the head that training would start from. With no lists for that, all are alike."""
-    lists = EmbeddedLists.joined([plan.samples["temperature"], plan.samples["conformal"]])
-    if not lists:
+    """Measures the heads that training would start from. With no lists for that, all are alike."""
+    if not (lists := hiding(plan.samples["held_out"], 0)):
         return _Quality(0, 0)
     lists = plan.manifest.position_bias.resampled(lists)
     batch = featurise(lists, plan.manifest.base, plan.manifest.signals)
-    scores = starting_networks(plan).head(batch)
+    heads = starting_networks(plan).heads
+    blind = torch.from_numpy(lists.head_folds[lists.list_of, None]).long() % len(heads)
+    scores = heads(batch).gather(1, blind)[:, 0]
     logs = (list_log_softmax(factor * scores, batch.list_of, len(batch)) for factor in _FACTORS)
     ndcg = ranking_metrics(scores.numpy(), lists.labels, lists.list_of)[NDCG].mean()
     return _Quality(float(ndcg), max(float(each.numpy()[lists.picked].mean()) for each in logs))

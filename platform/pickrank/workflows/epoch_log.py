@@ -58,7 +58,7 @@ def _show(epoch: Epoch) -> None:
     if not epoch.is_finished:
         line += f", {metrics[SHARE_DONE]:.0%} done"
     elif (quality := metrics.get(f"eval_{NDCG}")) is not None:
-        line += f", nDCG@10 {quality:.3f} on the validation lists"
+        line += f", nDCG@10 {quality:.3f} on held-out lists"
     epochs_done = epoch.number - 1 + metrics.get(SHARE_DONE, 1)
     log_step(line, epoch.stage, epochs_done / max(most, 1))
     if seconds := metrics.get(EXPECTED_SECONDS):

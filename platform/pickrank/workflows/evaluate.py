@@ -83,7 +83,7 @@ def evaluate(
     summary = evaluation.summary()
     result = Displayed({**about, **summary, "skipped": total - summary["lists"]})
     if diagnoser:
-        result.update(diagnosis := diagnoser.result(evaluation.quality))
+        result.update(diagnosis := diagnoser.result(evaluation.table))
     if report:
         from pickrank.evaluation.report import render_report
 

@@ -14,11 +14,11 @@ from pickrank.data.readers.options import Data, Reading
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
 from pickrank.model.answering import check_options, make_reply, notes_on, rank_within_limits
-from pickrank.model.bundle import BundleFiles, bundle_files, read_bundle
 from pickrank.model.model import Model
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.requests import RankOptions
 from pickrank.settings import Limits
+from pickrank.stored.bundle import BundleFiles, bundle_files, read_bundle
 from pickrank.system.storage import scratch_folder
 from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import check_gpu, model_for_files, read_dataset

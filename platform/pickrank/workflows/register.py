@@ -9,13 +9,13 @@ from pickrank.data.prepared import load_whole, save_prepared
 from pickrank.data.readers.options import Data, Reading
 from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
-from pickrank.model.bundle import is_bundle_folder, save_bundle
 from pickrank.model.model import Model
 from pickrank.registry.names import check_name
 from pickrank.registry.pyfunc import TEST_LISTS
 from pickrank.registry.runs import Run
 from pickrank.registry.versions import Registry
 from pickrank.schema.results import RegisterResult
+from pickrank.stored.bundle import is_bundle_folder, save_bundle
 from pickrank.system.storage import Location, check_format_version, scratch_folder
 from pickrank.system.threads import limited_threads
 from pickrank.training.refreshing import with_counts, with_items

@@ -18,19 +18,19 @@ from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.short_tables import quality_table
 from pickrank.evaluation.summary import Evaluation
-from pickrank.model.bundle import is_bundle_folder, save_bundle
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import RecipeSource, make_recipe, read_recipe
 from pickrank.registry.names import ModelReference, check_name
 from pickrank.schema.results import TrainResult
 from pickrank.settings import default_storage
+from pickrank.stored.bundle import is_bundle_folder, save_bundle
+from pickrank.stored.checkpoint import has_one_head, inputs_fingerprint
 from pickrank.system.home_lock import training_in_home
 from pickrank.system.progress import log
 from pickrank.system.storage import Location, check_free
 from pickrank.system.terminal import progress_by_default
 from pickrank.system.threads import limited_threads, threads_to_train
-from pickrank.training.checkpoint import inputs_fingerprint
 from pickrank.training.continuing import inherited_keys
 from pickrank.training.pipeline import Plan, plan_training, train_model
 from pickrank.training.refreshing import with_retired_items
@@ -138,9 +138,14 @@ def train(
         uses_pool = gpu or (chosen.tune and workers > 1)
         fill_cache = partial(machines.fill_cache, embedder) if uses_pool else None
 
+        kept = EpochLog(run.id, root / "runs" / run.id / _CHECKPOINT).checkpoint() if run else None
+        resumes_one_head = has_one_head(kept)
+
         def plan_with(tuned: Manifest | None = None) -> Plan:
             place = spill / ("tuned" if tuned else "embedded")
-            return plan_training(name, logged, chosen, parent, embedder, place, tuned, fill_cache)
+            return plan_training(
+                name, logged, chosen, parent, embedder, place, tuned, fill_cache, resumes_one_head
+            )
 
         plan = plan_with()
         if chosen.tune:
@@ -200,7 +205,7 @@ def _saying_how_to_resume(run_id: str) -> Iterator[None]:
 
 
 def _tuned(plan: Plan, runner: Runner, run: "Run", folder: Location) -> TunedWeights | None:
-    """Tunes once for a run, since the head's checkpoint suits only those very weights."""
+    """Tunes once for a run, since the heads' checkpoint suits only those very weights."""
     if (kept := folder / "tuned.safetensors").exists():
         return TunedWeights.of_file(content) if (content := kept.read_bytes()) else None
     epochs = EpochLog(run.id, folder / _TUNING, run.metrics)
@@ -228,7 +233,8 @@ def _train_and_register(
     model = with_retired_items(train_model(plan, runner, epochs, epochs.checkpoint()), champion)
     if out is not None:
         save_bundle(model, out)
-    run.log_metrics(prefixed("calibration", model.calibration.model_dump()))
+    fitted = model.calibration.probabilities.model_dump() | model.calibration.spread.model_dump()
+    run.log_metrics(prefixed("calibration", fitted))
 
     test, summary, report = lists_to_judge(plan.samples["test"], plan.tested), None, None
     if test:
@@ -241,7 +247,7 @@ def _train_and_register(
             f"{run.name} on its test lists",
             sources,
             evaluation,
-            diagnoser.result(evaluation.quality),
+            diagnoser.result(evaluation.table),
         )
 
     try:
@@ -279,9 +285,10 @@ def _resumed(
     if "recipe" not in run.params:
         raise InputError(f"run {run_id} never started training; train without --resume")
     # A run from before there were these keys had only the basic signals, and all negatives.
-    started_with = make_recipe(
-        {"signals": "basic", "negatives": 0} | json.loads(run.params["recipe"])
-    ).model_dump()
+    stored = {"signals": "basic", "negatives": 0} | json.loads(run.params["recipe"])
+    if stored.get("sampler") == "auto":  # Release 0.1 had it, and it nearly always came to this.
+        stored["sampler"] = "fast"
+    started_with = make_recipe(stored).model_dump()
     wanted = make_recipe(started_with | keys).model_dump()
     for key, value in wanted.items():
         if value != started_with[key] and key not in _FREE_ON_RESUMING:

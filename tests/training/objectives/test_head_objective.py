@@ -3,15 +3,16 @@ import torch
 
 import logs
 import synthetic
-from pickrank.nn.frozen_head import FrozenHead
 from pickrank.training.initial_weights import initial_networks
 from pickrank.training.objectives.labelled_batch import LabelledBatch
+from pickrank.training.pipeline import train_model
+from pickrank.training.stages import InProcessRunner
 from synthetic import measure
 
 
 def examples_of(plan):
     lists = plan.samples["train"]
-    start = FrozenHead(initial_networks(plan.manifest, lists).head)
+    start = initial_networks(plan.manifest, lists).heads.linear_weights.detach()[0]
     return LabelledBatch.of(plan.manifest, start, lists, torch.arange(len(lists)))
 
 
@@ -54,7 +55,9 @@ def test_every_loss_beats_the_base(loss):
 
 def test_margins_are_measured_against_the_base():
     epochs = []
-    parent = synthetic.fit(synthetic.records(600), report=epochs.append, epochs=2, signals="basic")
+    parent = synthetic.fit(
+        synthetic.records(600), report=epochs.append, epochs=2, signals="basic", pairs="below"
+    )
     assert curve(epochs, "eval_rewards/margins")[0] == 0
     assert curve(epochs, "eval_rewards/margins")[-1] > 0.3
     assert curve(epochs, "eval_kl")[-1] > 0.1
@@ -72,3 +75,26 @@ def test_refreshing_the_reference_keeps_it_near_the_policy():
         return curve(epochs, "kl")[-1]
 
     assert last_kl(3) < last_kl(0) / 3
+
+
+@pytest.mark.parametrize("loss", ["listwise", "sigmoid"])
+def test_a_head_owes_nothing_to_the_picks_of_its_own_fold(loss):
+    """Dated lists with a group keep their split and their fold whatever is picked."""
+    records = [
+        record | {"group": f"u{number}", "timestamp": 1_770_000_000}
+        for number, record in enumerate(synthetic.records(300))
+    ]
+    keys = {"signals": "basic", "loss": loss, "epochs": 1, "adapter_epochs": 0, "batch_size": 1000}
+    plan = synthetic.plan(records, **keys)
+    lists = plan.samples["heads"]
+    own = set(lists.query_ids[lists.head_folds == 2])
+    changed = [
+        r | {"chosen": [r["candidates"][0]["id"]]} if r["query_id"] in own else r for r in records
+    ]
+    batch = synthetic.batch(synthetic.records(20, seed=1))
+    before, after = (
+        train_model(each, InProcessRunner()).networks.heads(batch)
+        for each in (plan, synthetic.plan(changed, **keys))
+    )
+    moved = (before - after).abs().mean(dim=0)
+    assert moved[2] < 0.02 * moved[[0, 1, 3, 4]].min()

@@ -114,8 +114,6 @@ class EncoderObjective(Objective[TunedBase, TextLists]):
             patience=2,
             batch_size=recipe.tune_batch_size or min(max(train_lists // 1_000, batch_size), 512),
             learning_rate=recipe.tune_learning_rate or rate,
-            # Whether it is worth keeping is decided afterwards, with the signals, on other lists.
-            needs_significance=False,
             warm_up_share=0.1,
             max_gradient_norm=1,
             is_slow=True,

@@ -1,4 +1,4 @@
-"""The head's objective: a preference loss, with the base ranker as DPO's reference.
+"""The heads' objective: a preference loss, with the base ranker as DPO's reference.
 
 DPO fits β·(score − reference) to the picks, so a score is the reference plus one whole model of
 them. A continued head starts from its parent's weights, but keeps the base as its reference. With
@@ -15,13 +15,13 @@ from torch import Tensor
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
 from pickrank.model.manifest import Manifest
 from pickrank.nn.batch import MICRO_BATCH_CANDIDATES, Batch
-from pickrank.nn.frozen_head import FrozenHead
-from pickrank.nn.head import ResidualHead
+from pickrank.nn.heads import Heads
 from pickrank.nn.losses import PreferenceLoss, preference_statistics
 from pickrank.nn.packed import to_device
 from pickrank.nn.pairs import Pairs, make_pairs, position_weights
+from pickrank.stored.checkpoint import State
 from pickrank.training.objectives.labelled_batch import LabelledBatch
-from pickrank.training.objectives.objective import MetricValues, Objective, Schedule, State
+from pickrank.training.objectives.objective import MetricValues, Objective, Schedule
 from pickrank.training.precision import autocast
 
 _WEIGHTED_NDCG = f"position_weighted_{NDCG}"
@@ -36,42 +36,49 @@ _STATISTICS = (
 )
 _STATISTICS_EVERY = 16
 # Without it, the network learns a user by their mix of features, and then their picks by heart.
-_SIGNAL_DROPOUT = 0.3
+_SIGNAL_DROPOUT = 0.2
 _GPU_MICRO_BATCH_CANDIDATES = 2**18
 
 
-class HeadObjective(Objective[ResidualHead, LabelledBatch]):
-    """Trains the head to score picks above the other candidates, and judges it by nDCG."""
+class HeadObjective(Objective[Heads, LabelledBatch]):
+    """Trains each head to score picks above the other candidates, on all lists but its fold's.
+
+    All take the same batches in one pass, and stop together, by their loss on their own folds.
+    """
 
     stage = "head"
+    parts = "heads", "watched"
     examples_type = LabelledBatch
     validation_metrics = (NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS)
-    more_is_better = True
 
     def __init__(
-        self, head: ResidualHead, manifest: Manifest, train_lists: int, device: torch.device
+        self, heads: Heads, manifest: Manifest, train_lists: int, device: torch.device
     ) -> None:
         recipe = manifest.recipe
-        self.prepare = partial(LabelledBatch.of, manifest, FrozenHead(head.cpu()))
-        self.network = head.to(device)
+        self.prepare = partial(
+            LabelledBatch.of, manifest, heads.linear_weights.detach().mean(dim=0).cpu()
+        )
+        self.network = heads.to(device)
         self.schedule = Schedule(
             epochs=recipe.epochs,
             patience=recipe.patience_for(train_lists),
             batch_size=recipe.batch_size_for(train_lists),
             learning_rate=recipe.learning_rate,
-            # The simpler model deserves the benefit of the doubt. A head from older picks does not.
-            needs_significance=head.is_linear,
-            # DPO's loss at its own reference is that of a blind guess, which anything beats.
-            trusts_loss=not head.is_base,
+            weight_decay=recipe.weight_decay,
+            # Heads that are continued daily must not take one more epoch on old lists each day.
+            may_keep_start=heads.has_trained,
         )
         self._has_bias = manifest.position_bias.largest > 0
-        self.watched = _WEIGHTED_NDCG if self._has_bias else NDCG
+        # A loss against a reference that moves cannot be compared from epoch to epoch.
+        self.more_is_better = bool(recipe.reference_refresh_steps)
+        ndcg = _WEIGHTED_NDCG if self._has_bias else NDCG
+        self.watched = ndcg if self.more_is_better else "loss"
         self.statistics = MetricValues(_STATISTICS)
         self._recipe = recipe
         self._device = device
         self._loss = PreferenceLoss(recipe.loss, recipe.beta, recipe.label_smoothing)
         self._masks = [
-            DropoutMasks(head.policy.embedding_dim, recipe.query_dropout, recipe.seed, device)
+            DropoutMasks(heads.input_widths[0], recipe.query_dropout, recipe.seed, device)
         ]
         if manifest.is_tabular:
             self._masks.append(
@@ -80,8 +87,8 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
         self._autocast = autocast(recipe.precision, device)
         is_cpu = device.type == "cpu"
         self._micro_batch = MICRO_BATCH_CANDIDATES if is_cpu else _GPU_MICRO_BATCH_CANDIDATES
-        # None stands for the base. Only `reference_refresh_steps` puts a head in its place.
-        self._reference: ResidualHead | None = None
+        # None stands for the base. Only `reference_refresh_steps` puts heads in its place.
+        self._reference: Heads | None = None
 
     def losses(self, examples: LabelledBatch, rows: Tensor, step: int) -> Iterator[Tensor]:
         refresh = self._recipe.reference_refresh_steps
@@ -94,19 +101,26 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
             with self._autocast:
                 scores = self.network(batch, *masks)
             if step % _STATISTICS_EVERY == 0:
-                self.statistics.add(self._statistics(scores.detach(), reference, batch, pairs))
-            yield self._loss.terms(scores, reference, pairs, self._offsets(lists))
+                means = scores.detach().mean(dim=1), reference.mean(dim=1)
+                self.statistics.add(self._statistics(*means, batch, pairs))
+            terms = self._loss.terms(scores, reference, pairs, self._offsets(lists))
+            folds = _folds(batch)[self._loss.winners(pairs), None]
+            yield terms[folds != torch.arange(len(self.network), device=self._device)]
 
-    def validate(
-        self, network: ResidualHead, examples: LabelledBatch
-    ) -> Iterator[Mapping[str, Tensor]]:
+    def validate(self, network: Heads, examples: LabelledBatch) -> Iterator[Mapping[str, Tensor]]:
         for lists in examples.micro_batches(None, self._micro_batch):
             batch, pairs = self._on_device(lists)
-            scores, reference = network(batch), self._reference_scores(batch)
+            blind = _folds(batch)[:, None]
+            scores, reference = (
+                each.expand(-1, len(network)).gather(1, blind)
+                for each in (network(batch), self._reference_scores(batch))
+            )
+            losses = self._loss.terms(scores, reference, pairs, self._offsets(lists))[:, 0]
+            scores, reference = scores[:, 0], reference[:, 0]
             list_of = lists.batch.list_of
             quality = ranking_metrics(scores.cpu().numpy(), lists.labels.numpy(), list_of.numpy())
             metrics = {name: torch.from_numpy(values) for name, values in quality.items()}
-            metrics["loss"] = self._loss.terms(scores, reference, pairs, self._offsets(lists))
+            metrics["loss"] = losses
             if self._has_bias:
                 weights = position_weights(lists.labels, list_of, lists.biases)
                 metrics[_WEIGHTED_NDCG] = weights * metrics[NDCG]
@@ -121,10 +135,10 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
             self._reference.load_state_dict(state["reference"])
 
     def _reference_scores(self, batch: Batch) -> Tensor:
-        return self._reference.forward(batch) if self._reference else batch.base_logits
+        return self._reference.forward(batch) if self._reference else batch.base_logits[:, None]
 
     def _offsets(self, lists: LabelledBatch) -> Tensor | None:
-        return None if lists.offsets is None else to_device(lists.offsets, self._device)
+        return None if lists.offsets is None else to_device(lists.offsets, self._device)[:, None]
 
     def _on_device(self, lists: LabelledBatch) -> tuple[Batch, Pairs]:
         pairs = make_pairs(lists.labels, lists.batch.list_of, len(lists.batch), self._recipe.pairs)
@@ -134,6 +148,12 @@ class HeadObjective(Objective[ResidualHead, LabelledBatch]):
         self, scores: Tensor, reference: Tensor, batch: Batch, pairs: Pairs
     ) -> dict[str, Tensor]:
         return preference_statistics(scores, reference, batch, pairs, self._recipe.beta)
+
+
+def _folds(batch: Batch) -> Tensor:
+    """Returns (C,) the head that must not train on each candidate."""
+    assert batch.folds is not None
+    return batch.folds[batch.list_of]
 
 
 class DropoutMasks:

@@ -1,4 +1,4 @@
-"""`LabelledBatch`: the lists that the head trains on, with a sample of each long one."""
+"""`LabelledBatch`: the lists that the heads train on, with a sample of each long one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from pickrank.data.hashing import mix
 from pickrank.data.lists import EmbeddedLists
 from pickrank.model.manifest import Manifest
 from pickrank.nn.batch import Batch
-from pickrank.nn.frozen_head import FrozenHead, Singles
+from pickrank.nn.frozen_heads import Singles
 from pickrank.nn.pairs import positions
 from pickrank.signals.featurise import featurise
 
@@ -37,9 +37,8 @@ class LabelledBatch:
     chances: Tensor | None = None
 
     @classmethod
-    def of(
-        cls, manifest: Manifest, start: FrozenHead, lists: EmbeddedLists, numbers: Tensor
-    ) -> Self:
+    def of(cls, manifest: Manifest, start: Tensor, lists: EmbeddedLists, numbers: Tensor) -> Self:
+        """`start` has the (1 + F,) linear weights that training starts from."""
         batch, recipe = featurise(lists, manifest.base, manifest.signals), manifest.recipe
         biases, offsets = torch.from_numpy(manifest.position_bias.of_each(lists)), None
         if manifest.position_bias.largest > 0:
@@ -49,7 +48,7 @@ class LabelledBatch:
         is_softmax = recipe.loss in ("listwise", "softmax") and recipe.pairs == "unpicked"
         if recipe.negatives and is_softmax and len(lists):
             # The network is left out, as a poor choice of the hardest only adds noise.
-            scores = start.scores(batch.base_logits.numpy(), batch.signals.numpy(), None)
+            scores = (start[0] * batch.base_logits + batch.signals @ start[1:]).numpy()
             chances = _sampling_chances(lists, scores, recipe.negatives)
         return cls(batch, torch.from_numpy(lists.labels), biases, numbers, offsets, chances)
 

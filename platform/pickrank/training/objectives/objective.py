@@ -3,16 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from pickrank.stored.checkpoint import State
 from pickrank.training.loader import Examples, Prepare
 
 Network = TypeVar("Network", bound=nn.Module)
-# Tensors, numbers and strings in nested dicts: what `torch.load` reads without running code.
-State = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,9 @@ class Schedule:
     patience: int
     batch_size: int
     learning_rate: float
-    # Whether a gain over the starting weights must be significant, or need only be above 0.
-    needs_significance: bool = True
-    # Whether a significant fall of the loss will do for that.
-    trusts_loss: bool = True
+    weight_decay: float = 0.05
+    # Whether the starting weights are kept if no epoch beats them.
+    may_keep_start: bool = True
     # The share of all steps in which the rate rises, before it falls to 0. None keeps it constant.
     warm_up_share: float | None = None
     max_gradient_norm: float | None = None
@@ -70,6 +68,8 @@ class Objective(ABC, Generic[Network, Examples]):
 
     # Its name in the log, in MLflow and in checkpoints.
     stage: str
+    # The parts of the lists that it trains on, and that it is judged on.
+    parts = "train", "validation"
     network: Network
     schedule: Schedule
     # Makes its examples. It may run in another process, so it must be picklable.

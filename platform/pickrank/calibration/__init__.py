@@ -1,0 +1,1 @@
+"""What turns scores into true chances and promises. Each part is fitted beside its use."""

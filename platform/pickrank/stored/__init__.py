@@ -1,0 +1,1 @@
+"""Bundles and checkpoints: their formats, their versions and their migrations."""

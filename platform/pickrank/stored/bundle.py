@@ -1,0 +1,232 @@
+"""A bundle: a model on disk, as `bundle.json` and `weights.safetensors`. Loading runs no pickle."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from pickrank.data.arrays import Array
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.columns import MEDIA, objects
+from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
+from pickrank.data.ledger import Ledger, UnlistedTraining
+from pickrank.encoders.pins import EncoderPin
+from pickrank.encoders.tuned import TunedWeights
+from pickrank.errors import InputError, first_line
+from pickrank.model.manifest import Manifest
+from pickrank.model.model import Model
+from pickrank.nn.networks import Networks
+from pickrank.sampling.novelty import NoveltyIndex
+from pickrank.schema.images import Image
+from pickrank.schema.parsing import parse
+from pickrank.schema.records import ROLES
+from pickrank.schema.replies import ModelIdentity
+from pickrank.stored.older_bundles import NEVER_RELEASED, upgraded
+from pickrank.system.storage import Location, Place, read_manifest, writing_folder
+
+FORMAT_VERSION = 6
+MANIFEST = "bundle.json"
+WEIGHTS = "weights.safetensors"
+# Only in a bundle whose encoder or cross-encoder is tuned. The manifest has its SHA-256.
+TUNED = "tuned.safetensors"
+
+# A bundle's files by their names.
+BundleFiles = Mapping[str, bytes]
+
+# In the manifest, an array is an object with this one key, and its name among the weights.
+_TENSOR = "tensor"
+_NOVELTY_PARTS = ("examples", "held_out")
+_LEDGER_COLUMNS = ("identities", "splits", "folds", "queries")
+
+
+def is_bundle_folder(model: str | PathLike[str]) -> bool:
+    """Whether the model is named by a folder. One that merely shares a model's name is not."""
+    return not isinstance(model, str) or (Location.of(model) / MANIFEST).exists()
+
+
+def save_bundle(model: Model, folder: Place) -> None:
+    """Writes a new folder, whole or not at all."""
+    with writing_folder(Location.of(folder)) as scratch:
+        for name, content in bundle_files(model).items():
+            (scratch / name).write_bytes(content)
+
+
+def load_bundle(folder: Place) -> Model:
+    location = Location.of(folder)
+    return read_bundle(lambda name: (location / name).read_bytes(), str(location))
+
+
+def bundle_files(model: Model) -> BundleFiles:
+    """Returns the model's files, in the newest format. The manifest comes last."""
+    tensors, unlisted = _tensors(model), model.ledger.unlisted
+
+    def stored_apart(array: Array) -> dict[str, str]:
+        name = f"arrays.{len(tensors)}"
+        tensors[name] = torch.tensor(array.values)
+        return {_TENSOR: name}
+
+    fields = json.loads(json.dumps(model.manifest.model_dump(), default=stored_apart))
+    weights = safetensors.torch.save(tensors)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        **fields,
+        "unlisted_training": unlisted.model_dump() if unlisted else None,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+    }
+    tuned = {TUNED: model.manifest.tuned.content} if model.manifest.tuned else {}
+    return tuned | {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
+
+
+def digest(files: BundleFiles) -> str:
+    """Returns the hash that stands for the version of a model that comes from no registry."""
+    return hashlib.sha256(files[WEIGHTS] + files[MANIFEST]).hexdigest()[:12]
+
+
+def manifest_of(files: BundleFiles) -> Manifest:
+    """Reads the manifest of a bundle that is known to be sound, and builds no network."""
+    tensors = safetensors.torch.load(files[WEIGHTS])
+    stored = upgraded(_with_arrays(json.loads(files[MANIFEST]), tensors), tensors)
+    return _with_tuned(parse(Manifest, stored, MANIFEST), files.__getitem__, TUNED)
+
+
+def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
+    """Reads a bundle from wherever `read` finds its files. `folder` names that place in errors."""
+    read, path = cache(read), f"{folder}/{MANIFEST}"
+    stored = read_manifest(path, lambda: read(MANIFEST), FORMAT_VERSION)
+    if (stored_as := int(stored["format_version"])) in NEVER_RELEASED:
+        raise InputError(
+            f"{path}: has format version {stored_as}, which no release wrote; train again"
+        )
+    try:
+        tensors = safetensors.torch.load(read(WEIGHTS))
+        for name, tensor in tensors.items():
+            if not tensor.isfinite().all():
+                raise ValueError(f"{name} holds a NaN or an infinity")
+        if stored_as > 1 and hashlib.sha256(read(WEIGHTS)).hexdigest() != stored["weights_sha256"]:
+            raise ValueError(f"its checksum differs from the one in {MANIFEST}")
+        stored = upgraded(_with_arrays(stored, tensors), tensors)
+        unlisted = None
+        if stored.get("unlisted_training"):
+            unlisted = parse(UnlistedTraining, stored["unlisted_training"], path)
+        ledger = _take_ledger(tensors, unlisted) if stored_as > 1 else Ledger(unlisted=unlisted)
+        manifest = parse(Manifest, stored, path)
+        manifest = _with_tuned(manifest, read, f"{folder}/{TUNED}")
+        # Of the files as they are, so that an older bundle keeps the version that feedback names.
+        version = digest({name: read(name) for name in (WEIGHTS, MANIFEST)})
+        return _model(ModelIdentity(name=manifest.name, version=version), manifest, ledger, tensors)
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{folder}/{WEIGHTS}: is damaged ({first_line(error)}); restore it, or train again"
+        ) from error
+
+
+def _with_tuned(manifest: Manifest, read: Callable[[str], bytes], path: str) -> Manifest:
+    """Puts the content of the tuned weights into the pin that names them."""
+    if not manifest.tuned:
+        return manifest
+    with suppress(OSError, KeyError):
+        if (weights := TunedWeights.of_file(read(TUNED))) == manifest.tuned:
+            return manifest.with_weights(weights)
+    raise InputError(f"{path}: is missing or damaged; restore it, or train again")
+
+
+def _tensors(model: Model) -> dict[str, Tensor]:
+    tensors = dict(model.networks.state_dict())
+    for role, index in model.novelty.items():
+        for part in _NOVELTY_PARTS:
+            tensors[f"novelty.{role}.{part}"] = getattr(index, part)
+    for name in _LEDGER_COLUMNS:
+        column = getattr(model.ledger, name)
+        # As signed numbers, which every reader of safetensors takes.
+        tensors[f"ledger.{name}"] = torch.tensor(column.view(f"i{column.itemsize}"))
+    if model.catalogue and model.catalogue_std is not None:
+        tensors |= _catalogue_tensors(model.catalogue)
+        tensors["catalogue.std"] = model.catalogue_std
+    # A trained network's weights are views of one tensor, which safetensors refuses.
+    return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def _model(
+    identity: ModelIdentity, manifest: Manifest, ledger: Ledger, tensors: dict[str, Tensor]
+) -> Model:
+    """Takes each part out of `tensors`. What is left must be exactly the networks' weights."""
+    novelty = {}
+    for role in ROLES:
+        examples, held_out = (tensors.pop(f"novelty.{role}.{part}") for part in _NOVELTY_PARTS)
+        novelty[role] = NoveltyIndex(examples, held_out)
+    catalogue, catalogue_std = None, None
+    if "catalogue.entries" in tensors:
+        catalogue = _take_catalogue(tensors, manifest.encoder and manifest.encoder.frozen)
+        catalogue_std = tensors.pop("catalogue.std")
+    with torch.device("meta"):
+        networks = Networks(manifest.shapes, manifest.signal_dim)
+    networks.load_state_dict(tensors, assign=True)
+    return Model(
+        identity=identity,
+        manifest=manifest,
+        networks=networks.requires_grad_(False).eval(),
+        novelty=novelty,
+        catalogue=catalogue,
+        catalogue_std=catalogue_std,
+        ledger=ledger,
+    )
+
+
+def _with_arrays(stored: Any, tensors: dict[str, Tensor]) -> Any:
+    """Takes the manifest's arrays out of `tensors`, and puts them where the manifest names them."""
+    if isinstance(stored, list):
+        return [_with_arrays(value, tensors) for value in stored]
+    if not isinstance(stored, dict):
+        return stored
+    if stored.keys() == {_TENSOR}:
+        return Array(tensors.pop(stored[_TENSOR]).numpy())
+    return {key: _with_arrays(value, tensors) for key, value in stored.items()}
+
+
+def _take_ledger(tensors: dict[str, Tensor], unlisted: UnlistedTraining | None) -> Ledger:
+    identities, splits, folds, queries = (
+        tensors.pop(f"ledger.{n}").numpy() for n in _LEDGER_COLUMNS
+    )
+    return Ledger(identities.view(np.uint64), splits, folds, queries.view(np.uint64), unlisted)
+
+
+def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
+    """Returns the vectors, and the bytes of a JSON list that has the ids and each other column."""
+
+    def image_as_json(image: Image) -> list[str | None]:
+        return [image.digest, image.source if isinstance(image.source, str) else None]
+
+    columns = [catalogue.contents.columns[column.name].tolist() for column in DESCRIBED_COLUMNS]
+    entries = json.dumps([catalogue.ids.tolist(), *columns], default=image_as_json).encode()
+    parts = [each or b"" for each in catalogue.contents.parts]
+    return {
+        "catalogue.entries": torch.frombuffer(bytearray(entries), dtype=torch.uint8),
+        "catalogue.vectors": torch.from_numpy(catalogue.contents.matrix()),
+        "catalogue.retired": torch.tensor(catalogue.retired),
+        "catalogue.parts": torch.from_numpy(np.frombuffer(bytearray().join(parts), "<f4")),
+        "catalogue.part_sizes": torch.tensor([len(each) // 4 for each in parts]),
+    }
+
+
+def _take_catalogue(tensors: dict[str, Tensor], encoder: EncoderPin | None) -> Catalogue:
+    ids, *stored = json.loads(tensors.pop("catalogue.entries").numpy().tobytes())
+    columns = {"embeddings": objects(map(bytes, tensors.pop("catalogue.vectors").numpy()))}
+    if "catalogue.parts" in tensors:  # Since format 6.
+        parts = tensors.pop("catalogue.parts").split(tensors.pop("catalogue.part_sizes").tolist())
+        columns["parts"] = objects(each.numpy().tobytes() or None for each in parts)
+    for column, values in zip(DESCRIBED_COLUMNS, stored, strict=False):
+        if column.kind is MEDIA:
+            values = [Image(*image) if image else None for image in values]
+        columns[column.name] = objects(values)
+    retired = int(tensors.pop("catalogue.retired", 0))
+    return Catalogue(objects(ids), Contents.from_columns(**columns), encoder, retired)
