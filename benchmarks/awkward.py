@@ -1,24 +1,19 @@
 """Logs that mislead a learner: tastes that drift, queries that recur, and a day of corrections."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 import logs
-from data_sets import EMBEDDER, DataSet, as_records, find_sets, new_folder
+from data_sets import EMBEDDER, DataSet, as_records, find_sets, fit, ndcg_of, new_folder
 from figures import Figures, parser
 from pickrank.data.dataset import Dataset
 from pickrank.data.lists import Lists
 from pickrank.data.readers.options import Data
 from pickrank.data.readers.reader import EncodedRecords, Reader
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.ranking_quality import ndcg_of
 from pickrank.evaluation.summary import Evaluation
 from pickrank.model.model import Model
-from pickrank.recipe import make_recipe
-from pickrank.training.pipeline import plan_training, train_model
-from pickrank.training.stages import InProcessRunner
 
 DAYS, LISTS_A_DAY, TEST_LISTS = 8, 1_500, 3_000
 SEARCHES, SEEDS = 4_000, range(3)
@@ -27,11 +22,6 @@ FIRST_LISTS, CORRECTIONS, CONFIDENT = 5_000, 560, 0.9
 
 def read(data: Data) -> Dataset:
     return Reader().dataset(data, new_folder())
-
-
-def fit(data: Data, parent: Model | None = None, **keys: Any) -> Model:
-    plan = plan_training("bench", read(data), make_recipe(keys), parent, EMBEDDER, new_folder())
-    return train_model(plan, InProcessRunner())
 
 
 def evaluated(model: Model, test: Data) -> Evaluation:
@@ -70,10 +60,10 @@ def corrections(figures: Figures, data: DataSet) -> None:
         return EncodedRecords(as_records(lists), lists.encoder, name)
 
     def report(label: str, model: Model) -> None:
-        outcomes = evaluated(model, records(data.test, "test")).calibration
-        name, is_confident = f"{data.name}: {label}", outcomes.confidence >= CONFIDENT
-        figures.add(f"{name}: top-1", outcomes.correct.mean())
-        figures.add(f"{name}: ECE", outcomes.ece)
+        outcomes = evaluated(model, records(data.test, "test")).table
+        name, is_confident = f"{data.name}: {label}", outcomes["model/confidence"] >= CONFIDENT
+        figures.add(f"{name}: top-1", outcomes["correct"].mean())
+        figures.add(f"{name}: ECE", outcomes.ece())
         figures.add(f"{name}: share at a confidence of {CONFIDENT}", is_confident.mean())
 
     lists = data.embedded("train").with_choice()

@@ -19,12 +19,15 @@ from pickrank.data.embedding import embed_lists
 from pickrank.data.encoder_choice import choose_encoder
 from pickrank.data.histories import with_histories
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.readers.options import Data
 from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
+from pickrank.evaluation.ranking_metrics import NDCG, PerList, ranking_metrics
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import make_recipe
+from pickrank.schema.requests import SCORES_ONLY
 from pickrank.system.storage import Location
 from pickrank.training.pipeline import Plan, plan_training, train_model
 from pickrank.training.stages import InProcessRunner
@@ -125,6 +128,20 @@ def _say(epoch: Epoch, _: object) -> None:
 
 def trained(plan: Plan) -> Model:
     return replace(train_model(plan, InProcessRunner()), embedder=EMBEDDER)
+
+
+def fit(
+    data: Data, parent: Model | None = None, catalogue: Data | None = None, **keys: Any
+) -> Model:
+    dataset = Reader({"catalogue": catalogue}).dataset(data, new_folder())
+    return trained(
+        plan_training("bench", dataset, make_recipe(keys), parent, EMBEDDER, new_folder())
+    )
+
+
+def ndcg_of(model: Model, lists: Lists) -> PerList:
+    scores = model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
+    return ranking_metrics(scores, lists.labels, lists.list_of)[NDCG]
 
 
 def as_records(lists: Lists) -> list[dict[str, Any]]:

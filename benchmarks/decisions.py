@@ -6,46 +6,50 @@ import numpy as np
 from mapie.risk_control import BinaryClassificationController
 from scipy.special import expit, logit
 
+from pickrank.calibration.promise import RISK, Promise
 from pickrank.data.lists import EmbeddedLists
-from pickrank.evaluation.calibration_quality import expected_calibration_error
-from pickrank.evaluation.decision_quality import USUAL_TARGETS, DecisionQuality
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
-from pickrank.evaluation.summary import Evaluation
+from pickrank.evaluation.statistics import expected_calibration_error
+from pickrank.evaluation.summary import USUAL_TARGETS, Evaluation
 from pickrank.model.decisions import least_sureness
 from pickrank.model.model import Model
-from pickrank.schema.requests import SCORES_ONLY
-from pickrank.uncertainty.promise import RISK, Promise
+from pickrank.schema.requests import SCORES_ONLY, RankOptions
 
 Measured = dict[str, float | None]
 
 
-def hindsight_share(decisions: DecisionQuality, chances: np.ndarray, target: float) -> float:
+def hindsight_share(correct: np.ndarray, chances: np.ndarray, target: float) -> float:
     """The most that any threshold on the chances answers at that precision, on these very lists."""
-    right = decisions.correct[np.argsort(-chances)].cumsum()
+    right = correct[np.argsort(-chances)].cumsum()
     answered = np.arange(1, len(right) + 1)
     return float(answered[right >= target * answered].max(initial=0) / len(right))
 
 
 def of_decisions(model: Model, evaluation: Evaluation, test: EmbeddedLists) -> Measured:
     """`test` has the evaluation's lists, in the order that it has them: the no-picks first."""
-    ranking, measured = model.rank(model.featurise(test), for_reply=True), {}
+    ranking, measured = (
+        model.rank(model.featurise(test), RankOptions(samples=1), for_reply=True),
+        {},
+    )
     # Hindsight may answer novel queries too.
-    chances = ranking.confidence * (1 - np.nan_to_num(ranking.no_pick))
+    chances = ranking.chances
     for target in USUAL_TARGETS:
-        row = evaluation.decisions.row(model, target)
+        row = evaluation.decision_row(target)
         measured[f"answered {target}"] = row["answered"]
         measured[f"precision {target}"] = row["precision"]
         measured[f"kept {target}"] = float((row["precision"] or 1) >= target)
-        measured[f"hindsight {target}"] = hindsight_share(evaluation.decisions, chances, target)
-    if no_pick := evaluation.decisions.no_pick_quality():
+        measured[f"hindsight {target}"] = hindsight_share(
+            evaluation.table["correct"], chances, target
+        )
+    if no_pick := evaluation.summary()["no_pick"]:
         measured |= {"no_pick AUROC": no_pick["auroc"], "no_pick ECE": no_pick["ece"]}
 
-    outcomes = evaluation.calibration
-    least_sure = outcomes.confidence.argsort()[: len(outcomes.confidence) // 5]
+    outcomes = evaluation.table.picks
+    least_sure = outcomes["model/confidence"].argsort()[: len(outcomes) // 5]
     chosen, relevance = test.with_choice(), ranking.relevance[test.offers_choice[test.list_of]]
     return measured | {
-        "hard coverage": outcomes.covered[least_sure].mean(),
-        "hard size": outcomes.shortlist_size[least_sure].mean(),
+        "hard coverage": outcomes["model/coverage"][least_sure].mean(),
+        "hard size": outcomes["model/shortlist_size"][least_sure].mean(),
         "relevance ECE": expected_calibration_error(ranking.relevance, test.picked),
         "first relevance ECE": expected_calibration_error(
             ranking.relevance[ranking.firsts], test.picked[ranking.firsts]
@@ -76,9 +80,12 @@ def split_change(model: Model, lists: EmbeddedLists) -> float:
 
 def of_strangers(model: Model, strangers: EmbeddedLists) -> Measured:
     """Out-of-scope queries, with the candidates that the model would be asked about."""
-    ranking = model.rank(model.featurise(strangers), for_reply=True)
+    batch = model.featurise(strangers)
+    ranking = model.within_scope(model.rank(batch, RankOptions(samples=1), True), strangers, batch)
     return {
-        "strangers answered": (ranking.sureness >= least_sureness(model, 0.95)).mean(),
+        "strangers answered": (
+            ranking.sureness >= least_sureness(model, 0.95)[ranking.kinds]
+        ).mean(),
         "strangers irrelevant": (
             np.maximum.reduceat(ranking.relevance, ranking.starts) <= 0.5
         ).mean(),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import pickrank
-from data_sets import as_records, find_sets, new_folder
+from data_sets import as_records, find_sets, ndcg_of, new_folder
 from figures import Figures, parser
 from people import People
 from pickrank.data.hashing import mix
@@ -21,12 +21,10 @@ from pickrank.data.lists import Lists
 from pickrank.data.readers.reader import EncodedRecords
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.off_policy import estimate
-from pickrank.evaluation.ranking_quality import ndcg_of
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore
 from pickrank.model.answering import make_reply
-from pickrank.model.exploration import first_place_chances
 from pickrank.model.model import Model
 from pickrank.ranker import load_model
 from pickrank.recipe import read_recipe
@@ -66,7 +64,7 @@ def collect(name: str, traffic: Lists, people: People, random: np.random.Generat
     with closing(Recorder(store)) as recorder:
         for row in np.arange(len(traffic))[:, None]:
             lists, options = champion.embed(traffic[row]), RankOptions(explore=EXPLORE)
-            ranking = champion.rank(champion.featurise(lists), options)
+            ranking = champion.rank(champion.featurise(lists), options, for_reply=True)
             reply = make_reply(champion, lists, ranking, options)
             impression = Impression.of(champion, lists, ranking, reply, options)
             recorder.record(impression)
@@ -91,10 +89,12 @@ def close_the_loop(name: str, lists: Lists, people: People, **keys: Any) -> floa
 
 def off_policy(figures: Figures, logger: Model, target: Model, test: Lists) -> None:
     """The first model logs, with its real propensities, and the last one is estimated."""
-    logged, ours = (model.rank(model.featurise(model.embed(test))) for model in (logger, target))
+    logged, ours = (
+        model.rank(model.featurise(model.embed(test)), RankOptions(explore=EXPLORE), for_reply=True)
+        for model in (logger, target)
+    )
     all_chances = np.empty(len(test.ids))
-    for best_first in map(logged.best_first, range(len(test))):
-        all_chances[best_first] = first_place_chances(logged.probabilities[best_first], EXPLORE)
+    all_chances[logged.order] = np.concatenate([each.propensities for each in logged.explored])
     chances, is_right = all_chances[ours.firsts], test.picked[ours.firsts]
     truth, random, held, widths = np.mean(is_right), np.random.default_rng(0), 0, []
     for _ in range(REPEATS):

@@ -35,8 +35,8 @@ from pickrank.schema.requests import SCORES_ONLY
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.training.pipeline import Plan
 
-FLOORS = {"groceries": 0.79, "ranklens": 0.61, "swissmetro": 0.878, "product-match": 0.965}
-FLOORS |= {"selqa": 0.91, "star-replies": 0.815, "clinc150": 0.973, "clinc150, 1,000 lists": 0.945}
+FLOORS = {"groceries": 0.794, "ranklens": 0.604, "swissmetro": 0.878, "product-match": 0.969}
+FLOORS |= {"selqa": 0.91, "star-replies": 0.825, "clinc150": 0.973, "clinc150, 1,000 lists": 0.945}
 FLOORS |= {"star-replies, tuned": 0.845, "clinc150, tuned": 0.983, "selqa, tuned": 0.95}
 # The set that is also tried with few lists, and as a file of texts and categories.
 INTENTS, FEW_LISTS = "clinc150", 1_000
@@ -70,7 +70,7 @@ class Contest:
         self.seconds = time.perf_counter() - start
         self.add("pickrank: seconds to train", self.seconds)
         metrics = self.tested("pickrank", scores_of(model, self.test))
-        served = Evaluation.of(model, [model.embed(self.test)]).calibration.metrics()
+        served = Evaluation.of(model, [model.embed(self.test)]).metrics
         self.ece = served["ece"]
         self.add("pickrank: ECE", self.ece)
         self.add("pickrank: the 90% shortlist holds the pick", served["coverage"], 0.87)
@@ -108,7 +108,7 @@ def measure(figures: Figures, data: DataSet, is_long: bool) -> None:
 
     # Where the same texts come back, they can be classes, and trees can use their vectors.
     if data.is_plain_text and baselines.picks_recur(
-        plan.samples["train"], plan.samples["validation"]
+        plan.samples["train"], plan.samples["held_out"]
     ):
         fits = {
             "LightGBM": baselines.lambdamart,

@@ -21,8 +21,8 @@ def speed(figures: Figures) -> None:
     batch = model.featurise(random_lists(np.array([CANDIDATES]), DIM))
     seconds = best_seconds(
         {
-            "exact": lambda: model.sample(batch, RankOptions(exact=True)),
-            "fast": lambda: [model.sample(batch) for _ in range(20)],
+            "exact": lambda: model.rank(batch, RankOptions(exact=True), for_reply=True),
+            "fast": lambda: [model.rank(batch, for_reply=True) for _ in range(20)],
         }
     )
     figures.add("exact sampler, 50 candidates, ms", 1000 * seconds["exact"])

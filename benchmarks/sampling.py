@@ -1,158 +1,156 @@
-"""What Monte-Carlo samples add to a plain softmax, for three sources of noise.
+"""What the Monte-Carlo draws are for: true intervals, and exploration that finds new items."""
 
-Each source gets the scale and the temperature under which held-out picks are likeliest. It is then
-judged on other lists of the training file, so that the result may choose a default.
-"""
-
-import json
-from collections import Counter
+import logging
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pyarrow
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from data_sets import DataSet, find_sets, new_folder, trained
+import worlds
+from data_sets import find_sets, fit, new_folder
 from figures import Figures, parser
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.readers.reader import Reader
-from pickrank.evaluation.calibration_quality import auroc
+from pickrank.evaluation.ranking_metrics import ranking_metrics
 from pickrank.model.model import Model
-from pickrank.schema.requests import SCORES_ONLY
-from pickrank.uncertainty.probabilities import SampledScores
-from pickrank.uncertainty.temperature import fit_temperature
+from pickrank.model.ranking import Ranking
+from pickrank.schema.requests import SCORES_ONLY, RankOptions
+from pickrank.training.refreshing import with_items
 
-# The sets in which candidates recur, so that some of them can be kept out of training.
-SETS = ("clinc150", "star-replies")
-TRAINING_LISTS, FITTING_LISTS, JUDGED_LISTS = (300, 3_000), 500, 1_000
-NEW_ITEM_SHARE = 0.15
-SCALES = (0.125, 0.25, 0.5, 1.0, 2.0)
-SAMPLES = 256
+# Chooses each list's first result, given the ranking and how often each candidate was shown first.
+Policy = Callable[[Ranking, NDArray[np.float64], np.random.Generator], NDArray[np.int64]]
 
-Record = dict[str, Any]
-# The samples of some lists, at a scale.
-Source = Callable[[EmbeddedLists, float], list[SampledScores]]
+RARE_SHOWINGS = 5
+NO_FLOOR = "a softmax draw and no floor, as in release 0.1"
+OLD_CLASSES, NEW_CLASSES, FIRST_LISTS, ROUNDS, REQUESTS, EXPLORE = 30, 6, 600, 4, 400, 0.2
 
 
-def sources(model: Model, train: EmbeddedLists) -> dict[str, Source]:
-    temperature = model.calibration.softmax_temperature
-    normal = torch.Generator().manual_seed(0)
-    root, picks = weights_root(model, train), Counter(train.content_keys[train.picked].tolist())
-
-    def of_vectors(lists: EmbeddedLists, scale: float) -> list[SampledScores]:
-        return model.with_calibration(noise_scale=scale).sample(model.featurise(lists))
-
-    def with_draws(lists: EmbeddedLists, draws: Tensor) -> list[SampledScores]:
-        """`draws` is (C, S), in log-odds."""
-        parts = model.sample(model.featurise(lists))
-        return [
-            replace(
-                part,
-                deviations=temperature * draws.numpy()[part.members],
-                columns=np.indices(part.members.shape)[1],
-            )
-            for part in parts
-        ]
-
-    def of_weights(lists: EmbeddedLists, scale: float) -> list[SampledScores]:
-        weights = root @ torch.randn(len(root), SAMPLES, generator=normal)
-        return with_draws(lists, scale * linear_columns(model, lists) @ weights)
-
-    def of_counts(lists: EmbeddedLists, scale: float) -> list[SampledScores]:
-        # The log of a rate that rests on n picks has a variance of about 1 / n.
-        spreads = torch.tensor([(1 + picks[key]) ** -0.5 for key in lists.content_keys.tolist()])
-        draws = torch.randn(len(spreads), SAMPLES, generator=normal)
-        return with_draws(lists, scale * spreads[:, None] * draws)
-
-    return {"the vectors": of_vectors, "the head's weights": of_weights, "the counts": of_counts}
+def read(records: worlds.Records, model: Model) -> EmbeddedLists:
+    dataset = Reader(catalogue=model.catalogue).dataset(records, new_folder())
+    return model.embed(Lists.joined(list(dataset)))
 
 
-def linear_columns(model: Model, lists: EmbeddedLists) -> Tensor:
-    batch = model.featurise(lists)
-    return torch.column_stack([batch.base_logits, batch.signals])
+def intervals(figures: Figures, lists: int, seeds: int) -> None:
+    held, rare, widths = [], [], []
+    for seed in range(seeds):
+        world = worlds.Appeals(seed)
+        (records, trained_on, _), (test, shown, truth) = (
+            world.lists(lists, 0),
+            world.lists(1_000, 1),
+        )
+        model = fit(records)
+        ranking = model.rank(model.featurise(read(test, model)), for_reply=True)
+        low, high = ranking.probability_intervals.T
+        held.append((low <= truth.ravel()) & (truth.ravel() <= high))
+        rare.append(np.bincount(trained_on.ravel(), minlength=600)[shown.ravel()] < RARE_SHOWINGS)
+        widths.append(high - low)
+    name = f"{lists:,} lists: the 90% interval holds the true chance"
+    figures.add(name, np.mean(held), 0.83, 0.96)
+    figures.add(
+        f"{name}, under {RARE_SHOWINGS} showings", np.array(held)[np.array(rare)].mean(), 0.75
+    )
+    figures.add(f"{lists:,} lists: its mean width", np.mean(widths))
 
 
-def weights_root(model: Model, train: EmbeddedLists) -> Tensor:
-    """The root of the covariance of the head's linear weights, by Laplace's approximation."""
-    ranking = model.plain_softmax(model.rank(model.featurise(train), SCORES_ONLY))
-    chances, columns = ranking.probabilities[:, None], linear_columns(model, train).double().numpy()
-    centred = columns - np.add.reduceat(chances * columns, train.starts)[train.list_of]
-    information = centred.T @ (chances * centred) + np.eye(columns.shape[1])
-    return torch.from_numpy(np.linalg.cholesky(np.linalg.inv(information))).float()
+def rare_categories(figures: Figures, rows: list[dict[str, str]], seeds: int) -> None:
+    """Of 30 categories, 5 have two rows to train on, and the others 22."""
+    top1 = []
+    for seed in range(seeds):
+        names = np.random.default_rng(seed).permutation(
+            sorted({r["category"] for r in rows} - {""})
+        )
+        own = [[row for row in rows if row["category"] == name] for name in names[:30]]
+        model = fit([row for n, each in enumerate(own) for row in each[: 2 if n < 5 else 22]])
+        test = read([row for each in own for row in each[22:]], model)
+        ranking = model.rank(model.featurise(test), SCORES_ONLY)
+        is_rare = np.isin(test.ids[test.picked], names[:5])
+        for scores in (ranking.scores, ranking.base_logits):
+            right = ranking_metrics(scores, test.labels, test.list_of)["top1"]
+            top1.append([right[is_rare].mean(), right[~is_rare].mean()])
+    ours, base = np.mean(top1[::2], axis=0), np.mean(top1[1::2], axis=0)
+    figures.add("categories with two rows: top-1 of the untrained base", base[0])
+    figures.add("categories with two rows: top-1", ours[0], base[0] - 0.03)
+    figures.add("the others: top-1 of the untrained base", base[1])
+    figures.add("the others: top-1", ours[1])
 
 
-def judged(parts: list[SampledScores], temperature: float, lists: Lists) -> tuple[Any, float]:
-    """Each list's negative log-likelihood, and the AUROC for a wrong first result."""
-    losses, confidence, correct = [], [], []
-    for part in parts:
-        chances, picked = part.probabilities(temperature), lists.picked[part.members]
-        losses += list(-np.log((chances * picked).sum(axis=1).clip(1e-9)))
-        confidence += list(chances[:, 0])
-        correct += list(picked[:, 0])
-    return np.array(losses), auroc(np.array(confidence), np.array(correct, float)) or np.nan
+def greedy(ranking: Ranking, *_: object) -> NDArray[np.int64]:
+    return ranking.firsts
 
 
-def without(record: Record, new_items: set[str]) -> Record | None:
-    """The list as it would be before those items existed."""
-    if new_items.intersection(record["chosen"]):
-        return None
-    return record | {"candidates": [c for c in record["candidates"] if c["id"] not in new_items]}
+def thompson(ranking: Ranking, *_: object) -> NDArray[np.int64]:
+    return np.array([ranking.as_shown(row)[0] for row in range(len(ranking))])
 
 
-def degraded(record: Record, random: np.random.Generator) -> Record:
-    """The list with about half of its query's words left out."""
-    query = record["query"]
-    words = (query if isinstance(query, str) else query["text"]).split()
-    return record | {"query": " ".join(w for w in words if random.random() < 0.5) or words[0]}
+def by_softmax(ranking: Ranking, _: object, random: np.random.Generator) -> NDArray[np.int64]:
+    noisy = np.log(ranking.probabilities.clip(1e-300)) + random.gumbel(size=len(ranking.scores))
+    drawn = ranking.starts + noisy.reshape(len(ranking), -1).argmax(axis=1)
+    return np.where(random.random(len(ranking)) < EXPLORE, drawn, ranking.firsts)
 
 
-def measure(figures: Figures, data: DataSet, size: int) -> None:
-    random = np.random.default_rng(0)
-    with pyarrow.input_stream(data.file("train")) as stream:
-        records = list(map(json.loads, stream.read().splitlines()))
-    random.shuffle(records)
-    items = sorted({id_ for record in records for id_ in record["chosen"]})
-    new_items = set(random.choice(items, int(NEW_ITEM_SHARE * len(items)), replace=False))
-    old = [each for record in records if (each := without(record, new_items))]
-    usual = old[-JUDGED_LISTS:]
+def by_count(ranking: Ranking, shown: NDArray[np.float64], _: object) -> NDArray[np.int64]:
+    """Every request adds a bonus to the log-odds, which falls with the item's showings."""
+    logs = np.log(ranking.probabilities.clip(1e-300)).reshape(len(ranking), -1)
+    return ranking.starts + (logs + 3 / np.sqrt(1 + shown)).argmax(axis=1)
 
-    plan = data.plan(Reader().dataset(old[:size], new_folder()))
-    model = trained(plan)
 
-    def embedded(some: list[Record]) -> EmbeddedLists:
-        return model.embed(Lists.joined(list(Reader().dataset(some, new_folder())))).with_choice()
+def learn_while_serving(policy: Policy, has_floor: bool, seed: int) -> list[float]:
+    """Only the first result is judged. Returns top-1 meanwhile, at the end, and on new classes."""
+    world = worlds.Routing(OLD_CLASSES + NEW_CLASSES, spread=1.3, seed=seed, blur=1.5)
+    known, random, right = (
+        world.drawn(FIRST_LISTS, seed, OLD_CLASSES),
+        np.random.default_rng(seed),
+        [],
+    )
+    model = fit(known, catalogue=world.catalogue(OLD_CLASSES), adapter_epochs=1)
+    model = with_items(model, Reader({"catalogue": world.catalogue()}).catalogue)
+    shown = np.repeat([FIRST_LISTS / OLD_CLASSES, 0], [OLD_CLASSES, NEW_CLASSES])
+    for day in range(ROUNDS):
+        records = world.drawn(REQUESTS, 100 * (1 + day) + seed)
+        model = model if has_floor else model.with_manifest(floor=None)
+        lists, options = read(records, model), RankOptions(explore=EXPLORE)
+        ranking = model.rank(model.featurise(lists), options, for_reply=policy is thompson)
+        firsts = policy(ranking, shown, random)
+        shown = shown + np.bincount(firsts - lists.starts, minlength=len(shown))
+        right.append(lists.picked[firsts])
+        known += [record for record, is_right in zip(records, right[-1], strict=True) if is_right]
+        model = fit(known, model, catalogue=world.catalogue(), adapter_epochs=0)
+    test = read(world.drawn(3_000, 99), model)
+    is_right = test.picked[model.rank(model.featurise(test), SCORES_ONLY).firsts]
+    is_new = test.positions[test.picked] >= OLD_CLASSES
+    return [np.mean(right), is_right.mean(), is_right[is_new].mean()]
 
-    fitting = embedded(old[size:][:FITTING_LISTS])
-    cases = {
-        "usual lists": embedded(usual),
-        "new items": embedded(records[-JUDGED_LISTS:]),
-        "degraded queries": embedded([degraded(record, random) for record in usual]),
-    }
 
-    def noiseless(lists: EmbeddedLists) -> list[SampledScores]:
-        return [part.without_noise() for part in model.sample(model.featurise(lists))]
-
-    plain_temperature, _ = fit_temperature(noiseless(fitting), fitting.picked)
-    plain = {name: judged(noiseless(each), plain_temperature, each) for name, each in cases.items()}
-    for noise, source in sources(model, plan.samples["train"]).items():
-        fits = {scale: fit_temperature(source(fitting, scale), fitting.picked) for scale in SCALES}
-        scale = min(fits, key=lambda each: fits[each][1].mean())
-        label = f"{data.name}, {size:,} lists, noise in {noise}"
-        figures.add(f"{label}: scale", scale)
-        for name, lists in cases.items():
-            losses, error_auroc = judged(source(lists, scale), fits[scale][0], lists)
-            gains = plain[name][0] - losses
-            figures.add(f"{label}, {name}: NLL saved", gains.mean())
-            figures.add(f"{label}, {name}: its standard error", gains.std() / len(gains) ** 0.5)
-            figures.add(f"{label}, {name}: error AUROC gained", error_auroc - plain[name][1])
+def exploration(figures: Figures, seeds: int) -> None:
+    policies = {"not exploring": greedy, "a softmax draw": by_softmax, NO_FLOOR: by_softmax}
+    policies |= {"a bonus by count": by_count, "explore": thompson}
+    means = {}
+    for name, policy in policies.items():
+        means[name] = np.mean(
+            [learn_while_serving(policy, name != NO_FLOOR, seed) for seed in range(seeds)], axis=0
+        )
+        for what, value in zip(
+            ("meanwhile", "at the end", "on new items"), means[name], strict=True
+        ):
+            figures.add(f"{name}: top-1 {what}", value)
+    ours = means["explore"]
+    figures.add("explore less not exploring, meanwhile", ours[0] - means["not exploring"][0], -0.01)
+    figures.add("explore less release 0.1's, on new items", ours[2] - means[NO_FLOOR][2], 0.1)
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--seeds", type=int, default=3)
+    parts = "intervals", "rare", "exploration"
+    flags.add_argument("--only", choices=parts, nargs="+", default=parts)
+    arguments = flags.parse_args()
+    logging.disable(logging.WARNING)
     with Figures(arguments.json) as figures:
-        for data in find_sets(arguments.data):
-            for size in TRAINING_LISTS if data.name in SETS else ():
-                measure(figures, data, size)
+        for lists in (500, 5_000) if "intervals" in arguments.only else ():
+            intervals(figures, lists, arguments.seeds)
+        if "rare" in arguments.only:
+            sets = find_sets(arguments.data)
+            intents = next((each for each in sets if each.name == "clinc150"), sets[0])
+            rare_categories(figures, intents.as_labels("train"), arguments.seeds)
+        if "exploration" in arguments.only:
+            exploration(figures, arguments.seeds)

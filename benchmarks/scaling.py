@@ -42,7 +42,7 @@ def speed(figures: Figures) -> None:
         "bench", load_prepared(prepared(8, 512)), recipe, None, Embedder(), new_folder()
     )
     networks = Networks(plan.manifest.shapes, plan.manifest.signal_dim)
-    job = TrainingJob(plan.manifest, networks, plan.subsets["train"], plan.subsets["validation"])
+    job = TrainingJob(plan.manifest, networks, plan.subsets)
 
     def rate(runner: Runner) -> float:
         """With each epoch's validation, and on Ray its reports."""
@@ -53,7 +53,7 @@ def speed(figures: Figures) -> None:
 
         runner(job, note)
         ends = [seconds["head", n] for n in range(WARM_UP, EPOCHS + 1)]
-        return len(job.train) * (len(ends) - 1) / (ends[-1] - ends[0])
+        return len(job.subsets["heads"]) * (len(ends) - 1) / (ends[-1] - ends[0])
 
     torch.set_num_threads(1)
     figures.add("in process: lists a second", alone := rate(InProcessRunner()))
@@ -67,7 +67,7 @@ def speed(figures: Figures) -> None:
     figures.add("1 Ray worker over in process", one / alone, 0.85)
     figures.add("2 Ray workers over 1", two / one, 1.5)
     figures.add("a step on one worker, ms", 1000 * BATCH / one)
-    figures.add("its gradient, MB", 4e-6 * sum(p.numel() for p in job.networks.head.parameters()))
+    figures.add("its gradient, MB", 4e-6 * sum(p.numel() for p in job.networks.heads.parameters()))
 
 
 def memory(figures: Figures) -> None:

@@ -24,7 +24,7 @@ from fairness import heavy_requests, latencies_beside
 from figures import Figures, best_seconds, parser
 from pickrank.encoders.general import general_model
 from pickrank.encoders.pins import DEFAULT_ENCODER, ModelPin
-from pickrank.model.bundle import load_bundle
+from pickrank.stored.bundle import load_bundle
 from pickrank.system.processes import check_port_is_free
 from sketches import numpy_ranking
 from traffic import HOST, Server, served
@@ -147,7 +147,7 @@ def in_python(figures: Figures, versions: Versions, task: Task) -> None:
             compare(figures, f"{task.name}, Ranker.rank, {kind}, ms", in_turns(turns, 7), target)
 
         model = load_bundle(task.bundle(versions["now"]))
-        hidden = 0 if model.networks.head.is_linear else model.manifest.shapes.hidden_dim
+        hidden = model.manifest.shapes.hidden_dim
         sketch = numpy_ranking(len(task.items), model.dim, model.manifest.signal_dim, hidden)
         turns = {
             "sketch": lambda: 20 * best_seconds({"": lambda: [sketch() for _ in range(50)]}, 0)[""],

@@ -8,31 +8,33 @@ import numpy as np
 
 
 def numpy_ranking(items: int, dim: int, signals: int, hidden: int) -> Callable[[], np.ndarray]:
-    """The head, its gradients and 256 samples for 50 ready rows. It computes no signal, checks no
-    input and builds no reply. A linear head has a `hidden` of 0."""
+    """Five heads and 256 draws for 50 ready rows. It computes no signal, checks no input and builds
+    no reply."""
     random = np.random.default_rng(0)
 
     def normal(*shape: int) -> np.ndarray:
         return random.standard_normal(shape, np.float32) / 20
 
-    vectors, stds, terms = normal(items, dim), normal(items, dim), normal(items, hidden)
-    first, second, last = normal(hidden, 2 * dim), normal(hidden, hidden), normal(hidden)
-    for_signals, columns, weights = normal(signals, hidden), normal(50, signals), normal(signals)
-    draws, gumbel = normal(50, 256), normal(50, 256)
+    vectors, stds, terms = normal(items, dim), normal(items, dim), normal(5, items, hidden)
+    for_signals, second, last = (
+        normal(5, signals, hidden),
+        normal(5, hidden, hidden),
+        normal(5, hidden, 1),
+    )
+    columns, weights = normal(50, signals), normal(5, signals)
+    of_heads, of_items, of_query = normal(5, 256), normal(50, 256), normal(dim, 256)
 
     def rank() -> np.ndarray:
         rows = random.permutation(items)[:50]
         own, query = vectors[rows], vectors[0]
-        lower = np.maximum(terms[rows] + terms[0] + columns @ for_signals, 0)
-        upper = np.maximum(lower @ second, 0)
-        scores = own @ query + columns @ weights + upper @ last
-        slopes = ((upper > 0) * last @ second.T * (lower > 0)) @ first
-        shared, apart = (slopes[:, :dim] + own) * stds[0], (slopes[:, dim:] + query) * stds[rows]
-        covariance = shared @ shared.T + np.diag(np.vecdot(apart, apart))
-        sampled = scores[:, None] + np.linalg.cholesky(covariance) @ draws
-        chances = np.exp(sampled - sampled.max(axis=0))
-        ranks = np.sort((sampled + gumbel).argsort(axis=0).argsort(axis=0), axis=1)[:, [12, 243]]
-        return np.column_stack([(chances / chances.sum(axis=0)).mean(axis=1), ranks])
+        lower = np.maximum(terms[:, rows] + terms[:, :1] + columns @ for_signals, 0)
+        by_head = own @ query + weights @ columns.T + (np.maximum(lower @ second, 0) @ last)[..., 0]
+        scores, apart = by_head.mean(axis=0), query * stds[rows]
+        drawn = scores[:, None] + (by_head - scores).T @ of_heads + (own * stds[0]) @ of_query
+        drawn += np.sqrt(np.vecdot(apart, apart))[:, None] * of_items
+        chances = np.exp(drawn - drawn.max(axis=0))
+        both = np.stack([chances / chances.sum(axis=0), drawn.argsort(axis=0).argsort(axis=0)])
+        return np.sort(both)[..., [12, 243]]
 
     return rank
 

@@ -13,10 +13,10 @@ from data_sets import new_folder
 from figures import Figures, best_seconds, parser
 from made_up import random_lists, untrained_model
 from pickrank import PolicyHead, ProbabilisticAdapter
+from pickrank.data.ledger import HEADS
 from pickrank.data.prepared import load_prepared, save_prepared
 from pickrank.encoders.embedder import Embedder
 from pickrank.nn.adapter import start_as_gaussian
-from pickrank.nn.head import ResidualHead
 from pickrank.recipe import Recipe, make_recipe
 from pickrank.signals.featurise import featurise
 from pickrank.training.loader import ShardLoader
@@ -31,6 +31,7 @@ from pickrank.training.trainer import Trainer
 
 DIM, HIDDEN, BATCH = 512, 256, 256
 Work = Callable[[], object]
+WIDTH = Recipe().hidden_dim
 
 
 def recipe_in(precision: str) -> Recipe:
@@ -40,7 +41,8 @@ def recipe_in(precision: str) -> Recipe:
 class Bench:
     def __init__(self, lengths: np.ndarray, device: torch.device, catalogue: int = 0) -> None:
         self.device = device
-        self.lists = random_lists(lengths, DIM, catalogue)
+        folds = (np.arange(len(lengths)) % HEADS).astype(np.float32)
+        self.lists = random_lists(lengths, DIM, catalogue).with_columns(head_folds=folds)
         self.rows = torch.arange(BATCH)
         self.manifest = untrained_model(DIM).manifest
         self.batch = featurise(self.lists, self.manifest.base, self.manifest.signals).take(
@@ -48,8 +50,7 @@ class Bench:
         )
 
     def head(self, precision: str) -> HeadObjective:
-        head = ResidualHead(DIM, HIDDEN, self.manifest.signal_dim)
-        torch.nn.init.normal_(head.layers[-1].weight, std=0.01)
+        head = untrained_model(DIM).networks.heads.requires_grad_()
         manifest = self.manifest.model_copy(update={"recipe": recipe_in(precision)})
         return HeadObjective(head, manifest, BATCH, self.device)
 
@@ -62,13 +63,13 @@ class Bench:
 
     def step(self, objective: Objective) -> Work:
         group, steps = ProcessGroup(self.device), count(1)
-        optimizer = FlatAdamW(objective.network, objective.learning_rate, Recipe(), group)
+        optimizer = FlatAdamW(objective.network, objective.learning_rate, 0.05, 0.99, group)
         examples = objective.prepare(self.lists, self.rows)
         return lambda: optimizer.step(objective.losses(examples, self.rows, next(steps))).item()
 
     def plain_head(self, precision: str) -> Work:
-        """`PolicyHead`'s layers on one row a candidate, and a softmax over each padded list."""
-        mlp = PolicyHead(DIM, HIDDEN).rank_mlp.to(self.device)
+        """Five `PolicyHead`s on one row a candidate, and a softmax over each padded list."""
+        mlps = torch.nn.ModuleList(PolicyHead(DIM, WIDTH).rank_mlp for _ in range(HEADS))
         batch, lengths = self.batch.to(self.device), self.batch.lengths
         is_real = (torch.arange(int(lengths.max())) < lengths[:, None]).to(self.device)
         labels = torch.zeros_like(is_real).float()
@@ -76,11 +77,11 @@ class Bench:
 
         def loss() -> Tensor:
             inputs = [batch.queries[batch.list_of], batch.per_candidate(batch.items), batch.signals]
-            scores = mlp(torch.cat(inputs, 1))[:, 0]
-            logits = torch.full_like(labels, -1e9).masked_scatter(is_real, scores.float())
-            return F.cross_entropy(0.1 * logits, labels)
+            rows, padding = torch.cat(inputs, 1), torch.full_like(labels, -1e9)
+            logits = (padding.masked_scatter(is_real, mlp(rows)[:, 0].float()) for mlp in mlps)
+            return sum(F.cross_entropy(0.1 * each, labels) for each in logits)
 
-        return self._plain_step(mlp, loss, precision)
+        return self._plain_step(mlps.to(self.device), loss, precision)
 
     def plain_adapter(self, precision: str) -> Work:
         adapter = self.adapter("fp32").network
@@ -106,8 +107,8 @@ class Bench:
     def head_flops(self) -> float:
         """Forward and backward. The inputs are frozen, so the first layer has one product less."""
         batch = self.batch
-        first_layer = 2 * (len(batch) + len(batch.items)) * DIM * HIDDEN
-        return 2.0 * (first_layer + 3 * len(batch.list_of) * HIDDEN * HIDDEN)
+        first_layer = 2 * (len(batch) + len(batch.items)) * DIM * WIDTH
+        return 2.0 * HEADS * (first_layer + 3 * len(batch.list_of) * WIDTH * WIDTH)
 
     def limits(self, flops: float) -> dict[str, Work]:
         """As much arithmetic, all in large matrix products."""
@@ -170,12 +171,12 @@ def whole_epochs(figures: Figures, bench: Bench) -> None:
     folder = new_folder()
     save_prepared((random_lists(np.full(6_000, 10), DIM, seed=n) for n in range(2)), folder)
     plan = plan_training("bench", load_prepared(folder), Recipe(), None, Embedder(), new_folder())
-    steps = plan.sizes["train"] // BATCH
+    steps = len(plan.subsets["heads"]) // BATCH
 
     def epoch(keep_mib: int) -> Work:
         objective, group = bench.head("fp32"), ProcessGroup(bench.device)
         recipe = Recipe(keep_mib=keep_mib)
-        loader = ShardLoader(plan.subsets["train"], objective, recipe, group)
+        loader = ShardLoader(plan.subsets["heads"], objective, recipe, group)
         return partial(Trainer(objective, loader, loader, recipe, group).train_epoch, 1)
 
     step = bench.step(bench.head("fp32"))

@@ -43,7 +43,7 @@ def speed(figures: Figures, device: str = "cpu") -> None:
     recipe = make_recipe({"encoder": encoder, "signals": "basic"})
     embedder = Embedder(models=Pretrained(device))
     plan = plan_training("bench", dataset, recipe, None, embedder, new_folder())
-    job = TuningJob(plan.manifest, plan.subsets["train"], plan.subsets["validation"])
+    job = TuningJob(plan.manifest, plan.subsets)
 
     def rate(name: str, runner: Runner) -> float:
         epochs: list[Epoch] = []
@@ -52,7 +52,7 @@ def speed(figures: Figures, device: str = "cpu") -> None:
         # By the clock, so that validation, reports and checkpoints count.
         seconds = (last[ENDED_AT] - first[ENDED_AT]) / epochs[-1].number
         estimate = first[EXPECTED_SECONDS] / first[MOST_EPOCHS]
-        figures.add(f"tuning, {name}: lists a second", len(job.train) / seconds)
+        figures.add(f"tuning, {name}: lists a second", len(job.subsets["train"]) / seconds)
         figures.add(f"tuning, {name}: estimate over time", estimate / seconds)
         return 1 / seconds
 

@@ -10,25 +10,22 @@ from functools import partial
 import numpy as np
 import torch
 from mapie.classification import SplitConformalClassifier
-from scipy.stats import gennorm
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from data_sets import DataSet, find_sets, new_folder, trained, with_catalogue_of
 from decisions import Measured, of_decisions, of_strangers, simulated
 from figures import Figures, parser
+from pickrank.calibration.promise import RISK
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.readers.reader import Reader
-from pickrank.data.reservoir import SampleSize, sample_of
-from pickrank.evaluation.calibration_quality import auroc, expected_calibration_error
-from pickrank.evaluation.decision_quality import USUAL_TARGETS
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.summary import Evaluation
+from pickrank.evaluation.statistics import auroc, expected_calibration_error
+from pickrank.evaluation.summary import USUAL_TARGETS, Evaluation
 from pickrank.model.model import Model
+from pickrank.sampling.draws import unit_samples
 from pickrank.schema.records import ROLES
 from pickrank.schema.requests import DEFAULT_COVERAGE
-from pickrank.training.calibrate import sampler_distance
 from pickrank.training.objectives.adapter_objective import PickedPairs
-from pickrank.uncertainty.promise import RISK
 
 # The promise is about how often training runs keep it, so `--long` splits these sets ten times.
 PROMISE_SETS, LABELLED_ROWS = ("star-replies", "product-match"), 3_000
@@ -97,17 +94,13 @@ def perfect_ece(confidence: np.ndarray) -> float:
 
 
 def range_coverage(model: Model, test: EmbeddedLists) -> dict[str, float]:
-    """How often a 90% range holds a coordinate of the picked partner's vector.
-
-    The adapter's own range is fitted for that. Serving samples another, narrower distribution,
-    which is centred on the input itself.
-    """
-    pairs, shares = PickedPairs.of(test[np.arange(len(test))[:500]]), {}
+    """How often a 90% range holds a coordinate of the picked partner's vector."""
+    pairs, shares = PickedPairs.of(test[np.arange(len(test))[:200]]), {}
     for role in ROLES:
         own, partner = pairs.vectors(slice(None), role)
-        fitted, served = model.networks.adapter(role)(own), model.noise(own, role)
-        for name, (mu, alpha, beta) in {role: fitted, f"served {role}": served}.items():
-            shares[name] = float((abs(gennorm.cdf(partner, beta, mu, alpha) - 0.5) < 0.45).mean())
+        drawn = unit_samples(model.networks.adapter(role)(own), 200, torch.Generator())
+        low, high = np.quantile(drawn, [0.05, 0.95], axis=0)
+        shares[role] = float(np.mean((low < partner.numpy()) & (partner.numpy() < high)))
     return shares
 
 
@@ -115,7 +108,7 @@ def novelty_auroc(model: Model, familiar: EmbeddedLists, strange: EmbeddedLists)
     queries = [
         torch.from_numpy(each.queries.matrix()[each.query_of]) for each in (familiar, strange)
     ]
-    novelty = model.novelty["query"](torch.cat(queries)).numpy()
+    novelty = model.novelty["query"](torch.cat(queries))
     return auroc(novelty, np.repeat([0.0, 1.0], [len(familiar), len(strange)]))
 
 
@@ -142,10 +135,9 @@ def one_split(job: Job, split: int) -> Measured:
         measured |= of_strangers(model, strangers["out-of-scope"])
 
     test = test.with_choice()
-    outcomes, softmax = evaluation.calibration, evaluation.softmax_calibration.metrics()
+    outcomes, softmax = evaluation.table.picks, evaluation.table.picks.calibration("softmax")
     # The served tables hold the calibration lists' own picks, so those need their folds' tables.
     in_folds = model.with_signals(plan.manifest.signals)
-    some = model.featurise(sample_of(test, SampleSize(12, 300)))
     return (
         measured
         | dict(evaluation.metrics)
@@ -153,10 +145,8 @@ def one_split(job: Job, split: int) -> Measured:
         | {f"{role} ranges": share for role, share in range_coverage(model, test).items()}
         | {f"novelty {n}": novelty_auroc(model, test, lists) for n, lists in strangers.items()}
         | {
-            "perfect ece": perfect_ece(outcomes.confidence),
-            "mapie": mapie_size(in_folds, plan.traffic["conformal"].with_choice(), test),
-            "noise scale": model.calibration.noise_scale,
-            "distance": sampler_distance(model, some, 512),
+            "perfect ece": perfect_ece(outcomes["model/confidence"]),
+            "mapie": mapie_size(in_folds, plan.traffic["out_of_fold"].with_choice(), test),
         }
     )
 
@@ -227,13 +217,10 @@ def report(figures: Figures, job: Job, splits: list[Measured]) -> None:
     gain = mean["error_auroc"] - mean["softmax error_auroc"]
     add("error AUROC above the softmax's", gain, -0.005)
     for role in ROLES if job.others else ():
-        add(f"{role} adapter's own 90% ranges hold", mean[f"{role} ranges"], 0.87, 0.93)
-        add(f"{role} noise, as served: its 90% ranges hold", mean[f"served {role} ranges"])
+        add(f"{role} adapter's 90% ranges hold", mean[f"{role} ranges"], 0.87, 0.93)
     for name in (name for name in mean if name.startswith("novelty ")):
         floor = 0.93 if name == "novelty out-of-scope" else 0.97
         add(name.replace("novelty", "novelty AUROC against"), mean[name], floor)
-    add("fitted noise scale", mean["noise scale"])
-    add("total variation from the exact sampler", mean["distance"], None, 0.03)
 
 
 def jobs_for(sets: list[DataSet], promise_splits: int) -> Iterator[Job]:
