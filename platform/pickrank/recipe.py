@@ -79,8 +79,8 @@ class Recipe(BaseModel):
 
     adapter_hidden_dim: Width = 256
     adapter_layers: int = Field(3, ge=1, le=16)
-    adapter_epochs: int = Field(15, ge=0)
-    adapter_learning_rate: Positive = 1e-3
+    adapter_epochs: int = Field(7, ge=0)
+    adapter_learning_rate: Positive = 2e-3
     sampler: Literal["fast", "exact"] = "fast"
 
     @model_validator(mode="after")
