@@ -53,7 +53,7 @@ def table_traffic() -> dict[str, Lists]:
         "100 added to every feature": lambda own: {name: x + 100 for name, x in own.items()},
     }
     traffic = {name: table(change=change) for name, change in changes.items()}
-    return traffic | {f"{n} candidates, trained on 5": table(length=n) for n in (7, 100)}
+    return traffic | {f"{n} candidates, trained on 5": table(length=n) for n in (6, 7, 100)}
 
 
 other_table = cache(table)

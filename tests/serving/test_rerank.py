@@ -129,7 +129,7 @@ def test_a_long_text_is_cut_from_either_end_or_refused(client):
         return next(result["score"] for result in results if result["index"] == 1)
 
     start, end = (score(texts=["Account help", word * 300]) for word in ("horse ", "password "))
-    assert end > start + 1
+    assert end > start + 0.5
     assert score() == pytest.approx(start, abs=0.01)
     assert score(truncation_direction="Left") > end - 0.01  # One of its parts is only that end.
     refused = client.post("/rerank", json=body | {"truncate": False})

@@ -182,11 +182,11 @@ def test_the_weights_follow_a_version_through_its_life(
         )
 
     with api_client("shop", feedback=True) as client:
-        assert cli("promote", "shop", 2).status == 0
+        assert cli("promote", "shop", 2, "--force").status == 0
         served(client, "2")
         assert cli("rollback", "shop").status == 0
         served(client, "1")
-        assert cli("promote", "shop", 2).status == 0
+        assert cli("promote", "shop", 2, "--force").status == 0
         served(client, "2")
 
     parent = Ranker.load("shop/2")

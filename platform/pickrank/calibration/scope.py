@@ -22,7 +22,7 @@ KINDS = (
     "requests with no history",
 )
 # A list may be this many times as long as the longest that calibrated.
-_LENGTH_FACTOR = 1.5
+_LENGTH_FACTOR = 1.25
 # A value may pass those that calibrated by this share of their range, or by this factor on a size.
 _MARGIN, _FACTOR = 0.25, 3
 
@@ -58,7 +58,7 @@ class FeatureScope(BaseModel):
     is_usual: bool
     lowest: float | None = None
     highest: float | None = None
-    # The least gap between a list's greatest and least value.
+    # The gap between a list's greatest and least value that 99% of the lists reach.
     narrowest: float = 0.0
 
     @classmethod
@@ -72,7 +72,7 @@ class FeatureScope(BaseModel):
             is_usual=is_usual,
             lowest=lowest.min(),
             highest=highest.max(),
-            narrowest=(highest / 2 - lowest / 2).min() * 2,
+            narrowest=np.quantile(highest / 2 - lowest / 2, 0.01, method="lower") * 2,
         )
 
     def objections(self, own: FeatureTraits) -> dict[str, NDArray[np.bool_]]:

@@ -165,7 +165,9 @@ def rank(
     samples: Annotated[int, Option(help="Monte-Carlo samples. 0: no uncertainty.")] = 256,
     coverage: Annotated[float, Option(help="How often the shortlist should hold the pick.")] = 0.9,
     seed: Annotated[int, Option(help="Selects the Monte-Carlo draws.")] = 0,
-    exact: Annotated[bool, Option("--exact", help="Run the heads on every sampled vector.")] = False,
+    exact: Annotated[
+        bool, Option("--exact", help="Run the heads on every sampled vector.")
+    ] = False,
     precision: Annotated[
         float | None, Option(help="Add a decision, so that this share of answers is right.")
     ] = None,

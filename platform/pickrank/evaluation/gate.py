@@ -1,6 +1,7 @@
 """The promotion gate: a version must be no worse than what it would replace."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import AnyLists, Lists
@@ -148,19 +149,15 @@ def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
     """Says if we clearly miss a precision that the champion keeps, or answer far fewer at it."""
     answers_nothing = not any(row["answered"] for row in ours.decision_rows)
     for own, rival in zip(ours.decision_rows, theirs.decision_rows, strict=True):
-        target, precision = own["target"], rival["precision"]
+        target = own["target"]
         if not rival["precision_interval"] or rival["precision_interval"][1] < target:
             continue
         if own["precision_interval"] and own["precision_interval"][1] < target - MAX_SHORTFALL:
             return f"it promises a precision of {target:.0%}, but reaches {own['precision']:.0%}"
-        # A champion that answers much by missing its precision has no share to defend.
-        if precision is None or precision < target - MAX_SHORTFALL:
-            continue
-        falls = theirs.answered(target).astype(np.float64) - ours.answered(target)
-        allowed = max(MAX_ANSWERED_FALL, MAX_ANSWERED_PART * rival["answered"])
-        is_large = rival["answered"] - own["answered"] > (
-            MAX_LAST_ANSWERS if answers_nothing else allowed
-        )
+        defended = _within_precision(theirs, target)
+        falls = defended.astype(np.float64) - ours.answered(target)
+        allowed = max(MAX_ANSWERED_FALL, MAX_ANSWERED_PART * ours.table.mean(defended))
+        is_large = ours.table.mean(falls) > (MAX_LAST_ANSWERS if answers_nothing else allowed)
         if is_large and ours.table.interval(falls)[0] > 0:
             return (
                 f"at a precision of {target:.0%} it answers {own['answered']:.0%} of the lists, "
@@ -168,6 +165,16 @@ def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
                 + (f" ({own['note']})" if own["note"] else "")
             )
     return None
+
+
+def _within_precision(evaluation: Evaluation, target: float) -> NDArray[np.bool_]:
+    """Marks a model's surest answers, as far as they keep the precision."""
+    table, answered = evaluation.table, np.flatnonzero(evaluation.answered(target))
+    surest = answered[np.argsort(-table["sureness"][answered], kind="stable")]
+    spare = (table["weight"] * (table["correct"] - target + MAX_SHORTFALL))[surest].cumsum()
+    is_kept = np.zeros(len(table), bool)
+    is_kept[surest[: np.flatnonzero(spare >= 0).max(initial=-1) + 1]] = True
+    return is_kept
 
 
 def _worse_relevance(ours: Table, theirs: Table) -> str | None:

@@ -4,13 +4,11 @@ Each list is scored by the head that never trained on it, or by all if none did.
 heads' mean, which is a little better than one head, so what is fitted here errs on the safe side.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from pickrank.calibration.calibration import Calibration
-from pickrank.calibration.drift import start_of_present
+from pickrank.calibration.drift import like_the_newest
 from pickrank.calibration.logistic import Floats, Logistic
 from pickrank.calibration.no_pick import NoPickModel
 from pickrank.calibration.probabilities import Probabilities
@@ -70,18 +68,21 @@ def calibrate(
     )
     ranking = model.calibrated(ranking, batch, DEFAULT_COVERAGE)
 
-    since = start_of_present(lists.timestamps, correct, ranking.chances)
-    is_present = (lists.timestamps >= since) | math.isinf(since)
+    traits = traits_of(lists, batch, model.manifest)
+    scope = Scope.fit(traits)
+    kinds = scope.kinds(traits)
+    # Each kind has its own promise, so another mix of the kinds is no change.
+    usual = (np.bincount(kinds, ranking.chances) / np.bincount(kinds).clip(1))[kinds]
+    is_present = like_the_newest(lists.timestamps, correct - usual, ranking.chances - usual)
     has_pick = is_present & lists.offers_choice
     if not is_present.all():
-        log.info(f"The newest {is_present.sum():,} lists are harder, so they alone calibrate")
+        log.info(f"The newest lists are harder, so only {is_present.sum():,} like them calibrate")
+        if tested and not np.isnan(since := lists.timestamps[is_present].min()):
+            tested = tested.where(tested.timestamps >= since)
         probabilities = _probabilities(model, lists, batch, ranking, has_pick)
         model = model.with_calibration(probabilities=probabilities)
         ranking = model.calibrated(ranking, batch, DEFAULT_COVERAGE)
 
-    traits = traits_of(lists, batch, model.manifest)
-    scope = Scope.fit(traits)
-    kinds = scope.kinds(traits)
     # A user's lists are alike, and so are copies of one list.
     shown = np.add.reduceat(lists.content_keys, lists.starts)
     occasions = mix(lists.queries.keys()[lists.query_of], shown)
@@ -101,9 +102,7 @@ def calibrate(
         promises=tuple(promises),
         scope=scope,
     )
-    if tested and (tested := tested.where((tested.timestamps >= since) | math.isinf(since))):
-        return _with_test(model, _unbiased(model, tested))
-    return model
+    return _with_test(model, _unbiased(model, tested)) if tested else model
 
 
 def usual_temperature(model: Model) -> float:
