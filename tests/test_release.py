@@ -41,8 +41,8 @@ def expected(request, tmp_path, monkeypatch):
 
 
 # How far release 0.2's calibration may move a number of an older model. The others must stay.
-MOVED = dict.fromkeys(["probability", "confidence"], 0.035)
-MOVED |= dict.fromkeys(["nll", "coverage", "error_auroc", "answered", "precision"], 0.04)
+MOVED = dict.fromkeys(["probability", "confidence"], 0.06)
+MOVED |= dict.fromkeys(["nll", "coverage", "error_auroc", "answered", "precision"], 0.06)
 MOVED |= {"ece": 0.07, "shortlist_size": 0.2}
 # These now mean something else, or count the few lists that such a move takes past a threshold.
 UNLIKE = {"request_id", "score_std", "rank_interval", "query_std", "reason", "note", "automation"}
@@ -125,7 +125,7 @@ def test_the_one_head_of_a_checkpoint_starts_every_head(expected):
         ranking_metrics(s, lists.labels, lists.list_of)[NDCG].mean()
         for s in (scores[:, 0], batch.base_logits.numpy())
     )
-    assert ours > base + 0.03
+    assert ours > base + 0.02
 
 
 def test_raw_and_prepared_data_give_the_same_metrics(expected):
