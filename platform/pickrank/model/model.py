@@ -238,7 +238,11 @@ class Model:
             ranking.probability_intervals[members] = probability_intervals(
                 probabilities, deviations / temperature
             )
-            for at, row in enumerate(rows.tolist() if options.explore else ()):
+            if not options.explore:
+                continue
+            # Only a draw's good news counts: to lower a little-known item teaches nothing of it.
+            ranks = drawn_ranks(scores[..., None] - scores[:, :1, None] + deviations.clip(0))
+            for at, row in enumerate(rows.tolist()):
                 # The draws have equal scores in the order of their content, not of the request.
                 own = np.lexsort((members[at], -scores[at]))
                 ranking.explored[row] = explore(

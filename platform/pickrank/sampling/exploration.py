@@ -1,7 +1,8 @@
 """Exploration: now and then showing another order, so that the log can judge other candidates.
 
 A request that explores is ordered by one draw of its scores. That is Thompson (1933) sampling,
-which tries a candidate as often as it may be the best, and so costs little where the model is sure.
+in the optimistic form of May et al. (2012). It tries a candidate about as often as it may be the
+best, and so costs little where the model is sure.
 """
 
 from typing import NamedTuple
