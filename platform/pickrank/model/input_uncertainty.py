@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pickrank.data.builder import DimCheck
 from pickrank.data.columns import is_none
-from pickrank.data.contents import Contents, content_of
+from pickrank.data.contents import Contents
 from pickrank.data.embedding import NEEDS_TEXT, NO_ENCODER, embed_contents
+from pickrank.data.packing import check_dim
 from pickrank.errors import InputError
 from pickrank.model.distinct import content_keys
 from pickrank.model.model import Model
@@ -37,7 +37,9 @@ def input_uncertainty(
         limits.check("returned_values", values, "numbers (inputs × samples × length)")
     vectors = _vectors(model, request.inputs, request.role)
     noise = model.networks.adapter(request.role)(vectors)
-    stds = noise.std.square().mean(dim=1).sqrt().tolist()
+    # The spread of the samples, which are scaled to length 1.
+    variances = noise.std.square()
+    stds = (variances.mean(dim=1) / (noise.mu.square() + variances).sum(dim=1)).sqrt().tolist()
     novelty = model.novelty[request.role](vectors).tolist()
     results = []
     for index in paced(range(len(vectors))):
@@ -80,9 +82,9 @@ def input_coherence(model: Model, request: CoherenceRequest, limits: Limits) -> 
 
 def _vectors(model: Model, inputs: Sequence[Item], role: Role) -> Tensor:
     """Returns the inputs' (B, d) vectors."""
-    given = {f"inputs[{n}]": item.embedding for n, item in enumerate(inputs) if item.embedding}
-    DimCheck(model.dim).accept(given, "")
-    contents = Contents.of([content_of(item) for item in inputs])
+    for index, item in enumerate(inputs):
+        check_dim(f"inputs[{index}]", item.embedding, model.dim)
+    contents = Contents.of(inputs)
     encoder, lacks_vector = model.manifest.encoder, ~contents.has_embedding & ~contents.is_empty
     if not encoder and lacks_vector.any():
         raise InputError(f"inputs[{lacks_vector.argmax()}]: {NO_ENCODER}")

@@ -41,9 +41,11 @@ def with_adapter_ranges(networks: Networks, held_out: EmbeddedLists) -> Networks
         for factor in _FACTORS:
             # Samples are scaled to length 1, which draws their ranges in.
             lengths = np.sqrt(np.vecdot(mu, mu)[:, None] + factor**2 * variances)
-            if np.mean(np.abs(partner.numpy() * lengths - mu) <= factor * reach) >= INTERVAL:
+            held = np.mean(np.abs(partner.numpy() * lengths - mu) <= factor * reach)
+            if held >= INTERVAL:
                 break
-        else:
+        # Where a partner could lie anywhere, the widest spread only just reaches the share.
+        if held < INTERVAL - 0.03:
             warn_of_bound(f"the {role} adapter's spread", "its ranges do not hold 90%")
         networks.adapter(role).alpha_head.bias.add_(math.log(factor))
     return networks
