@@ -3,13 +3,17 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import synthetic
-from pickrank.data.problems import Problems
-from pickrank.data.readers.reader import Reader
+from pickrank.data.dataset import Source
+from pickrank.data.lists import Lists
+from pickrank.feedback.export import Feedback
+from pickrank.ingest.problems import Problems
+from pickrank.ingest.reader import Reader
 from pickrank.nn.pairs import make_pairs
 from synthetic import read_lists
 
@@ -165,3 +169,25 @@ def assert_same_results(ours, theirs):
     for name in ("score", "relevance", "probability", "score_std"):
         values = ([each[name] for each in side] for side in (ours, theirs))
         assert next(values) == pytest.approx(next(values), rel=1e-3, abs=1e-4)
+
+
+def feedback_records(model, **options):
+    """Each stored impression's id, its user, the ids shown and those picked."""
+    lists = Lists.joined(list(Feedback.of(model, **options)))
+    each = (lists[np.array([row])] for row in range(len(lists)))
+    return [
+        {"query_id": one.query_ids[0], "group": one.groups[0], "shown": one.ids.tolist()}
+        | {"chosen": one.ids[one.picked].tolist(), "lists": one}
+        | {"is_waiting": bool(np.isnan(one.labels[0]) and not one.silent[0])}
+        for one in each
+    ]
+
+
+class Stored(Source):
+    """Lists that stand for feedback."""
+
+    def __init__(self, lists):
+        self.lists = lists
+
+    def __iter__(self):
+        return iter([self.lists])

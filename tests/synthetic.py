@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.embedder import Embedder
 from pickrank.evaluation.summary import Evaluation
+from pickrank.ingest.reader import Reader
 from pickrank.recipe import make_recipe
 from pickrank.settings import home
 from pickrank.signals import BASIC_SIGNALS

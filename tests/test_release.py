@@ -134,13 +134,13 @@ def test_raw_and_prepared_data_give_the_same_metrics(expected):
 
 
 def test_the_feedback_store_is_whole_and_takes_more(expected):
-    from pickrank.feedback.export import feedback_records
+    from common import feedback_records
 
     def stored():
         return [
             {
                 "request_id": record["query_id"],
-                "shown": [candidate["id"] for candidate in record["candidates"]],
+                "shown": record["shown"],
                 "chosen": record["chosen"],
             }
             for record in feedback_records("shop")

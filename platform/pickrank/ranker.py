@@ -31,7 +31,7 @@ from pickrank.stored.bundle import bundle_files, digest, is_bundle_folder, load_
 from pickrank.system.storage import Location, scratch_folder
 
 if TYPE_CHECKING:
-    from pickrank.data.readers.options import Data
+    from pickrank.ingest.options import Data
 
 # A text, a vector, an image or its Path, or an object of the record format.
 ItemLike = str | Mapping[str, Any] | ArrayLike | PIL.Image.Image | PathLike[str]
@@ -286,7 +286,7 @@ class Ranker:
             True
         """
         # Imported here, so that a program that only ranks starts sooner.
-        from pickrank.data.readers.reader import Reader
+        from pickrank.ingest.reader import Reader
         from pickrank.training.refreshing import recalibrated
 
         dim, catalogue = self._model.dim, self._model.catalogue

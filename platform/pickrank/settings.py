@@ -104,7 +104,7 @@ class Limits:
     samples: int = 4_096
     exact_draws: int = 250_000
     expansion: int = 1_000
-    features: int = 500
+    features: int = 1_000
     history: int = 10_000
     # How long a request waits for its history from the feedback store.
     history_ms: int = 250

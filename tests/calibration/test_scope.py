@@ -5,7 +5,7 @@ import pytest
 import synthetic
 import worlds
 from pickrank import Ranker
-from pickrank.data.readers.reader import Reader
+from pickrank.ingest.reader import Reader
 from pickrank.training.refreshing import with_items
 
 QUICK = {"adapter_epochs": 0, "epochs": 2}

@@ -6,9 +6,9 @@ import pytest
 import synthetic
 from pickrank import Ranker
 from pickrank.data.encoder_choice import choose_encoder, language_misfits
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.languages import ForeignTexts
 from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.ingest.reader import Reader
 from pickrank.system.storage import Location
 from pretrained import CROSS_ENCODER, ENCODER, MULTILINGUAL_ENCODER, PROMPTED_ENCODER
 

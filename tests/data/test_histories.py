@@ -4,25 +4,28 @@ import random
 import pytest
 
 import shoppers
-from pickrank.data import builder
+from pickrank.data import packing
 from pickrank.data.histories import with_histories
-from pickrank.data.history_entries import HISTORY_LENGTH
+from pickrank.data.item_lists import HISTORIES, HISTORY_LENGTH
 from pickrank.data.lists import Lists
-from pickrank.data.readers.reader import Reader
+from pickrank.ingest.reader import Reader
 from pickrank.system.storage import Location
 
 
 def histories_of(records, folder):
     dataset = Reader({"catalogue": shoppers.CATALOGUE}).dataset(records, Location.of(folder))
     lists = Lists.joined(list(with_histories(dataset, Location.of(folder / "histories"))))
-    return [each and [entry[0] for entry in json.loads(each)] for each in lists.histories]
+    return [
+        each and [entry[0] for entry in json.loads(each)]
+        for each in HISTORIES.to_json(lists.histories)
+    ]
 
 
 @pytest.mark.parametrize("shard_lists", [1000, 70])
 def test_a_history_is_the_groups_strictly_earlier_picks_in_any_order_of_the_log(
     tmp_path, monkeypatch, shard_lists
 ):
-    monkeypatch.setattr(builder, "SHARD_LISTS", shard_lists)
+    monkeypatch.setattr(packing, "SHARD_LISTS", shard_lists)
     records = shoppers.records(400)
     random.Random(0).shuffle(records)
     expected = [

@@ -5,7 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import synthetic
-from pickrank.data.lists import EmbeddedLists, Lists, Outcome
+from pickrank.data.contents import Contents
+from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists, Lists, Outcome
 from pickrank.data.prepared import save_prepared
 from pickrank.model.answering import as_lists
 from pickrank.schema.parsing import parse
@@ -19,9 +20,11 @@ RECORDS = [
         "query_id": f"q{number}",
         "group": f"user-{number}",
         "timestamp": 1e9 + number,
-        "query": f"query {number}",
+        "query": {"text": f"query {number}", "features": {"new": number > 0}},
+        "history": ["a", {"id": "b", "text": "bee", "features": {"size": 2}}][:number] or None,
         "candidates": [
             {"id": f"{number}-{at}", "text": f"item {at}", "base_score": at, "propensity": 0.25}
+            | {"features": {"price": at / 2 or None, "brand": f"b{at}", "tags": ["x", "y"][:at]}}
             for at in range(number + 2)
         ],
         "chosen": [f"{number}-1"],
@@ -32,13 +35,17 @@ RECORDS = [
 
 def stored_columns(lists):
     """All but the places, which name where the lists were read from."""
-    return {name: values for name, values in lists.columns.items() if name != "places"}
+    return as_json(lists, (column for column in LIST_COLUMNS if column is not Lists.places))
+
+
+def as_json(table, columns):
+    return {column.name: column.kind.to_json(table.columns[column.name]) for column in columns}
 
 
 def test_every_column_survives_slicing_and_joining():
     lists = read_lists(RECORDS)
     again = Lists.joined([lists[np.array([0])], lists[np.array([1, 2])]])
-    np.testing.assert_equal(again.columns, lists.columns)
+    np.testing.assert_equal(as_json(again, LIST_COLUMNS), as_json(lists, LIST_COLUMNS))
     np.testing.assert_equal(
         stored_columns(lists[np.array([2])]), stored_columns(read_lists(RECORDS[2:]))
     )
@@ -49,7 +56,9 @@ def test_every_column_survives_parquet(tmp_path):
     save_prepared([lists], Location.of(tmp_path / "prepared"))
     loaded = read_lists(tmp_path / "prepared")
     np.testing.assert_equal(stored_columns(loaded), stored_columns(lists))
-    assert list(loaded.items) == list(lists.items)
+    for side in ("queries", "items"):
+        ours, theirs = (as_json(getattr(each, side), Contents.declared) for each in (loaded, lists))
+        assert ours == theirs
 
 
 def test_a_file_from_before_a_column_gives_its_default(tmp_path):

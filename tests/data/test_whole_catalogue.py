@@ -5,9 +5,9 @@ import pytest
 import synthetic
 from common import post_pick
 from pickrank import InputError, Ranker
-from pickrank.data import builder, whole_catalogue
+from pickrank.data import packing, whole_catalogue
 from pickrank.data.keys import ListKeys
-from pickrank.data.readers.reader import Reader
+from pickrank.ingest.reader import Reader
 from pickrank.system.storage import Location
 from servers import api_client
 from synthetic import read_lists
@@ -46,7 +46,7 @@ def test_reading_holds_only_the_picks_and_a_list_keeps_its_split_as_the_catalogu
 
 def test_a_sorted_file_is_mixed_over_the_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(whole_catalogue, "SHARD_CANDIDATES", 30)
-    monkeypatch.setattr(builder, "SHARD_LISTS", 15)
+    monkeypatch.setattr(packing, "SHARD_LISTS", 15)
     rows = [{"text": f"text {n}", "category": "abc"[n // 10]} for n in range(30)]
     shards = list(Reader().dataset(rows, Location.of(tmp_path)))
     assert [set(lists.ids[lists.picked]) for lists in shards] == [{"a", "b", "c"}] * 4

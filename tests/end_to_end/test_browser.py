@@ -10,8 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import pickrank
 import synthetic
+from common import feedback_records
 from pickrank import InputError
-from pickrank.feedback.export import feedback_records
 from pickrank.feedback.store import FeedbackStore
 from servers import api_client, api_server, eventually
 

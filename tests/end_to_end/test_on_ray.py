@@ -19,11 +19,10 @@ import pytest
 
 import pickrank
 import synthetic
-from common import assert_same_results
+from common import assert_same_results, feedback_records
 from made_up_bert import keyword_log
 from pickrank.data.embedding import embed_lists
 from pickrank.encoders.embedder import Embedder
-from pickrank.feedback.export import feedback_records
 from pickrank.stored.bundle import load_bundle
 from programs import SECONDS, started
 from servers import eventually, free_port

@@ -11,9 +11,9 @@ import shoppers
 import synthetic
 from common import FRESH_RECORDS
 from pickrank.calibration.promise import Promise
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.pins import EncoderPin
 from pickrank.evaluation.gate import judge
+from pickrank.ingest.reader import Reader
 from pickrank.training.refreshing import with_items
 from synthetic import read_lists
 
@@ -174,10 +174,8 @@ def test_a_version_must_know_the_champions_ids_and_take_its_own_items(shop):
     lists = read_lists(shoppers.records(100, seed=1), catalogue=shoppers.CATALOGUE)
     fewer = shop.with_catalogue(shop.catalogue[np.arange(2)])
     assert "does not know 22 of the champion's ids" in judge(fewer, shop, lists)["reason"]
-    numbered = [{"id": "p0", "features": {"brand": 7, "tags": []}}]
-    mistyped = with_items(
-        shop, Reader({"catalogue": numbered}).catalogue.succeeding(shop.catalogue)
-    )
+    tagged = [{"id": "p0", "features": {"brand": ["a", "b"], "tags": []}}]
+    mistyped = with_items(shop, Reader({"catalogue": tagged}).catalogue.succeeding(shop.catalogue))
     assert "refuses an item of its own catalogue" in judge(mistyped, shop, lists)["reason"]
 
 

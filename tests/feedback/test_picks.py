@@ -7,8 +7,7 @@ import httpx2
 import pytest
 
 import synthetic
-from common import post_pick, post_rank
-from pickrank.feedback.export import feedback_records
+from common import feedback_records, post_pick, post_rank
 from servers import api_client, api_process, eventually
 
 

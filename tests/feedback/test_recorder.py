@@ -1,7 +1,6 @@
 from dataclasses import replace
 
-from common import REQUEST, post_pick, post_rank
-from pickrank.feedback.export import feedback_records
+from common import REQUEST, feedback_records, post_pick, post_rank
 from pickrank.feedback.forgetting import forget
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.recorder import Recorder

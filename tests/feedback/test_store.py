@@ -11,9 +11,9 @@ import psycopg
 import pytest
 
 import synthetic
-from common import REQUEST, post_pick, post_rank
+from common import REQUEST, feedback_records, post_pick, post_rank
 from pickrank import InputError
-from pickrank.feedback.export import feedback_records
+from pickrank.feedback.export import Feedback
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore
 from pickrank.feedback.tables import contents, impressions, promises
@@ -57,9 +57,9 @@ def test_a_pick_reaches_another_replica_at_once_and_counts_once(client, bundle_f
     (record,) = feedback_records("test")
     assert record["chosen"] == [shown[1]]
     assert record["group"] == "a\0'; --"
-    assert [candidate["id"] for candidate in record["candidates"]] == shown
+    assert record["shown"] == shown
     served = synthetic.read_lists([REQUEST]).queries.matrix()[0]
-    np.testing.assert_array_equal(record["query"]["embedding"], served)
+    np.testing.assert_array_equal(record["lists"].queries.matrix()[0], served)
 
 
 def test_an_unknown_request_or_an_item_not_returned_is_refused(client):
@@ -215,14 +215,14 @@ def test_a_correction_replaces_the_picks_and_may_lie_past_top_n(client, store):
     assert post_answer(client, request_id, everything[2]).status_code == 200
     record = list(feedback_records("test"))[1]
     assert record["chosen"] == [everything[2]]
-    assert [candidate["id"] for candidate in record["candidates"]] == everything
+    assert record["shown"] == everything
     assert [entry[0] for entry in json.loads(store.history("test", "ann"))] == [everything[2]]
 
     assert post_answer(client, request_id).status_code == 200
     assert store.history("test", "ann") == "[]"
     # The first impression may still get its pick, but of the second it is known that none fits.
-    assert synthetic.read_lists([feedback_records("test")]).is_no_pick.tolist() == [False, True]
-    later = synthetic.read_lists([feedback_records("test", attribution_seconds=0)])
+    assert synthetic.read_lists([Feedback.of("test")]).is_no_pick.tolist() == [False, True]
+    later = synthetic.read_lists([Feedback.of("test", attribution_seconds=0)])
     assert later.is_no_pick.tolist() == [False, True]
     assert later.with_silence_as_no_pick().is_no_pick.tolist() == [True, True]
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import synthetic
 import worlds
-from pickrank.data.readers.reader import Reader
+from pickrank.ingest.reader import Reader
 from pickrank.model.rare_items import Floor
 from pickrank.training.refreshing import with_items
 

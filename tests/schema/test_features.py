@@ -10,9 +10,9 @@ def test_equal_features_are_stored_alike_however_they_are_written():
     plain = {"a": 7, "b": ["x", "y"]}
     odd = {"b": np.array(["y", "x", "y"]), "a": np.float32(7), "c": None, "d": float("nan")}
     spellings = [plain, odd, '{"a": 7.0, "b": ["x", "y"]}', list(plain.items())]
-    assert {parse(Item, {"features": each}).features for each in spellings} == {
-        '{"a":7,"b":["x","y"]}'
-    }
+    assert [parse(Item, {"features": each}).features for each in spellings] == [
+        {"a": 7, "b": ("x", "y")}
+    ] * 4
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_equal_features_are_stored_alike_however_they_are_written():
         ({"query": {"features": {"a": {"b": 1}}}}, "'a' must be a number, a string"),
         ({"query": {"features": {"a": 10**400}}}, "'a' is infinite or too large"),
         ({"query": {"features": [1, 2]}}, "must be an object"),
-        ({"query": {"features": dict.fromkeys(map(str, range(501)), 1)}}, "PICKRANK_MAX_FEATURES"),
+        ({"query": {"features": dict.fromkeys(map(str, range(1001)), 1)}}, "PICKRANK_MAX_FEATURES"),
         ({"query": {"features": {"a": ["x"] * 501}}}, "PICKRANK_MAX_TAGS"),
         ({"history": ["x"] * 10_001}, "PICKRANK_MAX_HISTORY"),
         ({"question": "which?"}, "has 'question' but no `query`"),

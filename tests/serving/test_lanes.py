@@ -12,11 +12,10 @@ import httpx2
 import pytest
 
 import synthetic
-from common import REQUEST, assert_same_results
+from common import REQUEST, assert_same_results, feedback_records
 from pickrank import InputError
 from pickrank.encoders.lean import LeanModel
 from pickrank.encoders.pretrained import Pretrained
-from pickrank.feedback.export import feedback_records
 from pickrank.schema.parsing import parse
 from pickrank.schema.requests import RankRequest
 from pickrank.serving.arguments import AppArguments
@@ -95,7 +94,7 @@ def test_a_batch_gives_each_request_its_own_reply_and_impression(bundle_folder, 
     assert isinstance(refused, InputError)
     for request, reply in zip(requests, replies, strict=True):
         assert_same_results(reply.results, ranker.rank(**request).results)
-    logged = [[c["id"] for c in each["candidates"]] for each in feedback_records("test")]
+    logged = [each["shown"] for each in feedback_records("test")]
     assert all([result.id for result in reply.results] in logged for reply in replies[4:])
 
 

@@ -7,7 +7,7 @@ import shoppers
 import synthetic
 from pickrank import Ranker
 from pickrank.data.hashing import stable_hashes
-from pickrank.data.readers.reader import Reader
+from pickrank.ingest.reader import Reader
 from pickrank.signals.counts import Counts
 from pickrank.system.storage import Location
 from pickrank.training.refreshing import with_counts

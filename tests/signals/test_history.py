@@ -7,8 +7,7 @@ import shoppers
 from common import post_pick
 from pickrank import Ranker
 from pickrank.data.lists import Lists
-from pickrank.data.readers.reader import Reader
-from pickrank.feedback.export import feedback_records
+from pickrank.feedback.export import Feedback
 from pickrank.feedback.store import FeedbackStore
 from pickrank.model.answering import as_lists
 from pickrank.schema.parsing import parse
@@ -68,7 +67,7 @@ def test_the_log_gives_the_signals_that_were_served(shop, shop_folder):
             served.append(shop.featurise(shop.embed(lists)).signals[shown])
             picked.append(reply["results"][1]["id"])
             assert post_pick(client, reply["request_id"], picked[-1]).status_code == 200
-    logged = Lists.joined(list(Reader().shards(feedback_records("test"))))
+    logged = Lists.joined(list(Feedback.of("test")))
     torch.testing.assert_close(shop.featurise(shop.embed(logged)).signals, torch.cat(served))
 
 

@@ -5,9 +5,10 @@ import torch
 
 import synthetic
 import worlds
+from common import Stored
 from pickrank import InputError, Ranker
-from pickrank.data.readers.reader import EncodedRecords, Reader
 from pickrank.encoders.pins import EncoderPin
+from pickrank.ingest.reader import Reader
 from pickrank.system.storage import Location
 from pickrank.training.objectives.adapter_objective import PickedPairs
 from pickrank.training.refreshing import recalibrated
@@ -20,7 +21,10 @@ def test_recalibrating_takes_no_other_encoders_vectors(model, tmp_path):
 
     records = synthetic.records(30)
     ours = replace(model, manifest=model.manifest.model_copy(update={"encoder": pin("ours")}))
-    sources = [EncodedRecords(records, pin(name), name) for name in ("ours", "theirs")]
+    sources = [
+        Stored(replace(synthetic.read_lists(records), encoder=pin(name)))
+        for name in ("ours", "theirs")
+    ]
     with pytest.raises(InputError, match="its vector belongs with theirs"):
         recalibrated(ours, Reader().dataset(sources, Location.of(tmp_path / "spill")))
 
@@ -87,6 +91,11 @@ def test_a_trained_model_keeps_its_promises_on_new_lists(model):
 def test_the_adapters_ranges_hold_their_share_of_partners(model):
     pairs = PickedPairs.of(synthetic.embedded(synthetic.records(500, seed=7)))
     queries, partners = pairs.vectors(slice(None), "query")
-    predicted = model.networks.query_adapter(queries)
-    low, high = predicted.draw(400).quantile(torch.tensor([0.05, 0.95]), dim=0)
-    assert ((low < partners) & (partners < high)).float().mean() == pytest.approx(0.9, abs=0.03)
+    inputs = [{"embedding": query.tolist()} for query in queries[:100]]
+    results = Ranker(model).uncertainty(inputs, samples=200, return_samples=True).results
+    samples = torch.tensor([each.samples for each in results])
+    low, high = samples.quantile(torch.tensor([0.05, 0.95]), dim=1)
+    holds = (low < partners[:100]) & (partners[:100] < high)
+    assert holds.float().mean() == pytest.approx(0.9, abs=0.03)
+    spreads = samples.var(dim=1).mean(dim=1).sqrt().tolist()
+    assert [each.std for each in results] == pytest.approx(spreads, rel=0.1)

@@ -17,7 +17,7 @@ IDS = SimpleNamespace(prepare=lambda lists, _: lists.query_ids, examples_type=np
 @pytest.mark.parametrize("workers", [1, 3, 8])
 @pytest.mark.parametrize("split", ["train", "validation"])
 def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
-    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 40)
+    monkeypatch.setattr("pickrank.data.packing.SHARD_LISTS", 40)
     plan = synthetic.plan(synthetic.records(200), keep_mib=0)
     subset = plan.subsets[split]
     seen = []
@@ -39,7 +39,7 @@ def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
 
 @pytest.mark.parametrize(("workers", "shard_lists"), [(2, 1000), (4, 1000), (2, 250)])
 def test_even_batches_give_each_worker_a_steady_share(monkeypatch, workers, shard_lists):
-    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", shard_lists)
+    monkeypatch.setattr("pickrank.data.packing.SHARD_LISTS", shard_lists)
     plan = synthetic.plan(synthetic.records(500))
 
     def batches(rank, size, epoch=1):
@@ -61,7 +61,7 @@ def test_even_batches_give_each_worker_a_steady_share(monkeypatch, workers, shar
 
 
 def test_streamed_shards_train_like_kept_ones(monkeypatch):
-    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
+    monkeypatch.setattr("pickrank.data.packing.SHARD_LISTS", 150)
     kept, streamed = (synthetic.fit(synthetic.records(700), keep_mib=size) for size in (256, 0))
     torch.testing.assert_close(
         kept.networks.state_dict(), streamed.networks.state_dict(), atol=0, rtol=0
@@ -78,7 +78,7 @@ def test_signals_are_the_same_from_several_shards_as_from_one(monkeypatch):
         )
 
     _, whole = signals()
-    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
+    monkeypatch.setattr("pickrank.data.packing.SHARD_LISTS", 150)
     shards, streamed = signals()
     assert shards == 600 / 150
     torch.testing.assert_close(streamed, whole, atol=2e-3, rtol=0)

@@ -73,7 +73,7 @@ def test_two_workers_tuning_is_resumed_within_an_epoch_or_by_one(
     tiny_models, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 100)
+    monkeypatch.setattr("pickrank.data.packing.SHARD_LISTS", 100)
     plan = synthetic.plan(keyword_log(500), encoder=tiny_models["encoder"], tune_epochs=2)
     job = TuningJob(plan.manifest, plan.subsets)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:

@@ -97,7 +97,7 @@ def test_a_tuning_resumed_after_or_within_an_epoch_ends_with_the_same_weights(
 ):
     monkeypatch.setattr("pickrank.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr("pickrank.training.trainer._STEPS_BETWEEN_LOOKS", 2)
-    monkeypatch.setattr("pickrank.data.builder.SHARD_LISTS", 150)
+    monkeypatch.setattr("pickrank.data.packing.SHARD_LISTS", 150)
     plan = synthetic.plan(LOG[:400], encoder=tiny_models["encoder"], **QUICK)
     job = TuningJob(plan.manifest, plan.subsets)
     reported = []

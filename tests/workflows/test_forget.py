@@ -14,7 +14,7 @@ import pickrank
 import synthetic
 from common import REQUEST, post_pick, post_rank
 from pickrank.data.prepared import load_whole, save_shard
-from pickrank.data.problems import Problems
+from pickrank.ingest.problems import Problems
 from pickrank.registry import tracking
 from pickrank.registry.names import ModelReference
 from pickrank.registry.runs import Run

@@ -3,9 +3,9 @@ import pytest
 import synthetic
 from pickrank.data.embedding import uncached_inputs
 from pickrank.data.encoder_choice import choose_encoder
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
+from pickrank.ingest.reader import Reader
 from pickrank.system.storage import Location
 from pretrained import ENCODER
 from synthetic import read_lists

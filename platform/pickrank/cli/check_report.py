@@ -7,6 +7,7 @@ from pickrank.evaluation.short_tables import rankers_table
 from pickrank.schema.results import CheckResult, ExampleRecord, LayoutRow, ProblemRow
 
 _TITLES = {"catalogue": "The catalogue", "clicks": "The clicks"}
+_MOST_COLUMNS = 40
 
 
 def as_read(result: CheckResult) -> None:
@@ -62,7 +63,7 @@ def as_measured(result: CheckResult, earlier: CheckResult) -> None:
 
 
 def _layout(part: LayoutRow) -> None:
-    from pickrank.data.field_use import describe_unused
+    from pickrank.ingest.field_use import describe_unused
 
     title = _TITLES.get(part["format"], f"Format: {part['format']}")
     print(f"{title} ({part['rows']:,} rows)")
@@ -74,6 +75,13 @@ def _layout(part: LayoutRow) -> None:
         # A column's name is the user's text, and must not steer the terminal.
         print(f"  used: {json.dumps(', '.join(used), ensure_ascii=False)[1:-1]}")
         print(f"  not used: {describe_unused(part['unused']) or 'none'}")
+    for column in part["columns"][:_MOST_COLUMNS]:
+        name, cell, value = (
+            json.dumps(column[key], ensure_ascii=False) for key in ("name", "cell", "value")
+        )
+        print(f"  {name[1:-1]}: {column['read_as']}, as in {cell} → {value}")
+    if more := part["columns"][_MOST_COLUMNS:]:
+        print(f"  and {len(more):,} more columns, which --json lists")
     print()
 
 

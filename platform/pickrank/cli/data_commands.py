@@ -11,8 +11,8 @@ from typer import Option
 import pickrank
 from pickrank.cli import check_report, flags, printing
 from pickrank.cli.model_commands import exit_if_refused
-from pickrank.data.readers.options import Reading
 from pickrank.errors import InputError
+from pickrank.ingest.options import Reading
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.progress import log
 

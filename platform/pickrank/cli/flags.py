@@ -43,7 +43,10 @@ def _reading(kind: Any, flag: str, metavar: str | None, text: str) -> Any:
 
 _READING = {
     "format": _reading(
-        str | None, "--format", "NAME", "records, labels, table, trl, triplets, metarank or ubi."
+        str | None,
+        "--format",
+        "NAME",
+        "records, labels, table, letor, trl, triplets, metarank or ubi.",
     ),
     "columns": _reading(list[str] | None, "--column", "OURS=THEIRS", "Names a column. Repeatable."),
     "features": _reading(
@@ -57,6 +60,10 @@ _READING = {
     "dates": _reading(
         str | None, "--dates", "ORDER", "dmy or mdy, for 01/02/2026; unix, for seconds."
     ),
+    "decimal": _reading(
+        str | None, "--decimal", "MARK", "point or comma, for a number such as 1.259."
+    ),
+    "encoding": _reading(str | None, "--encoding", "NAME", "That of text files. Default: UTF-8."),
     "skip_bad": _reading(bool, "--skip-bad", None, "Write broken records to a file, and go on."),
 }
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pickrank.cli import flags, printing
-from pickrank.data.readers.options import Reading
 from pickrank.errors import GateRefusedError
+from pickrank.ingest.options import Reading
 from pickrank.schema.results import PromoteResult
 
 

@@ -68,7 +68,7 @@ def examples_from_arrow(kind: type[Examples], table: pa.Table, prefix: str = "")
 
 
 def lists_to_arrow(lists: Lists) -> pa.Table:
-    """Returns one row that holds the three tables of prepared data, and the vectors' encoder."""
+    """Returns one row that holds the tables of prepared data, and the vectors' encoder."""
     nested = (
         _in_one_row(table.to_struct_array().combine_chunks()) for table in as_tables(lists, True)
     )

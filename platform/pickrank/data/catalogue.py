@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pickrank.data.columns import Indices, Objects, is_none, objects
-from pickrank.data.contents import Content, Contents
+from pickrank.data.contents import Contents
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 
@@ -33,12 +33,11 @@ class Catalogue:
         encoders = {part.encoder for part in parts} - {None}
         if len(encoders) > 1 or len({part.contents.dim for part in parts} - {0}) > 1:
             raise InputError("the data's catalogues come from different encoders; give --catalogue")
-        items: dict[str, Content] = {}
-        for part in parts:
-            items.update(zip(part.ids, part.contents, strict=True))
+        row_of = {id_: row for row, id_ in enumerate(id_ for part in parts for id_ in part.ids)}
         retired = {id_ for part in parts for id_ in part.ids[len(part) :]}
-        ids = sorted(items, key=retired.__contains__)
-        contents = Contents.of([items[id_] for id_ in ids])
+        ids = sorted(row_of, key=retired.__contains__)
+        rows = np.fromiter(map(row_of.__getitem__, ids), np.int64)
+        contents = Contents.joined([part.contents for part in parts])[rows]
         return cls(objects(ids), contents, next(iter(encoders), None), len(retired))
 
     def __len__(self) -> int:

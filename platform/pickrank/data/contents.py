@@ -1,8 +1,7 @@
 """What queries and candidates are made of: a text, an image or a vector."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,75 +12,63 @@ from pickrank.data.columns import (
     VECTOR,
     Column,
     Indices,
+    Marks,
     Objects,
-    declared_on,
+    Table,
+    distinct_rows,
     is_none,
+    objects,
 )
 from pickrank.data.hashing import Hashes, stable_hashes
+from pickrank.data.typed_features import FEATURES, Features
 from pickrank.encoders.embedder import as_matrix
 from pickrank.schema.images import Image
 from pickrank.schema.records import Item
+from pickrank.system.cached import cached_property
 
-# One row of `Contents`, as a tuple. Equal rows are equal tuples, which is how repeats are found.
-Content = tuple[Any, ...]
+_BYTES_PER_FEATURE = 8
 
 
-@dataclass(frozen=True)
-class Contents:
-    """A table of V distinct queries or items. Every column is (V,), with None where absent."""
+class Contents(Table):
+    """A table of V queries or items. Every column is (V,), with None where absent."""
 
     texts = Column("content", TEXT, "text")
     images = Column("content", MEDIA, "image")
     # Unit vectors: those that the user gave, and later those from the encoder too.
     embeddings = Column("content", VECTOR, "embedding")
     # A query's features, or a catalogue's for its item. A candidate's own are a column of `Lists`.
-    features = Column("content", TEXT, "features")
+    features = Column("content", FEATURES, "features")
     # The vectors of a long text's parts, end to end, until a query has chosen among them.
     parts = Column("content", VECTOR, "parts")
 
-    columns: Mapping[str, Objects]
-
-    def __post_init__(self) -> None:
-        self.__dict__.update(self.columns)
-
     @classmethod
-    def of(cls, rows: Sequence[Content]) -> Self:
-        values = zip(*rows, strict=True) if rows else [()] * len(CONTENT_COLUMNS)
-        return cls(
-            {c.name: c.kind.array(each) for c, each in zip(CONTENT_COLUMNS, values, strict=True)}
+    def of(cls, items: Sequence[Item]) -> Self:
+        """Returns the rows of records' queries or items. One with no content has the empty text."""
+        return cls.from_columns(
+            texts=objects("" if item.is_bare else item.text for item in items),
+            images=objects(item.image for item in items),
+            embeddings=objects(item.embedding for item in items),
+            features=Features.of([item.features for item in items]),
         )
 
     @classmethod
-    def from_columns(cls, **given: Objects) -> Self:
-        """Makes a table of some columns, in which the others are absent."""
-        count = len(next(iter(given.values())))
-        return cls({c.name: given.get(c.name, c.defaults(count)) for c in CONTENT_COLUMNS})
-
-    @classmethod
-    def merged(cls, parts: Sequence["Contents"]) -> tuple[Self, list[Indices]]:
+    def merged(cls, parts: Sequence[Self]) -> tuple[Self, list[Indices]]:
         """Returns each distinct content of the parts once, and where each part's rows now stand."""
-        row_of: dict[Content, int] = {}
-        new_rows = []
-        for part in parts:
-            rows = [row_of.setdefault(content, len(row_of)) for content in part]
-            new_rows.append(np.array(rows, np.int64))
-        return cls.of(list(row_of)), new_rows
+        contents, row_of = cls.joined(parts).distinct()
+        return contents, np.split(row_of, np.cumsum([len(part) for part in parts[:-1]]))
 
-    def __len__(self) -> int:
-        return len(self.texts)
+    def distinct(self) -> tuple[Self, Indices]:
+        """Returns each content once, in the order first seen, and (V,) each row's place there."""
+        if len(self) == 1:
+            return self, np.zeros(1, np.int64)
+        of_features = [self.features.hashes()] if self.features.columns else []
+        keys = self.texts, self.images, self.embeddings, self.parts, *of_features
+        firsts, row_of = distinct_rows(*keys)
+        return self[firsts], row_of
 
-    def __iter__(self) -> Iterator[Content]:
-        return zip(*self.columns.values(), strict=True)
-
-    def __getitem__(self, rows: Indices) -> "Contents":
-        return Contents({name: values[rows] for name, values in self.columns.items()})
-
-    def row(self, row: int) -> Content:
-        return tuple(values[row] for values in self.columns.values())
-
-    def with_embeddings(self, embeddings: Objects, parts: Objects | None = None) -> "Contents":
+    def with_embeddings(self, embeddings: Objects, parts: Objects | None = None) -> Self:
         parts = Contents.parts.defaults(len(self)) if parts is None else parts
-        return Contents({**self.columns, "embeddings": embeddings, "parts": parts})
+        return self.with_columns(embeddings=embeddings, parts=parts)
 
     @property
     def dim(self) -> int:
@@ -89,7 +76,7 @@ class Contents:
         return len(next(filter(None, self.embeddings), b"")) // 4
 
     @property
-    def has_embedding(self) -> NDArray[np.bool_]:
+    def has_embedding(self) -> Marks:
         return ~is_none(self.embeddings)
 
     @property
@@ -101,7 +88,7 @@ class Contents:
         return any(self.parts.tolist())
 
     @property
-    def is_empty(self) -> NDArray[np.bool_]:
+    def is_empty(self) -> Marks:
         """(V,) whether it has no content but perhaps features. Its text is then the empty one."""
         return np.asarray((self.texts == "") & is_none(self.images))
 
@@ -116,8 +103,10 @@ class Contents:
 
     @property
     def inline_bytes(self) -> int:
-        """Roughly the memory that the texts and the images take."""
-        return sum(map(inline_bytes, self.texts, self.images, self.features))
+        """Roughly the memory that the texts, the images and the features take."""
+        images = (image.source or "" for image in filter(None, self.images))
+        of_features = _BYTES_PER_FEATURE * len(self) * len(self.features.columns)
+        return sum(map(len, filter(None, self.texts))) + sum(map(len, images)) + of_features
 
     def matrix(self) -> NDArray[np.float32]:
         """Returns the vectors as a new (V, d) array. Every row must have one."""
@@ -125,27 +114,21 @@ class Contents:
 
     def keys(self) -> Hashes:
         """Returns (V,) hashes of the input, features or vector. Embedding does not change them."""
-        named = []
-        for value, embedding, features in zip(
-            self.inputs, self.embeddings, self.features, strict=True
-        ):
-            if isinstance(value, Image):
-                value = value.digest
-            elif value == "" and features not in (None, "{}"):
-                value = features
-            named.append(embedding if value is None else value.encode())
-        return stable_hashes(named)
+        return self._keys
+
+    @cached_property
+    def _keys(self) -> Hashes:
+        keys, by_features = np.empty(len(self), np.uint64), np.zeros(len(self), bool)
+        if self.features.columns and (by_features := self.is_empty).any():
+            by_features &= self.features.has_any
+            keys[by_features] = self.features[by_features].stable_hashes()
+        others = zip(self.inputs[~by_features], self.embeddings[~by_features], strict=True)
+        keys[~by_features] = stable_hashes(
+            vector if each is None else (each.digest if type(each) is Image else each).encode()
+            for each, vector in others
+        )
+        return keys
 
 
-CONTENT_COLUMNS = declared_on(Contents)
 # The columns that are stored as JSON where the vectors are stored as bytes.
-DESCRIBED_COLUMNS = [column for column in CONTENT_COLUMNS if column.kind is not VECTOR]
-
-
-def content_of(item: Item) -> Content:
-    """Returns the row of a record's query or item."""
-    return "" if item.is_bare else item.text, item.image, item.embedding, item.features, None
-
-
-def inline_bytes(text: str | None, image: Image | None, features: str | None) -> int:
-    return len(text or "") + len(features or "") + (len(image.source or "") if image else 0)
+DESCRIBED_COLUMNS = [column for column in Contents.declared if column.kind is not VECTOR]

@@ -1,5 +1,6 @@
 """A data set of any size: shards that are loaded one at a time, and what is known of the whole."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -57,8 +58,15 @@ class DatasetInfo(BaseModel):
         )
 
 
+class Source(ABC):
+    """Lists that pickrank stored itself, to which the flags for users' files do not apply."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Lists]: ...
+
+
 @dataclass(frozen=True)
-class Dataset:
+class Dataset(Source):
     """All the lists of a job. Iterating over it loads each shard in turn."""
 
     shards: Sequence[Shard]

@@ -86,11 +86,10 @@ def embed_contents(
                 f"has {dim} numbers, but {pin.name} gives {length}; use one encoder"
             )
         embeddings[is_missing], dim = encoded, length
-        if not any(contents.features):
+        if not contents.features.columns:
             return contents.with_embeddings(embeddings, parts)
-        has_features = ~is_none(contents.features) & (contents.features != "{}")
-        by_features = is_missing & contents.is_empty & has_features
-    features = contents.features[by_features].tolist()
+        by_features = is_missing & contents.is_empty & contents.features.has_any
+    features = contents.features[by_features]
     embeddings[by_features] = objects(feature_vectors(features, dim or FEATURE_DIM))
     return contents.with_embeddings(embeddings, parts)
 

@@ -1,21 +1,20 @@
 """Features as a model reads them: without those left out, and with one spelling of each value."""
 
+import operator
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
-from pydantic_core import to_json
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import Objects, factorised, objects
 from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset
-from pickrank.data.history_entries import entries_in
 from pickrank.data.holding import hold_shards
-from pickrank.data.lists import FeatureRows, Lists
-from pickrank.schema.features import Value, decoded
+from pickrank.data.lists import Lists
+from pickrank.data.typed_features import Features, typed
+from pickrank.schema.features import FeatureKind, Value, as_kind, kind_of
 from pickrank.system.pacing import paced
 from pickrank.system.storage import Location
 
@@ -26,44 +25,72 @@ _MOST_VALUES = 10_000
 _MOST_QUERY_VALUES = 64
 # A rarer value may be private, if a query has it or if only one user was shown it.
 _FEWEST_PUBLIC = 20
-_MOST_KEPT, _LONGEST_KEPT = 2**14, 2_000
+
+
+class KnownFeature(Protocol):
+    """The kind that a feature had in training, and the kinds of its single values there."""
+
+    @property
+    def kind(self) -> FeatureKind: ...
+
+    @property
+    def accepted(self) -> Collection[FeatureKind]: ...
+
+
+class KnownFeatures(NamedTuple):
+    """A model's features by their names."""
+
+    of_query: Mapping[str, KnownFeature] = {}
+    of_candidate: Mapping[str, KnownFeature] = {}
 
 
 class FeatureCleaning:
     """Rewrites features before anything reads them, in training and in serving.
 
     The signals, the keys and the vectors of features then all see `cedar` and `Cedar` as one value,
-    and none of them sees a feature that is left out.
+    and "9.5" as the number that a file's cell would be. None sees a feature that is left out.
     """
 
-    def __init__(self, left_out: Collection[str] = (), spellings: Spellings | None = None) -> None:
+    def __init__(
+        self,
+        left_out: Collection[str] = (),
+        spellings: Spellings | None = None,
+        known: KnownFeatures | None = None,
+    ) -> None:
         self._left_out = frozenset(left_out)
         self._spelling_of = {
             name: {_folded(value): value for value in reversed(values)}
             for name, values in (spellings or {}).items()
             if values
         }
-        self._kept: dict[str, str] = {}
+        self._known = known or KnownFeatures()
+        self._changes_nothing = not (self._left_out or self._spelling_of or any(self._known))
 
     def lists(self, lists: Lists) -> Lists:
         """Returns the lists with clean features. They are the same object if none changes."""
-        if not (self._left_out or self._spelling_of):
+        if self._changes_nothing:
             return lists
-        features = _mapped(self._features, lists.features)
-        histories = _mapped(self._history, lists.histories)
-        queries, items = self._contents(lists.queries), self._contents(lists.items)
-        has_same_columns = features is lists.features and histories is lists.histories
-        if has_same_columns and queries is lists.queries and items is lists.items:
+        of_query, of_candidate = self._known
+        picks = lists.histories.items
+        before = lists.queries, lists.items, lists.features, picks.features
+        queries, items = (
+            self._contents(before[0], of_query),
+            self._contents(before[1], of_candidate),
+        )
+        own, of_picks = (self._features(each, of_candidate) for each in before[2:])
+        if all(map(operator.is_, before, (queries, items, own, of_picks))):
             return lists
-        columns = {**lists.columns, "features": features, "histories": histories}
+        histories = lists.histories.with_items(picks.with_columns(features=of_picks))
+        columns = {**lists.columns, "features": own, "histories": histories}
         return Lists.of(lists, queries=queries, items=items, columns=columns)
 
     def catalogue(self, catalogue: Catalogue) -> Catalogue:
-        return replace(catalogue, contents=self._contents(catalogue.contents))
+        contents = self._contents(catalogue.contents, self._known.of_candidate)
+        return replace(catalogue, contents=contents)
 
     def dataset(self, dataset: Dataset, spill: Location) -> Dataset:
         """Returns the data with clean features. It is copied to `spill` only if some change."""
-        if not (self._left_out or self._spelling_of):
+        if self._changes_nothing:
             return dataset
         if dataset.catalogue:
             dataset = replace(dataset, catalogue=self.catalogue(dataset.catalogue))
@@ -73,41 +100,36 @@ class FeatureCleaning:
         info = dataset.info.model_copy(update={"is_embedded": held.info.is_embedded})
         return replace(dataset, shards=held.shards, info=info)
 
-    def _contents(self, contents: Contents) -> Contents:
-        features = _mapped(self._features, contents.features)
+    def _contents(self, contents: Contents, known: Mapping[str, KnownFeature]) -> Contents:
+        features = self._features(contents.features, known)
         if features is contents.features:
             return contents
         # A vector that was made of the old features must be made again.
         embeddings = contents.embeddings.copy()
-        embeddings[contents.is_empty & (features != contents.features)] = None
-        return Contents({**contents.columns, "features": features, "embeddings": embeddings})
+        embeddings[contents.is_empty & (features.hashes() != contents.features.hashes())] = None
+        return contents.with_columns(features=features, embeddings=embeddings)
 
-    def _history(self, history: str) -> str:
-        if '"features":"' not in history:
-            return history
-        entries = entries_in(history)
-        for content in (entry[2] for entry in entries if entry[2:]):
-            content["features"] = content["features"] and self._features(content["features"])
-        return to_json(entries).decode()
+    def _features(self, features: Features, known: Mapping[str, KnownFeature]) -> Features:
+        kept = {name: v for name, v in features.columns.items() if name not in self._left_out}
+        changed = {}
+        for name in paced(kept):
+            feature = known.get(name)
+            if features.is_numeric(name) and (not feature or "number" in feature.accepted):
+                continue
+            values, row_of = features.distinct(name)
+            clean = list(map(partial(self._value, name, feature), values))
+            if clean != values:
+                changed[name] = typed(clean)[row_of]
+        is_same = not changed and len(kept) == len(features.columns)
+        return features if is_same else Features(len(features), kept | changed)
 
-    def _features(self, features: str) -> str:
-        if (known := self._kept.get(features)) is not None:
-            return known
-        given = decoded(features)
-        kept = (name for name in given if name not in self._left_out)
-        clean = {name: self._value(name, given[name]) for name in kept}
-        result = features if clean == given else to_json(clean).decode()
-        if len(self._kept) >= _MOST_KEPT:
-            self._kept.clear()
-        if len(features) < _LONGEST_KEPT:
-            self._kept[features] = result
-        return result
-
-    def _value(self, name: str, value: Value) -> Value:
+    def _value(self, name: str, feature: KnownFeature | None, value: Value | None) -> Value | None:
+        if feature and value is not None and kind_of(value) not in feature.accepted:
+            value = as_kind(name, value, feature.kind)
         if not (spelling_of := self._spelling_of.get(name)):
             return value
-        if isinstance(value, list):
-            return sorted({spelling_of.get(_folded(tag), tag) for tag in value})
+        if isinstance(value, tuple):
+            return tuple(sorted({spelling_of.get(_folded(tag), tag) for tag in value}))
         return spelling_of.get(_folded(value), value) if isinstance(value, str) else value
 
 
@@ -121,10 +143,7 @@ def usual_spellings(sample: Lists, catalogue: Catalogue | None) -> dict[str, lis
 
 
 def catalogue_spellings(catalogue: Catalogue | None) -> Spellings:
-    if not catalogue:
-        return {}
-    distinct, row_of = factorised(catalogue.contents.features)
-    return _commonest(FeatureRows(list(map(decoded, distinct)), row_of), _MOST_VALUES)
+    return _commonest(catalogue.contents.features, _MOST_VALUES) if catalogue else {}
 
 
 def joined_spellings(*parts: Spellings) -> dict[str, list[str]]:
@@ -139,9 +158,10 @@ def joined_spellings(*parts: Spellings) -> dict[str, list[str]]:
 
 def _shared(sample: Lists) -> set[str]:
     """Returns the candidates' values, folded, but for those that only one user was shown."""
-    rows, only_user = sample.candidate_features, dict[str, str | None]()
-    for row, group in set(zip(rows.row_of.tolist(), sample.groups[sample.list_of], strict=True)):
-        for value in rows.distinct[row].values():
+    features, only_user = sample.candidate_features, dict[str, str | None]()
+    for name in _with_words(features):
+        shown = zip(features.values(name), sample.groups[sample.list_of].tolist(), strict=True)
+        for value, group in set(shown):
             for word in map(_folded, _words(value)):
                 if only_user.setdefault(word, group) != group:
                     only_user[word] = None
@@ -149,13 +169,13 @@ def _shared(sample: Lists) -> set[str]:
 
 
 def _commonest(
-    rows: FeatureRows, most: int, fewest: int = 1, also: Collection[str] = ()
+    features: Features, most: int, fewest: int = 1, also: Collection[str] = ()
 ) -> Spellings:
     """Keeps the values that occur `fewest` times, and those that are in `also` once folded."""
     counts: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-    occurrences = np.bincount(rows.row_of, minlength=len(rows.distinct)).tolist()
-    for features, count in zip(rows.distinct, occurrences, strict=True):
-        for name, value in features.items():
+    for name in _with_words(features):
+        distinct = features.distinct(name)
+        for value, count in zip(distinct.values, distinct.counts, strict=True):
             for word in _words(value):
                 counts[name][_folded(word)][word] += count
     spellings = {}
@@ -168,20 +188,15 @@ def _commonest(
     return spellings
 
 
-def _words(value: Value) -> Iterable[str]:
-    if isinstance(value, list):
+def _with_words(features: Features) -> list[str]:
+    return [name for name in features.columns if not features.is_numeric(name)]
+
+
+def _words(value: Value | None) -> Iterable[str]:
+    if isinstance(value, tuple):
         return value
     return [value] if isinstance(value, str) else []
 
 
 def _folded(word: str) -> str:
     return unicodedata.normalize("NFC", word.strip().casefold())
-
-
-def _mapped(change: Callable[[str], str], values: Objects) -> Objects:
-    """Changes each distinct value but None. Returns `values` itself if they all stay."""
-    changed = {}
-    for value in paced(set(values.tolist())):
-        if value and (new := change(value)) != value:
-            changed[value] = new
-    return objects(changed.get(value, value) for value in values.tolist()) if changed else values

@@ -1,10 +1,9 @@
 """`Lists`: the one form in memory of what was logged or requested."""
 
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,18 +16,17 @@ from pickrank.data.columns import (
     TEXT,
     Column,
     Indices,
+    compacted,
     declared_on,
-    factorised,
-    is_none,
+    members_of,
 )
 from pickrank.data.contents import Contents
-from pickrank.data.hashing import Hashes, id_hashes, mix, stable_hashes
-from pickrank.data.history_entries import history_of
+from pickrank.data.hashing import Hashes, id_hashes, mix
+from pickrank.data.item_lists import HISTORIES, UNSHOWN
+from pickrank.data.typed_features import FEATURES, Features
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 from pickrank.nn.batch import MICRO_BATCH_CANDIDATES
-from pickrank.nn.packed import spans
-from pickrank.schema.features import Value, decoded
 from pickrank.schema.parsing import at
 from pickrank.schema.records import ShownList
 from pickrank.system.cached import cached_property
@@ -50,22 +48,6 @@ def _seconds(record: ShownList) -> float | None:
     return record.timestamp.timestamp() if record.timestamp else None
 
 
-def _shared_ids(record: ShownList) -> Iterable[str]:
-    """Gives a record's ids as shared strings, since a log repeats each one many times."""
-    return map(sys.intern, record.ids)
-
-
-class FeatureRows(NamedTuple):
-    """The distinct features of some queries or candidates, and (N,) the row of each one."""
-
-    distinct: list[Mapping[str, Value]]
-    row_of: Indices
-
-    def values(self, name: str) -> list[Value | None]:
-        """Returns one feature's value in each of the distinct rows."""
-        return [features.get(name) for features in self.distinct]
-
-
 @dataclass(frozen=True)
 class Lists:
     """L lists with C candidates in all, packed end to end in the order shown.
@@ -85,12 +67,12 @@ class Lists:
     shown_shares = Column("list", FLOAT32, "shown_share", default=1, is_logged=True)
     # 1 where the candidates were left out, and so are the whole catalogue, in no order shown.
     whole_catalogue = Column("list", FLOAT32, read=lambda r: r.is_whole_catalogue, default=0)
-    # What the user had picked before; see `history_entries.py`.
-    histories = Column("list", TEXT, "served_history", read=history_of, is_logged=True)
-    # JSON: the features of the candidates that `top_n` cut, which the others were compared with.
-    unshown_features = Column("list", TEXT, "unshown_features")
+    # What the user had picked before.
+    histories = Column("list", HISTORIES, "served_history", lambda r: r.history, is_logged=True)
+    # The features of the candidates that `top_n` cut, which the others were compared with.
+    unshown_features = Column("list", UNSHOWN)
     # 1 for an impression of which nothing was reported in time. Its labels are NaN.
-    silent = Column("list", FLOAT32, "is_silent", default=0)
+    silent = Column("list", FLOAT32, default=0)
     # In training, which picks the list's signals may be made of; see `folds.py`.
     folds = Column("list", FLOAT32)
     # In training, the head that does not train on the list; see `ledger.py`.
@@ -98,15 +80,15 @@ class Lists:
     # How many items in 20 are to look new, so that training learns to rank new items.
     hides_items = Column("list", FLOAT32, default=0)
 
-    ids = Column("candidate", TEXT, "id", read=_shared_ids, is_logged=True)
+    ids = Column("candidate", TEXT, "id", read=lambda record: record.ids, is_logged=True)
     labels = Column("candidate", FLOAT32, "label", read=lambda record: record.labels)
     base_scores = Column("candidate", FLOAT64, "base_score", is_logged=True)
     # The chance that the logging ranker showed the candidate first.
     propensities = Column("candidate", FLOAT64, "propensity", is_logged=True)
     # The mean log of its position from 1, over all the orders in which that ranker shows it.
     mean_log_positions = Column("candidate", FLOAT64, "mean_log_position", is_logged=True)
-    # The candidate's own features, as JSON. Its item may have more.
-    features = Column("candidate", TEXT, "features", is_logged=True)
+    # The candidate's own features. Its item may have more.
+    features = Column("candidate", FEATURES, "features", is_logged=True)
     # A cross-encoder's logits, where that is the base ranker.
     pair_scores = Column("candidate", FLOAT64)
 
@@ -118,7 +100,7 @@ class Lists:
     # (L,) each list's number of candidates.
     lengths: Indices
     # The values of the columns above, by name. One that is left out gets its default.
-    columns: Mapping[str, NDArray[Any]]
+    columns: Mapping[str, Any]
     # The model that turned the texts and images into vectors, once one has.
     encoder: EncoderPin | None = None
 
@@ -146,7 +128,7 @@ class Lists:
         item_of = [rows[part.item_of] for rows, part in zip(item_rows, parts, strict=True)]
         columns = {}
         for column in LIST_COLUMNS:
-            columns[column.name] = np.concatenate([part.columns[column.name] for part in parts])
+            columns[column.name] = column.kind.joined([part.columns[column.name] for part in parts])
         return cls(
             queries=queries,
             items=items,
@@ -205,9 +187,8 @@ class Lists:
         """
         is_no_pick = self.outcomes == Outcome.NO_PICK
         if is_no_pick.any():  # Prepared data of format 1 has a tie as equal, unpicked items.
-            differs = (self.item_of != self.item_of[self.starts][self.list_of]) | (
-                self.features != self.features[self.starts][self.list_of]
-            )
+            keys = mix(self.item_of, self.features.hashes())
+            differs = keys != keys[self.starts][self.list_of]
             is_no_pick &= np.logical_or.reduceat(differs, self.starts) | self.has_own_ids
         return np.asarray(is_no_pick & (self.lengths > 1))
 
@@ -237,21 +218,24 @@ class Lists:
         return np.asarray(np.logical_or.reduceat(is_own_id, self.starts) | self.is_whole_catalogue)
 
     @cached_property
-    def query_features(self) -> FeatureRows:
-        distinct, row_of = factorised(self.queries.features)
-        return FeatureRows(list(map(decoded, distinct)), row_of[self.query_of])
+    def query_features(self) -> Features:
+        """The features of each list's query."""
+        return self.queries.features[self.query_of]
 
     @cached_property
-    def candidate_features(self) -> FeatureRows:
+    def candidate_features(self) -> Features:
         """Each candidate's features: its item's, with its own added."""
-        of_items, item_rows = factorised(self.items.features)
-        own, own_rows = factorised(self.features)
-        pairs, row_of = np.unique(
-            item_rows[self.item_of] * len(own) + own_rows, return_inverse=True
-        )
-        items, owns = list(map(decoded, of_items)), list(map(decoded, own))
-        merged = [{**items[pair // len(own)], **owns[pair % len(own)]} for pair in pairs.tolist()]
-        return FeatureRows(list(merged), row_of)
+        return self.items.features[self.item_of].overlaid(self.features)
+
+    @property
+    def has_history(self) -> NDArray[np.bool_]:
+        """(L,) whether the user is known to have picked something before."""
+        return np.asarray(self.histories.sizes > 0)
+
+    @property
+    def has_query(self) -> NDArray[np.bool_]:
+        """(L,) whether the query has some content or some feature."""
+        return np.asarray(~self.queries.is_empty | self.queries.features.has_any)[self.query_of]
 
     @property
     def is_whole_catalogue(self) -> NDArray[np.bool_]:
@@ -273,8 +257,7 @@ class Lists:
 
     def __getitem__(self, rows: Indices) -> Self:
         """Returns those lists, with only the contents that they use."""
-        members, _ = spans(torch.tensor(self.starts[rows]), torch.tensor(self.lengths[rows]))
-        return self._selected(rows, members.numpy())
+        return self._selected(rows, members_of(self.starts[rows], self.lengths[rows]))
 
     def where(self, keep: NDArray[np.bool_]) -> Self:
         return self if keep.all() else self[np.flatnonzero(keep)]
@@ -291,7 +274,7 @@ class Lists:
         """Returns the lists with their candidates in that (C,) order, each within its own list."""
         return self._selected(np.arange(len(self)), order)
 
-    def with_columns(self, **values: NDArray[Any]) -> Self:
+    def with_columns(self, **values: Any) -> Self:
         return replace(self, columns={**self.columns, **values})
 
     def text_pairs(self) -> list[tuple[str, str]]:
@@ -309,7 +292,9 @@ class Lists:
     def require(self, column: Column[Any], why: str) -> None:
         """Raises an InputError for the first list, query or candidate that lacks the column."""
         if column.level == "content":
-            self.refuse_contents(lambda side: is_none(side.columns[column.name]), why)
+            self.refuse_contents(
+                lambda side: column.kind.is_missing(side.columns[column.name]), why
+            )
             return
         is_missing = column.kind.is_missing(self.columns[column.name])
         if column.level == "candidate":
@@ -335,25 +320,24 @@ class Lists:
         scores = np.nan_to_num(self.base_scores, nan=np.inf)
         shown = mix(self.content_keys, self.positions, scores)
         # Left out where there are none, so that older runs keep their fingerprints.
-        for features in (
-            self.features,
-            self.items.features[self.item_of],
-            self.queries.features[self.query_of[self.list_of]],
+        for features, rows in (
+            (self.features, slice(None)),
+            (self.items.features, self.item_of),
+            (self.queries.features, self.query_of[self.list_of]),
         ):
-            distinct, row_of = factorised(features)
-            hashes = stable_hashes((each or "").encode() for each in distinct)
-            has_any = np.array([each not in (None, "{}") for each in distinct], bool)
-            shown = np.where(has_any[row_of], mix(shown, hashes[row_of]), shown)
+            if features.columns:
+                with_features = mix(shown, features.stable_hashes()[rows])
+                shown = np.where(features.has_any[rows], with_features, shown)
         return mix(
             self.content_hashes(),
             np.add.reduceat(shown, self.starts),
-            stable_hashes((group or "").encode() for group in self.groups),
+            id_hashes(group or "" for group in self.groups),
             np.nan_to_num(self.timestamps, nan=np.inf),
         )
 
     def _selected(self, rows: Indices, members: Indices) -> Self:
-        used_queries, query_of = np.unique(self.query_of[rows], return_inverse=True)
-        used_items, item_of = np.unique(self.item_of[members], return_inverse=True)
+        used_queries, query_of = compacted(self.query_of[rows], len(self.queries))
+        used_items, item_of = compacted(self.item_of[members], len(self.items))
         kept = {"list": rows, "candidate": members}
         return replace(
             self,

@@ -1,6 +1,7 @@
 """Prepared data: lists on disk, as a manifest and some shards that each stand alone.
 
-A shard is three Parquet tables: its lists, its distinct queries, and its distinct items.
+A shard is five Parquet tables: its lists, its distinct queries, its distinct items, the items in
+its histories, and those that `top_n` cut. Up to version 4 it has only the first three.
 """
 
 import json
@@ -16,8 +17,9 @@ import pyarrow.parquet as pq
 
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import TEXT, objects, to_numpy
-from pickrank.data.contents import CONTENT_COLUMNS, Contents
+from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset, DatasetInfo
+from pickrank.data.item_lists import NamedItems
 from pickrank.data.lists import LIST_COLUMNS, Lists
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError, first_line
@@ -26,7 +28,8 @@ from pickrank.system.storage import Location, UnreachableError, read_manifest, w
 
 FORMAT_VERSION = 5
 MANIFEST = "prepared.json"
-PARTS = "lists", "queries", "items"
+_ITEM_LISTS = Lists.histories, Lists.unshown_features
+PARTS = "lists", "queries", "items", *(column.name for column in _ITEM_LISTS)
 _CATALOGUE = "catalogue.parquet"
 
 
@@ -48,7 +51,7 @@ def save_prepared(
             sizes.append(len(lists))
             save_shard(lists, scratch, number, with_places=False)
         if catalogue:
-            items = _contents_to_arrow(catalogue.contents) | TEXT.to_arrow("id", catalogue.ids)
+            items = catalogue.contents.to_arrow() | TEXT.to_arrow("id", catalogue.ids)
             _write(pa.table(items), scratch / _CATALOGUE)
         manifest = {
             "format_version": FORMAT_VERSION,
@@ -70,7 +73,7 @@ def load_prepared(folder: Location) -> Dataset:
         catalogue = None
         if manifest["catalogue"]:
             table = _read(folder / _CATALOGUE)
-            catalogue = Catalogue(to_numpy(table["id"]), _contents_from_arrow(table), info.encoder)
+            catalogue = Catalogue(to_numpy(table["id"]), Contents.from_arrow(table), info.encoder)
     shards = [
         partial(load_shard, folder.absolute(), number, info.encoder, first)
         for number, first in enumerate(first_numbers)
@@ -94,7 +97,9 @@ def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -
 def load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
     """Reads one shard. `first` is the number that messages give its first list."""
     with _reading(folder):
-        tables = [_read(_file(folder, part, number)) for part in PARTS]
+        tables = [_read(_file(folder, PARTS[0], number))]
+        parts = PARTS if _has_item_tables(tables[0]) else PARTS[:3]
+        tables += (_read(_file(folder, part, number)) for part in parts[1:])
         lists = from_tables(tables, encoder)
     if Lists.places.name in tables[0].column_names:
         return lists
@@ -115,11 +120,12 @@ def as_tables(lists: Lists, with_places: bool) -> list[pa.Table]:
     offsets = np.append(0, lists.lengths.cumsum())
     for name, values in per_candidate.items():
         per_list[name] = pa.LargeListArray.from_arrays(offsets, values)
-    return list(map(pa.table, (per_list, *map(_contents_to_arrow, (lists.queries, lists.items)))))
+    others = lists.queries, lists.items, *(lists.columns[c.name].items for c in _ITEM_LISTS)
+    return [pa.table(per_list), *(pa.table(table.to_arrow()) for table in others)]
 
 
 def from_tables(tables: Sequence[pa.Table], encoder: EncoderPin | None) -> Lists:
-    per_list, queries, items = tables
+    per_list, queries, items, *named = tables
     nested = [field.name for field in per_list.schema if pa.types.is_large_list(field.type)]
     per_candidate = pa.table({name: pc.list_flatten(per_list[name]) for name in nested})
     columns = {}
@@ -127,9 +133,11 @@ def from_tables(tables: Sequence[pa.Table], encoder: EncoderPin | None) -> Lists
         table = per_list if column.level == "list" else per_candidate
         if (values := column.kind.from_arrow(column.name, table)) is not None:
             columns[column.name] = values
+    for column, table in zip(_ITEM_LISTS, named, strict=False):
+        columns[column.name] = columns[column.name].with_items(NamedItems.from_arrow(table))
     return Lists(
-        queries=_contents_from_arrow(queries),
-        items=_contents_from_arrow(items),
+        queries=Contents.from_arrow(queries),
+        items=Contents.from_arrow(items),
         query_of=to_numpy(per_list["query_of"]),
         item_of=to_numpy(per_candidate["item_of"]),
         lengths=to_numpy(pc.list_value_length(per_list["item_of"])),
@@ -138,19 +146,9 @@ def from_tables(tables: Sequence[pa.Table], encoder: EncoderPin | None) -> Lists
     )
 
 
-def _contents_to_arrow(contents: Contents) -> dict[str, pa.Array]:
-    arrays: dict[str, pa.Array] = {}
-    for column in CONTENT_COLUMNS:
-        arrays |= column.kind.to_arrow(str(column.field), contents.columns[column.name])
-    return arrays
-
-
-def _contents_from_arrow(table: pa.Table) -> Contents:
-    columns = {}
-    for column in CONTENT_COLUMNS:
-        if (values := column.kind.from_arrow(str(column.field), table)) is not None:
-            columns[column.name] = values
-    return Contents.from_columns(**columns)
+def _has_item_tables(per_list: pa.Table) -> bool:
+    name = Lists.histories.name
+    return name in per_list.column_names and bool(pa.types.is_list(per_list[name].type))
 
 
 def _file(folder: Location, part: str, number: int) -> Location:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pickrank.data.builder import SHARD_CANDIDATES
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.embedding import for_encoder
 from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists, Lists
+from pickrank.data.packing import SHARD_CANDIDATES
 from pickrank.errors import InputError
 from pickrank.schema.parsing import at
 from pickrank.settings import Limits

@@ -7,9 +7,9 @@ import numpy as np
 from pickrank.data.hashing import mix
 from pickrank.data.keys import ListKeys, is_among
 from pickrank.data.lists import Lists, Outcome
-from pickrank.data.problems import EXAMPLES, Problems
 from pickrank.data.reservoir import Reservoir, SampleSize
 from pickrank.data.splits import SPLITS, Splitter, empty_splits, in_huge_group, repeats_training
+from pickrank.ingest.problems import EXAMPLES, Problems
 from pickrank.schema.results import DataCounts
 
 _POSITIONS = 10

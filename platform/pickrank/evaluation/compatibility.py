@@ -1,6 +1,5 @@
 """Whether the requests that a champion answers today would still be answered rightly."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +13,6 @@ from pickrank.data.whole_catalogue import catalogue_as_list
 from pickrank.errors import InputError, quote
 from pickrank.model.answering import make_reply
 from pickrank.model.model import Model
-from pickrank.schema.features import decoded
 from pickrank.schema.records import ROLES, Role
 from pickrank.schema.requests import DEFAULT_OPTIONS
 from pickrank.settings import Limits
@@ -143,7 +141,7 @@ def _new_error(version: Model, lists: Lists, champion: Model, its_lists: Lists) 
     def error(model: Model, requests: Lists) -> str | None:
         try:
             for signal in model.manifest.signals:
-                signal.check_request(requests)
+                signal.check_request(model.cleaning.lists(requests))
         except InputError as refusal:
             return str(refusal)
         return None
@@ -183,7 +181,7 @@ def _changed_features(version: Model, champion: Model, its_lists: Lists | None) 
             available = (available - _names_in_catalogue(champion)) | _names_in_catalogue(version)
         if its_lists:
             sent = its_lists.queries.features if side == "query" else its_lists.features
-            available |= _names_in(sent)
+            available.update(sent.names)
         for feature in features:
             name = quote(feature.name)
             if feature.name not in available and feature.missing_share < _NEEDED_BELOW:
@@ -196,11 +194,7 @@ def _changed_features(version: Model, champion: Model, its_lists: Lists | None) 
 
 
 def _names_in_catalogue(model: Model) -> set[str]:
-    return _names_in(model.catalogue.current.contents.features) if model.catalogue else set()
-
-
-def _names_in(features: Iterable[str | None]) -> set[str]:
-    return {name for each in set(features) for name in decoded(each)}
+    return set(model.catalogue.current.contents.features.names) if model.catalogue else set()
 
 
 def _share_a_vector(first: Model, second: Model) -> bool:

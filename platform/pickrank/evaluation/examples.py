@@ -8,10 +8,11 @@ import numpy as np
 
 from pickrank.data.contents import Contents
 from pickrank.data.lists import Lists
-from pickrank.schema.features import Value, decoded
+from pickrank.schema.features import Value
 from pickrank.schema.results import ExampleRecord
 
 _CANDIDATES = 4
+_FEATURES = 20
 _CHARACTERS = 160
 
 
@@ -26,7 +27,7 @@ def example_of(lists: Lists, row: int) -> ExampleRecord:
         candidate = {"id": lists.ids[member]} | _content(lists.items, lists.item_of[member])
         if not np.isnan(lists.base_scores[member]):
             candidate["base_score"] = float(lists.base_scores[member])
-        if own := decoded(lists.features[member]):
+        if own := lists.features[member : member + 1].rows()[0]:
             candidate["features"] = candidate.get("features", {}) | _shortened(own)
         if is_graded:
             candidate["label"] = float(lists.labels[member])
@@ -45,13 +46,14 @@ def example_of(lists: Lists, row: int) -> ExampleRecord:
     }
 
 
-def _shortened(features: Mapping[str, Value]) -> dict[str, Value]:
-    return {name: v[:_CANDIDATES] if isinstance(v, list) else v for name, v in features.items()}
+def _shortened(features: Mapping[str, Value]) -> dict[str, Any]:
+    first = list(features.items())[:_FEATURES]
+    return {name: list(v[:_CANDIDATES]) if isinstance(v, tuple) else v for name, v in first}
 
 
 def _content(contents: Contents, row: int) -> dict[str, Any]:
     described: dict[str, Any] = {}
-    features = decoded(contents.features[row])
+    (features,) = contents.features[row : row + 1].rows()
     if (text := contents.texts[row]) or (text == "" and not features):
         described["text"] = text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
     if image := contents.images[row]:

@@ -5,14 +5,12 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from pickrank.data.lists import Lists
-from pickrank.errors import quote
-from pickrank.schema.features import FeatureKind, kind_of
+from pickrank.schema.features import FeatureKind
 from pickrank.schema.results import FeatureRow
-from pickrank.signals.feature_columns import main_kind, tags_of
+from pickrank.signals.feature_columns import main_kind
 
-# Distinct values are counted up to this many, for up to so many features.
+# Distinct values are counted up to this many.
 MOST_DISTINCT = 10_000
-_MOST_FEATURES = 1_000
 
 _Key = tuple[str, str]
 
@@ -28,15 +26,17 @@ class FeatureAudit:
     def add(self, lists: Lists) -> None:
         """Takes a shard. Of lists of the whole catalogue, only the queries count."""
         candidates = lists.where(~lists.is_whole_catalogue).candidate_features
-        for side, rows in (("query", lists.query_features), ("candidate", candidates)):
-            self._totals[side] += len(rows.row_of)
-            occurrences = np.bincount(rows.row_of, minlength=len(rows.distinct)).tolist()
-            for features, count in zip(rows.distinct, occurrences, strict=True):
-                for name, value in features.items():
-                    if (side, name) in self._kinds or len(self._kinds) < _MOST_FEATURES:
-                        self._kinds[side, name][kind_of(value)] += count
-                        if len(seen := self._values[side, name]) < MOST_DISTINCT:
-                            seen.update(map(hash, tags_of(value)))
+        for side, features in (("query", lists.query_features), ("candidate", candidates)):
+            self._totals[side] += len(features)
+            for name in features.names:
+                self._kinds[side, name] += features.kinds(name)
+                if len(seen := self._values[side, name]) >= MOST_DISTINCT:
+                    continue
+                if features.is_numeric(name):
+                    present = features.numbers(name)[features.is_present(name)]
+                    seen.update(map(hash, np.unique(present)[:MOST_DISTINCT].tolist()))
+                else:
+                    seen.update(map(hash, features.tags(name).words))
 
     def as_rows(self) -> list[FeatureRow]:
         return [
@@ -49,12 +49,4 @@ class FeatureAudit:
             )
             for (side, name), kinds in sorted(self._kinds.items())
             if kinds.total()
-        ]
-
-    def mixed(self) -> list[str]:
-        """Describes the features that are numbers but for a few words."""
-        return [
-            f"{quote(name)}, with {kinds['category']:,} words"
-            for (_, name), kinds in self._kinds.items()
-            if kinds["category"] and main_kind(kinds) == "number"
         ]

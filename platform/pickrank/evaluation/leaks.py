@@ -12,11 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.lists import FeatureRows, Lists
+from pickrank.data.lists import Lists
+from pickrank.data.typed_features import Features
 from pickrank.errors import quote
-from pickrank.signals.feature_columns import tags_of
 
-_MOST_FEATURES = 1_000
 _FEWEST_LISTS = 20
 _VALUES_TRIED = 3
 # A mark that is on nearly every pick copies the label, even if it is on a few others too.
@@ -38,31 +37,24 @@ def leaky_features(lists: Lists) -> dict[str, str]:
     if ((is_wanted := lists.labels > lists.labels.min()) != lists.picked).any():
         outcomes.append(is_wanted)
     found = {}
-    for name in _names(lists.candidate_features):
+    for name in lists.candidate_features.names:
         hows = (_how_it_leaks(lists.candidate_features, name, each) for each in outcomes)
         if how := next(filter(None, hows), None):
             found[name] = f"{quote(name)}, as {how}"
     ids = np.array([id_.casefold() for id_ in lists.ids], object)
-    for name in _names(queries := lists.query_features):
-        named = np.array([str(value).casefold() for value in queries.values(name)], object)
-        if _is_only_on_picks(named[queries.row_of[lists.list_of]] == ids, lists.picked):
+    for name in (queries := lists.query_features).names:
+        named = queries.distinct(name).map(lambda value: str(value).casefold())
+        if _is_only_on_picks(named[lists.list_of] == ids, lists.picked):
             found[name] = f"{quote(name)}, as it is the pick's id"
     return found
 
 
-def _names(rows: FeatureRows) -> list[str]:
-    return sorted(set().union(*rows.distinct))[:_MOST_FEATURES]
-
-
-def _how_it_leaks(rows: FeatureRows, name: str, picked: Marks) -> str | None:
-    values = rows.values(name)
-    numbers = np.array([v if isinstance(v, int | float) else np.nan for v in values], np.float64)
-    numbers = numbers[rows.row_of]
-    is_present = np.array([value is not None for value in values])[rows.row_of]
+def _how_it_leaks(features: Features, name: str, picked: Marks) -> str | None:
+    numbers, is_present = features.numbers(name), features.is_present(name)
     marks = [("it is present", is_present), ("it is missing", ~is_present)]
     marks += _number_marks(numbers, picked)
-    if any(isinstance(value, str | list) for value in values):
-        marks += _word_marks(rows, name, picked)
+    if features.kinds(name).keys() & {"category", "tags"}:
+        marks += _word_marks(features, name, picked)
     for how, marked in marks:
         if _is_only_on_picks(marked, picked):
             return f"{how} almost only for picks"
@@ -79,14 +71,13 @@ def _number_marks(numbers: NDArray[np.float64], picked: Marks) -> Iterator[tuple
         yield f"it differs from {resting:g}", is_number & (numbers != resting)
 
 
-def _word_marks(rows: FeatureRows, name: str, picked: Marks) -> Iterator[tuple[str, Marks]]:
+def _word_marks(features: Features, name: str, picked: Marks) -> Iterator[tuple[str, Marks]]:
     """Gives the marks of having one of the picks' usual values, and of lacking the others'."""
-    tags = [tags_of(value) for value in rows.values(name)]
+    words, rows, word_of = features.tags(name)
 
     def having_usual(among: Marks) -> Iterator[tuple[str, Marks]]:
-        counts = Counter(tag for row in rows.row_of[among].tolist() for tag in tags[row])
-        for tag, _ in counts.most_common(_VALUES_TRIED):
-            yield quote(tag), np.array([tag in own for own in tags])[rows.row_of]
+        for word, _ in Counter(word_of[among[rows]].tolist()).most_common(_VALUES_TRIED):
+            yield quote(words[word]), np.bincount(rows[word_of == word], minlength=len(picked)) > 0
 
     yield from ((f"it has {tag}", marked) for tag, marked in having_usual(picked))
     yield from ((f"it lacks {tag}", ~marked) for tag, marked in having_usual(~picked))

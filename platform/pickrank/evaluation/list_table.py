@@ -35,6 +35,7 @@ class Table:
     | --- | --- |
     | has_pick, weight | whether the list has one, and how many lists it stands for |
     | model/, base/ and shown/ before a ranking metric | that metric of those three orders |
+    | has_query | whether its query has some content or some feature |
     | correct | whether the first result was picked |
     | model/ and softmax/ before confidence, nll, coverage, shortlist_size | those of a reply |
     | sureness, kind, no_pick | what a decision goes by |
@@ -52,6 +53,7 @@ class Table:
         relevance_losses = -np.log(relevance.clip(_LEAST_RELEVANCE))
         columns: Columns = {
             "has_pick": has_pick,
+            "has_query": lists.has_query,
             "weight": bias.weights(lists),
             "correct": ranking.first_is_picked(picked),
             "sureness": ranking.sureness,

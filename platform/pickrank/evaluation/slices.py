@@ -30,7 +30,7 @@ def built_in(name: str) -> str | None:
 
 
 def feature_names(lists: Lists) -> set[str]:
-    return set().union(*lists.query_features.distinct, *lists.candidate_features.distinct)
+    return {*lists.query_features.names, *lists.candidate_features.names}
 
 
 def check_names(by: Sequence[str], shards: Iterable[Lists]) -> None:
@@ -67,10 +67,7 @@ def item_names(lists: EmbeddedLists, members: Indices) -> list[str]:
 
 def feature_values(lists: EmbeddedLists, name: str) -> list[Any]:
     """Returns each list's value of a feature: its query's, or else that of its first pick."""
-    queries, candidates = lists.query_features, lists.candidate_features
-    asked, offered = queries.values(name), candidates.values(name)
-    rows = zip(queries.row_of.tolist(), candidates.row_of[first_picks(lists)].tolist(), strict=True)
-    return [offered[pick] if asked[query] is None else asked[query] for query, pick in rows]
+    return lists.candidate_features[first_picks(lists)].overlaid(lists.query_features).values(name)
 
 
 def built_in_values(model: Model, lists: EmbeddedLists, name: str) -> list[Any]:
@@ -79,11 +76,12 @@ def built_in_values(model: Model, lists: EmbeddedLists, name: str) -> list[Any]:
         return item_names(lists, first_picks(lists))
     if name == QUERY and len(model.ledger.queries):
         is_seen = is_among(ListKeys.of([lists]).queries, model.ledger.queries)
-        return np.where(is_seen, "seen in training", "unseen").tolist()  # type: ignore[no-any-return]
+        seen = np.where(is_seen, "seen in training", "unseen").tolist()
+        return [each if has else None for each, has in zip(seen, lists.has_query, strict=True)]
     if name == USER:
         return [
-            "known" if history not in (None, "[]") else "new" if group else None
-            for history, group in zip(lists.histories, lists.groups, strict=True)
+            "known" if has_history else "new" if group else None
+            for has_history, group in zip(lists.has_history, lists.groups, strict=True)
         ]
     if name == NEW_ITEM and (counts := model.manifest.signal(Counts)):
         is_known = counts.items.rows(lists, counts.uses_ids)[first_picks(lists)] >= 0
@@ -120,7 +118,7 @@ def _labelled(values: Sequence[Any]) -> tuple[list[list[str]], bool]:
 
         return [[_MISSING if value is None else quarter(value)] for value in values], True
 
-    tags = (value if isinstance(value, list) else [value] for value in values)
+    tags = (value if isinstance(value, tuple) else [value] for value in values)
     labels = ({_label(tag) for tag in own if tag is not None} for own in tags)
     return [list(own) or [_MISSING] for own in labels], are_numbers
 

@@ -120,8 +120,8 @@ class Evaluation:
         if len(trained_on := self.model.ledger.queries):
             is_seen = is_among(picks.keys.queries, trained_on)
             by_query = {
-                "seen": _slice(picks.where(is_seen)),
-                "unseen": _slice(picks.where(~is_seen)),
+                "seen": _slice(picks.where(is_seen & picks["has_query"])),
+                "unseen": _slice(picks.where(~is_seen & picks["has_query"])),
             }
         return Summary(
             lists=len(picks),

@@ -8,6 +8,7 @@ import sqlalchemy as sql
 
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.lists import Lists
+from pickrank.data.typed_features import from_stored
 from pickrank.feedback.store import FeedbackStore, chunks, contents_of, group_key, where_in
 from pickrank.feedback.tables import (
     OF_IMPRESSIONS,
@@ -39,14 +40,15 @@ def forget(store: FeedbackStore, traces: Traces) -> ForgetResult:
             if is_own:
                 own.append(row.request_id)
                 for features in request.get(Lists.features.name) or ():
-                    traces.add_features(traces.group, features, of_query=False)
+                    traces.add_features(traces.group, from_stored(features), of_query=False)
             (own_contents if is_own else others_contents).update(contents_of(request))
     private = own_contents - others_contents
     with store.transaction() as connection:
         for content in where_in(connection, contents.c.key, sorted(private)):
             described = dict(zip(DESCRIBED_COLUMNS, json.loads(content.description), strict=False))
             traces.add_texts(True, [described[Contents.texts]])
-            traces.add_features(traces.group, described.get(Contents.features), of_query=True)
+            features = from_stored(described.get(Contents.features))
+            traces.add_features(traces.group, features, of_query=True)
         # A newer one belongs to an impression that was written during the search.
         older = sql.select(contents.c.key).where(contents.c.last_shown_at < started)
         unused = {key for key in connection.scalars(older) if key not in others_contents}

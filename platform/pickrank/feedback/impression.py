@@ -20,7 +20,7 @@ from pickrank.schema.requests import RankOptions
 
 LOGGED_COLUMNS = [column for column in LIST_COLUMNS if column.is_logged]
 
-_BYTES_PER_RESULT = 1_000
+_BYTES_PER_RESULT, _BYTES_PER_VALUE = 1_000, 50
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,10 @@ class Impression:
     @property
     def size(self) -> int:
         """Roughly the bytes that it takes while it waits to be written."""
-        size = _BYTES_PER_RESULT * len(self.lists.ids) + len(self.lists.histories[0] or "")
-        size += sum(len(features or "") for features in self.lists.features)
+        lists, picks = self.lists, self.lists.histories.items
+        size = _BYTES_PER_RESULT * len(lists.ids) + _BYTES_PER_VALUE * len(picks)
+        size += sum(map(len, filter(None, (*picks.texts, *picks.embeddings))))
+        size += _BYTES_PER_VALUE * len(lists.ids) * len(lists.features.columns)
         for side in (self.lists.queries, self.lists.items):
             size += 4 * side.dim * len(side) + side.inline_bytes
         return size
@@ -96,11 +98,11 @@ class Impression:
         for column in LOGGED_COLUMNS:
             values = self.lists.columns[column.name]
             if column.level == "list":
-                request[str(column.field)] = values.tolist()[0]
+                request[str(column.field)] = column.kind.to_json(values)[0]
             elif column.kind.is_missing(values).all():
                 request[column.name] = None
             else:
-                request[column.name] = values.tolist()
+                request[column.name] = column.kind.to_json(values)
         return {
             "request_id": self.request_id,
             "shown_at": time_of(self.request_id),
@@ -131,7 +133,7 @@ def _promised(
 
 def content_rows(contents: Contents, model: str) -> Iterator[tuple[str, tuple[Any, ...], bytes]]:
     """Gives each content's key in the table of contents, its description and its vector."""
-    described = [map(c.kind.to_json, contents.columns[c.name]) for c in DESCRIBED_COLUMNS]
+    described = [c.kind.to_json(contents.columns[c.name]) for c in DESCRIBED_COLUMNS]
     for description, vector in zip(zip(*described, strict=True), contents.embeddings, strict=True):
         named = ascii((model, description)).encode()
         yield hashlib.sha256(vector + named).hexdigest()[:32], description, vector

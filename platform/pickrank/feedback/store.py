@@ -15,7 +15,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
-from pickrank.data.history_entries import HISTORY_LENGTH, entry_json, history_json
+from pickrank.data.item_lists import HISTORY_LENGTH, entry_json, history_json
 from pickrank.errors import InputError, PickrankError, first_line, quote
 from pickrank.feedback.tables import (
     OF_IMPRESSIONS,

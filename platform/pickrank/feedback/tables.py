@@ -43,7 +43,7 @@ histories = sql.Table(
     sql.Column("model", sql.Text, nullable=False),
     sql.Column("group_key", sql.String(32), nullable=False),
     sql.Column("shown_at", sql.Double, nullable=False),
-    # As `data/history_entries.py` writes one.
+    # As `data/item_lists.py` writes one.
     sql.Column("entry", sql.Text, nullable=False),
     sql.Index("pickrank_histories_by_group", "group_key", "model", "shown_at"),
 )

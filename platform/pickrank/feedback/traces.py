@@ -3,11 +3,10 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pickrank.data.lists import Lists
-from pickrank.schema.features import decoded
-from pickrank.signals.feature_columns import tags_of
+from pickrank.schema.features import Value, tags_of
 
 # Among fewer users, a feature may have a value for each by chance.
 _FEWEST_USERS = 10
@@ -37,10 +36,12 @@ class Traces:
         else:
             self._others.update(map(hash, folded))
 
-    def add_features(self, group: str | None, features: str | None, of_query: bool) -> None:
-        """Takes the features of one query or candidate, as JSON."""
-        for name, value in decoded(features).items():
-            tags = tags_of(value) if isinstance(value, str | list) else []
+    def add_features(
+        self, group: str | None, features: Mapping[str, Value], of_query: bool
+    ) -> None:
+        """Takes the features of one query or candidate."""
+        for name, value in features.items():
+            tags = tags_of(value) if isinstance(value, str | tuple) else ()
             self.add_texts(group == self.group, tags)
             if not (of_query and group) or (owners := self._owners[name]) is None:
                 continue
@@ -52,10 +53,9 @@ class Traces:
         for group, part in ((self.group, lists.where(is_own)), (None, lists.where(~is_own))):
             texts = (*part.queries.texts, *part.items.texts, *part.query_ids)
             self.add_texts(group is not None, texts)
-            for features in {*part.features, *part.items.features}:
+            for features in (*part.features.rows(), *part.items.features.rows()):
                 self.add_features(group, features, of_query=False)
-        queries = lists.queries.features[lists.query_of]
-        for group, features in set(zip(lists.groups, queries, strict=True)):
+        for group, features in zip(lists.groups, lists.query_features.rows(), strict=True):
             self.add_features(group, features, of_query=True)
 
     @property

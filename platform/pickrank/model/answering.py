@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
 
-from pickrank.data.builder import DimCheck, ListsBuilder, list_of_ids
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.packing import one_list
 from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
 from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.parts import MAX_TOKENS
@@ -17,7 +17,7 @@ from pickrank.model.decisions import decide
 from pickrank.model.loose_features import with_loose_features
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
-from pickrank.schema.records import ShownList
+from pickrank.schema.records import IdsAlone, ShownList
 from pickrank.schema.replies import RankReply, Uncertainty, new_request_id
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
 from pickrank.settings import Limits
@@ -93,26 +93,19 @@ def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
         raise InputError(
             "query: needs `text`, `image` or `embedding`, as every list in training had"
         )
-    if model.catalogue and (lists := list_of_ids(shown, model.catalogue)):
-        limits.check("candidates", len(lists.ids), "candidates")
-        if shown.query.embedding:
-            DimCheck(model.dim).accept({"query": shown.query.embedding}, "")
-        return lists
-    builder = ListsBuilder(limits, model.dim, model.catalogue)
-    fields = model.manifest.signal(Fields)
-    if not (fields and fields.of_candidate):
+    if not isinstance(shown.candidates, IdsAlone) and not model.manifest.known.of_candidate:
         known = model.catalogue.row_of if model.catalogue else {}
         for id_, candidate in zip(shown.ids, shown.candidates, strict=True):
             if candidate.is_bare and candidate.features is not None and id_ not in known:
                 cause = "has only features, and the model was trained on none; give its content"
                 raise InputError(f"candidates[{shown.ids.index(id_)}]: {cause}")
-    builder.add(shown)
+    lists = one_list(shown, limits, model.dim, model.catalogue)
     if not shown.is_whole_catalogue:
-        return builder.build()
+        return lists
     catalogue = whole_catalogue_within_limits(model.catalogue, limits)
     for pick in set(getattr(shown, "chosen", None) or ()).difference(catalogue.row_of):
         raise InputError(f"the pick {quote(pick)} is not in the catalogue")
-    return written_out(builder.build(), catalogue)
+    return written_out(lists, catalogue)
 
 
 def rank_within_limits(
@@ -130,7 +123,7 @@ def notes_on(model: Model, lists: Lists) -> list[str]:
     """Returns what a reply says of the parts of its list that the model did not use."""
     manifest = model.manifest
     notes = unknown_features(lists, manifest.signal(Fields))
-    if not manifest.signal(History) and set(lists.histories.tolist()) - {None, "[]"}:
+    if not manifest.signal(History) and lists.has_history.any():
         notes.append("the field 'history' is not used, as training had too few histories")
     if model.catalogue:
         notes += _ids_as_texts(lists, model.catalogue)

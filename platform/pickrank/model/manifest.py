@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Pl
 
 from pickrank.calibration.calibration import Calibration
 from pickrank.data.columns import Column
+from pickrank.data.feature_cleaning import KnownFeatures
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.splits import Splitter
 from pickrank.encoders.pins import EncoderPin, ModelPin
@@ -119,6 +120,10 @@ class Manifest(BaseModel):
         """The features that it reads, of candidates and then of queries."""
         fields = self.signal(Fields) or Fields()
         return fields.of_candidate + fields.of_query
+
+    @property
+    def known(self) -> KnownFeatures:
+        return (self.signal(Fields) or Fields()).known
 
     @property
     def feature_names(self) -> set[str]:

@@ -99,7 +99,7 @@ class Model:
 
     @cached_property
     def cleaning(self) -> FeatureCleaning:
-        return FeatureCleaning(self.manifest.left_out_features, self.spellings)
+        return FeatureCleaning(self.manifest.left_out_features, self.spellings, self.manifest.known)
 
     def histories_for(self, dataset: Dataset, spill: Location) -> Dataset:
         """Returns the data with the histories that its own log gives, if this model reads them."""

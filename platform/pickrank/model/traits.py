@@ -7,7 +7,7 @@ from pickrank.data.lists import Lists
 from pickrank.errors import quote
 from pickrank.model.manifest import Manifest
 from pickrank.nn.batch import Batch
-from pickrank.signals.feature_columns import tags_of
+from pickrank.schema.features import tags_of
 from pickrank.signals.field_values import Fields
 from pickrank.signals.history import History
 
@@ -16,26 +16,26 @@ def traits_of(lists: Lists, batch: Batch, manifest: Manifest) -> Traits:
     new_shares = np.zeros(len(lists))
     if batch.tallies is not None:
         new_shares = np.bincount(lists.list_of, batch.tallies.numpy()[:, 0] == 0) / lists.lengths
-    has_history = np.array([history not in (None, "[]") for history in lists.histories], bool)
     features = {}
     if manifest.base.kind != "none":
         # A log whose candidates all suit their queries cannot show what becomes of others.
         least = np.minimum.reduceat(batch.cosines, lists.starts)
         features["the least similarity"] = FeatureTraits(least, least, np.zeros(len(lists)))
     fields = manifest.signal(Fields)
-    for side, rows, of_side in fields.sides(lists) if fields else ():
+    for side, given, of_side in fields.sides(lists) if fields else ():
         starts = np.arange(len(lists)) if side == "query" else lists.starts
-        counts = np.diff(starts, append=len(rows.row_of))
+        counts = np.diff(starts, append=len(given))
         for feature in of_side:
-            values = rows.values(feature.name)
-            numbers = feature.numbers(values if feature.kind == "number" else [None] * len(values))
-            is_unknown = np.isnan(numbers)
-            if feature.kind != "number":
-                is_unknown = np.array([set(feature.common).isdisjoint(tags_of(v)) for v in values])
+            if feature.kind == "number":
+                is_unknown = np.isnan(numbers := given.numbers(feature.name))
+            else:
+                values, row_of = given.distinct(feature.name)
+                is_rare = [set(feature.common).isdisjoint(tags_of(value)) for value in values]
+                numbers, is_unknown = np.full(len(given), np.nan), np.array(is_rare, bool)[row_of]
             features[quote(f"{side}.features.{feature.name}")] = FeatureTraits(
-                lowest=np.fmin.reduceat(numbers[rows.row_of], starts),
-                highest=np.fmax.reduceat(numbers[rows.row_of], starts),
-                unknown=np.add.reduceat(is_unknown[rows.row_of], starts) / counts,
+                lowest=np.fmin.reduceat(numbers, starts),
+                highest=np.fmax.reduceat(numbers, starts),
+                unknown=np.add.reduceat(is_unknown, starts) / counts,
             )
-    lacks_history = ~has_history & bool(manifest.signal(History))
+    lacks_history = ~lists.has_history & bool(manifest.signal(History))
     return Traits(lists.lengths, new_shares, lacks_history, features)

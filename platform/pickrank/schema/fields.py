@@ -7,9 +7,10 @@ from decimal import Decimal
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from pickrank.errors import InputError, quote
+from pickrank.errors import quote
 from pickrank.schema.images import Image
 from pickrank.schema.parsing import Context
 
@@ -41,20 +42,20 @@ def values_in(cell: Any) -> list[Any]:
     return list(cell) if is_sequence(cell) else [cell]
 
 
-def as_id(value: Any, place: str, name: str) -> str:
-    """Returns a cell as an id, or raises an InputError that names its place and column."""
+def as_id(value: Any) -> str:
+    """Returns a cell as an id, or raises a ValueError."""
     if isinstance(id_ := as_text(value), str) and id_:
         return id_
     if value is None or value == "":
-        raise InputError(f"{place}: {name} is missing; fill it, or name its column with --column")
-    raise InputError(f"{place}: {name}: {quote(value)} is not an id; write it as a string")
+        raise ValueError("is missing; fill it, or name its column with --column")
+    raise ValueError(f"{quote(value)} is not an id; write it as a string")
 
 
 def _as_image(value: Any, info: ValidationInfo) -> Image:
     return Image.of(value, info.context or Context())
 
 
-def _as_unit_vector(value: Any) -> bytes:
+def as_unit_vector(value: Any) -> bytes:
     """Turns numbers or base64 into a unit vector, as the bytes of little-endian float32."""
     if isinstance(value, str):
         try:
@@ -73,11 +74,16 @@ def _as_unit_vector(value: Any) -> bytes:
         raise ValueError(f"has {len(vector):,} numbers; it needs 1 to {MAX_DIMENSIONS:,}")
     if not np.isfinite(vector).all():
         raise ValueError("holds a NaN or an infinity; every number must be finite")
-    wide = vector.astype(np.float64)
-    if not (largest := np.abs(wide).max()):
+    if not vector.any():
         raise ValueError("is all zeros, so it has no direction")
-    wide /= largest  # Squaring a huge or tiny number first would overflow.
-    return bytes((wide / np.sqrt(wide @ wide)).astype("<f4"))
+    return bytes(unit_vectors(vector))
+
+
+def unit_vectors(vectors: NDArray[Any]) -> NDArray[np.float32]:
+    """Scales (..., d) finite vectors, none of them all zeros, to length 1."""
+    wide = vectors.astype(np.float64)
+    wide /= np.abs(wide).max(axis=-1, keepdims=True)  # Squaring a huge or tiny one would overflow.
+    return np.asarray(wide / np.sqrt(np.vecdot(wide, wide))[..., None], "<f4")
 
 
 def _as_list(value: Any) -> Any:
@@ -100,7 +106,7 @@ def _in_utc(moment: datetime) -> datetime:
 Text = Annotated[str, Field(min_length=0), BeforeValidator(as_text)]
 Ids = Annotated[list[Text], BeforeValidator(_as_list)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
-Vector = Annotated[bytes, PlainValidator(_as_unit_vector, json_schema_input_type=list[float] | str)]
+Vector = Annotated[bytes, PlainValidator(as_unit_vector, json_schema_input_type=list[float] | str)]
 
 
 Timestamp = Annotated[datetime, AfterValidator(_in_utc)]

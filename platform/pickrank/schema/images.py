@@ -22,7 +22,7 @@ from pickrank.system.storage import Location
 # Pillow knows more formats, some of which it reads by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _LONGEST_PATH = 4096
-_URL = re.compile(r"\s*((https?|ftp):)?//[\w-]+\.\w|\s*https?://|\s*www\.", re.IGNORECASE)
+URL = re.compile(r"\s*((https?|ftp):)?//[\w-]+\.\w|\s*https?://|\s*www\.", re.IGNORECASE)
 # Encoders look at a few hundred pixels a side. Shrinking first keeps a batch of photos small.
 _LONGEST_SIDE = 1024
 
@@ -86,7 +86,7 @@ class Image:
 
 def is_url(text: str) -> bool:
     """Whether the text is a web address. An s3:// URI is not, as it names a file."""
-    return bool(_URL.match(text))
+    return bool(URL.match(text))
 
 
 @lru_cache(maxsize=2**16)

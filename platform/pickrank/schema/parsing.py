@@ -22,12 +22,6 @@ class Context:
     folder: Location | None = None
 
 
-class RecordError(InputError):
-    """A value that does not fit its schema. `kind` is how `pickrank check` counts it."""
-
-    kind = "broken_record"
-
-
 def parse(
     schema: type[Schema], value: Any, place: str = "", context: Context | None = None
 ) -> Schema:
@@ -36,10 +30,7 @@ def parse(
         return schema.model_validate(value, context=context)
     except ValidationError as error:
         problem = error.errors(include_url=False, include_input=False)[0]
-    refusal = RecordError(at(place, describe(problem["loc"], problem["msg"])))
-    if problem["type"] in ("duplicate_id", "pick_not_shown"):
-        refusal.kind = problem["type"]
-    raise refusal
+    raise InputError(at(place, describe(problem["loc"], problem["msg"])))
 
 
 def describe(location: Sequence[str | int], message: str) -> str:

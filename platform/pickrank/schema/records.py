@@ -1,11 +1,11 @@
 """The record format: one list that someone saw, and what they picked.
 
-Files, requests and Python calls are all checked by these models.
+Requests and Python calls are checked by these models. `ingest/` checks files by the same rules.
 """
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from os import PathLike
@@ -22,11 +22,10 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
 
 from pickrank.errors import quote
 from pickrank.schema.conversations import conversation_text, is_conversation, turns_of
-from pickrank.schema.features import Features
+from pickrank.schema.features import FeatureValues
 from pickrank.schema.fields import (
     Ids,
     ImageInput,
@@ -44,6 +43,18 @@ from pickrank.system.pacing import pause_point
 # The two sides of a ranking. Each has its own prompt, adapter and novelty index.
 Role = Literal["query", "candidate"]
 ROLES: tuple[Role, Role] = ("query", "candidate")
+
+NO_CONTENT = "needs `text`, `image`, `embedding` or `features`"
+SOME_LABELS = "only some candidates have a `label`; label all, or use `chosen`"
+
+
+def repeated_id(id_: str) -> str:
+    return f"the id {quote(id_)} is repeated; give each candidate its own"
+
+
+def pick_not_shown(pick: str, first_id: str) -> str:
+    cure = f"`chosen` holds ids, such as {quote(first_id)}"
+    return f"the pick {quote(pick)} is not among the candidates; {cure}"
 
 
 def as_item(value: Any) -> Any:
@@ -70,7 +81,7 @@ class Item(BaseModel):
     text: Text | None = None
     image: ImageInput | None = None
     embedding: Vector | None = None
-    features: Features | None = None
+    features: FeatureValues | None = None
 
     @property
     def is_bare(self) -> bool:
@@ -80,7 +91,7 @@ class Item(BaseModel):
     @model_validator(mode="after")
     def _has_content(self) -> Self:
         if self.__dict__.get("id") is None and self.is_bare and self.features is None:
-            raise ValueError("needs `text`, `image`, `embedding` or `features`")
+            raise ValueError(NO_CONTENT)
         return self
 
 
@@ -142,7 +153,7 @@ class IdsAlone(list[Candidate]):
 class ShownList(BaseModel):
     """A query and its candidates, in the order shown. Left out, they are the whole catalogue."""
 
-    query: ItemInput = Field(default_factory=lambda: Item.model_construct(features="{}"))
+    query: ItemInput = Field(default_factory=lambda: Item.model_construct(features={}))
     candidates: Annotated[
         list[CandidateInput],
         Field(min_length=1, fail_fast=True),
@@ -185,9 +196,7 @@ class ShownList(BaseModel):
     @model_validator(mode="after")
     def _ids_are_distinct(self) -> Self:
         if len(set(ids := self.ids)) < len(ids):
-            repeated = Counter(ids).most_common(1)[0][0]
-            problem = f"the id {quote(repeated)} is repeated; give each candidate its own"
-            raise PydanticCustomError("duplicate_id", "{problem}", {"problem": problem})
+            raise ValueError(repeated_id(Counter(ids).most_common(1)[0][0]))
         return self
 
 
@@ -210,22 +219,6 @@ class Record(ShownList):
         picks = set(self.chosen or ())
         return [float(id_ in picks) for id_ in self.ids]
 
-    @property
-    def overridden_picks(self) -> list[str]:
-        """The picks that do not count as such, because another candidate has a higher grade."""
-        if not (self._grades and self.chosen):
-            return []
-        label_of, best = dict(zip(self.ids, self.labels, strict=True)), max(self.labels)
-        return [id_ for id_ in self.chosen if label_of[id_] < best]
-
-    def without(self, ids: Collection[str]) -> "Record":
-        """Returns the list as if those candidates had not been shown. The others keep their ids."""
-        pairs = zip(self.ids, self.candidates, strict=True)
-        values = {name: getattr(self, name) for name in type(self).model_fields}
-        values["candidates"] = [c.model_copy(update={"id": i}) for i, c in pairs if i not in ids]
-        values["chosen"] = self.chosen and [id_ for id_ in self.chosen if id_ not in ids]
-        return self.model_construct(**values)
-
     @cached_property
     def _grades(self) -> list[float]:
         return [c.label for c in self.candidates if c.label is not None]
@@ -235,35 +228,7 @@ class Record(ShownList):
         if self.is_whole_catalogue:
             return self
         if unknown := sorted(set(self.chosen or ()).difference(self.ids)):
-            problem = (
-                f"the pick {quote(unknown[0])} is not among the candidates; "
-                f"`chosen` holds ids, such as {quote(self.ids[0])}"
-            )
-            raise PydanticCustomError("pick_not_shown", "{problem}", {"problem": problem})
+            raise ValueError(pick_not_shown(unknown[0], self.ids[0]))
         if 0 < len(self._grades) < len(self.candidates):
-            raise ValueError("only some candidates have a `label`; label all, or use `chosen`")
+            raise ValueError(SOME_LABELS)
         return self
-
-
-class LoggedRecord(Record):
-    """A record whose picks may have been reported apart from the list, as clicks are."""
-
-    # Whether nothing was reported. Either nothing fitted, or the client did not say what did.
-    is_silent: bool = False
-
-
-class ServedRecord(LoggedRecord):
-    """An impression from the feedback store."""
-
-    # The share of the base's probability that the shown candidates had, where `top_n` cut others.
-    shown_share: float = 1.0
-    # The history that it was ranked with, in the form of `data/history_entries.py`.
-    served_history: str | None = None
-    unshown_features: str | None = None
-    # Whether it has no pick yet, and is so new that it may still get one.
-    is_waiting: bool = False
-
-    @cached_property
-    def labels(self) -> list[float]:
-        is_unknown = self.is_waiting or self.is_silent
-        return [math.nan] * len(self.candidates) if is_unknown else super().labels

@@ -323,6 +323,15 @@ BaseQuality = TypedDict(
 )
 
 
+class ColumnRow(TypedDict):
+    """How one column was typed, with one of its cells and the value that this became."""
+
+    name: str
+    read_as: str
+    cell: str
+    value: Any
+
+
 class LayoutRow(TypedDict):
     """How one part of the input was understood. Its format may also be "catalogue" or "clicks"."""
 
@@ -332,6 +341,7 @@ class LayoutRow(TypedDict):
     used: dict[str, str]
     # Each field that was not used → the name that was probably meant, if any.
     unused: dict[str, str | None]
+    columns: list[ColumnRow]
 
 
 class FeatureRow(TypedDict):

@@ -5,12 +5,12 @@ from functools import lru_cache
 from importlib.resources import files
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, BeforeValidator
 
 from pickrank.encoders.pins import EncoderPin
 from pickrank.model.model import Model
-from pickrank.schema.features import decoded
 from pickrank.schema.fields import Ids, Text, within_limit
 from pickrank.schema.replies import RankReply
 from pickrank.schema.requests import RankRequest
@@ -76,10 +76,10 @@ def page_routes(service: Service) -> APIRouter:
         if not (catalogue := service.models.main.catalogue):
             return {}
         rows = {id_: catalogue.row_of[id_] for id_ in request.ids if id_ in catalogue.row_of}
-        texts, features = catalogue.contents.texts, catalogue.contents.features
+        found = catalogue.contents[np.array(list(rows.values()), np.int64)]
         return {
-            id_: {"text": (texts[row] or "")[:500], "features": decoded(features[row])}
-            for id_, row in rows.items()
+            id_: {"text": (text or "")[:500], "features": features}
+            for id_, text, features in zip(rows, found.texts, found.features.rows(), strict=True)
         }
 
     @router.post("/page/rank")

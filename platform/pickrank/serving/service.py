@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from pickrank.data.columns import objects
+from pickrank.data.item_lists import HISTORIES
 from pickrank.data.lists import Lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
@@ -179,7 +179,9 @@ class Service:
 
     def _as_lists(self, job: _Job) -> Lists:
         lists = as_lists(job.model, job.request, self.limits)
-        return lists.with_columns(histories=objects([job.history])) if job.history else lists
+        if not job.history:
+            return lists
+        return lists.with_columns(histories=HISTORIES.from_json([job.history]))
 
     async def _history(self, model: Model, request: RankRequest) -> tuple[str | None, list[str]]:
         """Returns the group's history from the store if it is needed, and any note on that."""

@@ -6,10 +6,9 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic_core import from_json
 from torch import Tensor
 
-from pickrank.data.columns import Indices, is_none
+from pickrank.data.columns import Indices
 from pickrank.data.lists import EmbeddedLists
 from pickrank.signals.feature_columns import Feature, fit_features
 from pickrank.signals.signal import FIELD, Signal
@@ -43,13 +42,11 @@ class Standing(Signal):
         return type(self)(features=numbers[:_MOST_NUMBERS]) if numbers else None
 
     def compute(self, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:
-        rows, cut = lists.candidate_features, np.flatnonzero(~is_none(lists.unshown_features))
-        unshown = [from_json(each) for each in lists.unshown_features[cut]]
-        list_of = np.append(lists.list_of, np.repeat(cut, np.fromiter(map(len, unshown), int)))
-        columns = []
+        unshown, columns = lists.unshown_features, []
+        list_of = np.append(lists.list_of, unshown.list_of)
         for feature in self.features:
-            shown = feature.numbers(rows.values(feature.name))[rows.row_of]
-            others = feature.numbers([each.get(feature.name) for part in unshown for each in part])
+            shown = lists.candidate_features.numbers(feature.name)
+            others = unshown.items.features.numbers(feature.name)[unshown.item_of]
             values = feature.scaled(np.append(shown, others))
             columns.append(_within_lists(values, list_of)[: len(shown)])
         return torch.from_numpy(np.hstack(columns))

@@ -18,6 +18,7 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import MEDIA, objects
 from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.ledger import Ledger, UnlistedTraining
+from pickrank.data.typed_features import FEATURES
 from pickrank.encoders.pins import EncoderPin
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, first_line
@@ -206,7 +207,8 @@ def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
     def image_as_json(image: Image) -> list[str | None]:
         return [image.digest, image.source if isinstance(image.source, str) else None]
 
-    columns = [catalogue.contents.columns[column.name].tolist() for column in DESCRIBED_COLUMNS]
+    contents = catalogue.contents
+    columns = contents.texts.tolist(), contents.images.tolist(), FEATURES.to_json(contents.features)
     entries = json.dumps([catalogue.ids.tolist(), *columns], default=image_as_json).encode()
     parts = [each or b"" for each in catalogue.contents.parts]
     return {
@@ -226,7 +228,8 @@ def _take_catalogue(tensors: dict[str, Tensor], encoder: EncoderPin | None) -> C
         columns["parts"] = objects(each.numpy().tobytes() or None for each in parts)
     for column, values in zip(DESCRIBED_COLUMNS, stored, strict=False):
         if column.kind is MEDIA:
-            values = [Image(*image) if image else None for image in values]
-        columns[column.name] = objects(values)
+            columns[column.name] = objects(Image(*image) if image else None for image in values)
+        else:
+            columns[column.name] = column.kind.from_json(values)
     retired = int(tensors.pop("catalogue.retired", 0))
     return Catalogue(objects(ids), Contents.from_columns(**columns), encoder, retired)

@@ -3,15 +3,18 @@
 import io
 import pickle
 import zipfile
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 
-from pickrank.data.columns import Objects, factorised
+from pickrank.data.columns import factorised
 from pickrank.data.dataset import Dataset
 from pickrank.data.hashing import Hashes, fingerprint, mix, stable_hashes
+from pickrank.data.item_lists import HISTORIES, UNSHOWN
+from pickrank.data.typed_features import FEATURES
 from pickrank.errors import InputError, first_line
 from pickrank.nn.networks import Networks
 from pickrank.system.storage import check_format_version
@@ -33,18 +36,19 @@ def inputs_fingerprint(dataset: Dataset) -> str:
             mix(
                 lists.hashes(),
                 np.add.reduceat(candidates, lists.starts),
-                _text_hashes(lists.histories),
-                _text_hashes(lists.unshown_features),
+                _text_hashes(HISTORIES.to_json(lists.histories)),
+                _text_hashes(UNSHOWN.to_json(lists.unshown_features)),
                 lists.shown_shares.astype(np.float64),
             )
         )
     if catalogue := dataset.catalogue:
         items = catalogue.contents
-        hashes.append(mix(_text_hashes(catalogue.ids), items.keys(), _text_hashes(items.features)))
+        features = _text_hashes(FEATURES.to_json(items.features))
+        hashes.append(mix(_text_hashes(catalogue.ids), items.keys(), features))
     return fingerprint(hashes)
 
 
-def _text_hashes(texts: Objects) -> Hashes:
+def _text_hashes(texts: Iterable[str | None]) -> Hashes:
     distinct, row_of = factorised(texts)
     return stable_hashes((text or "").encode() for text in distinct)[row_of]
 

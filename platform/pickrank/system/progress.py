@@ -43,11 +43,14 @@ def with_bar(steps: Sequence[T], description: str) -> Iterable[T]:
     return with_lines(steps, lambda done: f"{description}: {done / len(steps):.0%}")
 
 
-def with_lines(steps: Iterable[T], describe: Callable[[int], str]) -> Iterator[T]:
-    """Passes the steps through. Every few seconds it logs a line about the number that are done."""
-    shown_at = time.monotonic()
-    for done, step in enumerate(steps):
+def with_lines(
+    steps: Iterable[T], describe: Callable[[int], str], size: Callable[[T], int] = lambda _: 1
+) -> Iterator[T]:
+    """Passes the steps through. Every few seconds it logs a line about how much is done."""
+    shown_at, done = time.monotonic(), 0
+    for step in steps:
         if time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
             log.info(describe(done))
             shown_at = time.monotonic()
+        done += size(step)
         yield step

@@ -110,7 +110,9 @@ def plan_training(
     # The lists are split as they were logged, which is how a later run will meet them.
     splitting = Splitting.of(dataset, recipe, parent, starts_anew, bool(tuned) or resumes_one_head)
     parent = None if starts_anew else parent
-    cleaning = FeatureCleaning(features.left_out, features.spellings)
+    cleaning = FeatureCleaning(
+        features.left_out, features.spellings, parent.manifest.known if parent else None
+    )
     dataset = cleaning.dataset(dataset, spill / "cleaned")
 
     signals = parent.manifest.signals if parent else signals_named(recipe.signals)

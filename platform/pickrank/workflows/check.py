@@ -6,9 +6,6 @@ from pickrank.data.dataset import Dataset, DatasetInfo
 from pickrank.data.embedding import embed_lists
 from pickrank.data.encoder_choice import choose_encoder, language_misfits
 from pickrank.data.lists import Lists
-from pickrank.data.problems import EXAMPLES, Problems
-from pickrank.data.readers.options import Data, Reading
-from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pins import EncoderPin
@@ -19,6 +16,9 @@ from pickrank.evaluation.feature_audit import FeatureAudit
 from pickrank.evaluation.leaks import leaky_features
 from pickrank.evaluation.long_texts import LongTexts
 from pickrank.evaluation.ranking_metrics import NDCG, ranking_metrics
+from pickrank.ingest.options import Data, Reading
+from pickrank.ingest.problems import EXAMPLES, Problems
+from pickrank.ingest.reader import Reader
 from pickrank.schema.results import BaseQuality, CheckResult
 from pickrank.signals.base_ranker import BaseRanker, has_cosines, reversed_lists
 from pickrank.system.progress import log
@@ -58,7 +58,6 @@ class Check:
             problems.note_many("reversed_base", len(backwards), backwards)
             leaky = leaky_features(self._sample)
             problems.note_many("leaky_feature", len(leaky), _at_most(list(leaky.values())))
-        problems.note_many("mixed_feature", len(features.mixed()), features.mixed())
         sample = self._sample
         self._dataset = Dataset([lambda: sample] if sample else [], info, reader.catalogue)
         shown = next(reader.written_out(first_lists)) if first_lists else None

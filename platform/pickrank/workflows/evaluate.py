@@ -3,19 +3,19 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from typing import Unpack, cast
 
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
 from pickrank.data.histories import with_histories
-from pickrank.data.readers.options import Data, Reading
-from pickrank.data.readers.reader import Reader
 from pickrank.errors import PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.off_policy import top_slot_estimate
 from pickrank.evaluation.short_tables import Displayed
 from pickrank.evaluation.slices import check_names
 from pickrank.evaluation.summary import Evaluation
+from pickrank.ingest.options import Data, Reading
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker
 from pickrank.registry.names import ModelReference
@@ -116,10 +116,10 @@ def _champion_beside(model: Model) -> Model | None:
 
 def _off_policy(model: Model, names: list[str], until: float) -> OffPolicyEstimate:
     """Estimates from impressions up to `until`. A newer one may still get its pick."""
-    from pickrank.feedback.export import feedback_records
+    from pickrank.feedback.export import Feedback
 
-    records = [feedback_records(name, until, unshown=True, attribution_seconds=0) for name in names]
-    if not model.manifest.recipe.silence_is_no_pick:
-        # Where one result was shown, the picks that are reported could only agree with it.
-        records = [replace(each, records=(r for r in each if r["shown"] > 1)) for each in records]
-    return top_slot_estimate(model, Reader(dim=model.dim).shards(records))
+    # Where one result was shown, the picks that are reported could only agree with it.
+    fewest = 1 if model.manifest.recipe.silence_is_no_pick else 2
+    logs = (Feedback.of(name, until, attribution_seconds=0) for name in names)
+    whole = (replace(each, has_unshown=True, fewest_shown=fewest) for each in logs)
+    return top_slot_estimate(model, chain.from_iterable(whole))

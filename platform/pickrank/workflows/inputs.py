@@ -8,18 +8,16 @@ from os import PathLike
 from pathlib import Path
 
 from pickrank.data.dataset import Dataset
-from pickrank.data.readers.named_features import KnownFeatures
-from pickrank.data.readers.options import Data, Purpose, Reading
-from pickrank.data.readers.reader import Reader
-from pickrank.data.readers.sources import sources_of
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
+from pickrank.ingest.files.finding import sources_of
+from pickrank.ingest.options import Data, Purpose, Reading
+from pickrank.ingest.reader import Reader
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker, load_model
 from pickrank.recipe import Recipe
 from pickrank.settings import ATTRIBUTION_SECONDS
-from pickrank.signals.field_values import Fields
 from pickrank.system.devices import device_for
 from pickrank.system.storage import Location
 
@@ -32,14 +30,14 @@ def feedback_models(data: Data) -> list[str]:
 
 
 def opened(data: Data, attribution_seconds: float = ATTRIBUTION_SECONDS) -> Data:
-    """Returns the data with each `feedback:NAME` replaced by its records."""
+    """Returns the data with each `feedback:NAME` replaced by its lists."""
     if not feedback_models(data):
         return data
-    from pickrank.feedback.export import feedback_records
+    from pickrank.feedback.export import Feedback
 
-    records = partial(feedback_records, attribution_seconds=attribution_seconds)
+    logged = partial(Feedback.of, attribution_seconds=attribution_seconds)
     return [
-        source if (name := _feedback_model(source)) is None else records(name)
+        source if (name := _feedback_model(source)) is None else logged(name)
         for source in sources_of(data)
     ]
 
@@ -75,11 +73,9 @@ def read_dataset(
     The recipe, which is the model's unless one is given, says what silence means.
     """
     dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
-    fields = (model.manifest.signal(Fields) if model else None) or Fields()
-    sides = (
-        frozenset(each.name for each in side) for side in (fields.of_query, fields.of_candidate)
+    reader = Reader(
+        reading, dim, catalogue, purpose=purpose, known=model.manifest.known if model else None
     )
-    reader = Reader(reading, dim, catalogue, purpose=purpose, known=KnownFeatures(*sides))
     dataset = reader.dataset(opened(data, attribution_seconds), spill)
     recipe = recipe or (model.manifest.recipe if model else None)
     if recipe and recipe.silence_is_no_pick:

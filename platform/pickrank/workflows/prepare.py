@@ -3,8 +3,8 @@
 from pickrank.data.embedding import embed_catalogue, embed_lists
 from pickrank.data.encoder_choice import choose_encoder, warn_of_language
 from pickrank.data.prepared import save_prepared
-from pickrank.data.readers.options import Data, Reading
 from pickrank.errors import InputError
+from pickrank.ingest.options import Data, Reading
 from pickrank.schema.results import PrepareResult
 from pickrank.system.progress import with_bar
 from pickrank.system.storage import Location, check_free, scratch_folder

@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from pickrank.data.position_bias import PositionBias
-from pickrank.data.readers.options import Data, Reading
 from pickrank.errors import PickrankError, first_line
 from pickrank.evaluation.gate import empty_verdict, judge
 from pickrank.evaluation.unseen_lists import unseen_sample, unseen_test_lists
+from pickrank.ingest.options import Data, Reading
 from pickrank.model.model import Model
 from pickrank.registry.names import CHAMPION, ModelReference, check_alias, check_name
 from pickrank.registry.tracking import RegistryError

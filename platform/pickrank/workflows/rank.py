@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from pickrank.data.dataset import Dataset
 from pickrank.data.lists import Lists
-from pickrank.data.readers.options import Data, Reading
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
+from pickrank.ingest.options import Data, Reading
 from pickrank.model.answering import check_options, make_reply, notes_on, rank_within_limits
 from pickrank.model.model import Model
 from pickrank.schema.replies import ModelIdentity

@@ -6,9 +6,9 @@ from typing import TypedDict
 
 from pickrank.data.lists import Lists
 from pickrank.data.prepared import load_whole, save_prepared
-from pickrank.data.readers.options import Data, Reading
-from pickrank.data.readers.reader import Reader
 from pickrank.errors import InputError
+from pickrank.ingest.options import Data, Reading
+from pickrank.ingest.reader import Reader
 from pickrank.model.model import Model
 from pickrank.registry.names import check_name
 from pickrank.registry.pyfunc import TEST_LISTS

@@ -11,13 +11,13 @@ from os import PathLike
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
 
-from pickrank.data.readers.options import Data, Reading
 from pickrank.data.splits import describe_splits
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.short_tables import quality_table
 from pickrank.evaluation.summary import Evaluation
+from pickrank.ingest.options import Data, Reading
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import RecipeSource, make_recipe, read_recipe

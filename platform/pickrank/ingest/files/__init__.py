@@ -1,0 +1,1 @@
+"""Each type of file, read as sheets. Nothing here knows what the columns mean."""
