@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 import logs
-from data_sets import EMBEDDER, DataSet, as_records, find_sets, fit, ndcg_of, new_folder
+from data_sets import EMBEDDER, DataSet, Ready, find_sets, fit, ndcg_of, new_folder
 from figures import Figures, parser
 from pickrank.data.dataset import Dataset
-from pickrank.data.lists import Lists
-from pickrank.data.readers.options import Data
-from pickrank.data.readers.reader import EncodedRecords, Reader
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.summary import Evaluation
+from pickrank.ingest.options import Data
+from pickrank.ingest.reader import Reader
 from pickrank.model.model import Model
 
 DAYS, LISTS_A_DAY, TEST_LISTS = 8, 1_500, 3_000
@@ -56,11 +55,8 @@ def recurring_queries(figures: Figures) -> None:
 def corrections(figures: Figures, data: DataSet) -> None:
     """A good model goes on from a few more true picks: with its first data, and without."""
 
-    def records(lists: Lists, name: str) -> EncodedRecords:
-        return EncodedRecords(as_records(lists), lists.encoder, name)
-
     def report(label: str, model: Model) -> None:
-        outcomes = evaluated(model, records(data.test, "test")).table
+        outcomes = evaluated(model, Ready(data.test)).table
         name, is_confident = f"{data.name}: {label}", outcomes["model/confidence"] >= CONFIDENT
         figures.add(f"{name}: top-1", outcomes["correct"].mean())
         figures.add(f"{name}: ECE", outcomes.ece())
@@ -68,8 +64,8 @@ def corrections(figures: Figures, data: DataSet) -> None:
 
     lists = data.embedded("train").with_choice()
     order = np.random.default_rng(0).permutation(len(lists))
-    first = records(lists[order[CORRECTIONS:][:FIRST_LISTS]], "first data")
-    new = records(lists[order[:CORRECTIONS]], "new picks")
+    first = Ready(lists[order[CORRECTIONS:][:FIRST_LISTS]])
+    new = Ready(lists[order[:CORRECTIONS]])
     report("the champion", champion := fit(first))
     report("continued on both", fit([first, new], champion, position_bias="auto"))
     report("continued on the new picks alone", fit(new, champion, position_bias="auto"))

@@ -1,5 +1,6 @@
 """`pickrank` as a process of its own, and the memory that it takes."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ PICKRANK = "-m", "pickrank"
 @dataclass
 class Cost:
     seconds: float = 0
+    # Of the command's own process and of those that it waited for.
+    cpu_seconds: float = 0
     # The most at any moment, in GiB: of the command's own process, and with all that it started.
     own_memory: float = 0
     total_memory: float = 0
@@ -49,7 +52,7 @@ def running(*arguments: object, program: Sequence[str] = PICKRANK) -> Iterator[p
 
 
 def cost_of(*arguments: object, program: Sequence[str] = PICKRANK) -> Cost:
-    cost, start = Cost(), time.perf_counter()
+    cost, start, before = Cost(), time.perf_counter(), os.times()
     with running(*arguments, program=program) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
@@ -58,5 +61,6 @@ def cost_of(*arguments: object, program: Sequence[str] = PICKRANK) -> Cost:
                 cost.total_memory = max(cost.total_memory, own + others)
             # Reading the memory of many large processes is slow.
             time.sleep(1 if cost.total_memory > 2 else 0.25)
-    cost.seconds = time.perf_counter() - start
+    cost.seconds, after = time.perf_counter() - start, os.times()
+    cost.cpu_seconds = sum(after[2:4]) - sum(before[2:4])
     return cost

@@ -1,88 +1,78 @@
-"""How `check` and `prepare` grow with the data, and what they add to the encoder's own time."""
+"""How fast files are read, how that grows, and what is added to the encoder's own time.
 
-import json
+Reading is timed in CPU seconds, so a reader gains nothing from more threads.
+"""
+
 import os
-import sys
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
+import pyarrow.json
 
 from commands import cost_of
 from data_sets import EMBEDDER, DataSet, find_sets, new_folder
 from figures import Figures, best_seconds, parser
-from pickrank.cluster.embedding_pool import embed_on_pool
+from large_logs import TABLE_FEATURES, write_log, write_table
 from pickrank.data.embedding import embed_lists
 from pickrank.data.encoder_choice import choose_encoder
 from pickrank.data.lists import Lists
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.general import general_model
-from traffic import in_base64
+from pickrank.ingest.options import Reading
+from pickrank.ingest.reader import Reader
 
-SIZES = 100_000, 1_000_000
-QUERIES, LENGTH = 2_000, 10
-# There is one user and one item for this many lists, so the large log has 100,000 of each.
-LISTS_PER_USER = 10
-DIM = 32
-# What training does before its first step: histories, splits, and every signal's fit.
-PLAN = """
-import sys
-from data_sets import EMBEDDER, new_folder
-from pickrank.data.readers.reader import Reader
-from pickrank.recipe import Recipe
-from pickrank.training.pipeline import plan_training
-dataset = Reader().dataset(sys.argv[1], new_folder())
-plan = plan_training("large", dataset, Recipe(), None, EMBEDDER, new_folder())
-assert {"fields", "counts", "history"} <= {signal.name for signal in plan.manifest.signals}
-"""
+ROWS = 1_000_000
 
 
-def write_log(folder: Path, lists: int) -> list[object]:
-    """Writes a shop's log and its catalogue, and returns them as a command's arguments.
-
-    The vectors are given, since an encoder's fixed time for each item would flatter the ratio.
-    """
-    random, count = np.random.default_rng(0), lists // LISTS_PER_USER
-    with (folder / "items.jsonl").open("w") as file:
-        for number, vector in enumerate(random.normal(size=(count, DIM))):
-            features = {"brand": f"b{number % 300}", "tags": [f"t{number % 41}", f"t{number % 97}"]}
-            item = {"id": f"item-{number}", "embedding": in_base64(vector), "features": features}
-            print(json.dumps(item), file=file)
-    queries = [in_base64(vector) for vector in random.normal(size=(QUERIES, DIM))]
-    draws = random.integers([QUERIES, count, count, 100, LENGTH], size=(lists, 5)).tolist()
-    with (folder / "log.jsonl").open("w") as file:
-        for number, (query, user, first, step, pick) in enumerate(draws):
-            ids = [f"item-{(first + n * (step + 1)) % count}" for n in range(LENGTH)]
-            prices = [(first + n * query) % 5_000 / 100 for n in range(LENGTH)]
-            record = {
-                "group": f"user-{user}",
-                "timestamp": 1_700_000_000 + number,
-                "query": {"embedding": queries[query], "features": {"device": f"d{user % 3}"}},
-                "candidates": [
-                    {"id": id_, "features": {"price": price}}
-                    for id_, price in zip(ids, prices, strict=True)
-                ],
-                "chosen": [ids[pick]],
-            }
-            print(json.dumps(record), file=file)
-    return [folder / "log.jsonl", "--catalogue", folder / "items.jsonl"]
+def to_lists(file: Path, reading: Reading) -> Callable[[], int]:
+    return lambda: sum(map(len, Reader(reading).shards(file)))
 
 
-def growth(figures: Figures) -> None:
-    costs = defaultdict(list)
-    for lists in SIZES:
-        data, prepared = write_log(Path(new_folder().uri), lists), new_folder()
-        costs["check"].append(cost_of("check", *data))
-        costs["prepare"].append(cost_of("prepare", *data, "--out", prepared, "--in-process"))
-        costs["histories and signals"].append(cost_of(prepared, program=("-c", PLAN)))
-    for step, (small, large) in costs.items():
-        figures.add(f"{step}: {SIZES[0]:,} lists, seconds", small.seconds)
-        figures.add(f"{step}: {SIZES[1]:,} lists, seconds", large.seconds)
-        figures.add(f"{step}: the second over the first", large.seconds / small.seconds, None, 12)
-        figures.add(f"{step}: {SIZES[1]:,} lists, GiB", large.total_memory, at_most=3)
+def tables(figures: Figures) -> None:
+    (csv, parquet), (small, _) = (write_table(Path(new_folder().uri), ROWS // n) for n in (1, 10))
+    reading: Reading = {"features": TABLE_FEATURES}
+    work = {
+        "pandas": lambda: pd.read_csv(csv),
+        "CSV": to_lists(csv, reading),
+        "Parquet": to_lists(parquet, reading),
+        "small": to_lists(small, reading),
+    }
+    seconds = best_seconds(work, rounds=2, clock=time.process_time)
+    figures.add(f"a table of {ROWS:,} rows: pandas.read_csv, seconds", seconds["pandas"])
+    for kind in ("CSV", "Parquet"):
+        figures.add(f"{kind} to lists, over that", seconds[kind] / seconds["pandas"], at_most=5)
+    flags = [word for name in TABLE_FEATURES for word in ("--feature", name)]
+    ratio = cost_of("check", csv, *flags).cpu_seconds / seconds["pandas"]
+    figures.add("the whole check command, over that", ratio, at_most=25)
+    figures.add(
+        "CSV to lists, over a tenth of the rows", seconds["CSV"] / seconds["small"], None, 12
+    )
+
+
+def json_lines(figures: Figures) -> None:
+    log, items = write_log(Path(new_folder().uri), ROWS // 10)
+    work = {
+        "Arrow": lambda: pyarrow.json.read_json(log),
+        "ours": to_lists(log, {"catalogue": items}),
+    }
+    seconds = best_seconds(work, rounds=1, clock=time.process_time)
+    ratio = seconds["ours"] / seconds["Arrow"]
+    figures.add("JSON lines to lists, over Arrow's JSON reader", ratio, at_most=8)
+
+
+def preparing(figures: Figures, lists: int) -> None:
+    costs = []
+    for count in (lists // 10, lists):
+        log, items = write_log(Path(new_folder().uri), count)
+        flags = "--catalogue", items, "--out", new_folder(), "--in-process"
+        costs.append(cost_of("prepare", log, *flags))
+    small, large = costs
+    figures.add(f"prepare, {lists:,} lists: seconds", large.cpu_seconds)
+    figures.add("over a tenth of the lists", large.cpu_seconds / small.cpu_seconds, at_most=12)
+    figures.add("its memory, GiB", large.total_memory, at_most=3)
 
 
 def embedding(figures: Figures, data: DataSet) -> None:
@@ -104,16 +94,15 @@ def embedding(figures: Figures, data: DataSet) -> None:
     figures.add(f"{data.name}: the encoder alone, texts a second", len(texts) / seconds["direct"])
     ratio = seconds["direct"] / seconds["ours"]
     figures.add(f"{data.name}: reading, embedding and caching, over that", ratio, 0.9)
-    start = time.perf_counter()
-    embed_on_pool(uncached(), 1, False, dataset, pin)
-    added = time.perf_counter() - start - seconds["direct"]
-    figures.add(f"{data.name}: seconds that starting Ray and its actor adds", added)
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--long", action="store_true", help="prepare a million lists")
+    arguments = flags.parse_args()
     os.environ["PICKRANK_HOME"] = str(new_folder())
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path[1:]])
     with Figures(arguments.json) as figures:
+        tables(figures)
+        json_lines(figures)
+        preparing(figures, 1_000_000 if arguments.long else 100_000)
         embedding(figures, find_sets(arguments.data)[-1])
-        growth(figures)

@@ -4,6 +4,7 @@ import io
 import json
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,16 +15,16 @@ import pyarrow
 from numpy.typing import NDArray
 
 from pickrank.data.contents import Contents
-from pickrank.data.dataset import Dataset
+from pickrank.data.dataset import Dataset, Source
 from pickrank.data.embedding import embed_lists
 from pickrank.data.encoder_choice import choose_encoder
 from pickrank.data.histories import with_histories
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.readers.options import Data
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
 from pickrank.evaluation.ranking_metrics import NDCG, PerList, ranking_metrics
+from pickrank.ingest.options import Data
+from pickrank.ingest.reader import Reader
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.recipe import make_recipe
@@ -142,6 +143,16 @@ def fit(
 def ndcg_of(model: Model, lists: Lists) -> PerList:
     scores = model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
     return ranking_metrics(scores, lists.labels, lists.list_of)[NDCG]
+
+
+@dataclass(frozen=True)
+class Ready(Source):
+    """Lists with their vectors as a DATA, so that nothing has to encode the same texts again."""
+
+    lists: Lists
+
+    def __iter__(self) -> Iterator[Lists]:
+        return iter([Lists.of(self.lists)])
 
 
 def as_records(lists: Lists) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from pickrank.data.lists import EmbeddedLists
+from pickrank.schema.features import tags_of
 
 FOLDS = 5
 TREES = [
@@ -58,10 +59,10 @@ def expert_scores(lists: EmbeddedLists, is_test: NDArray[np.bool_]) -> NDArray[n
 def _fields(lists: EmbeddedLists) -> pd.DataFrame:
     """Numbers, categories, each number's rank and gap within its list, and shared fields."""
     queries, candidates = lists.query_features, lists.candidate_features
-    asked = (
-        pd.DataFrame(queries.distinct).iloc[queries.row_of[lists.list_of]].reset_index(drop=True)
+    asked, offered = (
+        pd.DataFrame(side.rows()).map(lambda v: list(v) if isinstance(v, tuple) else v)
+        for side in (queries[lists.list_of], candidates)
     )
-    offered = pd.DataFrame(candidates.distinct).iloc[candidates.row_of].reset_index(drop=True)
     columns: dict[str, Any] = {"cosine": lists.cosines.numpy()}
     for name in offered.select_dtypes("number"):
         in_list = offered[name].groupby(lists.list_of)
@@ -129,10 +130,7 @@ def _history(lists: EmbeddedLists) -> pd.DataFrame:
     """The user's earlier picks of the item, with decay; its likeness to their picks; co-picks."""
     vectors, features = lists.items.matrix(), lists.candidate_features
     vectors -= vectors.mean(axis=0)
-    values = [
-        {name: value if isinstance(value, list) else [value] for name, value in each.items()}
-        for each in features.distinct
-    ]
+    values = [{name: tags_of(value) for name, value in each.items()} for each in features.rows()]
     picks: dict[str, list[tuple[float, int]]] = defaultdict(list)
     together: dict[str, Counter[str]] = defaultdict(Counter)
     rows: dict[int, dict[str, float]] = {}
@@ -142,11 +140,7 @@ def _history(lists: EmbeddedLists) -> pd.DataFrame:
         days, liked = defaultdict(list), Counter()
         for time, member in earlier:
             days[lists.ids[member]].append((now - time) / 86_400)
-            liked.update(
-                (name, tag)
-                for name, tags in values[features.row_of[member]].items()
-                for tag in tags
-            )
+            liked.update((name, tag) for name, tags in values[member].items() for tag in tags)
         cosines = (
             vectors[lists.item_of[members]] @ vectors[lists.item_of[[m for _, m in earlier]]].T
         )
@@ -162,7 +156,7 @@ def _history(lists: EmbeddedLists) -> pd.DataFrame:
             }
             columns |= {"mean likeness": likeness.mean(), "most likeness": likeness.max()}
             columns["co-picks"] = sum(together[id_][lists.ids[member]] for id_ in days) / len(days)
-            for name, tags in values[features.row_of[member]].items():
+            for name, tags in values[member].items():
                 columns[f"liked {name}"] = sum(liked[name, tag] for tag in tags) / len(earlier)
         for member in members[lists.labels[members] > 0]:
             picks[lists.groups[row]].append((now, member))

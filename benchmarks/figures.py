@@ -71,12 +71,16 @@ class Figures:
             print(json.dumps({"figures": [asdict(figure) for figure in self._figures]}))
 
 
-def best_seconds(work: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, float]:
+def best_seconds(
+    work: Mapping[str, Callable[[], Any]],
+    rounds: int = 5,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """Each job's fastest call. They take turns, so that a busy moment does not fall on one."""
     best = dict.fromkeys(work, float("inf"))
     for _ in range(rounds + 1):
         for name, job in work.items():
-            start = time.perf_counter()
+            start = clock()
             job()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], clock() - start)
     return best

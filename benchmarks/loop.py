@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 import pickrank
-from data_sets import as_records, find_sets, ndcg_of, new_folder
+from data_sets import Ready, as_records, find_sets, ndcg_of, new_folder
 from figures import Figures, parser
 from people import People
 from pickrank.data.hashing import mix
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
-from pickrank.data.readers.reader import EncodedRecords
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.off_policy import estimate
 from pickrank.feedback.impression import Impression
@@ -53,7 +52,7 @@ def ndcg(model: str, test: Lists) -> float:
 
 def train(name: str, labelled: Lists, *more: str, **options: Any) -> str:
     """Returns the new version, as NAME/VERSION."""
-    data = [EncodedRecords(as_records(labelled), labelled.encoder, "labelled lists"), *more]
+    data = [Ready(labelled), *more]
     options = {"recipe": QUICK, "in_process": True} | options
     return f"{name}/{pickrank.train(data, name, **options)['version']}"
 

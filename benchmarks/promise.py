@@ -13,7 +13,7 @@ from data_sets import EMBEDDER, fit, new_folder
 from figures import Figures, parser
 from pickrank.data.embedding import embed_lists
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.readers.reader import Reader
+from pickrank.ingest.reader import Reader
 from pickrank.model.decisions import least_sureness
 from pickrank.model.model import Model
 from pickrank.training.refreshing import with_items

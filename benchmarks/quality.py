@@ -25,11 +25,11 @@ from figures import Figures, parser
 from pickrank.data.dataset import DatasetInfo
 from pickrank.data.holding import hold_shards
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.readers.reader import Reader
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.data.splits import SPLITS
 from pickrank.evaluation.ranking_metrics import NDCG, PerList, ranking_metrics
 from pickrank.evaluation.summary import Evaluation
+from pickrank.ingest.reader import Reader
 from pickrank.model.model import Model
 from pickrank.schema.requests import SCORES_ONLY
 from pickrank.signals.base_ranker import BaseRanker

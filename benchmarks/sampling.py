@@ -10,8 +10,8 @@ import worlds
 from data_sets import find_sets, fit, new_folder
 from figures import Figures, parser
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.readers.reader import Reader
 from pickrank.evaluation.ranking_metrics import ranking_metrics
+from pickrank.ingest.reader import Reader
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.requests import SCORES_ONLY, RankOptions

@@ -9,10 +9,10 @@ import torch
 from data_sets import new_folder
 from figures import Figures, parser
 from made_up_bert import keyword_log, save_bert
-from pickrank.data.readers.reader import Reader
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Encode, Pretrained
 from pickrank.encoders.tunable import Tunable
+from pickrank.ingest.reader import Reader
 from pickrank.model.manifest import Manifest
 from pickrank.recipe import make_recipe
 from pickrank.training.pipeline import plan_training

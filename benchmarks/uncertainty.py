@@ -17,10 +17,10 @@ from decisions import Measured, of_decisions, of_strangers, simulated
 from figures import Figures, parser
 from pickrank.calibration.promise import RISK
 from pickrank.data.lists import EmbeddedLists
-from pickrank.data.readers.reader import Reader
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.statistics import auroc, expected_calibration_error
 from pickrank.evaluation.summary import USUAL_TARGETS, Evaluation
+from pickrank.ingest.reader import Reader
 from pickrank.model.model import Model
 from pickrank.sampling.draws import unit_samples
 from pickrank.schema.records import ROLES
