@@ -4,7 +4,7 @@ import os
 import secrets
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -86,6 +86,15 @@ class Cluster:
             for process in psutil.Process(node.pid).children(recursive=True)
             if is_training_worker(process)
         }
+
+    def mapping_workers(self):
+        """The processes that are running a part of `map_shards`, which Ray puts in their titles."""
+        found = []
+        for node in self.nodes:
+            with suppress(psutil.Error):
+                children = psutil.Process(node.pid).children(recursive=True)
+                found += [each for each in children if "MapBatches" in "".join(each.cmdline())]
+        return found
 
     def kill_node(self, node):
         kill_tree(node.pid)

@@ -1,5 +1,6 @@
 """The recipe: every choice that training makes, with one default for data of any size."""
 
+import math
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -79,7 +80,7 @@ class Recipe(BaseModel):
 
     adapter_hidden_dim: Width = 256
     adapter_layers: int = Field(3, ge=1, le=16)
-    adapter_epochs: int = Field(7, ge=0)
+    adapter_epochs: int | None = Field(None, ge=0)
     adapter_learning_rate: Positive = 2e-3
     sampler: Literal["fast", "exact"] = "fast"
 
@@ -92,6 +93,11 @@ class Recipe(BaseModel):
     def batch_size_for(self, lists: int) -> int:
         """Returns the lists in a global batch: enough steps for small data, fast ones for large."""
         return self.batch_size or min(max(lists // 100, 32), 1024)
+
+    def adapter_epochs_for(self, lists: int) -> int:
+        """By default 7, or fewer once those would take an adapter through 30,000 lists."""
+        by_size = min(7, math.ceil(30_000 / max(lists, 1)))
+        return by_size if self.adapter_epochs is None else self.adapter_epochs
 
     def patience_for(self, lists: int) -> int:
         return self.patience or (4 if lists < 100_000 else 2)

@@ -13,7 +13,7 @@ from pickrank.data.bias_estimate import resolve_bias
 @pytest.fixture
 def estimate(caplog):
     caplog.set_level(logging.INFO, "pickrank")
-    return lambda records: resolve_bias("auto", [synthetic.read_lists(records)])
+    return lambda records: resolve_bias("auto", [lambda: synthetic.read_lists(records)])
 
 
 @pytest.mark.parametrize(("bias", "top_n"), [(0, 6), (1, 6), (2, 6), (0, 3), (1, 3)])

@@ -18,7 +18,7 @@ GOOD = {"query": "mug", "candidates": ["hat", "cup", "pen"], "chosen": [1]}
 
 def parts(records, by="auto"):
     lists = read_lists(records)
-    splits = Splitter.fit(by, 0, [lists])(ListKeys.of([lists]))
+    splits = Splitter.fit(by, 0, ListKeys.of([lists]), [lists])(ListKeys.of([lists]))
     return {id_: SPLITS[split] for id_, split in zip(lists.query_ids, splits, strict=True)}
 
 

@@ -170,7 +170,7 @@ def test_an_answer_is_only_of_the_results_that_could_be_seen(page, shop_folder):
             button.click()
             expect(button).to_have_text("Undo")
             (record,) = records()
-            assert ([c["id"] for c in record["candidates"]], record["chosen"]) == (seen, chosen)
+            assert (record["shown"], record["chosen"]) == (seen, chosen)
 
 
 def test_the_form_follows_a_promotion_and_the_example_is_stored_as_shown(
@@ -187,7 +187,7 @@ def test_the_form_follows_a_promotion_and_the_example_is_stored_as_shown(
         page.locator("#results .pick").last.click()
         expect(page.locator("#results .outcome").last).to_have_text("Your pick is recorded.")
         (record,) = records("shop")
-        assert ([c["id"] for c in record["candidates"]], record["chosen"]) == (seen, seen[-1:])
+        assert (record["shown"], record["chosen"]) == (seen, seen[-1:])
         assert list(FeedbackStore().pick_counts()) == [("shop", "1")]
         page.get_by_role("button", name="Load its example").click()
         expect(page.locator("#results .values").first).to_contain_text("brand: ")

@@ -243,6 +243,14 @@ def test_lost_workers_and_nodes_and_an_mlflow_outage_lose_nothing(
     assert_lost_nothing(json.loads(program.out), undisturbed)
 
 
+def test_a_worker_that_is_killed_in_a_map_changes_no_result(cluster, undisturbed, tmp_path):
+    with started(tmp_path, "train", DATA, "--name=mapped", *FLAGS) as program:
+        eventually(cluster.mapping_workers, 240)[0].kill()
+        assert "head epoch" not in program.err
+        assert program.wait() == 0, program.err
+    assert_lost_nothing(json.loads(program.out), undisturbed)
+
+
 def test_a_run_resumes_after_its_driver_is_killed_in_each_stage(cluster, undisturbed, tmp_path):
     command, resume = ["train", DATA, "--name=resumed", *FLAGS], []
     for moment in (r"head epoch [1-9]", "_adapter epoch"):

@@ -1,5 +1,6 @@
 """A module's tests are found by its name: `data/splits.py` has `tests/data/test_splits.py`."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -25,3 +26,9 @@ def test_every_test_file_is_named_after_a_module():
         if not module.is_file():
             strays.append(str(relative))
     assert strays == []
+
+
+def test_only_the_cluster_package_uses_rays_private_names():
+    private = re.compile(r"\bray[\w.]*\._[a-z]|from ray\S* import .*\b_[a-z]|ray\.experimental")
+    users = {path.parent.name for path in LIBRARY.rglob("*.py") if private.search(path.read_text())}
+    assert users == {"cluster"}

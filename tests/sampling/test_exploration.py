@@ -44,5 +44,5 @@ def test_its_log_shows_the_true_position_bias(bias, shown):
             records.append(
                 {"query": f"q{number}", "candidates": candidates, "chosen": [f"i{wanted}"]}
             )
-    found = resolve_bias("auto", [synthetic.read_lists(records)]).with_propensities
+    found = resolve_bias("auto", [lambda: synthetic.read_lists(records)]).with_propensities
     assert found == (pytest.approx(bias, abs=0.2) if bias else 0)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,9 @@ from pickrank.training.loader import ShardLoader
 from pickrank.training.process_group import ProcessGroup
 from synthetic import measure
 
-IDS = SimpleNamespace(prepare=lambda lists, _: lists.query_ids, examples_type=np.ndarray)
+
+def query_ids(lists, _):
+    return lists.query_ids
 
 
 @pytest.mark.parametrize("workers", [1, 3, 8])
@@ -24,7 +24,7 @@ def test_every_list_is_in_one_batch_of_each_epoch(monkeypatch, workers, split):
     steps = set()
     for rank in range(workers):
         group = ProcessGroup(torch.device("cpu"), rank, workers)
-        loader = ShardLoader(subset, IDS, plan.manifest.recipe, group)
+        loader = ShardLoader(subset, query_ids, plan.manifest.recipe, group)
         batches = []
         for own_slice, ids in loader.epoch(1):
             batches += [ids[rows.numpy()] for rows in own_slice.batches(7, seed=0, epoch=1)]
@@ -44,7 +44,7 @@ def test_even_batches_give_each_worker_a_steady_share(monkeypatch, workers, shar
 
     def batches(rank, size, epoch=1):
         group, subset = ProcessGroup(torch.device("cpu"), rank, size), plan.subsets["train"]
-        loader = ShardLoader(subset, IDS, plan.manifest.recipe, group)
+        loader = ShardLoader(subset, query_ids, plan.manifest.recipe, group)
         return [
             set(ids[rows.numpy()])
             for own_slice, ids in loader.epoch(epoch)
@@ -56,8 +56,7 @@ def test_even_batches_give_each_worker_a_steady_share(monkeypatch, workers, shar
     whole = [set.union(*parts) for parts in zip(*own, strict=True)]
     assert sum(map(len, whole)) == len(set.union(*whole)) == len(plan.subsets["train"])
     assert batches(0, workers, epoch=2) != own[0]
-    if shard_lists > 500:
-        assert whole == batches(0, 1)
+    assert whole == batches(0, 1)
 
 
 def test_streamed_shards_train_like_kept_ones(monkeypatch):

@@ -137,6 +137,7 @@ def evaluate(
     attribution_seconds: Annotated[
         float, Option(min=0, help="For feedback: how old an impression must be to count.")
     ] = ATTRIBUTION_SECONDS,
+    workers: Annotated[int, Option(min=0, help="Rank on so many Ray workers.")] = 0,
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure a model beside its base ranker."""
@@ -150,6 +151,7 @@ def evaluate(
         by=by or (),
         position_bias=make_recipe({"position_bias": position_bias}).position_bias,
         attribution_seconds=attribution_seconds,
+        workers=workers,
         **reading,
     )
     printing.show(result, printing.evaluation, as_json)

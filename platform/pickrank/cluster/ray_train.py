@@ -1,28 +1,19 @@
-"""The training loop on Ray Train workers, fed by Ray Data."""
+"""The training loop on Ray Train workers."""
 
 import json
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-import pyarrow as pa
 import ray
-import ray.data
 import ray.train
 import ray.train.torch
 import torch
 
-from pickrank.cluster.arrow_batches import (
-    applied,
-    examples_from_arrow,
-    examples_to_arrow,
-    results_of,
-)
 from pickrank.cluster.capacity import cpus_per_worker
 from pickrank.cluster.connect import ray_session
 from pickrank.cluster.ray_logs import log_to_driver
@@ -37,8 +28,6 @@ from pickrank.training.stages import Job, OnEpoch, Result, run_stages
 from pickrank.training.trainer import Epoch
 
 MAX_FAILURES = 10
-# Ray Data reads ahead until its blocks take this much, or it has one.
-_READ_AHEAD_BYTES = 2**27
 # A report waits for the controller's next poll, so reports are further apart than polls are. They
 # also take no more than about a twentieth of the time.
 _REPORT_SECONDS, _REPORT_SHARE = 2.5, 0.05
@@ -188,7 +177,7 @@ def _work(config: dict[str, Any]) -> _Outcome | None:
         group = ProcessGroup.of_this_process(ray.train.torch.get_device())
         newest, reports = ray.train.get_checkpoint(), _Reports(group, folder)
         checkpoint = _content(newest) if newest else config["checkpoint"]
-        result = run_stages(config["job"], group, reports, checkpoint, _load_through_ray_data)
+        result = run_stages(config["job"], group, reports, checkpoint)
     except UnreachableError:
         raise  # Another try may work.
     except PickrankError as error:
@@ -202,31 +191,3 @@ def _work(config: dict[str, Any]) -> _Outcome | None:
 def _content(checkpoint: ray.train.Checkpoint) -> bytes:
     with checkpoint.as_directory() as folder:
         return Path(folder, _CHECKPOINT).read_bytes()
-
-
-def _load_through_ray_data(loads: Sequence[Callable[[], Any]], kind: type[Any]) -> Iterator[Any]:
-    """Runs the loads in another process, which reads the next while this one trains."""
-    # The workers may hold every CPU, so nothing here may wait for one, as `from_arrow_refs` does.
-    numbers = [pa.table({"load": [number]}) for number in range(len(loads))]
-    dataset = ray.data.from_blocks(numbers).map_batches(
-        partial(applied, partial(_load_and_stay, loads)),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=1),
-        num_cpus=0,
-        label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
-    )
-    limits = ray.data.ExecutionResources.for_limits(object_store_memory=_READ_AHEAD_BYTES)
-    dataset.context.execution_options.resource_limits = limits
-    return (examples_from_arrow(kind, table) for table in results_of(dataset))
-
-
-def _load_and_stay(loads: Sequence[Callable[[], Any]], block: pa.Table) -> pa.Table:
-    _own_an_object()
-    return examples_to_arrow(loads[block["load"][0].as_py()]())
-
-
-@cache
-def _own_an_object() -> Any:
-    """Keeps this process alive. Ray ends an idle one that owns nothing, and torch loads slowly."""
-    return ray.put(None)

@@ -11,7 +11,7 @@ of that over the orders in which it could have been shown. Weighted by exp(bias 
 average 0 whatever the appeal is, so the bias is where the sum of those weights is least.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
+from pickrank.data.dataset import Shard
 from pickrank.data.lists import Lists
+from pickrank.data.mapping import map_shards
 from pickrank.data.position_bias import MAX_BIAS, PositionBias
 from pickrank.system.progress import log
 
@@ -31,7 +33,7 @@ _MOST_ERROR = 0.35
 _SIGNIFICANT = 2.58
 
 
-def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
+def resolve_bias(setting: BiasSetting, shards: Sequence[Shard]) -> PositionBias:
     """Turns the recipe's `position_bias` setting into a `PositionBias`.
 
     A number holds for every list. With "auto", the bias of the lists with propensities is
@@ -39,8 +41,7 @@ def resolve_bias(setting: BiasSetting, shards: Iterable[Lists]) -> PositionBias:
     """
     if setting != "auto":
         return PositionBias.everywhere(setting)
-    served = (lists.where(lists.offers_choice & lists.has_propensities) for lists in shards)
-    shifts = np.concatenate([np.empty(0), *(_shifts(lists) for lists in served if lists)])
+    shifts = np.concatenate(list(map_shards(_shifts, shards)))
     return PositionBias(with_propensities=_estimate(shifts[np.abs(shifts) > 1e-9]))
 
 
@@ -72,6 +73,8 @@ def _estimate(shifts: Floats) -> float:
 
 def _shifts(lists: Lists) -> Floats:
     """Returns each pick's shift, or NaN where the log does not say where else it could stand."""
+    if not len(lists := lists.where(lists.offers_choice & lists.has_propensities)):
+        return np.empty(0)
     means = lists.mean_log_positions.copy()
     says_none = np.logical_and.reduceat(np.isnan(means), lists.starts)
     if says_none.any():

@@ -24,6 +24,9 @@ Rows = Indices | Marks | slice
 Scalar = TypeVar("Scalar", bound=np.generic)
 Held = TypeVar("Held")
 
+# Arrow finds distinct numbers faster, but first imports pandas, which a server does without.
+_ROWS_FOR_ARROW = 5_000
+
 # What a column has one value for: each list, each candidate of a list, or each distinct content.
 Level = Literal["list", "candidate", "content"]
 
@@ -251,7 +254,10 @@ def distinct_rows(*columns: NDArray[Any]) -> tuple[Indices, Indices]:
             keys = mix(keys, column)
         elif not is_none(column).all():
             keys = mix(keys, factorised(column.tolist())[1])
-    row_of = pa.array(keys).dictionary_encode().indices.to_numpy().astype(np.int64)
+    if len(keys) < _ROWS_FOR_ARROW:
+        row_of = factorised(keys.tolist())[1]
+    else:
+        row_of = pa.array(keys).dictionary_encode().indices.to_numpy().astype(np.int64)
     is_first = np.ones(len(row_of), bool)
     is_first[1:] = row_of[1:] > np.maximum.accumulate(row_of)[:-1]
     return np.flatnonzero(is_first), row_of

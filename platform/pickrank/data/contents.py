@@ -14,6 +14,7 @@ from pickrank.data.columns import (
     Indices,
     Marks,
     Objects,
+    Rows,
     Table,
     distinct_rows,
     is_none,
@@ -56,6 +57,12 @@ class Contents(Table):
         """Returns each distinct content of the parts once, and where each part's rows now stand."""
         contents, row_of = cls.joined(parts).distinct()
         return contents, np.split(row_of, np.cumsum([len(part) for part in parts[:-1]]))
+
+    def __getitem__(self, rows: Rows) -> Self:
+        some = super().__getitem__(rows)
+        if "_keys" in self.__dict__:
+            some.__dict__["_keys"] = self._keys[rows]
+        return some
 
     def distinct(self) -> tuple[Self, Indices]:
         """Returns each content once, in the order first seen, and (V,) each row's place there."""

@@ -35,26 +35,39 @@ class DatasetInfo(BaseModel):
 
     def including(self, lists: Lists) -> "DatasetInfo":
         """Returns what is known once another shard is added."""
-        if self.dim and lists.dim and self.dim != lists.dim:
-            raise InputError(
-                f"{lists.places[0]}: from here on vectors have {lists.dim} numbers, not "
-                f"{self.dim}; use one encoder for all"
-            )
         sides = lists.queries, lists.items
+        own = DatasetInfo(
+            lists=len(lists),
+            candidates=len(lists.ids),
+            without_base_score=int(np.isnan(lists.base_scores).sum()),
+            dim=lists.dim,
+            has_images=not all(is_none(side.images).all() for side in sides),
+            has_whole_catalogue=bool(lists.is_whole_catalogue.any()),
+            needs_encoder=any(side.needs_encoder for side in sides),
+            is_embedded=all(side.is_embedded and not side.has_parts for side in sides),
+            encoder=lists.encoder,
+        )
+        return self.joined(own, lists.places[0] if lists else "")
+
+    def joined(self, later: "DatasetInfo", place: str) -> "DatasetInfo":
+        """Adds what is known of the lists from `place` on."""
+        if self.dim and later.dim and self.dim != later.dim:
+            raise InputError(
+                f"{place}: from here on vectors have {later.dim} numbers, not {self.dim}; use one "
+                "encoder for all"
+            )
         # Vectors from two encoders cannot be used together, so some must be made again.
-        is_mixed = len({self.encoder, lists.encoder} - {None}) > 1
-        is_embedded = not is_mixed and all(s.is_embedded and not s.has_parts for s in sides)
-        has_images = not all(is_none(side.images).all() for side in sides)
+        is_mixed = len({self.encoder, later.encoder} - {None}) > 1
         return DatasetInfo(
-            lists=self.lists + len(lists),
-            candidates=self.candidates + len(lists.ids),
-            without_base_score=self.without_base_score + int(np.isnan(lists.base_scores).sum()),
-            dim=self.dim or lists.dim,
-            has_images=self.has_images or has_images,
-            has_whole_catalogue=self.has_whole_catalogue or bool(lists.is_whole_catalogue.any()),
-            needs_encoder=self.needs_encoder or is_mixed or any(s.needs_encoder for s in sides),
-            is_embedded=self.is_embedded and is_embedded,
-            encoder=self.encoder or lists.encoder,
+            lists=self.lists + later.lists,
+            candidates=self.candidates + later.candidates,
+            without_base_score=self.without_base_score + later.without_base_score,
+            dim=self.dim or later.dim,
+            has_images=self.has_images or later.has_images,
+            has_whole_catalogue=self.has_whole_catalogue or later.has_whole_catalogue,
+            needs_encoder=self.needs_encoder or later.needs_encoder or is_mixed,
+            is_embedded=self.is_embedded and later.is_embedded and not is_mixed,
+            encoder=self.encoder or later.encoder,
         )
 
 

@@ -10,10 +10,9 @@ from pickrank.data.best_parts import with_best_parts
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Objects, is_none, objects
 from pickrank.data.contents import Contents
-from pickrank.data.dataset import Dataset
 from pickrank.data.feature_vectors import FEATURE_DIM, feature_vectors
 from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.encoders.embedder import Embedder, KeyedInputs, by_length, cache_keys
+from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.parts import SHORT_CHARACTERS
 from pickrank.encoders.pins import EncoderPin, ModelPin
 from pickrank.encoders.pretrained import Encode, EncodeParts, ScorePairs, Task
@@ -113,40 +112,25 @@ def _encoded(
     return vectors, parts
 
 
-def uncached_inputs(
-    dataset: Dataset,
-    pin: EncoderPin | None,
-    embedder: Embedder,
-    cross_encoder: ModelPin | None = None,
-) -> Iterator[tuple[Task, KeyedInputs]]:
-    """Gives what the models would compute of the data set, each input once, for workers to run."""
-    seen: set[bytes] = set()
+def model_inputs(
+    lists: Lists, pin: EncoderPin | None, cross_encoder: ModelPin | None
+) -> Iterator[tuple[Task, list[Any]]]:
+    """Gives what the pretrained models would compute of the lists."""
+    if pin:
+        own = for_encoder(lists, pin)
+        yield from _unencoded(own.queries, pin, "query")
+        yield from _unencoded(own.items, pin, "candidate")
+    if cross_encoder:
+        yield ScorePairs(cross_encoder), [pair for pair in lists.text_pairs() if None not in pair]
 
-    def uncached(task: Task, inputs: list[Any]) -> Iterator[tuple[Task, KeyedInputs]]:
-        by_key = dict(zip(cache_keys(task, inputs), inputs, strict=True))
-        unseen = [key for key in by_key if key not in seen]
-        seen.update(unseen)
-        cached = embedder.cache.get(unseen)
-        missing = {key: by_key[key] for key in unseen if key not in cached}
-        return ((task, batch) for batch in by_length(missing))
 
-    def unencoded(
-        contents: Contents, pin: EncoderPin, role: Role
-    ) -> Iterator[tuple[Task, KeyedInputs]]:
-        inputs = contents.inputs[~contents.has_embedding]
-        for task, rows in _tasks(inputs, pin, role):
-            yield from uncached(task, inputs[rows].tolist())
+def catalogue_inputs(catalogue: Catalogue, pin: EncoderPin) -> Iterator[tuple[Task, list[Any]]]:
+    return _unencoded(_catalogue_for_encoder(catalogue, pin), pin, "candidate")
 
-    if pin and dataset.catalogue:
-        yield from unencoded(_catalogue_for_encoder(dataset.catalogue, pin), pin, "candidate")
-    for shard in dataset:
-        if pin:
-            lists = for_encoder(shard, pin)
-            yield from unencoded(lists.queries, pin, "query")
-            yield from unencoded(lists.items, pin, "candidate")
-        if cross_encoder:
-            pairs = [pair for pair in shard.text_pairs() if None not in pair]
-            yield from uncached(ScorePairs(cross_encoder), pairs)
+
+def _unencoded(contents: Contents, pin: EncoderPin, role: Role) -> Iterator[tuple[Task, list[Any]]]:
+    inputs = contents.inputs[~contents.has_embedding]
+    return ((task, inputs[rows].tolist()) for task, rows in _tasks(inputs, pin, role))
 
 
 def for_encoder(lists: Lists, pin: EncoderPin | None) -> Lists:

@@ -11,8 +11,9 @@ from typing import NamedTuple, Protocol
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.contents import Contents
 from pickrank.data.dataset import Dataset
-from pickrank.data.holding import hold_shards
+from pickrank.data.holding import rewritten
 from pickrank.data.lists import Lists
+from pickrank.data.mapping import map_shards
 from pickrank.data.typed_features import Features, typed
 from pickrank.schema.features import FeatureKind, Value, as_kind, kind_of
 from pickrank.system.pacing import paced
@@ -94,11 +95,12 @@ class FeatureCleaning:
             return dataset
         if dataset.catalogue:
             dataset = replace(dataset, catalogue=self.catalogue(dataset.catalogue))
-        if all(self.lists(lists) is lists for lists in dataset):
+        if not sum(map_shards(self._changes, dataset.shards)):
             return dataset
-        held = hold_shards(map(self.lists, dataset), spill, None)
-        info = dataset.info.model_copy(update={"is_embedded": held.info.is_embedded})
-        return replace(dataset, shards=held.shards, info=info)
+        return rewritten(dataset, self.lists, spill)
+
+    def _changes(self, lists: Lists) -> bool:
+        return self.lists(lists) is not lists
 
     def _contents(self, contents: Contents, known: Mapping[str, KnownFeature]) -> Contents:
         features = self._features(contents.features, known)

@@ -13,11 +13,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.data.dataset import Dataset, Shard
+from pickrank.data.dataset import Shard
 from pickrank.data.hashing import Hashes, mix
 from pickrank.data.keys import NO_GROUP, ListKeys, occurrences
 from pickrank.data.ledger import HEADS, Ledger
 from pickrank.data.lists import AnyLists, Lists
+from pickrank.data.outline import Outline
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 
 _UNDATED_FOLDS = 5
@@ -97,13 +98,12 @@ class Folds:
         last = max((fold for fold in self._used if fold != PARENTS), default=0)
         return self._view_before(max(last + 1, _UNDATED_FOLDS))
 
-    def shards(self, dataset: Dataset, head_folds: Splits) -> list[Shard]:
-        """Returns the data set's shards, with both kinds of fold among their lists' columns."""
-        sizes = [int(lists.offers_choice.sum()) for lists in dataset]
+    def shards(self, picks: Outline, head_folds: Splits) -> list[Shard]:
+        """Returns the lists' shards, with both kinds of fold among their columns."""
         is_test = np.isnan(self.of_lists)
         columns = np.column_stack([self.of_lists, ~is_test, np.where(is_test, np.nan, head_folds)])
-        parts = np.split(columns, np.cumsum(sizes)[:-1])
-        return [partial(_with_folds, *pair) for pair in zip(dataset.shards, parts, strict=True)]
+        parts = picks.by_shard(columns)
+        return [partial(_with_folds, *pair) for pair in zip(picks.shards, parts, strict=True)]
 
     @property
     def _used(self) -> list[int]:

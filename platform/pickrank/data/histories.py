@@ -1,16 +1,14 @@
 """Each list's history, taken from the log: what its group picked at strictly earlier times."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-
 import numpy as np
 
 from pickrank.data.columns import Indices, distinct_rows, members_of
 from pickrank.data.dataset import Dataset
-from pickrank.data.hashing import id_hashes
-from pickrank.data.holding import hold_shards
+from pickrank.data.hashing import Hashes, id_hashes
+from pickrank.data.holding import rewritten
 from pickrank.data.item_lists import HISTORIES, HISTORY_LENGTH, ItemLists, NamedItems, entry_json
 from pickrank.data.lists import Lists
+from pickrank.data.mapping import map_shards
 from pickrank.system.storage import Location
 
 _OCCASION = np.dtype([("group", np.uint64), ("time", np.float64)])
@@ -21,24 +19,14 @@ def with_histories(dataset: Dataset, spill: Location) -> Dataset:
     picks = _PicksByGroup(dataset)
     if not picks.has_returning_group:
         return dataset
-    held = hold_shards(map(picks.with_histories, dataset), spill, dataset.catalogue)
-    return replace(dataset, shards=held.shards)
+    return rewritten(dataset, picks.with_histories, spill)
 
 
 class _PicksByGroup:
     """All the picks of a log, sorted by group and then by time. Each takes 24 bytes."""
 
-    def __init__(self, shards: Iterable[Lists]) -> None:
-        occasions, picks, groups = [], [], []
-        for lists in shards:
-            rows, own = _occasions(lists)
-            members = np.flatnonzero(lists.picked & np.isin(lists.list_of, rows))
-            occasions.append(own[rows.searchsorted(lists.list_of[members])])
-            groups.append(own["group"])
-            ids = lists.ids[members]
-            ids[~lists.has_own_ids[lists.list_of[members]]] = None
-            hashes = lists.items[lists.item_of[members]].keys()
-            picks.append(NamedItems.from_columns(ids=ids, hashes=hashes))
+    def __init__(self, dataset: Dataset) -> None:
+        occasions, picks, groups = zip(*map_shards(_picks_of, dataset.shards), strict=True)
         joined, items = np.concatenate(occasions), NamedItems.joined(picks)
         firsts, item_of = distinct_rows(items.ids, items.hashes)
         self._items = items = items[firsts]
@@ -62,6 +50,16 @@ class _PicksByGroup:
         places = np.arange(len(lists))
         places[rows] = len(lists) + np.arange(len(rows))
         return lists.with_columns(histories=HISTORIES.joined([lists.histories, found])[places])
+
+
+def _picks_of(lists: Lists) -> tuple[np.ndarray, NamedItems, Hashes]:
+    """Returns each pick's group and time, its item, and each list's group."""
+    rows, own = _occasions(lists)
+    members = np.flatnonzero(lists.picked & np.isin(lists.list_of, rows))
+    ids = lists.ids[members]
+    ids[~lists.has_own_ids[lists.list_of[members]]] = None
+    items = NamedItems.from_columns(ids=ids, hashes=lists.items[lists.item_of[members]].keys())
+    return own[rows.searchsorted(lists.list_of[members])], items, own["group"]
 
 
 def _occasions(lists: Lists) -> tuple[Indices, np.ndarray]:

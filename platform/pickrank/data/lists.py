@@ -116,7 +116,7 @@ class Lists:
     def of(cls, lists: "Lists", **changes: Any) -> Self:
         """Returns the same lists as this class, with some fields changed."""
         same = {name: getattr(lists, name) for name in cls.__dataclass_fields__}
-        return cls(**same | changes)
+        return cls(**same | changes)._with_hashes_of(lists)
 
     @classmethod
     def joined(cls, parts: Sequence["Lists"]) -> Self:
@@ -138,6 +138,11 @@ class Lists:
             columns=columns,
             encoder=next((part.encoder for part in parts if part.encoder), None),
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Of what is derived, a copy keeps only the hashes, which are slow to compute."""
+        kept = {*self.__dataclass_fields__, *self.columns, "id_hashes"}
+        return {name: value for name, value in self.__dict__.items() if name in kept}
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -275,7 +280,7 @@ class Lists:
         return self._selected(np.arange(len(self)), order)
 
     def with_columns(self, **values: Any) -> Self:
-        return replace(self, columns={**self.columns, **values})
+        return self.of(self, columns={**self.columns, **values})
 
     def text_pairs(self) -> list[tuple[str, str]]:
         """Returns each candidate's text after its query's."""
@@ -339,7 +344,7 @@ class Lists:
         used_queries, query_of = compacted(self.query_of[rows], len(self.queries))
         used_items, item_of = compacted(self.item_of[members], len(self.items))
         kept = {"list": rows, "candidate": members}
-        return replace(
+        some = replace(
             self,
             queries=self.queries[used_queries],
             items=self.items[used_items],
@@ -348,6 +353,14 @@ class Lists:
             lengths=self.lengths[rows],
             columns={c.name: self.columns[c.name][kept[c.level]] for c in LIST_COLUMNS},
         )
+        if "id_hashes" in self.__dict__:
+            some.__dict__["id_hashes"] = self.id_hashes[members]
+        return some
+
+    def _with_hashes_of(self, other: "Lists") -> Self:
+        if "id_hashes" in other.__dict__ and self.ids is other.ids:
+            self.__dict__["id_hashes"] = other.id_hashes
+        return self
 
     def _refuse_candidate(self, is_marked: NDArray[np.bool_], why: str) -> None:
         if is_marked.any():

@@ -49,7 +49,7 @@ def save_prepared(
         for number, lists in enumerate(shards):
             info = info.including(lists)
             sizes.append(len(lists))
-            save_shard(lists, scratch, number, with_places=False)
+            save_shard(lists, scratch, number)
         if catalogue:
             items = catalogue.contents.to_arrow() | TEXT.to_arrow("id", catalogue.ids)
             _write(pa.table(items), scratch / _CATALOGUE)
@@ -67,7 +67,7 @@ def load_prepared(folder: Location) -> Dataset:
     """Reads the manifest and the catalogue. Each shard is read when it is asked for."""
     path = folder / MANIFEST
     manifest = read_manifest(str(path), path.read_bytes, FORMAT_VERSION)
-    with _reading(folder):
+    with reading(folder):
         info = parse(DatasetInfo, manifest["facts"], str(path))
         first_numbers = np.cumsum([1, *manifest["shards"]])[:-1].tolist()
         catalogue = None
@@ -86,9 +86,9 @@ def load_whole(folder: Location) -> Lists | None:
     return Lists.joined(list(load_prepared(folder))) if is_prepared(folder) else None
 
 
-def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -> None:
-    """Writes one shard. Places name the user's files, so only a job's own spill keeps them."""
-    for part, table in zip(PARTS, as_tables(lists, with_places), strict=True):
+def save_shard(lists: Lists, folder: Location, number: int) -> None:
+    """Writes one shard. Places name the user's files, so they are left out."""
+    for part, table in zip(PARTS, as_tables(lists), strict=True):
         # Lists of the whole catalogue repeat its ids, which a dictionary stores only once.
         repeats = part == "lists" and bool(lists.is_whole_catalogue.any())
         _write(table, _file(folder, part, number), repeats)
@@ -96,24 +96,22 @@ def save_shard(lists: Lists, folder: Location, number: int, with_places: bool) -
 
 def load_shard(folder: Location, number: int, encoder: EncoderPin | None, first: int) -> Lists:
     """Reads one shard. `first` is the number that messages give its first list."""
-    with _reading(folder):
+    with reading(folder):
         tables = [_read(_file(folder, PARTS[0], number))]
         parts = PARTS if _has_item_tables(tables[0]) else PARTS[:3]
         tables += (_read(_file(folder, part, number)) for part in parts[1:])
         lists = from_tables(tables, encoder)
-    if Lists.places.name in tables[0].column_names:
-        return lists
     return lists.with_columns(
         places=objects(f"{folder} list {first + n}" for n in range(len(lists)))
     )
 
 
-def as_tables(lists: Lists, with_places: bool) -> list[pa.Table]:
+def as_tables(lists: Lists) -> list[pa.Table]:
     """Returns the tables that `PARTS` names."""
     per_list = {"query_of": pa.array(lists.query_of)}
     per_candidate = {"item_of": pa.array(lists.item_of)}
     for column in LIST_COLUMNS:
-        if with_places or column is not Lists.places:
+        if column is not Lists.places:
             arrays = column.kind.to_arrow(column.name, lists.columns[column.name])
             (per_list if column.level == "list" else per_candidate).update(arrays)
     # The table has a row for each list, so the candidates' values are nested within it.
@@ -167,7 +165,7 @@ def _read(path: Location) -> pa.Table:
 
 
 @contextmanager
-def _reading(folder: Location) -> Iterator[None]:
+def reading(folder: Location) -> Iterator[None]:
     """Tells a folder that is missing or out of reach from one that is damaged."""
     try:
         yield

@@ -38,15 +38,18 @@ class Reservoir(Generic[AnyLists]):
         held = self._lists if self._lists is not None else lists[rows[:0]]
         keys = np.append(self._keys, self._random.random(len(rows)))
         lengths = np.append(held.lengths, lists.lengths[rows])
-
-        lowest = keys.argsort()[: self._size.lists]
-        candidates_before = lengths[lowest].cumsum() - lengths[lowest]
-        staying = np.sort(lowest[candidates_before < self._size.candidates])
-
+        staying = lowest_within(keys, lengths, self._size)
         is_old = staying < len(held)
         new = lists[rows[staying[~is_old] - len(held)]]
         self._lists = type(lists).joined([held[staying[is_old]], new]) if len(held) else new
         self._keys = keys[staying]
+
+
+def lowest_within(keys: np.ndarray, lengths: Indices, size: SampleSize) -> Indices:
+    """Returns the rows of the lists with the lowest keys that the size has room for, in order."""
+    lowest = keys.argsort()[: size.lists]
+    candidates_before = lengths[lowest].cumsum() - lengths[lowest]
+    return np.sort(lowest[candidates_before < size.candidates])
 
 
 def sample_of(lists: AnyLists, size: SampleSize) -> AnyLists:

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict
 from pickrank.data.hashing import Hashes, mix, stable_hashes
 from pickrank.data.keys import NO_GROUP, ListKeys, is_among, occurrences
 from pickrank.data.lists import Lists
-from pickrank.errors import InputError
 
 SplitBy = Literal["auto", "group", "query", "list", "time"]
 
@@ -30,6 +29,7 @@ _TIME_SPLIT_LISTS = 30_000
 # A group with a larger share of the lists would swamp whichever held-out split it fell in.
 _HUGE_SHARE = 0.1
 _MANY_LISTS = 20
+_UNDATED = "has no `timestamp`; add one, or --set split=auto"
 # With fewer lists than this, a split may be empty by chance alone.
 _LISTS_TO_FILL_ALL = 200
 
@@ -49,19 +49,13 @@ class Splitter(BaseModel):
     last_moments: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, by: SplitBy, seed: int, shards: Iterable[Lists]) -> Self:
-        """Builds a splitter. Only a split by time reads the data, to find where each split ends."""
+    def fit(cls, by: SplitBy, seed: int, keys: ListKeys, shards: Iterable[Lists] = ()) -> Self:
+        """Builds a splitter. The shards are read only to name a list that lacks its time."""
         if by != "time":
             return cls(by=by, seed=seed)
-        times = []
-        for lists in shards:
-            undated = np.isnan(lists.timestamps) & lists.offers_choice
-            if undated.any():
-                place = lists.places[undated.argmax()]
-                raise InputError(f"{place}: has no `timestamp`; add one, or --set split=auto")
-            times.append(lists.timestamps[lists.offers_choice])
-        has_lists = any(map(len, times))
-        ordered = np.sort(np.concatenate(times)) if has_lists else np.zeros(1)
+        for lists in shards if np.isnan(keys.timestamps).any() else ():
+            lists.with_choice().require(Lists.timestamps, _UNDATED)
+        ordered = np.sort(keys.timestamps) if len(keys) else np.zeros(1)
         newest = min(len(ordered), _TIME_SPLIT_LISTS)
         # How many of the newest lists lie up to each split's end. The 1e-9 keeps a rounding error
         # from raising a whole number to the next.

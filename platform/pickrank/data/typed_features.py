@@ -91,6 +91,9 @@ class Features:
                 columns[name] = objects(chain.from_iterable(part.values(name) for part in parts))
         return cls(sum(map(len, parts)), columns)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Features, (self.size, self.columns)
+
     def __len__(self) -> int:
         return self.size
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from pickrank.errors import PickrankError
 from pickrank.settings import home, is_writable, make_folder
@@ -15,6 +15,7 @@ from pickrank.system.storage import check_format_version
 
 FORMAT_VERSION = 1
 _KEYS_PER_QUERY = 900
+_USUAL_SIZE = 20_000
 
 
 class Cache(Protocol):
@@ -28,10 +29,19 @@ class Cache(Protocol):
 class MemoryCache:
     """A cache in memory, which forgets the least recently used entries beyond `size`."""
 
-    def __init__(self, size: int = 20_000) -> None:
+    def __init__(self, size: int = _USUAL_SIZE) -> None:
         self._size = size
         self._values: OrderedDict[bytes, bytes] = OrderedDict()
         self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, values: Mapping[bytes, bytes]) -> Self:
+        cache = cls(len(values) + _USUAL_SIZE)
+        cache.put(values)
+        return cache
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (dict(self._values),)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         with self._lock:
@@ -51,6 +61,10 @@ class MemoryCache:
 _unsaved = MemoryCache()
 
 
+def _in_memory() -> MemoryCache:
+    return _unsaved
+
+
 class DiskCache:
     """A cache in one SQLite file.
 
@@ -60,6 +74,10 @@ class DiskCache:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker may be on another machine, and keeps what it computes in memory."""
+        return _in_memory, ()
 
     @classmethod
     def at_home(cls) -> Self:

@@ -6,8 +6,9 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -55,6 +56,10 @@ class Pretrained:
         # sentence-transformers changes its tokenizer's settings during a call.
         self._running = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker runs its own models, on its own device, and keeps them for its next task."""
+        return _of_worker, ()
+
     def load(self, pin: ModelPin) -> Any:
         if pin not in (held := self._held):
             expect()
@@ -92,6 +97,19 @@ class Pretrained:
         time.sleep(0.001)
         with self._running:
             return task.apply(model, inputs)
+
+
+_worker_device: ContextVar[str] = ContextVar("worker_device", default="cpu")
+_on_device = cache(Pretrained)
+
+
+def work_on(device: str) -> None:
+    """Sets the device of the models that this thread is sent from now on."""
+    _worker_device.set(device)
+
+
+def _of_worker() -> Pretrained:
+    return _on_device(_worker_device.get())
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,19 @@ _EXPLAINED_CANDIDATES = 10_000
 _USUAL_FEATURES = 4
 
 
+@dataclass
+class Findings:
+    """What was found in some lists. The slices' values are by name, with one for each list."""
+
+    of_features: dict[str, list[Any]]
+    built_in: dict[str, list[Any]]
+    sizes: Any = 0.0
+    feature_names: set[str] = field(default_factory=set)
+    confusions: Counter[tuple[str, str]] = field(default_factory=Counter)
+    worse: list[WorseList] = field(default_factory=list)
+    rival: str = ""
+
+
 class Diagnoser:
     """Takes each shard's lists as `Evaluation` ranks them. They all offer a choice."""
 
@@ -33,34 +47,42 @@ class Diagnoser:
         self._model, self._champion, self._by = model, champion, list(by)
         fields = model.manifest.signal(Fields) or Fields()
         features = [feature.name for feature in (*fields.of_query, *fields.of_candidate)]
-        names = by or [*slices.BUILT_IN, *features[:_USUAL_FEATURES]]
-        self._of_features: dict[str, list[Any]] = {name: [] for name in names}
-        self._built_in: dict[str, list[Any]] = {name: [] for name in names}
-        self._feature_names: set[str] = set()
-        self._sizes = np.zeros(len(model.causes))
-        self._confusions: Counter[tuple[str, str]] = Counter()
-        self._worse: list[WorseList] = []
-        self._rival = ""
+        self._names = list(dict.fromkeys(by or [*slices.BUILT_IN, *features[:_USUAL_FEATURES]]))
+        self._all = Findings({n: [] for n in self._names}, {n: [] for n in self._names})
 
-    def add(self, lists: EmbeddedLists, batch: Batch, ranking: Ranking, table: Table) -> None:
-        self._feature_names |= slices.feature_names(lists)
-        for name, values in self._of_features.items():
-            values += slices.feature_values(lists, name)
-            self._built_in[name] += slices.built_in_values(
-                self._model, lists, slices.built_in(name) or ""
-            )
+    def merge(self, later: Findings) -> None:
+        whole = self._all
+        for name in self._names:
+            whole.of_features[name] += later.of_features[name]
+            whole.built_in[name] += later.built_in[name]
+        whole.sizes += later.sizes
+        whole.feature_names |= later.feature_names
+        whole.confusions += later.confusions
+        whole.worse = (whole.worse if whole.rival == later.rival else []) + later.worse
+        whole.rival = later.rival
 
+    def findings(
+        self, lists: EmbeddedLists, batch: Batch, ranking: Ranking, table: Table
+    ) -> Findings:
+        found = Findings(
+            {name: list(slices.feature_values(lists, name)) for name in self._names},
+            {
+                name: list(slices.built_in_values(self._model, lists, slices.built_in(name) or ""))
+                for name in self._names
+            },
+            feature_names=slices.feature_names(lists),
+        )
         step = 1 + len(lists.ids) // _EXPLAINED_CANDIDATES
         some = batch.take(torch.arange(0, len(batch), step))
         explained = self._model.rank(some, RankOptions(samples=0, explain=True))
-        self._sizes += len(lists) * np.abs(explained.contributions).mean(axis=0)
+        found.sizes = len(lists) * np.abs(explained.contributions).mean(axis=0)
 
         ranks = ranking.pick_ranks(lists.picked)
         picks = slices.item_names(lists, ranking.order[ranking.starts + ranks])
         firsts = slices.item_names(lists, ranking.firsts)
-        self._confusions.update((picks[row], firsts[row]) for row in np.flatnonzero(ranks))
+        found.confusions.update((picks[row], firsts[row]) for row in np.flatnonzero(ranks))
 
-        theirs = self._rivals_scores(lists, ranking)
+        found.rival, theirs = self._rivals_scores(lists, ranking)
         losses = ranking_metrics(theirs, lists.labels, lists.list_of)[NDCG] - table[f"model/{NDCG}"]
         their_ranks = Ranking.of_scores(batch, theirs).pick_ranks(lists.picked)
         for row in np.argsort(-losses, kind="stable")[:_SHOWN_ROWS]:
@@ -70,7 +92,7 @@ class Diagnoser:
                 or lists.places[row]
             )
             if losses[row] > 0:
-                self._worse.append(
+                found.worse.append(
                     WorseList(
                         query=query,
                         picked=picks[row],
@@ -80,16 +102,17 @@ class Diagnoser:
                         loss=float(losses[row]),
                     )
                 )
+        return found
 
     def result(self, table: Table) -> Diagnosis:
         """`table` has the lists that were added, in order, and perhaps no-picks too."""
-        sliced = {}
-        for name, of_feature in self._of_features.items():
-            values = of_feature if name in self._feature_names else self._built_in[name]
+        sliced, found = {}, self._all
+        for name, of_feature in found.of_features.items():
+            values = of_feature if name in found.feature_names else found.built_in[name]
             if name in self._by and all(value is None for value in values):
                 raise InputError(f"--by {quote(name)}: {self._why_not(name)}")
             if (
-                name not in (slices.ITEM, *self._feature_names)
+                name not in (slices.ITEM, *found.feature_names)
                 and slices.built_in(name) == slices.ITEM
             ):
                 log.warning(
@@ -98,8 +121,8 @@ class Diagnoser:
             rows = slices.slice_rows(values, table.picks)
             if name in self._by or len(rows) > 1:
                 sliced[name] = rows
-        shares = self._sizes / (self._sizes.sum() or 1)
-        confusions = self._confusions.most_common(_SHOWN_ROWS)
+        shares = found.sizes / (found.sizes.sum() or 1)
+        confusions = found.confusions.most_common(_SHOWN_ROWS)
         return Diagnosis(
             slices=sliced,
             importance=dict(
@@ -108,24 +131,22 @@ class Diagnoser:
             confusions=[
                 Confusion(picked=picked, first=first, lists=n) for (picked, first), n in confusions
             ],
-            compared_with=self._rival,
-            most_worse=sorted(self._worse, key=lambda each: -each["loss"])[:_SHOWN_ROWS],
+            compared_with=found.rival,
+            most_worse=sorted(found.worse, key=lambda each: -each["loss"])[:_SHOWN_ROWS],
         )
 
-    def _rivals_scores(self, lists: EmbeddedLists, ranking: Ranking) -> Any:
+    def _rivals_scores(self, lists: EmbeddedLists, ranking: Ranking) -> tuple[str, Any]:
         if champion := self._champion:
             try:
-                self._rival = f"the champion, {champion}"
-                return champion.rank(champion.featurise(champion.embed(lists)), SCORES_ONLY).scores
+                theirs = champion.rank(champion.featurise(champion.embed(lists)), SCORES_ONLY)
+                return f"the champion, {champion}", theirs.scores
             except PickrankError as error:
                 log.warning(f"The champion cannot rank these lists: {error}")
-                self._champion, self._worse = None, []
+                self._champion = None
         # Lists of the whole catalogue were shown in no order.
         if lists.is_whole_catalogue.all():
-            self._rival = "the base ranker"
-            return ranking.base_logits
-        self._rival = "the order shown"
-        return -lists.positions.astype(np.float32)
+            return "the base ranker", ranking.base_logits
+        return "the order shown", -lists.positions.astype(np.float32)
 
     def _why_not(self, name: str) -> str:
         known = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from pickrank.calibration.promise import design_effect
 from pickrank.data.keys import is_among
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.mapping import map_parts
 from pickrank.data.position_bias import NO_BIAS, PositionBias
-from pickrank.evaluation.diagnosis import Diagnoser
+from pickrank.evaluation.diagnosis import Diagnoser, Findings
 from pickrank.evaluation.list_table import Table
 from pickrank.evaluation.ranking_metrics import NDCG
 from pickrank.evaluation.statistics import auroc, expected_calibration_error, wilson_interval
@@ -58,7 +60,7 @@ class Evaluation:
     def of(
         cls,
         model: Model,
-        shards: Iterable[EmbeddedLists],
+        shards: Iterable[Lists],
         bias: PositionBias = NO_BIAS,
         diagnoser: Diagnoser | None = None,
         with_relevance: bool = False,
@@ -67,23 +69,14 @@ class Evaluation:
 
         Those with no pick count only for the decisions and for relevance, and ties do not count.
         """
-        plain = model.calibration.probabilities.model_copy(update={"confidence": None})
-        softmax = model.with_calibration(probabilities=plain, no_pick=None)
         tables: list[Table] = []
         mistakes: list[Mistake] = []
-        for shard in shards:
-            no_picks = shard.where(shard.is_no_pick & model.manifest.recipe.no_pick)
-            for lists in filter(len, (no_picks, shard.with_choice())):
-                batch = model.featurise(lists)
-                ranking = model.rank(batch, _DECIDING, for_reply=with_relevance)
-                ranking = model.within_scope(ranking, lists, batch)
-                uncorrected = softmax.calibrated(ranking, batch, DEFAULT_COVERAGE)
-                tables.append(Table.of(lists, ranking, uncorrected, bias))
-                if lists is no_picks:
-                    continue
-                if diagnoser:
-                    diagnoser.add(lists, batch, ranking, tables[-1])
-                mistakes = sorted({*mistakes, *_mistakes(lists, ranking)}, reverse=True)[:_MISTAKES]
+        measure = partial(_measured, model, bias, diagnoser, with_relevance)
+        for own_tables, own_mistakes, diagnosed in map_parts(measure, shards, runs_models=True):
+            tables += own_tables
+            mistakes = sorted({*mistakes, *own_mistakes}, reverse=True)[:_MISTAKES]
+            if diagnoser and diagnosed:
+                diagnoser.merge(diagnosed)
         return cls(model, bias, Table.joined(tables), mistakes)
 
     @property
@@ -148,6 +141,31 @@ class Evaluation:
         likeness = design_effect(weights * (own - rate), self.table.units[rows])
         effective = weights.sum() ** 2 / (weights @ weights) / max(likeness, 1)
         return rate, wilson_interval(rate, effective)
+
+
+def _measured(
+    model: Model,
+    bias: PositionBias,
+    diagnoser: Diagnoser | None,
+    with_relevance: bool,
+    shard: Lists,
+) -> tuple[list[Table], list[Mistake], Findings | None]:
+    """Returns one shard's rows, its most confident mistakes, and what a diagnoser finds."""
+    embedded = shard if isinstance(shard, EmbeddedLists) else model.embed(shard)
+    plain = model.calibration.probabilities.model_copy(update={"confidence": None})
+    softmax = model.with_calibration(probabilities=plain, no_pick=None)
+    tables, mistakes, findings = [], [], None
+    no_picks = embedded.where(embedded.is_no_pick & model.manifest.recipe.no_pick)
+    for lists in filter(len, (no_picks, embedded.with_choice())):
+        batch = model.featurise(lists)
+        ranking = model.rank(batch, _DECIDING, for_reply=with_relevance)
+        ranking = model.within_scope(ranking, lists, batch)
+        uncorrected = softmax.calibrated(ranking, batch, DEFAULT_COVERAGE)
+        tables.append(Table.of(lists, ranking, uncorrected, bias))
+        if lists is not no_picks:
+            findings = diagnoser.findings(lists, batch, ranking, tables[-1]) if diagnoser else None
+            mistakes = sorted(set(_mistakes(lists, ranking)), reverse=True)[:_MISTAKES]
+    return tables, mistakes, findings
 
 
 def _slice(picks: Table) -> QuerySlice:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from pickrank.data import prepared
+from pickrank.data import holding, prepared
 from pickrank.data.lists import Lists
 from pickrank.errors import PickrankError
 from pickrank.feedback.traces import Traces
@@ -47,16 +47,20 @@ def clean_folder(folder: Location, traces: Traces) -> None:
             for name in new.files():
                 (place / name).write_bytes((new / name).read_bytes())
     # Shards with no manifest are a job's, which would fail if they changed under it.
-    for shard in (file for file in files if file.name.startswith("lists-")):
-        if shard.parent not in with_user and traces.group in _groups_in(shard):
+    for shard in files:
+        if shard.parent not in with_user and _holds_user(shard, traces.group):
             raise PickrankError(
                 f"{shard.parent} holds a job's lists; delete it if the job has ended"
             )
 
 
-def _groups_in(shard: Location) -> list[str | None]:
-    with shard.open() as file:
-        return list(pq.ParquetFile(file).read([Lists.groups.name]).column(0).to_pylist())
+def _holds_user(file: Location, group: str) -> bool:
+    if file.name.endswith(holding.SUFFIX):  # Only its own job may unpickle it.
+        return group.encode() in file.read_bytes()
+    if not file.name.startswith("lists-"):
+        return False
+    with file.open() as opened:
+        return group in pq.ParquetFile(opened).read([Lists.groups.name]).column(0).to_pylist()
 
 
 def clean_log(file: Path, quoted: re.Pattern[str]) -> None:

@@ -73,6 +73,10 @@ class Model:
     # Runs the pretrained models that the manifest names. It is the only part that is not stored.
     embedder: Embedder = field(default_factory=Embedder)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy for a worker leaves the caches behind."""
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+
     def __str__(self) -> str:
         return str(self.identity)
 
@@ -116,7 +120,7 @@ class Model:
                 f"{embedded.places[0]}: its vectors have {embedded.dim} numbers, but the model "
                 f"takes {self.dim}; use the encoder that it was trained with"
             )
-        check_needs([embedded], self.manifest.signals)
+        check_needs(embedded, self.manifest.signals)
         if (history := self.manifest.signal(History)) and (pin := self.manifest.encoder):
             embedded = history.with_vectors(embedded, partial(item_vectors, pin, self.embedder))
         return self.manifest.base.with_scores(embedded, self.embedder)

@@ -1,8 +1,8 @@
 """How often each item was shown and picked."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from pickrank.data.position_bias import PositionBias
 from pickrank.signals.known_items import ItemKeys, KnownItems
 from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal
-from pickrank.signals.signal import Log
+from pickrank.signals.signal import Log, is_seen
 
 # Each item starts with this many expected picks, and the usual picks for those. There is a
 # weak and a strong prior, each for all time and for lately.
@@ -45,22 +45,13 @@ class Counts(PickSignal):
         return 6
 
     def collect(self, log: Log) -> Callable[[View], Self]:
-        # One row for each item of each shard and fold, with the table's five columns.
         keys, folds, rows = [], [], []
         vectors = LowestHashes(_MOST_VECTORS)
-        for lists in log.lists():
-            candidates = ItemKeys.of(lists, self.uses_ids)
-            _, firsts, item_of = candidates.distinct()
-            vectors.add(candidates.identities[firsts], lists.items[lists.item_of[firsts]])
-            seen = np.flatnonzero(log.is_seen(lists)[lists.list_of])
-            fold_of = lists.folds[lists.list_of[seen]].astype(np.int64)
-            cells = item_of[seen] * FOLD_COUNT + fold_of
-            _, firsts, cell_of = np.unique(cells, return_index=True, return_inverse=True)
-            picks, expected = lists.picked[seen], _expected_picks(lists, log.bias)[seen]
-            sums = [np.bincount(cell_of, each) for each in (None, picks, expected, picks, expected)]
-            keys.append(candidates[seen[firsts]])
-            folds.append(fold_of[firsts])
-            rows.append(np.column_stack(sums).astype(np.float32))
+        for own in log.map(partial(_counted, self.uses_ids, log.bias)):
+            keys.append(own.items)
+            folds.append(own.folds)
+            rows.append(own.table)
+            vectors.merge(own.vectors)
         items, _, item_of = ItemKeys.joined([*keys, self.items.keys]).distinct()
         fold_of = np.concatenate([*folds, np.full(len(self.items), PARENTS)])
         counts = np.concatenate([*rows, self.table.values.reshape(-1, 5)])
@@ -108,6 +99,29 @@ class Counts(PickSignal):
         shown, picks, expected = table[:, 0], table[:, [1, 3, 1, 3]], table[:, [2, 4, 2, 4]]
         parts = np.column_stack([np.log1p(shown) / 3, shown == 0, picks, expected + _PRIORS])
         return parts.astype(np.float32)
+
+
+class _Counted(NamedTuple):
+    """One shard's counts, with a row for each item and fold."""
+
+    items: ItemKeys
+    folds: Indices
+    table: NDArray[np.float32]
+    vectors: LowestHashes
+
+
+def _counted(uses_ids: bool, bias: PositionBias, lists: EmbeddedLists) -> _Counted:
+    candidates, vectors = ItemKeys.of(lists, uses_ids), LowestHashes(_MOST_VECTORS)
+    _, firsts, item_of = candidates.distinct()
+    vectors.add(candidates.identities[firsts], lists.items.embeddings[lists.item_of[firsts]])
+    seen = np.flatnonzero(is_seen(lists)[lists.list_of])
+    fold_of = lists.folds[lists.list_of[seen]].astype(np.int64)
+    cells = item_of[seen] * FOLD_COUNT + fold_of
+    _, firsts, cell_of = np.unique(cells, return_index=True, return_inverse=True)
+    picks, expected = lists.picked[seen], _expected_picks(lists, bias)[seen]
+    sums = [np.bincount(cell_of, each) for each in (None, picks, expected, picks, expected)]
+    table = np.column_stack(sums).astype(np.float32)
+    return _Counted(candidates[seen[firsts]], fold_of[firsts], table, vectors)
 
 
 def _slopes(vectors: NDArray[np.float32], table: NDArray[np.float32]) -> NDArray[np.float32]:

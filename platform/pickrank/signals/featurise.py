@@ -1,12 +1,15 @@
 """From lists to a `Batch`, by computing a model's signals."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pickrank.data.dataset import Shard
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.mapping import map_shards
 from pickrank.encoders.embedder import as_matrix
 from pickrank.errors import InputError, PickrankError, quote, suggest
 from pickrank.nn.batch import Batch
@@ -17,12 +20,28 @@ from pickrank.system.pacing import paced
 from pickrank.system.progress import log
 
 
-def check_needs(shards: Iterable[Lists], signals: Sequence[Signal]) -> None:
+def check_needs(lists: Lists, signals: Sequence[Signal]) -> None:
     """Raises an InputError for the first list that lacks what a signal needs."""
-    if any(signal.needs for signal in signals):  # Or no shard need be loaded.
-        for lists in shards:
-            for signal in signals:
-                signal.check(lists)
+    for signal in signals:
+        signal.check(lists)
+
+
+def unmet_needs(shards: Sequence[Shard], signals: Sequence[Signal]) -> dict[str, InputError]:
+    """Returns the first such error of each signal that has one, by its name."""
+    needy, unmet = [signal for signal in signals if signal.needs], dict[str, InputError]()
+    for own in map_shards(partial(_unmet, needy), shards) if needy else ():
+        unmet = own | unmet
+    return unmet
+
+
+def _unmet(signals: Sequence[Signal], lists: Lists) -> dict[str, InputError]:
+    errors = {}
+    for signal in signals:
+        try:
+            signal.check(lists)
+        except InputError as error:
+            errors[signal.name] = error
+    return errors
 
 
 def signals_named(names: str) -> list[Signal]:
@@ -38,20 +57,12 @@ def signals_named(names: str) -> list[Signal]:
 
 
 def fit_signals(
-    signals: Sequence[Signal], sample: EmbeddedLists, shards: Iterable[Lists]
+    signals: Sequence[Signal], sample: EmbeddedLists, unmet: Mapping[str, InputError]
 ) -> tuple[Signal, ...]:
-    """Returns the signals that apply to the data, fitted on a sample of its lists.
-
-    A signal does not apply if some list of the shards lacks what it needs.
-    """
-    fitted = []
-    for signal in signals:
-        try:
-            check_needs(shards, [signal])
-        except InputError as error:
-            log.info(f"The model goes without {signal}: {error}")
-        else:
-            fitted.append(signal.fit(sample))
+    """Returns the signals that apply to the data, fitted on a sample of its lists."""
+    for signal in (signal for signal in signals if signal.name in unmet):
+        log.info(f"The model goes without {signal}: {unmet[signal.name]}")
+    fitted = (signal.fit(sample) for signal in signals if signal.name not in unmet)
     return tuple(signal for signal in fitted if signal is not None)
 
 

@@ -73,22 +73,25 @@ class History(Signal):
         )
 
     def learn(self, log: Log) -> Self:
-        catalogue = [catalogue_as_list(log.catalogue)] if log.catalogue else []
-        return self._with_items(chain(catalogue, log.lists()))
+        catalogue = [self._items_of(catalogue_as_list(log.catalogue))] if log.catalogue else []
+        return self._with_items(chain(catalogue, log.map(self._items_of)))
 
     def with_catalogue(self, catalogue: Catalogue) -> Self:
-        return self._with_items([catalogue_as_list(catalogue)])
+        return self._with_items([self._items_of(catalogue_as_list(catalogue))])
 
-    def _with_items(self, shards: Iterable[EmbeddedLists]) -> Self:
-        """Returns it with the shards' items too. Each is described as it is first met there."""
+    def _items_of(self, lists: EmbeddedLists) -> tuple[ItemKeys, Described]:
+        items, firsts, _ = ItemKeys.of(lists, self.uses_ids).distinct()
+        return items, self._candidates(lists, firsts, items.identities)
+
+    def _with_items(self, parts: Iterable[tuple[ItemKeys, Described]]) -> Self:
+        """Returns it with those items too. Each is described as it is first met there."""
         keys, described = [], []
         met = np.empty(0, np.uint64)
-        for lists in shards:
-            items, firsts, _ = ItemKeys.of(lists, self.uses_ids).distinct()
+        for items, descriptions in parts:
             new = np.flatnonzero(~np.isin(items.identities, met))[: MAX_ITEMS - len(met)]
             met = np.append(met, items.identities[new])
             keys.append(items[new])
-            described.append(self._candidates(lists, firsts[new], items.identities[new]))
+            described.append(descriptions[new])
         old = np.flatnonzero(~np.isin(self.items.keys.identities, met))[: MAX_ITEMS - len(met)]
         items, order, _ = ItemKeys.joined([*keys, self.items.keys[old]]).distinct()
         table = Described.joined([*described, self._table[old]])[order]

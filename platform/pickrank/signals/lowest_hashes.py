@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pickrank.data.columns import Objects
 from pickrank.data.contents import Contents
 from pickrank.data.hashing import Hashes
 
@@ -15,11 +16,14 @@ class LowestHashes:
         self.hashes: Hashes = np.empty(0, np.uint64)
         self._embeddings = np.empty(0, object)
 
-    def add(self, hashes: Hashes, contents: Contents) -> None:
-        """Offers embedded contents, with a hash for each. A known hash keeps its first vector."""
+    def add(self, hashes: Hashes, embeddings: Objects) -> None:
+        """Offers vectors, with a hash for each. A known hash keeps its first vector."""
         joined, firsts = np.unique(np.append(self.hashes, hashes), return_index=True)
         self.hashes = joined[: self._size]
-        self._embeddings = np.append(self._embeddings, contents.embeddings)[firsts[: self._size]]
+        self._embeddings = np.append(self._embeddings, embeddings)[firsts[: self._size]]
+
+    def merge(self, later: "LowestHashes") -> None:
+        self.add(later.hashes, later._embeddings)
 
     def of(self, hashes: Hashes) -> NDArray[np.float32]:
         """Returns the (N, d) vectors of hashes that it holds."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pickrank.data.arrays import EMPTY, Array
-from pickrank.data.columns import Indices, Objects
+from pickrank.data.columns import Indices, Objects, members_of
 from pickrank.data.folds import PARENTS, View
 from pickrank.data.hashing import Hashes, stable_hashes
 from pickrank.data.lists import EmbeddedLists
@@ -21,7 +21,7 @@ from pickrank.encoders.embedder import as_matrix
 from pickrank.signals.known_items import ItemKeys, KnownItems
 from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal
-from pickrank.signals.signal import Log
+from pickrank.signals.signal import Log, is_seen
 
 # The most distinct queries, and pairs of a query and its pick, that are remembered.
 MAX_QUERIES = 8_192
@@ -32,6 +32,8 @@ _MAX_WEIGHTS = 2**22
 _NARROW, _WIDE = 0.05, 0.5
 _RIDGE = 0.3
 _QUERIES_AT_A_TIME = 256
+# Up to here, a query is compared with all the items at once, and is then ready when it recurs.
+_FEW_ITEMS = 300
 
 
 @dataclass(frozen=True)
@@ -77,14 +79,9 @@ class Memory(PickSignal):
 
     def collect(self, log: Log) -> Callable[[View], Self]:
         queries, parts = LowestHashes(MAX_QUERIES), []
-        for lists in log.lists():
-            hashes = lists.queries.keys()
-            queries.add(hashes, lists.queries)
-            members = np.flatnonzero(lists.picked & log.is_seen(lists)[lists.list_of])
-            rows = lists.list_of[members]
-            items = ItemKeys.of(lists, self.uses_ids)[members]
-            folds = lists.folds[rows].astype(np.int64)
-            parts.append(_Picks(hashes[lists.query_of[rows]], items, folds, np.ones(len(rows))))
+        for own_picks, own_queries in log.map(partial(_picks_of, self.uses_ids)):
+            parts.append(own_picks)
+            queries.merge(own_queries)
         centred = self._centred(queries.of(queries.hashes)).half().numpy()
         vectors = dict(zip(queries.hashes.tolist(), centred, strict=True))
         if log.folds.adds_to_parent and len(self.pairs):
@@ -111,11 +108,31 @@ class Memory(PickSignal):
             members = (is_known & (query_of >= start) & (query_of < end)).nonzero()[0]
             if not len(members):
                 continue
-            by_item = self._remembered(lists.queries.embeddings[start:end])
-            nearest, density, predicted = by_item[query_of[members] - start, :, rows[members]].T
+            nearest, density, predicted = self._recalled(
+                lists.queries.embeddings[start:end], query_of[members] - start, rows[members]
+            )
             columns = [2 * nearest, np.log1p(density) / 10, 4 * predicted]
             columns.append(np.log1p(50 * np.maximum(predicted, 0)) / 2)
             values[members, 0], values[members, 1:-1] = 1, np.array(columns).T
+        return values
+
+    def _recalled(self, queries: Objects, query_of: Indices, rows: Indices) -> NDArray[np.float32]:
+        """Returns (3, C): `_for_every_item` of some pairs of a query and an item."""
+        if len(self.items) <= max(_FEW_ITEMS, 8 * len(rows) / len(queries)):
+            return np.asarray(self._remembered(queries)[query_of, :, rows].T)
+        pair_queries, counts, starts = self._by_item
+        cosines = self._centred(as_matrix(queries, len(queries))) @ self._queries.T
+        lengths = np.diff(starts, append=len(counts))[rows]
+        pairs, firsts = members_of(starts[rows], lengths), lengths.cumsum() - lengths
+        of_pairs = cosines.numpy()[query_of.repeat(lengths), pair_queries[pairs]]
+        values = np.zeros((3, len(rows)), np.float32)
+        values[0] = np.maximum.reduceat(of_pairs, firsts)
+        values[1] = np.add.reduceat(np.exp(of_pairs / _NARROW) * counts[pairs], firsts)
+        kernel, weights = _kernel(cosines).numpy(), self._weights_by_item
+        columns = self.predicted.values.searchsorted(rows)
+        known = np.flatnonzero(self.predicted.values.take(columns, mode="clip") == rows)
+        for some in np.array_split(known, 1 + len(known) * kernel.shape[1] // 2**17):
+            values[2, some] = np.vecdot(kernel[query_of[some]], weights[columns[some]])
         return values
 
     def _remembered(self, queries: Objects) -> NDArray[np.float32]:
@@ -201,8 +218,21 @@ class Memory(PickSignal):
         return query_of.astype(np.int64), counts.astype(np.float32), starts
 
     @cached_property
+    def _weights_by_item(self) -> NDArray[np.float32]:
+        return np.ascontiguousarray(self.weights.values.T)
+
+    @cached_property
     def _by_query(self) -> RowCache:
         return RowCache()
+
+
+def _picks_of(uses_ids: bool, lists: EmbeddedLists) -> tuple[_Picks, LowestHashes]:
+    hashes, queries = lists.queries.keys(), LowestHashes(MAX_QUERIES)
+    queries.add(hashes, lists.queries.embeddings)
+    members = np.flatnonzero(lists.picked & is_seen(lists)[lists.list_of])
+    rows, items = lists.list_of[members], ItemKeys.of(lists, uses_ids)[members]
+    folds = lists.folds[rows].astype(np.int64)
+    return _Picks(hashes[lists.query_of[rows]], items, folds, np.ones(len(rows))), queries
 
 
 def _kernel(cosines: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """`Signal`: the interface of everything that turns lists into numbers for the head."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from pickrank.data.columns import Column
 from pickrank.data.dataset import Shard
 from pickrank.data.folds import PARENTS, Folds
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.mapping import Result, map_shards
 from pickrank.data.position_bias import PositionBias
 
 # Stands before the name of a cause that is one of the user's features.
@@ -31,14 +33,22 @@ class Log:
     bias: PositionBias
     catalogue: Catalogue | None
 
-    def lists(self) -> Iterator[EmbeddedLists]:
-        """Gives the lists that offer a choice. Only some picks may be used; see `is_seen`."""
-        chosen = (EmbeddedLists.of(load().with_choice()) for load in self.shards)
-        return filter(len, chosen)
+    def map(self, work: Callable[[EmbeddedLists], Result]) -> Iterator[Result]:
+        """Calls `work` on each shard's lists that offer a choice, perhaps in another process.
 
-    def is_seen(self, lists: Lists) -> NDArray[np.bool_]:
-        """(L,) whether a list's picks may be used: it is no test list, and no parent has it."""
-        return np.asarray(lists.folds < PARENTS)
+        Only some of their picks may be used; see `is_seen`.
+        """
+        results = map_shards(partial(_on_choices, work), self.shards)
+        return (result for result in results if result is not None)
+
+
+def is_seen(lists: Lists) -> NDArray[np.bool_]:
+    """(L,) whether a list's picks may be used: it is no test list, and no parent has it."""
+    return np.asarray(lists.folds < PARENTS)
+
+
+def _on_choices(work: Callable[[EmbeddedLists], Result], lists: Lists) -> Result | None:
+    return work(EmbeddedLists.of(lists)) if len(lists := lists.with_choice()) else None
 
 
 class Signal(BaseModel):

@@ -14,6 +14,8 @@ from pickrank.data.columns import factorised
 from pickrank.data.dataset import Dataset
 from pickrank.data.hashing import Hashes, fingerprint, mix, stable_hashes
 from pickrank.data.item_lists import HISTORIES, UNSHOWN
+from pickrank.data.lists import Lists
+from pickrank.data.mapping import map_shards
 from pickrank.data.typed_features import FEATURES
 from pickrank.errors import InputError, first_line
 from pickrank.nn.networks import Networks
@@ -29,23 +31,25 @@ def inputs_fingerprint(dataset: Dataset) -> str:
 
     The data's own fingerprint leaves out ids, histories and the like, and stays as models store it.
     """
-    hashes = []
-    for lists in dataset.with_choice():
-        candidates = mix(lists.id_hashes, lists.positions, lists.labels.astype(np.float64))
-        hashes.append(
-            mix(
-                lists.hashes(),
-                np.add.reduceat(candidates, lists.starts),
-                _text_hashes(HISTORIES.to_json(lists.histories)),
-                _text_hashes(UNSHOWN.to_json(lists.unshown_features)),
-                lists.shown_shares.astype(np.float64),
-            )
-        )
+    hashes = list(map_shards(_input_hashes, dataset.shards))
     if catalogue := dataset.catalogue:
         items = catalogue.contents
         features = _text_hashes(FEATURES.to_json(items.features))
         hashes.append(mix(_text_hashes(catalogue.ids), items.keys(), features))
     return fingerprint(hashes)
+
+
+def _input_hashes(lists: Lists) -> Hashes:
+    if not len(lists := lists.with_choice()):
+        return np.empty(0, np.uint64)
+    candidates = mix(lists.id_hashes, lists.positions, lists.labels.astype(np.float64))
+    return mix(
+        lists.hashes(),
+        np.add.reduceat(candidates, lists.starts),
+        _text_hashes(HISTORIES.to_json(lists.histories)),
+        _text_hashes(UNSHOWN.to_json(lists.unshown_features)),
+        lists.shown_shares.astype(np.float64),
+    )
 
 
 def _text_hashes(texts: Iterable[str | None]) -> Hashes:

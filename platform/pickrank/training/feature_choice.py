@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from pickrank.data.dataset import Dataset
+from pickrank.data.catalogue import Catalogue
 from pickrank.data.feature_cleaning import FeatureCleaning, joined_spellings, usual_spellings
-from pickrank.data.lists import Lists
-from pickrank.data.reservoir import Reservoir, SampleSize
+from pickrank.data.outline import Outline
+from pickrank.data.reservoir import SampleSize
 from pickrank.evaluation.leaks import leaky_features
 from pickrank.model.model import Model
 from pickrank.recipe import Recipe
@@ -28,17 +26,17 @@ class FeatureChoice(NamedTuple):
         return left_out >= set(manifest.left_out_features) and not left_out & manifest.feature_names
 
 
-def choose_features(dataset: Dataset, recipe: Recipe, parent: Model | None) -> FeatureChoice:
+def choose_features(
+    picks: Outline, catalogue: Catalogue | None, recipe: Recipe, parent: Model | None
+) -> FeatureChoice:
     """Leaves out what gives the pick away, here or in a parent's data, unless it is trusted."""
-    reservoir = Reservoir[Lists](_SAMPLE)
-    for lists in dataset:
-        reservoir.add(lists, np.flatnonzero(lists.offers_choice))
-    spellings = usual_spellings(reservoir.lists, dataset.catalogue)
+    sample = picks.sample(_SAMPLE)
+    spellings = usual_spellings(sample, catalogue)
     leaks = {}
     if parent:
         spellings = joined_spellings(parent.spellings, spellings)
         leaks = {name: f"{name!r}, as in {parent}" for name in parent.manifest.left_out_features}
-    leaks |= leaky_features(FeatureCleaning((), spellings).lists(reservoir.lists))
+    leaks |= leaky_features(FeatureCleaning((), spellings).lists(sample))
     left_out = tuple(sorted(leaks.keys() - set(recipe.trusted_features)))
     for name in left_out:
         spellings.pop(name, None)

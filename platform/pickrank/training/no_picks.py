@@ -10,11 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from pickrank.data.dataset import Dataset
 from pickrank.data.folds import head_folds
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import AnyLists, EmbeddedLists, Lists
-from pickrank.data.reservoir import Reservoir, SampleSize, sample_of
+from pickrank.data.outline import Outline
+from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.data.splits import TEST
 from pickrank.training.splitting import Splitting
 
@@ -29,8 +29,11 @@ class NoPicks:
     picks: int
 
     @classmethod
-    def sample(cls, dataset: Dataset, splitting: Splitting, size: SampleSize, test: bool) -> Self:
-        keys, picks = ListKeys.of_no_picks(dataset), int(((splitting.splits == TEST) == test).sum())
+    def sample(
+        cls, outline: Outline, keys: ListKeys, splitting: Splitting, size: SampleSize, test: bool
+    ) -> Self:
+        """Takes the outline and the keys of all the no-picks."""
+        picks = int(((splitting.splits == TEST) == test).sum())
         is_kept = (splitting.splitter(keys) == TEST) == test
         if not is_kept.any():
             return cls(None, 0, picks)
@@ -40,13 +43,10 @@ class NoPicks:
             columns["folds"] = splitting.folds.of_others(keys)
             columns["head_folds"] = head_folds(keys, splitting.splitter).astype(np.float32)
             is_kept &= ~np.isin(columns["folds"], splitting.folds.blind)
-        reservoir, start = Reservoir[Lists](size), 0
-        for shard in dataset:
-            lists = shard.where(shard.is_no_pick)
-            own, start = slice(start, start + len(lists)), start + len(lists)
-            lists = lists.with_columns(**{name: values[own] for name, values in columns.items()})
-            reservoir.add(lists, np.flatnonzero(is_kept[own]))
-        return cls(reservoir.lists, total, picks)
+        is_drawn = outline.drawn(is_kept, size)
+        lists = outline.lists({"": is_drawn})[""]
+        own = {name: values[is_drawn] for name, values in columns.items()}
+        return cls(lists.with_columns(**own), total, picks)
 
     def added_to(
         self, picks: EmbeddedLists, embed: Callable[[Lists], EmbeddedLists]

@@ -4,23 +4,29 @@
 then is a run started, in which `train_model` does the rest.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pickrank.data.bias_estimate import resolve_bias
 from pickrank.data.catalogue import Catalogue
+from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset, Subset
 from pickrank.data.embedding import embed_catalogue, embed_lists
 from pickrank.data.encoder_choice import choose_encoder, warn_of_language
 from pickrank.data.feature_cleaning import FeatureCleaning
 from pickrank.data.folds import hiding
 from pickrank.data.histories import with_histories
-from pickrank.data.holding import hold_shards
+from pickrank.data.holding import rewritten
 from pickrank.data.ledger import HEADS, Ledger
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.mapping import map_shards
+from pickrank.data.outline import Outline, marked
+from pickrank.data.shared_encoding import embedders_for
 from pickrank.data.splits import SPLITS
+from pickrank.data.survey import Survey
 from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
@@ -29,7 +35,7 @@ from pickrank.recipe import PROMPT_KEYS, Recipe
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.signals.base_ranker import BaseRanker
-from pickrank.signals.featurise import check_needs, fit_signals, signals_named
+from pickrank.signals.featurise import fit_signals, signals_named, unmet_needs
 from pickrank.signals.history import History
 from pickrank.signals.pick_signal import PickSignal
 from pickrank.signals.signal import Log
@@ -45,10 +51,7 @@ from pickrank.training.initial_weights import initial_networks, with_logits
 from pickrank.training.no_picks import NoPicks
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import OnEpoch, Runner, TrainingJob
-from pickrank.training.subsets import sample_of_all, sample_sizes, subsets_and_samples
-
-# Has other processes compute what an encoder and a cross-encoder give for a data set.
-FillCache = Callable[[Dataset, EncoderPin | None, ModelPin | None], None]
+from pickrank.training.subsets import SAMPLE_OF_ALL, sample_sizes, subsets_and_samples
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,6 @@ def plan_training(
     embedder: Embedder,
     spill: Location,
     tuned: Manifest | None = None,
-    fill_cache: FillCache | None = None,
     resumes_one_head: bool = False,
 ) -> Plan:
     """Splits the lists, embeds them, and fits the signals. Large data lies in `spill` meanwhile.
@@ -97,18 +99,21 @@ def plan_training(
     left out. `resumes_one_head` says that the heads start from an older release's checkpoint.
     """
     next(dataset.with_choice())  # Raises if no list can teach anything.
+    survey = Survey.of(dataset)
     given = tuned or (parent and parent.manifest)
     if tuned:
         features = FeatureChoice(tuned.left_out_features, tuned.spellings or {})
     else:
-        features = choose_features(dataset, recipe, parent)
+        features = choose_features(survey.picks, dataset.catalogue, recipe, parent)
     starts_anew = bool(tuned)
     if parent and not tuned:
         check_fixed_keys(recipe, parent.manifest)
         if starts_anew := not features.suits(parent):
             log.warning(f"The weights of {parent} were made for other features, so they start anew")
     # The lists are split as they were logged, which is how a later run will meet them.
-    splitting = Splitting.of(dataset, recipe, parent, starts_anew, bool(tuned) or resumes_one_head)
+    splitting = Splitting.of(
+        dataset, survey.keys, recipe, parent, starts_anew, bool(tuned) or resumes_one_head
+    )
     parent = None if starts_anew else parent
     cleaning = FeatureCleaning(
         features.left_out, features.spellings, parent.manifest.known if parent else None
@@ -128,11 +133,10 @@ def plan_training(
         base = BaseRanker.choose(recipe.base, dataset.info)
     if not tuned:
         warn_of_language(dataset, encoder, base.cross_encoder)
-    if fill_cache and (encoder or base.cross_encoder):
-        fill_cache(dataset, encoder, base.cross_encoder)
     embedded = embed_dataset(dataset, encoder, base, embedder, spill, parent.dim if parent else 0)
-    embedded = replace(embedded, shards=splitting.folds.shards(embedded, splitting.head_folds))
-    sample = sample_of_all(embedded)
+    picks = Outline.of(embedded.shards, list(map_shards(_with_choice, embedded.shards)))
+    picks = replace(picks, shards=splitting.folds.shards(picks, splitting.head_folds))
+    sample = EmbeddedLists.of(picks.sample(SAMPLE_OF_ALL))
     dim = parent.dim if parent else sample.dim
     _check_dim("data", sample.dim, dim)
     catalogue = None
@@ -140,11 +144,14 @@ def plan_training(
         catalogue = embed_catalogue(dataset.catalogue, encoder, embedder, dim)
         _check_dim("catalogue", catalogue.contents.dim, dim)
 
-    check_needs(embedded, [base, *(signals if parent else ())])
+    unmet = unmet_needs(embedded.shards, [base, *signals])
+    for needed in (base, *(signals if parent else ())):
+        if needed.name in unmet:
+            raise unmet[needed.name]
     # A continued model keeps its parent's signals, because its weights were made for them.
-    signals = signals if parent else fit_signals(signals, sample, embedded)
-    bias = resolve_bias(recipe.position_bias, dataset)
-    whole_log = Log(embedded.shards, splitting.folds, bias, catalogue)
+    signals = signals if parent else fit_signals(signals, sample, unmet)
+    bias = resolve_bias(recipe.position_bias, dataset.shards)
+    whole_log = Log(picks.shards, splitting.folds, bias, catalogue)
     signals = tuple(signal.learn(whole_log) for signal in signals)
     signal_dim = sum(signal.width for signal in signals)
     sizes = sample_sizes(dataset.info)
@@ -152,15 +159,16 @@ def plan_training(
         (encoder and encoder.tuned) or (base.cross_encoder and base.cross_encoder.tuned)
     )
     parts = splitting.parts(is_tuned, any(isinstance(signal, PickSignal) for signal in signals))
-    subsets, samples, fingerprint = subsets_and_samples(embedded, parts, sizes, signal_dim)
+    subsets, samples, fingerprint = subsets_and_samples(picks, parts, sizes, signal_dim)
 
     def embed(lists: Lists) -> EmbeddedLists:
         return base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder)
 
     traffic, no_picks = {part: hiding(samples[part], 0) for part in ("out_of_fold", "test")}, 0
-    for part, picks in traffic.items() if recipe.no_pick else ():
-        drawn = NoPicks.sample(dataset, splitting, sizes[part], test=part == "test")
-        traffic[part], no_picks = drawn.added_to(picks, embed), no_picks + drawn.total
+    unpicked = replace(survey.no_picks, shards=dataset.shards), survey.no_pick_keys
+    for part, lists in traffic.items() if recipe.no_pick else ():
+        drawn = NoPicks.sample(*unpicked, splitting, sizes[part], test=part == "test")
+        traffic[part], no_picks = drawn.added_to(lists, embed), no_picks + drawn.total
 
     shapes = Shapes(
         embedding_dim=dim, heads=HEADS, **recipe.model_dump(include=set(Shapes.model_fields))
@@ -246,10 +254,22 @@ def embed_dataset(
     is_ours = info.encoder == encoder or not (info.encoder or (encoder and encoder.tuned))
     if info.is_embedded and is_ours and not base.cross_encoder:
         return dataset
-    embedded = (
-        embed_lists(lists, encoder, embedder, dim or dataset.dim) for lists in dataset.with_choice()
+    embedders = embedders_for(dataset, embedder, encoder, base.cross_encoder)
+    return rewritten(
+        dataset, partial(_embedded, encoder, base, dim or dataset.dim), spill, embedders
     )
-    return hold_shards((base.with_scores(lists, embedder) for lists in embedded), spill, None)
+
+
+def _embedded(
+    encoder: EncoderPin | None, base: BaseRanker, dim: int, lists: Lists, embedder: Embedder
+) -> Lists:
+    if not len(lists := lists.with_choice()):
+        return lists
+    return base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder)
+
+
+def _with_choice(lists: Lists) -> tuple[Indices, Indices]:
+    return marked(lists, lists.offers_choice)
 
 
 def _check_dim(what: str, length: int, dim: int) -> None:

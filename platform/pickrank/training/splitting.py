@@ -46,6 +46,7 @@ class Splitting:
     def of(
         cls,
         dataset: Dataset,
+        keys: ListKeys,
         recipe: Recipe,
         parent: Model | None,
         is_repeat: bool = False,
@@ -55,8 +56,7 @@ class Splitting:
 
         `is_train_seen` says that what the heads start from has trained on the training split.
         """
-        splitter = Splitter.fit(recipe.split, recipe.split_seed, dataset)
-        keys = ListKeys.of(dataset)
+        splitter = Splitter.fit(recipe.split, recipe.split_seed, keys, dataset)
         ledger = parent.ledger if parent else Ledger()
         own = splitter(keys)
         if not (own == TRAIN).any():

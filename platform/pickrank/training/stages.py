@@ -13,7 +13,7 @@ from pickrank.nn.networks import Networks
 from pickrank.schema.records import ROLES
 from pickrank.stored.checkpoint import State, pack_checkpoint, read_checkpoint
 from pickrank.system.devices import device_for
-from pickrank.training.loader import RunLoads, ShardLoader, load_here
+from pickrank.training.loader import ShardLoader
 from pickrank.training.objectives.adapter_objective import AdapterObjective
 from pickrank.training.objectives.head_objective import HeadObjective
 from pickrank.training.objectives.objective import Objective
@@ -73,7 +73,7 @@ class TrainingJob:
         yield HeadObjective(networks.heads, self.manifest, len(self.subsets["heads"]), device)
         for role in ROLES:
             yield AdapterObjective(
-                networks.adapter(role), role, recipe, len(self.subsets["train"]), device
+                networks.adapter(role), role, recipe, len(self.subsets["adapters"]), device
             )
 
     def result(self, finished: list[Finished]) -> TrainedNetworks:
@@ -88,7 +88,6 @@ def run_stages(
     group: ProcessGroup,
     report: OnEpoch,
     checkpoint: bytes | None = None,
-    run_loads: RunLoads = load_here,
 ) -> Result:
     """Trains each objective in turn. Every worker reports the same epochs."""
     recipe, saved = job.manifest.recipe, read_checkpoint(checkpoint)
@@ -106,7 +105,7 @@ def run_stages(
             objective.network.load_state_dict(done["weights"])
         else:
             train, validation = (
-                ShardLoader(job.subsets[part], objective, recipe, group, run_loads)
+                ShardLoader(job.subsets[part], objective.prepare, recipe, group)
                 for part in objective.parts
             )
             trainer = Trainer(objective, train, validation, recipe, group)

@@ -173,7 +173,7 @@ class Trainer(Generic[Network, Examples]):
         return underway.loss_sum / underway.steps
 
     def _runs_of_batches(self, epoch: int) -> Iterator[tuple[Examples, Sequence[Tensor]]]:
-        """Gives the batches that are left: a block's at a time, or in a slow stage a few."""
+        """Gives the batches that are left: a shard's at a time, or in a slow stage a few."""
         to_skip = self._underway.steps
         for own_slice, examples in self._train.epoch(epoch):
             batches = self._batches(own_slice, epoch)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -9,6 +10,7 @@ from typing import Unpack, cast
 
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
 from pickrank.data.histories import with_histories
+from pickrank.data.lists import Lists
 from pickrank.errors import PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.off_policy import top_slot_estimate
@@ -26,6 +28,7 @@ from pickrank.system.progress import log
 from pickrank.system.storage import Location, scratch_folder, writing_text
 from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import feedback_models, model_for_files, origins, read_dataset
+from pickrank.workflows.machines import Machines
 
 
 def evaluate(
@@ -36,6 +39,7 @@ def evaluate(
     by: str | Sequence[str] = (),
     position_bias: BiasSetting = 0.0,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
+    workers: int = 0,
     **reading: Unpack[Reading],
 ) -> EvaluateResult | FeedbackOnlyResult:
     """Measures a model beside its base ranker and the order shown, as `pickrank evaluate` does.
@@ -48,6 +52,7 @@ def evaluate(
         position_bias: Weights the metrics for position k being seen at the rate k^−bias. It is
             from 0 to 4, or "auto".
         attribution_seconds: How long an impression of feedback may still get its pick.
+        workers: The number of Ray workers that rank the lists. With 0, this process does.
         **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
 
     Returns:
@@ -65,7 +70,7 @@ def evaluate(
     about = Evaluated(name=loaded.identity.name, version=loaded.identity.version, skipped=0)
     if names:
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
-    with limited_threads(), scratch_folder() as spill:
+    with limited_threads(), scratch_folder() as spill, ExitStack() as stack:
         dataset = read_dataset(data, reading, spill, "measure", loaded, attribution_seconds)
         check_names(by, dataset)
         # The slice by user, and a champion, may need histories that this model does not read.
@@ -75,11 +80,12 @@ def evaluate(
         # Traffic with `top_n` 1 offers no choice, and still has a pick rate.
         if names and report is None and not any(lists.offers_choice.any() for lists in dataset):
             return {**about, "skipped": total, "lists": 0, "model": None, "base": None}
-        bias = resolve_bias(position_bias, dataset)
+        bias = resolve_bias(position_bias, dataset.shards)
         next(dataset.with_choice())  # Raises if no list has a pick.
         judged = (lists.where(lists.offers_choice | lists.is_no_pick) for lists in dataset)
         diagnoser = Diagnoser(loaded, by, _champion_beside(loaded)) if by or report else None
-        evaluation = Evaluation.of(loaded, map(loaded.embed, filter(len, judged)), bias, diagnoser)
+        Machines(workers, False, not workers, stack).take_maps()
+        evaluation = Evaluation.of(loaded, map(Lists.of, filter(len, judged)), bias, diagnoser)
     summary = evaluation.summary()
     result = Displayed({**about, **summary, "skipped": total - summary["lists"]})
     if diagnoser:

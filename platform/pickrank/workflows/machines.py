@@ -1,11 +1,11 @@
 """`Machines`: where a run's heavy work is done, as `--workers`, `--gpu` and `--in-process` say."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 
-from pickrank.data.dataset import Dataset
-from pickrank.encoders.embedder import Embedder
-from pickrank.encoders.pins import EncoderPin, ModelPin
+from pickrank.data.mapping import mapping_on
 from pickrank.system.storage import Location
 from pickrank.training.stages import InProcessRunner, Runner
 
@@ -31,18 +31,13 @@ class Machines:
             self.stack.enter_context(ray_session())
             check_capacity(self.workers, self.gpu)
 
-    def fill_cache(
-        self,
-        embedder: Embedder,
-        dataset: Dataset,
-        encoder: EncoderPin | None,
-        cross_encoder: ModelPin | None,
-    ) -> None:
-        if not self.in_process:
-            from pickrank.cluster.embedding_pool import embed_on_pool
+    def take_maps(self) -> None:
+        """Has the workers run `map_shards` from now on, unless this process would do as well."""
+        is_cluster = bool(os.environ.get("RAY_ADDRESS"))
+        if not self.in_process and (self.workers > 1 or self.gpu or is_cluster):
+            from pickrank.cluster.ray_map import RayMap
 
-            self.start()
-            embed_on_pool(embedder, self.workers, self.gpu, dataset, encoder, cross_encoder)
+            self.stack.enter_context(mapping_on(RayMap(self.workers, self.gpu, cache(self.start))))
 
     def runner(self, storage: Location, most_threads: int | None = None) -> Runner:
         if self.in_process:

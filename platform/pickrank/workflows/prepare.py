@@ -1,8 +1,11 @@
 """Validating and embedding once, into Parquet."""
 
+from contextlib import ExitStack
+
 from pickrank.data.embedding import embed_catalogue, embed_lists
 from pickrank.data.encoder_choice import choose_encoder, warn_of_language
 from pickrank.data.prepared import save_prepared
+from pickrank.data.shared_encoding import encode_on_workers
 from pickrank.errors import InputError
 from pickrank.ingest.options import Data, Reading
 from pickrank.schema.results import PrepareResult
@@ -10,6 +13,7 @@ from pickrank.system.progress import with_bar
 from pickrank.system.storage import Location, check_free, scratch_folder
 from pickrank.system.threads import limited_threads
 from pickrank.workflows.inputs import check_gpu, disk_embedder, read_dataset
+from pickrank.workflows.machines import Machines
 
 
 def prepare(
@@ -27,14 +31,12 @@ def prepare(
         raise InputError("--workers needs Ray; leave out --in-process")
     check_gpu(gpu)
     embedder = disk_embedder(gpu and in_process)
-    with limited_threads(), scratch_folder() as spill:
+    with limited_threads(), scratch_folder() as spill, ExitStack() as stack:
         dataset = read_dataset(data, reading, spill, "learn")
         pin = choose_encoder(dataset, encoder)
         warn_of_language(dataset, pin)
-        if pin and not in_process:
-            from pickrank.cluster.embedding_pool import embed_on_pool
-
-            embed_on_pool(embedder, workers, gpu, dataset, pin)
+        Machines(workers, gpu, in_process, stack).take_maps()
+        encode_on_workers(dataset, embedder, pin)
         catalogue = (
             embed_catalogue(dataset.catalogue, pin, embedder, dataset.dim)
             if dataset.catalogue

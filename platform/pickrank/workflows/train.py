@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Unpack
@@ -134,9 +133,7 @@ def train(
         stack.callback(spill.remove_folder)
         logged = read_dataset(data, reading, spill / "read", "learn", parent, recipe=chosen)
         machines = Machines(workers, gpu, in_process, stack)
-        # On CPUs, a pool pays for its start only where all texts are embedded twice.
-        uses_pool = gpu or (chosen.tune and workers > 1)
-        fill_cache = partial(machines.fill_cache, embedder) if uses_pool else None
+        machines.take_maps()
 
         kept = EpochLog(run.id, root / "runs" / run.id / _CHECKPOINT).checkpoint() if run else None
         resumes_one_head = has_one_head(kept)
@@ -144,7 +141,7 @@ def train(
         def plan_with(tuned: Manifest | None = None) -> Plan:
             place = spill / ("tuned" if tuned else "embedded")
             return plan_training(
-                name, logged, chosen, parent, embedder, place, tuned, fill_cache, resumes_one_head
+                name, logged, chosen, parent, embedder, place, tuned, resumes_one_head
             )
 
         plan = plan_with()

@@ -23,6 +23,8 @@ from pickrank.training.precision import autocast
 
 _CPU_MICRO_BATCH, _GPU_MICRO_BATCH = 256, 2**15
 _MIN_BATCH_SIZE = 128
+# A large order would otherwise count for hundreds of lists.
+_MOST_PICKS = 3
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class PickedPairs:
     @classmethod
     def of(cls, lists: EmbeddedLists, numbers: Tensor | None = None) -> Self:
         """Finds the pairs. A loader also gives the lists' numbers, which only dropout needs."""
-        list_of = lists.list_of[lists.picked]
-        used_items, item_of = np.unique(lists.item_of[lists.picked], return_inverse=True)
+        picks = np.flatnonzero(lists.picked)
+        list_of = lists.list_of[picks]
+        picks = picks[np.arange(len(picks)) - list_of.searchsorted(list_of) < _MOST_PICKS]
+        list_of = lists.list_of[picks]
+        used_items, item_of = np.unique(lists.item_of[picks], return_inverse=True)
         return cls(
             queries=torch.from_numpy(lists.queries.matrix()),
             items=torch.from_numpy(lists.items[used_items].matrix()),
@@ -68,7 +73,7 @@ class PickedPairs:
 class AdapterObjective(Objective[ProbabilisticAdapter, PickedPairs]):
     """Trains one role's adapter to predict the vector of what that role is paired with."""
 
-    examples_type = PickedPairs
+    parts = "adapters", "adapters_watched"
     validation_metrics = ("loss",)
     watched = "loss"
     more_is_better = False
@@ -84,7 +89,7 @@ class AdapterObjective(Objective[ProbabilisticAdapter, PickedPairs]):
         self.stage = f"{role}_adapter"
         self.network = adapter
         self.schedule = Schedule(
-            epochs=recipe.adapter_epochs,
+            epochs=recipe.adapter_epochs_for(train_lists),
             patience=2,
             batch_size=max(recipe.batch_size_for(train_lists), _MIN_BATCH_SIZE),
             learning_rate=recipe.adapter_learning_rate,

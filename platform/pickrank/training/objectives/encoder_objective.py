@@ -99,7 +99,6 @@ class EncoderObjective(Objective[TunedBase, TextLists]):
     """Tunes the base's model so that it scores picks above the other candidates."""
 
     stage = "encoder"
-    examples_type = TextLists
     validation_metrics = (NDCG, "mrr", "top1", "loss")
     watched = NDCG
     more_is_better = True

@@ -48,7 +48,6 @@ class HeadObjective(Objective[Heads, LabelledBatch]):
 
     stage = "head"
     parts = "heads", "watched"
-    examples_type = LabelledBatch
     validation_metrics = (NDCG, _WEIGHTED_NDCG, "mrr", "top1", "loss", *_STATISTICS)
 
     def __init__(

@@ -74,7 +74,6 @@ class Objective(ABC, Generic[Network, Examples]):
     schedule: Schedule
     # Makes its examples. It may run in another process, so it must be picklable.
     prepare: Prepare[Examples]
-    examples_type: type[Examples]
     # The names of what `validate` gives, and the one of them that early stopping watches.
     validation_metrics: tuple[str, ...]
     watched: str
