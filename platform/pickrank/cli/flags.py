@@ -46,7 +46,7 @@ _READING = {
         str | None,
         "--format",
         "NAME",
-        "records, labels, table, letor, trl, triplets, metarank or ubi.",
+        "records, labels, interactions, table, letor, trl, triplets, metarank or ubi.",
     ),
     "columns": _reading(list[str] | None, "--column", "OURS=THEIRS", "Names a column. Repeatable."),
     "features": _reading(

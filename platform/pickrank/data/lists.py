@@ -31,6 +31,9 @@ from pickrank.schema.parsing import at
 from pickrank.schema.records import ShownList
 from pickrank.system.cached import cached_property
 
+# A list without candidates gets every item of the catalogue, or those that retrieval finds.
+WHOLE, RETRIEVED = 1, 2
+
 
 class Outcome(IntEnum):
     """What came of showing a list."""
@@ -65,8 +68,10 @@ class Lists:
     timestamps = Column("list", FLOAT64, "timestamp", read=_seconds)
     # The shown candidates' share of the base's probability. It is below 1 if `top_n` cut others.
     shown_shares = Column("list", FLOAT32, "shown_share", default=1, is_logged=True)
-    # 1 where the candidates were left out, and so are the whole catalogue, in no order shown.
+    # Where the candidates were left out: `WHOLE` or `RETRIEVED`. They are in no order shown.
     whole_catalogue = Column("list", FLOAT32, read=lambda r: r.is_whole_catalogue, default=0)
+    # A request's `Wishes`, as JSON.
+    wishes = Column("list", TEXT)
     # What the user had picked before.
     histories = Column("list", HISTORIES, "served_history", lambda r: r.history, is_logged=True)
     # The features of the candidates that `top_n` cut, which the others were compared with.
@@ -91,6 +96,11 @@ class Lists:
     features = Column("candidate", FEATURES, "features", is_logged=True)
     # A cross-encoder's logits, where that is the base ranker.
     pair_scores = Column("candidate", FLOAT64)
+    # 1 for a candidate that cannot be a result: a pick that retrieval missed, or one that its
+    # request rules out. It has no signals, and ranks last.
+    withheld = Column("candidate", FLOAT32, default=0)
+    # Log-odds that are added to the heads' own.
+    boosts = Column("candidate", FLOAT32, default=0)
 
     queries: Contents
     items: Contents
@@ -244,8 +254,32 @@ class Lists:
 
     @property
     def is_whole_catalogue(self) -> NDArray[np.bool_]:
-        """(L,) whether the list's candidates are the whole catalogue."""
-        return np.asarray(self.whole_catalogue == 1)
+        """(L,) whether the list came without candidates, and so is of the whole catalogue."""
+        return np.asarray(self.whole_catalogue > 0)
+
+    @property
+    def is_retrieved(self) -> NDArray[np.bool_]:
+        return np.asarray(self.whole_catalogue == RETRIEVED)
+
+    @property
+    def has_offered(self) -> NDArray[np.bool_]:
+        """(L,) whether some candidate is not withheld."""
+        return np.asarray(np.logical_or.reduceat(self.withheld == 0, self.starts))
+
+    @property
+    def offered_members(self) -> Indices:
+        """The candidates that are not withheld, and the first of each list that has none such."""
+        is_kept = self.withheld == 0
+        is_kept[self.starts[~self.has_offered]] = True
+        return np.flatnonzero(is_kept)
+
+    def offered(self) -> Self:
+        return self.with_only(self.offered_members) if self.withheld.any() else self
+
+    def with_only(self, members: Indices) -> Self:
+        """Returns the lists with those candidates, which must be in order and leave each one."""
+        lengths = np.bincount(self.list_of[members], minlength=len(self))
+        return self.of(self, lengths=lengths).reordered(members)
 
     @property
     def identifies_list(self) -> NDArray[np.bool_]:
@@ -316,7 +350,10 @@ class Lists:
 
     def content_hashes(self) -> Hashes:
         """Returns (L,) hashes of the query, and of the candidates and their labels in any order."""
-        candidates = mix(self.content_keys, self.labels.astype(np.float64))
+        names = self.content_keys
+        if self.is_retrieved.any():  # Their picks are only ids until they are written out.
+            names = np.where(self.is_retrieved[self.list_of], self.id_hashes, names)
+        candidates = mix(names, self.labels.astype(np.float64))
         candidates[~self.identifies_list] = 0
         return mix(self.queries.keys()[self.query_of], np.add.reduceat(candidates, self.starts))
 

@@ -3,6 +3,7 @@
 While data is read, such a list is held in short form: its picks, and then one candidate that stands
 for all the other items. So reading takes no time or memory for each pair of a row and an item.
 Once the catalogue is known, the list is written out, which gives it every item as a candidate.
+From a large catalogue, or for interactions, it stays short until a model retrieves for it.
 """
 
 import math
@@ -11,30 +12,52 @@ from collections.abc import Iterator
 import numpy as np
 
 from pickrank.data.catalogue import Catalogue
+from pickrank.data.columns import objects
+from pickrank.data.contents import Contents
 from pickrank.data.embedding import for_encoder
-from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists, Lists
+from pickrank.data.lists import LIST_COLUMNS, RETRIEVED, WHOLE, EmbeddedLists, Lists
 from pickrank.data.packing import SHARD_CANDIDATES
 from pickrank.errors import InputError
 from pickrank.schema.parsing import at
-from pickrank.settings import Limits
+
+USUAL_RETRIEVED = 200
 
 
-def whole_catalogue_within_limits(
-    catalogue: Catalogue | None, limits: Limits, place: str = ""
-) -> Catalogue:
-    """Returns the current items if they can be ranked whole, and raises an InputError if not."""
+def to_rank_whole(catalogue: Catalogue | None, place: str = "") -> Catalogue:
+    """Returns the current items, and raises an InputError if there are none."""
     if not catalogue:
         cure = "give them, or train with --catalogue"
         raise InputError(
             at(place, f"there are no `candidates`, and there is no catalogue to rank; {cure}")
         )
-    if len(catalogue) > limits.candidates:
-        cause = (
-            f"there are no `candidates`, and the catalogue's {len(catalogue):,} items exceed the "
-            f"limit of {limits.candidates:,}; give the candidates, or raise PICKRANK_MAX_CANDIDATES"
-        )
-        raise InputError(at(place, cause))
     return catalogue.current
+
+
+def to_retrieve(lists: Lists) -> Lists:
+    """Returns the lists, with those of the whole catalogue in short form and marked for retrieval.
+
+    Their picks are then only ids, so that nothing is encoded for them.
+    """
+    is_whole = lists.is_whole_catalogue[lists.list_of]
+    is_other = ~(lists.labels > 0)
+    is_first_other = is_other & (
+        is_other.cumsum() - (is_other.cumsum() - is_other)[lists.starts][lists.list_of] == 1
+    )
+    short = lists.with_only(np.flatnonzero(~is_whole | ~is_other | is_first_other))
+    blank = Contents.from_columns(texts=objects([""]))
+    is_whole = short.is_whole_catalogue
+    item_of = np.where(is_whole[short.list_of], len(short.items), short.item_of)
+    short = Lists.of(short, items=Contents.joined([short.items, blank]), item_of=item_of)
+    marks = np.where(is_whole, RETRIEVED, 0).astype(np.float32)
+    return short.with_columns(whole_catalogue=marks)[np.arange(len(short))]
+
+
+def in_retrieved_shards(lists: Lists) -> Iterator[Lists]:
+    """Cuts lists into shards that will still fit in memory once retrieval has written them out."""
+    count = math.ceil(lists.is_retrieved.sum() * USUAL_RETRIEVED / SHARD_CANDIDATES)
+    if count <= 1:
+        return iter([lists])
+    return map(lists.__getitem__, np.array_split(np.arange(len(lists)), count))
 
 
 def written_out(lists: Lists, catalogue: Catalogue) -> Lists:
@@ -42,7 +65,7 @@ def written_out(lists: Lists, catalogue: Catalogue) -> Lists:
 
     A pick that the catalogue lacks is dropped.
     """
-    is_whole = lists.is_whole_catalogue
+    is_whole = lists.whole_catalogue == WHOLE
     if not is_whole.any():
         return lists
     lists = for_encoder(lists, catalogue.encoder)

@@ -10,7 +10,7 @@ import numpy as np
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices, objects
 from pickrank.data.contents import Contents
-from pickrank.data.lists import Lists
+from pickrank.data.lists import WHOLE, Lists
 from pickrank.errors import InputError, quote
 from pickrank.ingest.column_names import normalize_name
 from pickrank.ingest.problems import Problems
@@ -20,6 +20,7 @@ from pickrank.settings import Limits
 _BETWEEN_WORDS = re.compile(
     r"_+|(?<=[^\W\d])[-.](?=[^\W\d])|(?<=\w[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
 )
+_MOST_LONE = 0.9
 
 
 class Categories:
@@ -43,17 +44,11 @@ class Categories:
         return bool(self._spellings)
 
     def add(self, lists: Lists) -> None:
-        if not lists.is_whole_catalogue.any():
+        if not (is_whole := lists.whole_catalogue == WHOLE).any():
             return
-        self.first_place = self.first_place or lists.places[lists.is_whole_catalogue.argmax()]
+        self.first_place = self.first_place or lists.places[is_whole.argmax()]
         for name, count in Counter(lists.ids[_picks(lists)]).items():
             self._spellings[_key(name)][name] += count
-        if self._are_learned and len(self._spellings) > self._limits.candidates:
-            raise InputError(
-                f"{self.first_place}: there are over {self._limits.candidates:,} categories, "
-                f"such as {quote(name)}, which exceeds the limit on candidates; name the right "
-                "column with --column chosen=NAME, or raise PICKRANK_MAX_CANDIDATES"
-            )
 
     def catalogue(self, known: Catalogue | None) -> Catalogue | None:
         """Returns the known catalogue with the new categories. Call it after the last `add`."""
@@ -71,6 +66,12 @@ class Categories:
                     self._problems.note("respelt_category", f"{quote(name)} for {quote(id_)}")
         if not new:
             return known
+        lone = sum(self._spellings[_key(name)].total() == 1 for name in new)
+        if lone > max(self._limits.candidates, _MOST_LONE * len(self._spellings)):
+            raise InputError(
+                f"{self.first_place}: nearly every row has a category of its own, such as "
+                f"{quote(new[0])}; name the right column with --column chosen=NAME"
+            )
         self._note_oddities(new, has_catalogue=known is not None)
         added = Catalogue(objects(new), Contents.from_columns(texts=objects(map(readable, new))))
         return Catalogue.joined([known, added]) if known else added
@@ -122,4 +123,4 @@ def _key(name: str) -> str:
 
 def _picks(lists: Lists) -> Indices:
     """Returns the indices of the candidates that are picks from the whole catalogue."""
-    return np.flatnonzero(lists.is_whole_catalogue[lists.list_of] & (lists.labels > 0))
+    return np.flatnonzero((lists.whole_catalogue == WHOLE)[lists.list_of] & (lists.labels > 0))

@@ -35,7 +35,7 @@ _SIGNATURES = [
     ("table", {"candidate_embedding"}),
 ]
 # Rows that fit none of those may be `labels`, whose two columns go by many names.
-FORMATS = (*dict.fromkeys(name for name, _ in _SIGNATURES), "labels")
+FORMATS = (*dict.fromkeys(name for name, _ in _SIGNATURES), "labels", "interactions")
 TEXT_NAMES = ["text", "utterance", "sentence", "message", "question", "body", "content"]
 TEXT_NAMES += ["description", "ticket", "request", "review", "comment"]
 CATEGORY_NAMES = ["category", "label", "intent", "class", "topic", "tag", "queue", "department"]
@@ -44,7 +44,7 @@ CATEGORY_NAMES += ["team", "categories", "labels", "intents", "tags"]
 # The columns that `--column` can name.
 OURS = frozenset({"query_id", "query", "query_image", "query_embedding", "query_features"})
 OURS |= {"group", "timestamp", "history", "anchor", "position", "features", *NUMBERS}
-OURS |= {"id", "text", "image", "images", "embedding"}
+OURS |= {"id", "text", "image", "images", "embedding", "value"}
 OURS = OURS.union(*(columns for _, columns in _SIGNATURES[1:]))
 # A header is found by these, within so many lines.
 _KNOWN_NAMES, TITLE_LINES = OURS.union(TEXT_NAMES, CATEGORY_NAMES), 30
@@ -106,7 +106,8 @@ def unknown_format(columns: Collection[str], place: str) -> LayoutError:
     return LayoutError(
         f"{place}: has the columns {quote(list(columns), 300)}, which fit no format. For texts "
         "with their categories, add --column query=NAME --column chosen=NAME. For one candidate a "
-        "row, add --column candidate=NAME too, and --column query_id=NAME if queries recur. A "
+        "row, add --column candidate=NAME too, and --column query_id=NAME if queries recur. For "
+        "who picked what and when, add --column group=NAME, chosen=NAME and timestamp=NAME. A "
         "record has `query` and `candidates`, and a pair has `prompt`, `chosen` and `rejected`. "
         "A CSV file needs a header"
     )

@@ -9,6 +9,7 @@ from pickrank.ingest.column_names import format_of, unknown_format
 from pickrank.ingest.draft import Draft
 from pickrank.ingest.files.sheets import sheets_of
 from pickrank.ingest.formats.clicks import Clicks, report_faults
+from pickrank.ingest.formats.interactions import Interactions, are_interactions
 from pickrank.ingest.formats.labels import Labels, is_labelled
 from pickrank.ingest.formats.listed import Format, Records
 from pickrank.ingest.formats.metarank import Metarank
@@ -24,6 +25,7 @@ from pickrank.schema.fields import is_sequence
 _FORMATS: dict[str, Callable[[Job, str], Format]] = {
     "records": Records,
     "labels": Labels,
+    "interactions": Interactions,
     "table": Table,
     "letor": Letor,
     "trl": Pairs,
@@ -91,9 +93,23 @@ def _with_columns(sheets: Iterator[Sheet], job: Job) -> Iterator[Sheet]:
             yield sheet
 
 
+def _are_requests(sheet: Sheet) -> bool:
+    """Whether rows without candidates have what only a request has, and a row of labels lacks."""
+    if "query" not in sheet and is_labelled(sheet.columns, needs_category=False):
+        return False
+    has_objects = dict in set(map(type, sheet.cells("query")))
+    has_wishes = bool(sheet.columns.keys() & {"exclude", "filter"})
+    return has_objects or has_wishes or ("query" not in sheet and "history" in sheet)
+
+
 def _format_of(sheet: Sheet, job: Job) -> str:
-    if name := format_of(sheet.columns):
+    name = format_of(sheet.columns)
+    if name in (None, "metarank") and are_interactions(sheet, job):
+        return "interactions"
+    if name:
         return name
+    if job.purpose == "rank" and job.catalogue and _are_requests(sheet):
+        return "records"
     if job.features and "query_id" in sheet and "query" not in sheet:
         return "table"  # Its candidates have only features.
     if is_labelled(sheet.columns, needs_category=job.purpose != "rank"):

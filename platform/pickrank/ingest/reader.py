@@ -9,16 +9,22 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset, Source
 from pickrank.data.feature_cleaning import KnownFeatures
 from pickrank.data.holding import dealt, hold_shards
-from pickrank.data.lists import Lists
+from pickrank.data.lists import WHOLE, Lists
 from pickrank.data.packing import merged, with_listed_features
 from pickrank.data.prepared import is_prepared, load_prepared
-from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out_in_shards
+from pickrank.data.whole_catalogue import (
+    in_retrieved_shards,
+    to_rank_whole,
+    to_retrieve,
+    written_out_in_shards,
+)
 from pickrank.errors import InputError, quote, suggest
 from pickrank.ingest.catalogues import Catalogues
 from pickrank.ingest.categories import Categories
 from pickrank.ingest.column_names import FORMATS, OURS, Renamer, normalize_name
 from pickrank.ingest.drafting import EVENT_LOGS, drafts_of
 from pickrank.ingest.files.finding import sources_of
+from pickrank.ingest.formats.interactions import Interactions
 from pickrank.ingest.formats.metarank import Metarank
 from pickrank.ingest.items import CatalogueFile, latest
 from pickrank.ingest.job import Job
@@ -101,11 +107,13 @@ class Reader:
 
     def written_out(self, lists: Lists) -> Iterator[Lists]:
         """Gives the lists as shards, with the catalogue's items where candidates were left out."""
-        if not (self.catalogue and lists.is_whole_catalogue.any()):
+        if not (self.catalogue and (lists.whole_catalogue == WHOLE).any()):
             return iter([lists])
         lists = self._categories.respelt(lists)
         if self._purpose != "rank":
             lists = self._categories.without_unknown(lists, self.catalogue.current)
+        if len(self.catalogue) > self.limits.candidates:
+            return in_retrieved_shards(to_retrieve(lists))
         return written_out_in_shards(lists, self.catalogue, mixed=self._purpose == "learn")
 
     def _shards(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
@@ -114,7 +122,7 @@ class Reader:
         shards = self._each_source(sources, may_be_empty)
         for lists in merged(shards) if len(sources) > 1 else shards:
             self._categories.add(lists)
-            yield lists
+            yield from in_retrieved_shards(lists)
         has_labels = bool(prepared) or "labels" in self.problems.fields.rows
         self.catalogue = self._catalogues.after_reading(
             self.catalogue, self._categories, has_labels
@@ -124,7 +132,7 @@ class Reader:
                 raise InputError(
                     f"{place}: no row has a category; name them with --column chosen=NAME"
                 )
-            whole_catalogue_within_limits(self.catalogue, self.limits, place)
+            to_rank_whole(self.catalogue, place)
 
     def _each_source(self, sources: list[Data], may_be_empty: bool) -> Iterator[Lists]:
         files = [s for s in sources if not isinstance(s, Source) and not _prepared(s)]
@@ -171,7 +179,9 @@ class Reader:
         for own, draft in drafts:
             if not len(draft.lists):
                 continue
-            is_whole = "is_whole" in draft.lists and draft.lists["is_whole"].all()
+            is_whole = (
+                "is_whole" in draft.lists and (draft.lists["is_whole"].cast(int) == WHOLE).all()
+            )
             if self._items and self._items.unless_labels and not is_whole:
                 raise self._items.unless_labels
             types = Types(job, own.delimiter, own.name, draft.lists, draft.candidates)
@@ -180,6 +190,9 @@ class Reader:
         for own, _ in drafts if self._purpose == "learn" else ():
             if isinstance(own, Metarank):
                 self._catalogues.from_events += filter(None, [latest(own.versions, job)])
+            if isinstance(own, Interactions):
+                items = own.catalogue(self.catalogue, is_named=self._items is not None)
+                self._catalogues.from_events += filter(None, [items])
 
     def _empty(self, data: Data) -> InputError:
         found = "; ".join(self.problems.lines())
@@ -208,7 +221,7 @@ def _feature_names(reading: Reading) -> list[str]:
     given = reading.get("features") or ()
     names = list(dict.fromkeys(map(normalize_name, [given] if isinstance(given, str) else given)))
     for name in names:
-        if name in OURS and name not in ("id", "text", "image"):
+        if name in OURS and name not in ("id", "text", "image", "value"):
             why = "is not known before a list is ranked" if name in _OUTCOMES else "is used already"
             raise InputError(f"--feature {name}: that column {why}")
     return names

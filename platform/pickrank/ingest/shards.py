@@ -228,6 +228,8 @@ class _Part:
         lists = self.lists
         columns: dict[str, Any] = {"places": self.places}
         columns |= {f"{n}s": as_objects(lists[n]) for n in ("query_id", "group") if n in lists}
+        if "wishes" in lists:
+            columns["wishes"] = as_objects(lists["wishes"])
         if "is_whole" in lists:
             columns["whole_catalogue"] = lists["is_whole"].cast(pl.Float32).to_numpy(writable=True)
         if "timestamp" in lists:

@@ -32,6 +32,7 @@ from pickrank.schema.unused import (
 )
 
 _ROLES = as_named(*Record.model_fields)
+_WISHES = {"exclude", "filter"}
 
 
 class Format:
@@ -78,6 +79,7 @@ class Records(Format):
         """Returns the rows with the columns of records, and notes which of their own it used."""
         loose = self.job.known.of_query.keys() - {*_ROLES, *RankRequest.model_fields}
         roles = _ROLES | dict.fromkeys(loose, "feature")
+        roles |= as_named(*_WISHES) if self.job.purpose == "rank" else {}
         self.job.problems.fields.note_rows(self.name, len(sheet), sheet.columns, roles)
         queries, lists = sheet.cells("query"), sheet.nested("candidates")
         for row, cells in _rows_where(sheet, [each is None or _is_empty(each) for each in queries]):
@@ -94,17 +96,28 @@ class Records(Format):
         named = [*job.features, *(known if self.name == "records" else ())]
         beside = item_columns(sheet.renamed(as_named(*named)), job, QUERY, named)
         columns = overlaid(beside, self.list_columns(records, queries))
-        columns |= self._with_candidates(records)
+        columns |= self._with_candidates(records) | self._wishes(records)
         sheet.faults.update(records.faults)
         self._lists.add(columns | {"place": pl.Series(sheet.places)} | sheet.fault_columns())
+
+    def _wishes(self, records: Sheet) -> Columns:
+        """Returns what requests ask of their results. A model checks it when it ranks them."""
+        likes = [_liked(query) for query in records.cells("query")]
+        if self.job.purpose != "rank" or not (any(likes) or _WISHES & records.columns.keys()):
+            return {}
+        rows = zip(records.nested("exclude"), records.nested("filter"), likes, strict=True)
+        wishes = (dict(zip(("exclude", "filter", "like"), row, strict=True)) for row in rows)
+        return {"wishes": pl.Series(list(map(as_json, wishes)))}
 
     def _queries(self, records: Sheet) -> Sheet:
         cells = records.cells("query")
         queries = items_in(records, cells, "query")
         if dict in set(map(type, cells)):
             loose = dict.fromkeys(self.job.known.of_query, "feature")
-            self.note(queries.columns, loose | as_named(*Item.model_fields), "query.")
             used = {*Item.model_fields, *loose}
+            if self.job.purpose == "rank" and any(map(_liked, cells)):
+                used.add("id")
+            self.note(queries.columns, as_named(*used) | loose, "query.")
             is_void = [type(q) is dict and bool(q) and used.isdisjoint(q) for q in cells]
             records.refuse(is_void, f"query: {NO_CONTENT}")
         return queries
@@ -157,6 +170,12 @@ class Records(Format):
                     f"the pick {quote(pick)} is not in the catalogue; add it there, or add "
                     "--format labels if the picks are categories"
                 )
+
+
+def _liked(query: Any) -> Any:
+    """Returns the id of a query that is only that, which asks for items like it."""
+    is_id = type(query) is dict and [name for name in query if query[name] is not None] == ["id"]
+    return query["id"] if is_id else None
 
 
 def timestamps_in(sheet: Sheet) -> pl.Series:

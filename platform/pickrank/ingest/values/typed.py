@@ -59,7 +59,7 @@ class Types:
             for name in feature_names(frame, prefix)
         }
         check_feature_count(len({name for name, _ in features.values()}), job)
-        numeric = [name for name in (*NUMBERS, "position") if name in columns]
+        numeric = [name for name in (*NUMBERS, "position", "value") if name in columns]
         surveys = {path: Survey.of(columns[path]) for path in (*numeric, *features)}
         for path, (name, known) in features.items():
             kind = known.kind if known else _kind_of(name, columns[path], surveys[path])
