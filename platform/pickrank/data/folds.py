@@ -22,7 +22,7 @@ from pickrank.data.outline import Outline
 from pickrank.data.splits import TEST, TRAIN, Splits, Splitter
 
 _UNDATED_FOLDS = 5
-_PERIODS = 12
+_PERIODS, _USED_PERIODS = 12, 8
 # With fewer distinct periods than this, most lists would see nothing, so times are not used.
 _FEWEST_PERIODS = 4
 # The weight of a period's picks falls by this factor with each later period.
@@ -56,10 +56,20 @@ class Folds:
     fading: float = 1.0
 
     @classmethod
-    def of(cls, keys: ListKeys, splitter: Splitter, splits: Splits, parents: Ledger) -> Self:
+    def of(
+        cls,
+        keys: ListKeys,
+        splitter: Splitter,
+        splits: Splits,
+        parents: Ledger,
+        is_used: NDArray[np.bool_] | None = None,
+    ) -> Self:
+        """If only some lists are used, the periods are of those, after one of all that is older."""
         period_starts: tuple[float, ...] = ()
-        if len(times := keys.timestamps[~np.isnan(keys.timestamps)]):
-            shares = np.arange(1, _PERIODS) / _PERIODS
+        times, shares = keys.timestamps, np.arange(1, _PERIODS) / _PERIODS
+        if is_used is not None and not is_used.all():
+            times, shares = times[is_used], np.arange(_USED_PERIODS) / _USED_PERIODS
+        if len(times := times[~np.isnan(times)]):
             starts = np.unique(np.quantile(times, shares, method="higher"))
             if len(starts) + 1 >= _FEWEST_PERIODS:
                 period_starts = tuple(starts.tolist())

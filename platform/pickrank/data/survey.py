@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
+from pickrank.data.columns import Marks
 from pickrank.data.dataset import Dataset
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import Lists
@@ -18,19 +21,24 @@ class Survey:
     keys: ListKeys
     no_picks: Outline
     no_pick_keys: ListKeys
+    # Of those that offer a choice.
+    is_retrieved: Marks
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         shards = dataset.shards
-        picks, keys, no_picks, no_pick_keys = zip(*map_shards(_of_shard, shards), strict=True)
+        parts = zip(*map_shards(_of_shard, shards), strict=True)
+        picks, keys, no_picks, no_pick_keys, are_retrieved = parts
         return cls(
             Outline.of(shards, picks),
             ListKeys.joined(keys),
             Outline.of(shards, no_picks),
             ListKeys.joined(no_pick_keys),
+            np.concatenate(are_retrieved),
         )
 
 
 def _of_shard(lists: Lists) -> tuple[Any, ...]:
     picks, no_picks = marked(lists, lists.offers_choice), marked(lists, lists.is_no_pick)
-    return picks, ListKeys.of([lists]), no_picks, ListKeys.of_no_picks([lists])
+    is_retrieved = lists.is_retrieved[lists.offers_choice]
+    return picks, ListKeys.of([lists]), no_picks, ListKeys.of_no_picks([lists]), is_retrieved

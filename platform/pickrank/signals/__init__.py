@@ -8,6 +8,7 @@ from pickrank.signals.memory import Memory
 from pickrank.signals.signal import Signal
 from pickrank.signals.similarity import Similarity
 from pickrank.signals.standing import Standing
+from pickrank.signals.together import Together
 from pickrank.signals.words import Words
 
 # Every model has these, and those of bundle format 1 have no others.
@@ -22,4 +23,5 @@ SIGNALS: list[Signal] = [
     Counts(),
     Memory(),
     History(),
+    Together(),
 ]

@@ -44,6 +44,10 @@ class Counts(PickSignal):
     def width(self) -> int:
         return 6
 
+    def fit(self, train: EmbeddedLists) -> Self | None:
+        # Nobody was shown those lists, and `Together` has their items' popularity.
+        return None if (train.is_retrieved & ~train.has_query).all() else super().fit(train)
+
     def collect(self, log: Log) -> Callable[[View], Self]:
         keys, folds, rows = [], [], []
         vectors = LowestHashes(_MOST_VECTORS)
@@ -114,7 +118,7 @@ def _counted(uses_ids: bool, bias: PositionBias, lists: EmbeddedLists) -> _Count
     candidates, vectors = ItemKeys.of(lists, uses_ids), LowestHashes(_MOST_VECTORS)
     _, firsts, item_of = candidates.distinct()
     vectors.add(candidates.identities[firsts], lists.items.embeddings[lists.item_of[firsts]])
-    seen = np.flatnonzero(is_seen(lists)[lists.list_of])
+    seen = np.flatnonzero(is_seen(lists)[lists.list_of] & (lists.withheld == 0))
     fold_of = lists.folds[lists.list_of[seen]].astype(np.int64)
     cells = item_of[seen] * FOLD_COUNT + fold_of
     _, firsts, cell_of = np.unique(cells, return_index=True, return_inverse=True)

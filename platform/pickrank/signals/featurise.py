@@ -68,6 +68,36 @@ def fit_signals(
 
 def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal]) -> Batch:
     """Returns what the networks see of the lists. Training and serving both call this."""
+    withheld = lists.withheld > 0 if lists.withheld.any() else None
+    logits, columns = _columns(lists.offered(), base, signals)
+    if withheld is not None:
+        members, offered = lists.offered_members, (logits, columns)
+        logits = logits.new_full((len(withheld),), float(logits.min()) - 1)
+        columns = np.zeros((len(withheld), columns.shape[1]), np.float32)
+        logits[members], columns[members] = offered
+    query_keys = lists.queries.embeddings[lists.query_of].tolist()
+    has_folds = len(lists) and not np.isnan(lists.head_folds).any()
+    return Batch(
+        queries=torch.from_numpy(as_matrix(query_keys, len(query_keys))),
+        items=torch.from_numpy(lists.items.matrix()),
+        item_of=torch.from_numpy(lists.item_of),
+        list_of=torch.from_numpy(lists.list_of),
+        base_logits=logits,
+        signals=torch.from_numpy(columns),
+        base_levels=base.levels(lists),
+        folds=torch.from_numpy(lists.head_folds).long() if has_folds else None,
+        withheld=None if withheld is None else torch.from_numpy(withheld),
+        boosts=torch.from_numpy(lists.boosts) if lists.boosts.any() else None,
+        retrieved=torch.from_numpy(lists.is_retrieved) if lists.is_retrieved.any() else None,
+        query_keys=query_keys,
+        item_keys=lists.items.embeddings.tolist(),
+    )
+
+
+def _columns(
+    lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal]
+) -> tuple[Tensor, np.ndarray]:
+    """Returns the base's (C,) logits, and the (C, F) signals."""
     values = {base.name: _computed(base, lists, {})}
     columns = np.empty((len(lists.ids), sum(signal.width for signal in signals)), np.float32)
     start = 0
@@ -79,20 +109,7 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
     if not (np.isfinite(columns).all() and np.isfinite(values[base.name].numpy()).all()):
         faulty = next(s for s in (base, *signals) if not values[s.name].isfinite().all())
         raise PickrankError(f"{faulty} gave a NaN or an infinity")
-    query_keys = lists.queries.embeddings[lists.query_of].tolist()
-    has_folds = len(lists) and not np.isnan(lists.head_folds).any()
-    return Batch(
-        queries=torch.from_numpy(as_matrix(query_keys, len(query_keys))),
-        items=torch.from_numpy(lists.items.matrix()),
-        item_of=torch.from_numpy(lists.item_of),
-        list_of=torch.from_numpy(lists.list_of),
-        base_logits=values[base.name],
-        signals=torch.from_numpy(columns),
-        base_levels=base.levels(lists),
-        folds=torch.from_numpy(lists.head_folds).long() if has_folds else None,
-        query_keys=query_keys,
-        item_keys=lists.items.embeddings.tolist(),
-    )
+    return values[base.name], columns
 
 
 def _computed(signal: Signal, lists: EmbeddedLists, earlier: Mapping[str, Tensor]) -> Tensor:

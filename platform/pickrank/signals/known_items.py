@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +98,7 @@ class KnownItems(BaseModel):
         if not len(self):
             return np.full(len(lists.ids), UNKNOWN)
         by_id = (uses_ids & lists.has_own_ids)[lists.list_of]
-        rows = _found(self.identities.values.view(np.uint64), lists.id_hashes)
+        rows = found_among(self.identities.values.view(np.uint64), lists.id_hashes)
         sought = (~by_id | ((rows == UNKNOWN) & twins_count)).nonzero()[0]
         if not len(sought):
             return rows
@@ -118,17 +118,17 @@ class KnownItems(BaseModel):
 
     def rows_by_hash(self, identities: Hashes, contents: Hashes, twins_count: bool) -> Indices:
         own = self.keys
-        rows = _found(own.identities, identities)
+        rows = found_among(own.identities, identities)
         sought = np.flatnonzero((rows == UNKNOWN) & (twins_count | (identities == contents)))
         if len(self) and len(sought):
             order, ordered = self._by_content
-            places = _found(ordered, contents[sought])
+            places = found_among(ordered, contents[sought])
             rows[sought] = np.where(places == UNKNOWN, UNKNOWN, order[places])
         return rows
 
     def differ_in_vectors(self, other: "KnownItems") -> bool:
         """Whether the two have items in common, and nearly all of those have another vector."""
-        rows = _found(other.keys.identities, self.keys.identities)
+        rows = found_among(other.keys.identities, self.keys.identities)
         distances = np.abs(self.sketches.values[rows >= 0] - other.sketches.values[rows[rows >= 0]])
         return len(distances) >= 5 and bool((distances.max(axis=1) > 0.01).mean() > 0.9)
 
@@ -175,7 +175,8 @@ def _directions(dim: int) -> NDArray[np.float32]:
     return np.random.RandomState(0).standard_normal((dim, _SKETCH_DIM)).astype(np.float32)
 
 
-def _found(ordered: Hashes, wanted: Hashes) -> Indices:
+def found_among(ordered: NDArray[Any], wanted: NDArray[Any]) -> Indices:
+    """Returns where each wanted value stands among the sorted ones, or `UNKNOWN`."""
     if not len(ordered):
         return np.full(len(wanted), UNKNOWN)
     places = ordered.searchsorted(wanted)

@@ -21,7 +21,7 @@ from pickrank.system.pacing import expect, paced
 
 _MAX_WORDS = 50_000
 # The usual constants of BM25.
-_K1, _B = 1.2, 0.75
+BM25_K1, BM25_B = 1.2, 0.75
 _WIDTH = 14
 _PAIRS_AT_A_TIME = 2**14
 _SECONDS_PER_CHARACTER = 5e-7
@@ -127,7 +127,7 @@ class Words(Signal):
         bag = Bag.of(
             text,
             rarity=lambda word: rarities.get(word, unseen),
-            saturation=lambda length: _K1 * (1 - _B + _B * length / self.mean_length),
+            saturation=lambda length: BM25_K1 * (1 - BM25_B + BM25_B * length / self.mean_length),
         )
         self._recent.keep(text, bag, len(text) + sum(map(len, bag)))
         return bag
