@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 import torch
 
+import buyers
 import shoppers
 import synthetic
 from made_up_bert import save_bert
@@ -154,3 +155,14 @@ def cli(capsys):
         return Finished(exit_.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def recommender():
+    """A model of interactions, which retrieves from 501 items."""
+    return synthetic.fit(buyers.purchases(), catalogue=buyers.CATALOGUE, epochs=3)
+
+
+@pytest.fixture(scope="session")
+def recommender_folder(recommender, tmp_path_factory):
+    return synthetic.saved(recommender, tmp_path_factory.mktemp("model") / "recommender")

@@ -86,6 +86,8 @@ class Ranker:
         candidates: Items | None = None,
         *,
         history: Sequence[str | int | Mapping[str, Any]] | None = None,
+        exclude: Sequence[str | int] | None = None,
+        filter: Mapping[str, Any] | None = None,
         top_n: int | None = None,
         samples: int = DEFAULT_SAMPLES,
         coverage: float = DEFAULT_COVERAGE,
@@ -99,9 +101,13 @@ class Ranker:
 
         Args:
             query: What the candidates are ranked for. It may be left out if training had none.
+                `{"id": "k1"}` asks for items like that one.
             candidates: One or more. One with no id goes by its position, from 0. Left out, they
-                are the model's whole catalogue.
+                come from the model's catalogue.
             history: What this user picked before, oldest first, as ids or as items.
+            exclude: The ids of items to leave out.
+            filter: Keeps the items whose features match every key: a value, any of a list, or a
+                range such as `{"max": 20}`.
             top_n: How many results to return. By default, all.
             samples: The number of Monte-Carlo samples. With 0, there is no uncertainty.
             coverage: How often the shortlist should hold the pick.
@@ -127,6 +133,8 @@ class Ranker:
             query=query,
             candidates=candidates,
             history=history,
+            exclude=exclude,
+            filter=filter,
             top_n=top_n,
             samples=samples,
             coverage=coverage,

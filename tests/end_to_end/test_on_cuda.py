@@ -57,13 +57,13 @@ def test_the_head_and_the_adapters_train_and_resume_as_on_the_cpu(on_cuda, recor
         synthetic.assert_same_networks(trained.networks, expected.networks)
 
 
-def test_a_worker_may_have_no_validation_list_in_a_block(on_cuda):
+def test_a_worker_may_have_no_validation_list_in_a_shard(on_cuda):
     job, epochs = job_of(synthetic.plan(synthetic.records(100), epochs=1, adapter_epochs=1)), []
     validation = job.subsets["validation"]
     (shard,), (rows,) = validation.shards, validation.rows
-    # Of three shards on two workers, the last block has one shard, with one list for the two.
+    # Each shard has one list for the two workers.
     few = replace(validation, shards=[shard] * 3, rows=[rows[:1]] * 3)
-    job = replace(job, subsets=job.subsets | {"validation": few, "watched": few})
+    job = replace(job, subsets=job.subsets | {"adapters_watched": few, "watched": few})
 
     class SecondOfTwo(ProcessGroup):
         def sum_(self, values):

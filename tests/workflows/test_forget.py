@@ -13,7 +13,8 @@ import pytest
 import pickrank
 import synthetic
 from common import REQUEST, post_pick, post_rank
-from pickrank.data.prepared import load_whole, save_shard
+from pickrank.data.holding import hold_shards
+from pickrank.data.prepared import load_whole
 from pickrank.ingest.problems import Problems
 from pickrank.registry import tracking
 from pickrank.registry.names import ModelReference
@@ -115,7 +116,7 @@ def test_it_reaches_runs_storage_and_logs_and_the_gate_goes_on(model, mlflow_cli
     mlflow_client.delete_run(runs[0].id)
     mlflow_client.set_tag(runs[2].id, "pickrank.error", f"cannot read {QUERY['text'][:50]!r}")
     keep_for_later(Location.of(home / "storage/runs/one/bundle"), model, lists, report(), runs[2])
-    save_shard(lists, Location.of(home / "storage/scratch/killed/read"), 0, with_places=True)
+    hold_shards([lists] * 2, Location.of(home / "storage/scratch/killed/read"), None)
     problems = Problems("skip")
     for record in (OWN, {"query": QUERY}, {"group": "lee"}):
         problems.broken(pickrank.InputError("broken"), record)
@@ -133,7 +134,7 @@ def test_it_reaches_runs_storage_and_logs_and_the_gate_goes_on(model, mlflow_cli
 
 def test_a_job_s_lists_in_another_storage_make_it_fail(mlflow_client, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("PICKRANK_STORAGE", str(tmp_path / "shared"))
-    save_shard(lists_with_the_user(), Location.of(tmp_path / "shared/scratch/job"), 0, True)
+    hold_shards([lists_with_the_user()] * 2, Location.of(tmp_path / "shared/scratch/job"), None)
     assert "shared/scratch/job holds a job's lists" in cli("forget", USER).err
     assert cli("forget", "someone else").status == 0
 

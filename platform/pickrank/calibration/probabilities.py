@@ -32,6 +32,8 @@ class Probabilities(BaseModel):
     temperature: float = Field(1.0, gt=0)
     # What the first result's log-odds gain, from `_inputs`.
     confidence: Logistic | None = None
+    # The odds that retrieval misses a pick. A retrieved list's probabilities leave that much over.
+    missed_odds: float = Field(0.0, ge=0)
 
     @classmethod
     def fit(
@@ -41,28 +43,54 @@ class Probabilities(BaseModel):
         cosines: Floats,
         picked: NDArray[np.bool_],
         usual_temperature: float,
+        withheld: NDArray[np.bool_] | None = None,
+        retrieved: NDArray[np.bool_] | None = None,
     ) -> Self:
         if not len(starts):
             return cls(temperature=usual_temperature)
-        plain = cls(temperature=_temperature(scores, starts, picked, usual_temperature))
+        found = picked if withheld is None else picked & ~withheld
+        shares = np.add.reduceat(found, starts, dtype=float) / np.add.reduceat(
+            picked, starts, dtype=float
+        )
+        lengths, odds = np.diff(starts, append=len(scores)), 0.0
+        if retrieved is not None and retrieved.any():
+            odds = 1 / max(float(shares[retrieved].mean()), 1e-3) - 1
+        members, lengths = (shares > 0).repeat(lengths), lengths[shares > 0]
+        temperature = _temperature(
+            scores[members], lengths.cumsum() - lengths, found[members], usual_temperature
+        )
+        plain = cls(temperature=temperature, missed_odds=odds)
         rows = _with_leader(scores, starts)
         if len(rows) < _FEWEST_LISTS:
             return plain
-        firsts = plain(scores, starts, cosines)[starts[rows]]
+        firsts = plain(scores, starts, cosines, retrieved)[starts[rows]]
         inputs, offsets = _inputs(firsts, cosines[rows]), logit(firsts.clip(1e-9, 1 - 1e-9))
         confidence = Logistic.fit(inputs, picked[starts[rows]], 0, offsets)
-        return cls(temperature=plain.temperature, confidence=confidence)
+        return plain.model_copy(update={"confidence": confidence})
 
-    def __call__(self, scores: Floats, starts: Indices, cosines: Floats) -> Floats:
-        """Returns the (C,) probabilities, which sum to 1 and never rise down a list."""
+    def __call__(
+        self,
+        scores: Floats,
+        starts: Indices,
+        cosines: Floats,
+        retrieved: NDArray[np.bool_] | None = None,
+    ) -> Floats:
+        """Returns the (C,) probabilities. They never rise down a list, and sum to 1 unless it was
+        retrieved.
+        """
         lengths = np.diff(starts, append=len(scores))
         weights = np.exp((scores - scores[starts].repeat(lengths)) / self.temperature)
+        beyond = (
+            0
+            if retrieved is None
+            else self.missed_odds * retrieved * np.add.reduceat(weights, starts)
+        )
         if self.confidence:
             rows = _with_leader(scores, starts)
-            inputs = _inputs(1 / np.add.reduceat(weights, starts)[rows], cosines[rows])
+            inputs = _inputs(1 / (np.add.reduceat(weights, starts) + beyond)[rows], cosines[rows])
             firsts = starts[rows]
             weights[firsts] = np.maximum(np.exp(self.confidence(inputs)), weights[firsts + 1])
-        return np.asarray(weights / np.add.reduceat(weights, starts).repeat(lengths))
+        return np.asarray(weights / (np.add.reduceat(weights, starts) + beyond).repeat(lengths))
 
 
 def _with_leader(scores: Floats, starts: Indices) -> Indices:

@@ -45,6 +45,9 @@ class Traits(NamedTuple):
     new_shares: Floats
     lacks_history: NDArray[np.bool_]
     features: dict[str, FeatureTraits]
+    # Whether retrieval gave it its candidates, and whether its request then narrowed those.
+    is_retrieved: NDArray[np.bool_]
+    is_narrowed: NDArray[np.bool_]
 
 
 class FeatureScope(BaseModel):
@@ -96,11 +99,13 @@ class Scope(BaseModel):
     longest: int
     new_share: float
     features: dict[str, FeatureScope]
+    has_retrieved: bool = False
 
     @classmethod
     def fit(cls, traits: Traits) -> Self:
         return cls(
-            longest=int(traits.lengths.max()),
+            longest=int(traits.lengths[~traits.is_retrieved].max(initial=0)),
+            has_retrieved=bool(traits.is_retrieved.any()),
             new_share=traits.new_shares.max(),
             features={path: FeatureScope.fit(seen) for path, seen in traits.features.items()},
         )
@@ -116,8 +121,12 @@ class Scope(BaseModel):
         """Returns (L,) why each list is unlike all that calibrated, or None where it is not."""
         too_long = f"the longest list had {self.longest:,} candidates, and this one has far more"
         too_new = "more of its items are new to the model than in any list; train with their picks"
+        is_given = ~traits.is_retrieved
         found = {
-            too_long: traits.lengths > _LENGTH_FACTOR * self.longest,
+            "their candidates were given, and not retrieved": ~is_given & (not self.has_retrieved),
+            "their candidates were retrieved, and not given": is_given & (not self.longest),
+            "none had a `filter`, an `exclude` or such a query": traits.is_narrowed,
+            too_long: is_given & (traits.lengths > _LENGTH_FACTOR * self.longest),
             too_new: traits.new_shares > self.new_share * (1 + _MARGIN),
         }
         for path, own in traits.features.items():

@@ -24,6 +24,8 @@ from pickrank.data.columns import Indices
 _EPSILON = 1e-9
 # Slack for float32 rounding, so that a list that equals a calibration list is held.
 _SLACK = 1e-5
+# A pick with less probability was not among the retrieved candidates.
+_WITHHELD = 1e-12
 # Coverage is made to hold for the least confident fifth of requests, and for these parts of that.
 _HARD_PARTS = (1, 4, 20)
 
@@ -65,8 +67,15 @@ class Shortlists(BaseModel):
         is_held = (probabilities >= self._threshold(coverage)) | (before <= wanted[list_of])
         return np.bincount(list_of, is_held).astype(np.int64)
 
-    def note(self, coverage: float) -> str | None:
-        """Returns why every candidate makes the shortlist, if the calibration lists are too few."""
+    def note(self, coverage: float, is_retrieved: bool = False) -> str | None:
+        """Returns why every candidate makes the shortlist, if that is so."""
+        found = (
+            (self.conformity.values > _WITHHELD).mean()
+            if is_retrieved and len(self.conformity)
+            else 1
+        )
+        if found < coverage:
+            return f"only {found:.0%} of the lists have a retrieved pick, so none covers more"
         if _allowed_misses(lists := len(self.conformity), coverage):
             return None
         needed = math.ceil((1 - _EPSILON) / (1 - coverage)) - 1

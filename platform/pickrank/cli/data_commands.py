@@ -1,5 +1,6 @@
 """The commands that go over data."""
 
+import json
 import os
 import sys
 from functools import partial
@@ -176,6 +177,12 @@ def rank(
     explain: Annotated[
         bool, Option("--explain", help="Add what each input adds to a score.")
     ] = False,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="ID", help="Leave that item out. Repeatable.")
+    ] = None,
+    only: Annotated[
+        str | None, Option("--filter", metavar="JSON", help="Keep only the items that match.")
+    ] = None,
     workers: Annotated[
         int | None, Option(min=1, help="Rank on Ray Data. Default: only with RAY_ADDRESS.")
     ] = None,
@@ -184,6 +191,7 @@ def rank(
     """Write one rank reply for each list, as JSON Lines in input order."""
     from pickrank.schema.parsing import parse
     from pickrank.schema.requests import RankOptions
+    from pickrank.schema.wishes import Narrowing
     from pickrank.system.storage import Location, writing_text
     from pickrank.workflows.rank import rank_lines
 
@@ -191,7 +199,11 @@ def rank(
     given = {"top_n": top_n, "samples": samples, "coverage": coverage, "seed": seed, "exact": exact}
     given |= {"precision": precision, "explain": explain}
     workers = workers or int(gpu or bool(os.environ.get("RAY_ADDRESS")))
-    lines = rank_lines(model, data, reading, parse(RankOptions, given), workers, gpu)
+    try:
+        narrowing = parse(Narrowing, {"exclude": exclude, "filter": only and json.loads(only)})
+    except json.JSONDecodeError as error:
+        raise InputError(f"--filter is not JSON ({error}); write it as a request's") from None
+    lines = rank_lines(model, data, reading, parse(RankOptions, given), workers, gpu, narrowing)
     if out is None:
         sys.stdout.writelines(lines)
     else:

@@ -15,7 +15,6 @@ from pickrank.model.answering import make_reply
 from pickrank.model.model import Model
 from pickrank.schema.records import ROLES, Role
 from pickrank.schema.requests import DEFAULT_OPTIONS
-from pickrank.settings import Limits
 from pickrank.signals.field_values import Fields
 from pickrank.signals.history import History
 
@@ -102,7 +101,7 @@ def lost_fields(version: Model, champion: Model, one_list: Lists) -> list[str]:
 
 
 def _filled_fields(model: Model, one_list: Lists) -> set[str]:
-    ranking = model.rank(model.featurise(model.embed(one_list)), for_reply=True)
+    ranking = model.rank(model.featurise(one_list := model.embed(one_list)), for_reply=True)
     reply = make_reply(model, one_list, ranking, DEFAULT_OPTIONS).model_dump(exclude_none=True)
     # A note is there only if something is amiss.
     return {*reply["results"][0], *reply["uncertainty"]} - {"note"}
@@ -125,11 +124,8 @@ def _compare_catalogues(
             f"{len(retired):,} items are retired, such as {quote(retired[0])}, and rank only "
             "where a request names them"
         )
-    if len(old) <= (most := Limits.from_environment().candidates) < len(new):
-        found.breaks.append(
-            f"its catalogue has over {most:,} items, so every request needs `candidates`; raise "
-            "PICKRANK_MAX_CANDIDATES, or add --force if all have them"
-        )
+    if version.retrieves and not champion.retrieves:
+        found.warnings.append("a request without `candidates` now gets only the retrieved items")
     same_ids = new[np.array([new.row_of[id_] for id_ in old.ids])]
     if error := _new_error(version, catalogue_as_list(same_ids), champion, catalogue_as_list(old)):
         found.breaks.append(f"it refuses an item of its own catalogue ({error})")

@@ -138,7 +138,9 @@ class Diagnoser:
     def _rivals_scores(self, lists: EmbeddedLists, ranking: Ranking) -> tuple[str, Any]:
         if champion := self._champion:
             try:
-                theirs = champion.rank(champion.featurise(champion.embed(lists)), SCORES_ONLY)
+                # As given lists, so that it ranks these very candidates.
+                same = lists.with_columns(whole_catalogue=0 * lists.whole_catalogue)
+                theirs = champion.rank(champion.featurise(champion.embed(same)), SCORES_ONLY)
                 return f"the champion, {champion}", theirs.scores
             except PickrankError as error:
                 log.warning(f"The champion cannot rank these lists: {error}")

@@ -34,6 +34,8 @@ def example_of(lists: Lists, row: int) -> ExampleRecord:
         candidates.append(candidate)
 
     record = {"query": _content(lists.queries, lists.query_of[row]), "candidates": candidates}
+    if lists.is_retrieved[row]:
+        record["candidates"] = []
     if not is_graded:
         record["chosen"] = lists.ids[members[lists.labels[members] > 0]].tolist()
     more: dict[str, Any] = {"group": lists.groups[row]} if lists.groups[row] else {}

@@ -242,5 +242,5 @@ def _ids_have_other_vectors(candidate: Model, champion: Model) -> bool:
 
 
 def _ndcg(model: Model, lists: Lists) -> PerList:
-    scores = model.rank(model.featurise(model.embed(lists)), SCORES_ONLY).scores
+    scores = model.rank(model.featurise(lists := model.embed(lists)), SCORES_ONLY).scores
     return ranking_metrics(scores, lists.labels, lists.list_of)[NDCG]

@@ -25,6 +25,7 @@ Rows = NDArray[np.bool_] | Indices
 RANKING_METRICS = NDCG, "mrr", "top1"
 # Without a floor, one pick that was called hopeless would outweigh all the other lists.
 _LEAST_PROBABILITY, _LEAST_RELEVANCE = 1e-12, 1e-4
+_ITEMS_BEYOND = 1_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Table:
     | has_pick, weight | whether the list has one, and how many lists it stands for |
     | model/, base/ and shown/ before a ranking metric | that metric of those three orders |
     | has_query | whether its query has some content or some feature |
+    | is_retrieved, offered, recall | whether retrieval gave it, its size, its share of the picks |
     | correct | whether the first result was picked |
     | model/ and softmax/ before confidence, nll, coverage, shortlist_size | those of a reply |
     | sureness, kind, no_pick | what a decision goes by |
@@ -54,6 +56,10 @@ class Table:
         columns: Columns = {
             "has_pick": has_pick,
             "has_query": lists.has_query,
+            "is_retrieved": lists.is_retrieved,
+            "offered": np.bincount(lists.list_of, lists.withheld == 0),
+            "recall": np.bincount(lists.list_of, picked & (lists.withheld == 0))
+            / np.bincount(lists.list_of, picked).clip(1),
             "weight": bias.weights(lists),
             "correct": ranking.first_is_picked(picked),
             "sureness": ranking.sureness,
@@ -72,7 +78,10 @@ class Table:
             for name, values in ranking_metrics(scores, labels, lists.list_of).items():
                 columns[f"{ranker}/{name}"] = values
         for ranker, own in {"model": ranking, "softmax": softmax}.items():
-            of_picks = np.bincount(lists.list_of, own.probabilities * picked)
+            # A missed pick has a small part of the chance that the retrieved items leave over.
+            beyond = (1 - np.bincount(lists.list_of, own.probabilities)) / _ITEMS_BEYOND
+            chances = np.where(lists.withheld > 0, beyond[lists.list_of], own.probabilities)
+            of_picks = np.bincount(lists.list_of, chances * picked)
             columns[f"{ranker}/confidence"] = own.confidence
             columns[f"{ranker}/nll"] = -np.log(of_picks.clip(_LEAST_PROBABILITY))
             columns[f"{ranker}/coverage"] = own.pick_ranks(picked) < own.shortlist_sizes

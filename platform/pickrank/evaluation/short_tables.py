@@ -20,10 +20,11 @@ def rankers_table(
 
 
 def quality_table(summary: Summary) -> Table:
-    base = f"base ({summary['base_ranker']})"
-    return rankers_table(
-        {"model": summary["model"], base: summary["base"], SHOWN: summary["shown"]}
-    )
+    rankers = {"model": summary["model"], f"base ({summary['base_ranker']})": summary["base"]}
+    if not (retrieval := summary["retrieval"]):
+        return rankers_table(rankers | {SHOWN: summary["shown"]})
+    rankers["model"] = {**summary["model"], "recall": retrieval["recall"]}
+    return rankers_table(rankers | {"popularity": retrieval["popularity"]}, [*RANKING, "recall"])
 
 
 def decisions_table(summary: Summary) -> Table:

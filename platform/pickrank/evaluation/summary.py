@@ -27,6 +27,7 @@ from pickrank.schema.results import (
     Metrics,
     NoPickQuality,
     QuerySlice,
+    RetrievalQuality,
     Summary,
 )
 
@@ -130,6 +131,7 @@ class Evaluation:
             automation=[_automation(picks, confidence) for confidence in _CONFIDENCES],
             decisions=self.decision_rows,
             no_pick=_no_pick_quality(self.table),
+            retrieval=_retrieval(picks.where(picks["is_retrieved"])),
         )
 
     def _rate(
@@ -173,6 +175,17 @@ def _slice(picks: Table) -> QuerySlice:
         return QuerySlice(lists=0, model=None, base=None)
     metrics = {**picks.ranking("model"), **picks.calibration()}
     return QuerySlice(lists=len(picks), model=metrics, base=picks.ranking("base"))
+
+
+def _retrieval(picks: Table) -> RetrievalQuality | None:
+    if not len(picks):
+        return None
+    return RetrievalQuality(
+        recall=picks.mean(picks["recall"]),
+        candidates=picks.mean(picks["offered"]),
+        # Retrieved candidates come most popular first.
+        popularity=picks.ranking("shown"),
+    )
 
 
 def _automation(picks: Table, confidence: float) -> AutomationRow:

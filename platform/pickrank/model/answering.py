@@ -3,12 +3,14 @@
 import json
 from collections.abc import Sequence
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.lists import EmbeddedLists, Lists
-from pickrank.data.packing import one_list
-from pickrank.data.whole_catalogue import whole_catalogue_within_limits, written_out
+from pickrank.data.columns import objects
+from pickrank.data.item_lists import HISTORY_LENGTH
+from pickrank.data.lists import RETRIEVED, EmbeddedLists, Lists
+from pickrank.data.packing import catalogue_rows, one_list
+from pickrank.data.whole_catalogue import USUAL_RETRIEVED, to_rank_whole, to_retrieve, written_out
 from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.parts import MAX_TOKENS
 from pickrank.encoders.pretrained import IsCut
@@ -18,14 +20,16 @@ from pickrank.model.loose_features import with_loose_features
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.records import IdsAlone, ShownList
-from pickrank.schema.replies import RankReply, Uncertainty, new_request_id
+from pickrank.schema.replies import Decision, RankReply, Uncertainty, new_request_id
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
+from pickrank.schema.wishes import Wishes
 from pickrank.settings import Limits
 from pickrank.signals.field_values import Fields, unknown_features
 from pickrank.signals.history import History
 
 _CANDIDATES_AT_A_TIME = 8_192
 _USUAL_LENGTH = 32
+_NOTHING = "no item is left by the request's `filter`, `exclude` and history"
 _STALE = "the model has learned since it was calibrated, so these numbers are only rough"
 
 
@@ -46,7 +50,7 @@ def answer(model: Model, request: RankRequest, limits: Limits) -> RankReply:
 def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) -> list[RankReply]:
     """Ranks requests that have the same options, as batches. An error says which was at fault."""
     replies: list[RankReply] = []
-    lengths = (len(request.candidates or model.catalogue or ()) for request in requests)
+    lengths = (usual_length(model, request) for request in requests)
     at_a_time = 1 + _CANDIDATES_AT_A_TIME // max([_USUAL_LENGTH, *lengths])
     for start in range(0, len(requests), at_a_time):
         some = requests[start : start + at_a_time]
@@ -64,6 +68,13 @@ def answer_all(model: Model, requests: Sequence[RankRequest], limits: Limits) ->
     return replies
 
 
+def usual_length(model: Model, request: RankRequest) -> int:
+    """Returns about how many candidates a request will have."""
+    if request.candidates or not model.retrieves:
+        return len(request.candidates or model.catalogue or ())
+    return max(USUAL_RETRIEVED, request.top_n or min(len(model.catalogue or ()), 2_000))
+
+
 def answer_together(
     model: Model,
     requests: Sequence[RankRequest],
@@ -75,7 +86,7 @@ def answer_together(
 
     With `by_relevance` the results are in the order of their relevance, and always have one.
     """
-    lists = model.embed(Lists.joined(each))
+    lists = model.embed(Lists.joined(each), requests[0].top_n)
     ranking = rank_within_limits(model, lists, requests[0], limits)
     ranking = ranking.by_relevance() if by_relevance else ranking
     replies = [
@@ -89,7 +100,8 @@ def answer_together(
 
 def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
     """Returns a request as one list, with its ids looked up in the model's catalogue."""
-    if shown.query.is_bare and not model.manifest.takes_no_query:
+    wishes = _wishes(shown) if isinstance(shown, RankRequest) else None
+    if shown.query.is_bare and not (model.manifest.takes_no_query or (wishes and wishes.like)):
         raise InputError(
             "query: needs `text`, `image` or `embedding`, as every list in training had"
         )
@@ -100,12 +112,23 @@ def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
                 cause = "has only features, and the model was trained on none; give its content"
                 raise InputError(f"candidates[{shown.ids.index(id_)}]: {cause}")
     lists = one_list(shown, limits, model.dim, model.catalogue)
+    if wishes:
+        lists = lists.with_columns(wishes=objects([wishes.model_dump_json()]))
     if not shown.is_whole_catalogue:
         return lists
-    catalogue = whole_catalogue_within_limits(model.catalogue, limits)
+    catalogue = to_rank_whole(model.catalogue)
     for pick in set(getattr(shown, "chosen", None) or ()).difference(catalogue.row_of):
         raise InputError(f"the pick {quote(pick)} is not in the catalogue")
-    return written_out(lists, catalogue)
+    return to_retrieve(lists) if model.retrieves else written_out(lists, catalogue)
+
+
+def _wishes(request: RankRequest) -> Wishes | None:
+    earlier = [each.id for each in (request.history or [])[:-HISTORY_LENGTH] if each.id]
+    if not (request.exclude or request.filter or request.like is not None or earlier):
+        return None
+    return Wishes.model_construct(
+        exclude=request.exclude, filter=request.filter, like=request.like, earlier=earlier
+    )
 
 
 def rank_within_limits(
@@ -123,7 +146,7 @@ def notes_on(model: Model, lists: Lists) -> list[str]:
     """Returns what a reply says of the parts of its list that the model did not use."""
     manifest = model.manifest
     notes = unknown_features(lists, manifest.signal(Fields))
-    if not manifest.signal(History) and lists.has_history.any():
+    if not (manifest.signal(History) or model.retrieves) and lists.has_history.any():
         notes.append("the field 'history' is not used, as training had too few histories")
     if model.catalogue:
         notes += _ids_as_texts(lists, model.catalogue)
@@ -180,15 +203,24 @@ def make_reply(
 
     The first release's relevance is not calibrated, so it is given only with `rough_relevance`.
     """
-    best_first, shown = ranking.best_first(row), ranking.as_shown(row)[: options.top_n]
+    best_first, shown = ranking.best_first(row), ranking.as_shown(row)
+    shown = shown[lists.withheld[shown] == 0][: options.top_n]
     calibration = model.calibration
 
     fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
+    texts: Any = lists.items.texts[lists.item_of[lists.starts[row] :][: len(best_first)]].tolist()
+    if is_retrieved := lists.whole_catalogue[row] == RETRIEVED:
+        listed = catalogue_rows(fields["id"], model.catalogue)
+        texts = dict(zip(listed.tolist(), map(texts.__getitem__, fields["index"]), strict=True))
+        fields["index"] = listed
     fields["score"] = ranking.scores[shown]
     if calibration.relevance or rough_relevance:
         fields["relevance"] = ranking.relevance[shown]
     uncertainty = decision = None
-    if options.samples:
+    if not len(shown):
+        notes = [*notes, _NOTHING]
+        decision = Decision(action="hand_over", reason=_NOTHING) if options.precision else None
+    elif options.samples:
         fields["probability"] = ranking.probabilities[shown]
         # One head has no other to disagree with, so its draws would say too little.
         if model.manifest.shapes.heads > 1:
@@ -204,9 +236,11 @@ def make_reply(
             novelty=ranking.novelty[row],
             no_pick=ranking.no_pick[row] if calibration.no_pick else None,
             samples=options.samples,
-            note=_STALE if calibration.is_stale else calibration.shortlists.note(options.coverage),
+            note=_STALE
+            if calibration.is_stale
+            else calibration.shortlists.note(options.coverage, is_retrieved),
         )
-    if options.precision:
+    if options.precision and len(shown):
         decision = decide(model, ranking, row, options.precision, shown[0] != best_first[0])
     # As dicts, since pydantic builds many results faster in one call than one by one.
     rows = zip(*(values.tolist() for values in fields.values()), strict=True)
@@ -220,6 +254,4 @@ def make_reply(
         "results": results,
     }
     more = {"uncertainty": uncertainty, "decision": decision, "notes": notes}
-    own_items = lists.item_of[lists.starts[row] : lists.starts[row] + len(best_first)]
-    texts = lists.items.texts[own_items].tolist()
     return RankReply.model_validate(reply | more).displaying(texts)

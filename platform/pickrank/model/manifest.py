@@ -15,6 +15,7 @@ from pickrank.errors import quote
 from pickrank.model.rare_items import Floor
 from pickrank.nn.networks import Shapes
 from pickrank.recipe import Recipe
+from pickrank.retrieval.index import CatalogueIndex
 from pickrank.schema.records import Role
 from pickrank.signals import SIGNALS
 from pickrank.signals.base_ranker import BaseRanker
@@ -73,6 +74,8 @@ class Manifest(BaseModel):
     # Whether training had lists with no query, or with only its features.
     takes_no_query: bool = False
     floor: Floor | None = None
+    # Of the catalogue, if requests retrieve from it.
+    index: CatalogueIndex | None = None
     calibration: Calibration = Calibration()
     recipe: Annotated[Recipe, BeforeValidator(_known_keys)]
     data_fingerprint: str

@@ -24,6 +24,7 @@ from pickrank.data.feature_cleaning import (
 from pickrank.data.histories import with_histories
 from pickrank.data.ledger import Ledger
 from pickrank.data.lists import EmbeddedLists, Lists
+from pickrank.data.whole_catalogue import to_rank_whole
 from pickrank.encoders.embedder import Embedder
 from pickrank.errors import InputError
 from pickrank.model.contributions import Contributions
@@ -31,22 +32,33 @@ from pickrank.model.drawing import Drawing
 from pickrank.model.manifest import Manifest
 from pickrank.model.precomputed import Precomputed
 from pickrank.model.ranking import Ranking
+from pickrank.model.retrieving import with_candidates
 from pickrank.model.scoring import Scored, Scoring
 from pickrank.model.traits import traits_of
 from pickrank.nn.batch import Batch
+from pickrank.nn.frozen_heads import Singles
 from pickrank.nn.heads import Heads
 from pickrank.nn.networks import Networks
+from pickrank.retrieval.index import CatalogueIndex
+from pickrank.retrieval.narrowing import with_liked_items, with_unwanted_withheld
+from pickrank.retrieval.retriever import Retriever
 from pickrank.sampling.exploration import explore
 from pickrank.sampling.intervals import drawn_ranks, probability_intervals, rank_intervals
 from pickrank.sampling.novelty import NoveltyIndex
 from pickrank.schema.records import Role
 from pickrank.schema.replies import UNSAVED, ModelIdentity
 from pickrank.schema.requests import DEFAULT_OPTIONS, RankOptions
+from pickrank.settings import Limits
 from pickrank.signals.counts import Counts
 from pickrank.signals.featurise import check_needs, featurise
 from pickrank.signals.history import History
 from pickrank.signals.signal import Signal
+from pickrank.signals.together import Together
 from pickrank.system.storage import Location
+
+_WITHHELD_LOG_ODDS = 50
+# Of a larger catalogue, the spreads would double the memory, and few of them would be read.
+_MOST_SPREADS = 50_000
 
 
 @dataclass(frozen=True)
@@ -107,23 +119,60 @@ class Model:
 
     def histories_for(self, dataset: Dataset, spill: Location) -> Dataset:
         """Returns the data with the histories that its own log gives, if this model reads them."""
-        if not self.manifest.signal(History):
+        if not (self.manifest.signal(History) or self.retrieves):
             return dataset
         return with_histories(dataset, spill / "histories")
 
-    def embed(self, lists: Lists) -> EmbeddedLists:
-        """Checks that the lists suit this model, and adds its vectors and its base's scores."""
+    @cached_property
+    def retrieves(self) -> bool:
+        """Whether a list without candidates gets some of the catalogue's items, and not all."""
+        together, most = self.manifest.signal(Together), Limits.from_environment().candidates
+        return bool(
+            self.catalogue and (len(self.catalogue) > most or (together and together.retrieves))
+        )
+
+    @cached_property
+    def retriever(self) -> Retriever:
+        manifest, reads_queries = self.manifest, self.manifest.base.kind != "none"
+        assert self.catalogue
+        together, features = manifest.signal(Together), manifest.known.of_candidate.keys()
+        return Retriever(self.catalogue, manifest.index, together, reads_queries, features)
+
+    def embed(self, lists: Lists, results: int | None = 0) -> EmbeddedLists:
+        """Checks that the lists suit this model, and adds its vectors and its base's scores.
+
+        Where it retrieves, it does so anew, for at least so many `results`. None asks for all.
+        """
+        if has_wishes := any(lists.wishes.tolist()):
+            lists = with_liked_items(lists, self.catalogue)
         lists = self.cleaning.lists(lists)
+        if lists.is_retrieved.any() or (self.retrieves and lists.is_whole_catalogue.any()):
+            size, most = len(to_rank_whole(self.catalogue)), Limits.from_environment().candidates
+            is_whole = size <= most and (results is None or not self.retrieves)
+            at_least, reads_queries = (
+                size if is_whole else min(results or 0, most),
+                self.manifest.base.kind != "none",
+            )
+            embedded = with_candidates(
+                lists, self._with_vectors, self.retriever, reads_queries, at_least
+            )
+        else:
+            embedded = self._with_vectors(lists)
+        if has_wishes:
+            embedded = with_unwanted_withheld(embedded, self.manifest.known.of_candidate)
+        check_needs(embedded, self.manifest.signals)
+        if (history := self.manifest.signal(History)) and (pin := self.manifest.encoder):
+            embedded = history.with_vectors(embedded, partial(item_vectors, pin, self.embedder))
+        return self.manifest.base.with_scores(embedded, self.embedder)
+
+    def _with_vectors(self, lists: Lists) -> EmbeddedLists:
         embedded = embed_lists(lists, self.manifest.encoder, self.embedder, self.dim)
         if len(embedded) and embedded.dim != self.dim:
             raise InputError(
                 f"{embedded.places[0]}: its vectors have {embedded.dim} numbers, but the model "
                 f"takes {self.dim}; use the encoder that it was trained with"
             )
-        check_needs(embedded, self.manifest.signals)
-        if (history := self.manifest.signal(History)) and (pin := self.manifest.encoder):
-            embedded = history.with_vectors(embedded, partial(item_vectors, pin, self.embedder))
-        return self.manifest.base.with_scores(embedded, self.embedder)
+        return embedded
 
     def featurise(self, lists: EmbeddedLists) -> Batch:
         """Computes this model's signals."""
@@ -147,9 +196,15 @@ class Model:
             return Ranking.of_scores(batch, np.empty(0, np.float32))
         scored = self.scoring.score(batch)
         index_of = scored.distinct.index_of
-        ranking = Ranking.of_scores(batch, scored.scores[index_of])
+        ranking = Ranking.of_scores(batch, self._adjusted(scored.scores[index_of], batch))
         if options.explain:
             ranking = replace(ranking, contributions=self._contributions.of(scored)[index_of])
+            if batch.boosts is not None:
+                boosts = batch.boosts.numpy() * self.calibration.probabilities.temperature
+                means = np.bincount(ranking.list_of, boosts) / np.bincount(ranking.list_of)
+                ranking.contributions[:, self.causes.index("text")] += (
+                    boosts - means[ranking.list_of]
+                )
         if for_reply or options.samples or options.precision:
             distances = self._precomputed.distances(batch)
             ranking.novelty[:] = self.novelty["query"].share_nearer(distances)
@@ -157,6 +212,8 @@ class Model:
             ranking = self.calibrated(ranking, batch, options.coverage)
         if for_reply:
             ranking.relevance[:] = self._relevance(self.scoring.alone(batch, scored))
+            if batch.withheld is not None:
+                ranking.relevance[batch.withheld.numpy()] = 0
         if for_reply and options.samples:
             self._read_draws(ranking, batch, scored, options)
         return ranking
@@ -166,12 +223,18 @@ class Model:
         calibration, order = self.calibration, ranking.order
         probabilities = np.empty(len(order))
         probabilities[order] = calibration.probabilities(
-            ranking.scores[order].astype(np.float64), ranking.starts, batch.cosines[ranking.firsts]
+            ranking.scores[order].astype(np.float64),
+            ranking.starts,
+            batch.cosines[ranking.firsts],
+            None if batch.retrieved is None else batch.retrieved.numpy(),
         )
         ranking = replace(ranking, probabilities=probabilities)
         sizes = calibration.shortlists.sizes(
             probabilities, ranking.probability_before, ranking.list_of, coverage
         )
+        if batch.withheld is not None:
+            offered = np.bincount(ranking.list_of, ~batch.withheld.numpy())
+            sizes = np.minimum(sizes, offered.astype(np.int64))
         no_pick = ranking.no_pick
         if calibration.no_pick:
             no_pick = calibration.no_pick(no_pick_inputs(batch, ranking)[order], ranking.list_of)
@@ -202,17 +265,36 @@ class Model:
         identity = ModelIdentity(name=self.identity.name, version=UNSAVED)
         return replace(self, identity=identity, networks=networks).with_calibration(is_stale=True)
 
-    def with_catalogue(self, embedded: Catalogue | None) -> Self:
-        """Returns a copy with other items, whose spreads are computed here and not per request."""
-        if not embedded:
-            return replace(self, catalogue=None, catalogue_std=None)
-        parts = torch.from_numpy(embedded.contents.matrix()).split(4096)
-        std = torch.cat([self.networks.candidate_adapter.std(part) for part in parts])
-        return replace(self, catalogue=embedded, catalogue_std=std)
+    def with_catalogue(
+        self, embedded: Catalogue | None, index: CatalogueIndex | None = None
+    ) -> Self:
+        """Returns a copy with other items, whose spreads and index are not left to a request."""
+        model = replace(self, catalogue=embedded or None, catalogue_std=None)
+        if embedded and len(embedded.ids) <= _MOST_SPREADS:
+            parts = torch.from_numpy(embedded.contents.matrix()).split(4096)
+            std = torch.cat([self.networks.candidate_adapter.std(part) for part in parts])
+            model = replace(model, catalogue_std=std)
+        if embedded and model.retrieves and not index:
+            queries = self.novelty["query"].examples.float().numpy()
+            index = CatalogueIndex.of(
+                embedded.current, None if self.manifest.base.kind == "none" else queries
+            )
+        return model.with_manifest(index=index)
 
     @cached_property
     def scoring(self) -> Scoring:
         return Scoring(self.manifest, self._precomputed)
+
+    def _adjusted(self, scores: Singles, batch: Batch) -> Singles:
+        """Adds the boosts, and puts the withheld candidates far behind all others."""
+        temperature = self.calibration.probabilities.temperature
+        if batch.boosts is not None:
+            scores = scores + temperature * batch.boosts.numpy()
+        if batch.withheld is not None:
+            lowest = np.minimum.reduceat(scores, batch.starts.numpy())[batch.list_of.numpy()]
+            behind = _WITHHELD_LOG_ODDS * max(temperature, 1 / self.manifest.recipe.beta)
+            scores = np.where(batch.withheld.numpy(), lowest - behind, scores)
+        return scores
 
     def _relevance(self, alone: Floats) -> Floats:
         if self.calibration.relevance:

@@ -7,6 +7,7 @@ from pickrank.data.lists import Lists
 from pickrank.errors import quote
 from pickrank.model.manifest import Manifest
 from pickrank.nn.batch import Batch
+from pickrank.retrieval.narrowing import wishes_of
 from pickrank.schema.features import tags_of
 from pickrank.signals.field_values import Fields
 from pickrank.signals.history import History
@@ -38,4 +39,8 @@ def traits_of(lists: Lists, batch: Batch, manifest: Manifest) -> Traits:
                 unknown=np.add.reduceat(is_unknown, starts) / counts,
             )
     lacks_history = ~lists.has_history & bool(manifest.signal(History))
-    return Traits(lists.lengths, new_shares, lacks_history, features)
+    is_narrowed = np.array([each.narrows for each in wishes_of(lists)], bool)
+    is_narrowed |= np.logical_or.reduceat(lists.boosts != 0, lists.starts)
+    return Traits(
+        lists.lengths, new_shares, lacks_history, features, lists.is_retrieved, is_narrowed
+    )

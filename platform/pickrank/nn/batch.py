@@ -34,6 +34,8 @@ class Batch:
             `base_logits` do.
         folds: (L,) the head that does not train on each list, or `EVERY_HEAD`. None for requests.
         tallies: (C, 2) how often each candidate's item was shown and picked, if that is known.
+        withheld, boosts: (C,) as in `Lists`, if any candidate is withheld or has a boost.
+        retrieved: (L,) whether retrieval gave a list its candidates, if it gave any.
         query_keys, item_keys: The bytes of each of the L queries and the U items, by which a model
             finds what it has computed for them before. Without them, it computes all anew.
     """
@@ -47,6 +49,9 @@ class Batch:
     base_levels: Tensor | None = None
     folds: Tensor | None = None
     tallies: Tensor | None = None
+    withheld: Tensor | None = None
+    boosts: Tensor | None = None
+    retrieved: Tensor | None = None
     query_keys: Sequence[bytes] | None = None
     item_keys: Sequence[bytes] | None = None
 
@@ -108,6 +113,9 @@ class Batch:
             base_levels=None if self.base_levels is None else self.base_levels[members],
             folds=None if self.folds is None else self.folds[rows],
             tallies=None if self.tallies is None else self.tallies[members],
+            withheld=None if self.withheld is None else self.withheld[members],
+            boosts=None if self.boosts is None else self.boosts[members],
+            retrieved=None if self.retrieved is None else self.retrieved[rows],
         )
 
     def micro_batches(

@@ -50,7 +50,8 @@ def probability_intervals(
     logs -= logs.max(axis=1, keepdims=True)
     # Anything less would give a denormal number, which is slow.
     weights = np.exp(np.maximum(logs, -60, out=logs), out=logs)
-    weights /= weights.sum(axis=1, keepdims=True)
+    # Retrieval may have left some of the chance to other items.
+    weights *= probabilities.sum(axis=1)[:, None, None] / weights.sum(axis=1, keepdims=True)
     low, high = _ends(weights)
     return np.stack([np.minimum(low, probabilities), np.maximum(high, probabilities)], axis=2)
 

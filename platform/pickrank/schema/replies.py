@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
@@ -66,7 +66,7 @@ class ModelIdentity(_Reply):
 class Result(_Reply):
     """One candidate of a ranking."""
 
-    index: int = Field(description="The candidate's position in the request.")
+    index: int = Field(description="The candidate's position in the request, or in the catalogue.")
     id: str
     score: float
     relevance: float | None = Field(
@@ -119,7 +119,7 @@ class RankReply(_Reply):
     decision: Decision | None = Field(None, description="Null unless `precision` is given.")
     notes: Notes
 
-    def displaying(self, texts: Sequence[str | None]) -> Self:
+    def displaying(self, texts: Sequence[str | None] | Mapping[int, str | None]) -> Self:
         """Notes the candidates' texts for its table. They are not in its JSON or its equality."""
         self.__dict__["_texts"] = texts
         return self

@@ -14,8 +14,18 @@ from pydantic import (
 
 from pickrank.schema.fields import within_limit
 from pickrank.schema.parsing import Context
-from pickrank.schema.records import Candidate, IdsAlone, Item, ItemInput, NamedItem, Role, ShownList
+from pickrank.schema.records import (
+    Candidate,
+    IdsAlone,
+    Item,
+    ItemInput,
+    NamedItem,
+    Role,
+    ShownList,
+    as_item,
+)
 from pickrank.schema.unused import notes_on_unused
+from pickrank.schema.wishes import Narrowing
 
 DEFAULT_SAMPLES = 256
 DEFAULT_COVERAGE = 0.9
@@ -48,7 +58,8 @@ class Request(BaseModel):
             return request
         fields = cls.__pydantic_fields__
         objects: list[tuple[str, Any, Collection[str]]] = [("", value, fields)]
-        if "query" in fields and isinstance(value.get("query"), dict):
+        is_like = getattr(request, "like", None) is not None
+        if "query" in fields and isinstance(value.get("query"), dict) and not is_like:
             objects.append(("query.", value["query"], Item.model_fields))
         for name, schema in (("candidates", Candidate), ("inputs", Item), ("history", NamedItem)):
             if name in fields and not isinstance(getattr(request, name), IdsAlone | None):
@@ -84,8 +95,19 @@ DEFAULT_OPTIONS = RankOptions()
 SCORES_ONLY = RankOptions(samples=0)
 
 
-class RankRequest(Request, RankOptions, ShownList):
-    """A query and the candidates to order. Left out, they are the model's whole catalogue."""
+class RankRequest(Request, RankOptions, Narrowing, ShownList):
+    """A query and the candidates to order. Left out, they come from the model's catalogue."""
+
+    query: Annotated[
+        NamedItem, BeforeValidator(as_item, json_schema_input_type=str | NamedItem)
+    ] = Field(
+        default_factory=lambda: NamedItem.model_construct(features={}),
+        description="With only an `id`, it asks for items like that one.",
+    )
+
+    @property
+    def like(self) -> str | None:
+        return self.query.id if self.query.is_bare and self.query.features is None else None
 
 
 class InputOptions(Request):

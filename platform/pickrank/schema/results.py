@@ -52,6 +52,14 @@ class QuerySlice(TypedDict):
     base: Metrics | None
 
 
+class RetrievalQuality(TypedDict):
+    """The share of the picks that retrieval found, among how many candidates, and a baseline."""
+
+    recall: float
+    candidates: float
+    popularity: Metrics
+
+
 class Summary(TypedDict):
     """A model's metrics on some lists, beside those of its base and of the order shown."""
 
@@ -70,6 +78,7 @@ class Summary(TypedDict):
     # These two also count the lists with no pick.
     decisions: list[DecisionRow]
     no_pick: NoPickQuality | None
+    retrieval: RetrievalQuality | None
 
 
 class OffPolicyEstimate(TypedDict):

@@ -20,7 +20,7 @@ from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import FeedbackStore, UnknownRequestError
 from pickrank.feedback.time_limit import TimeLimit
-from pickrank.model.answering import answer_together, as_lists
+from pickrank.model.answering import answer_together, as_lists, usual_length
 from pickrank.model.loose_features import with_loose_features
 from pickrank.model.model import Model
 from pickrank.schema.replies import RankReply, new_request_id
@@ -69,7 +69,7 @@ class _Job(NamedTuple):
         model, request = self.model, self.request
         is_exact = request.samples and (request.exact or model.manifest.recipe.sampler == "exact")
         return (
-            len(request.candidates or model.catalogue or ()) <= _LIGHT_CANDIDATES
+            usual_length(model, request) <= _LIGHT_CANDIDATES
             and len(request.history or ()) <= _LIGHT_HISTORY
             and request.samples <= DEFAULT_SAMPLES
             and not (is_exact or has_large_body.get())
@@ -171,7 +171,7 @@ class Service:
         for row, (job, reply) in enumerate(zip(jobs, replies, strict=True)):
             reply.notes[:0] = job.notes
             impression = None
-            if job.is_recorded:
+            if job.is_recorded and reply.results:
                 shown = lists.where(np.arange(len(lists)) == row)
                 impression = Impression.of(model, shown, ranking.one(row), reply, job.request)
             ranked.append(_Ranked(reply, float(ranking.novelty[row]), impression))
@@ -185,7 +185,8 @@ class Service:
 
     async def _history(self, model: Model, request: RankRequest) -> tuple[str | None, list[str]]:
         """Returns the group's history from the store if it is needed, and any note on that."""
-        is_wanted = request.group and request.history is None and model.manifest.signal(History)
+        reads_history = model.manifest.signal(History) or model.retrieves
+        is_wanted = request.group and request.history is None and reads_history
         if not (self.recorder and is_wanted):
             return None, []
         try:

@@ -150,8 +150,9 @@ def _tensors(model: Model) -> dict[str, Tensor]:
         column = getattr(model.ledger, name)
         # As signed numbers, which every reader of safetensors takes.
         tensors[f"ledger.{name}"] = torch.tensor(column.view(f"i{column.itemsize}"))
-    if model.catalogue and model.catalogue_std is not None:
+    if model.catalogue:
         tensors |= _catalogue_tensors(model.catalogue)
+    if model.catalogue_std is not None:
         tensors["catalogue.std"] = model.catalogue_std
     # A trained network's weights are views of one tensor, which safetensors refuses.
     return {name: tensor.clone() for name, tensor in tensors.items()}
@@ -168,7 +169,7 @@ def _model(
     catalogue, catalogue_std = None, None
     if "catalogue.entries" in tensors:
         catalogue = _take_catalogue(tensors, manifest.encoder and manifest.encoder.frozen)
-        catalogue_std = tensors.pop("catalogue.std")
+        catalogue_std = tensors.pop("catalogue.std", None)
     with torch.device("meta"):
         networks = Networks(manifest.shapes, manifest.signal_dim)
     networks.load_state_dict(tensors, assign=True)

@@ -121,6 +121,8 @@ def _probabilities(
         batch.cosines[ranking.firsts[rows]],
         lists.picked[members],
         usual_temperature(model),
+        lists.withheld[members] > 0,
+        lists.is_retrieved[rows],
     )
 
 
@@ -138,7 +140,7 @@ def _no_pick(
 
 
 def _relevance(model: Model, lists: EmbeddedLists) -> Logistic:
-    lists = sample_of(lists, _RELEVANCE_SAMPLE)
+    lists = sample_of(lists, _RELEVANCE_SAMPLE).offered()
     batch = model.featurise(hiding(lists, _HIDDEN_ITEMS))
     alone = model.scoring.alone(batch, model.scoring.score(batch))
     return Logistic.fit(alone, lists.picked, _TRUSTED_COLUMNS)
@@ -151,7 +153,9 @@ def _with_items(
     if not (counts := model.manifest.signal(Counts)) or batch.tallies is None:
         return spread
     spread = spread.with_information(ranking.probabilities, batch.tallies.numpy())
-    rows = np.flatnonzero(lists.offers_choice)
+    has_missed = np.logical_or.reduceat(lists.withheld > 0, lists.starts)
+    if not len(rows := np.flatnonzero(lists.offers_choice & ~has_missed)):
+        return spread
     rows = rows[:: 1 + lists.lengths[rows].sum() // _PRIOR_CANDIDATES]
     known, lists = ranking.probabilities[np.isin(lists.list_of, rows)], lists[rows]
     batch = model.featurise(hiding(lists, HIDDEN_OUT_OF))

@@ -36,7 +36,11 @@ def choose_features(
     if parent:
         spellings = joined_spellings(parent.spellings, spellings)
         leaks = {name: f"{name!r}, as in {parent}" for name in parent.manifest.left_out_features}
-    leaks |= leaky_features(FeatureCleaning((), spellings).lists(sample))
+    leaks |= (
+        leaky_features(FeatureCleaning((), spellings).lists(sample.where(~sample.is_retrieved)))
+        if not sample.is_retrieved.all()
+        else {}
+    )
     left_out = tuple(sorted(leaks.keys() - set(recipe.trusted_features)))
     for name in left_out:
         spellings.pop(name, None)

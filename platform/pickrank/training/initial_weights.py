@@ -50,6 +50,7 @@ def with_logits(networks: Networks, manifest: Manifest, train: EmbeddedLists) ->
     # The logit compares a pick with all the others, which the other rules for pairs forbid.
     if not (recipe.epochs and recipe.pairs == "unpicked"):
         return networks
+    train = train.offered()
     batch = featurise(train, manifest.base, manifest.signals)
     gains = train.labels - np.minimum.reduceat(train.labels, train.starts)[train.list_of]
     picks = gains / np.add.reduceat(gains, train.starts)[train.list_of]

@@ -4,7 +4,7 @@
 then is a run started, in which `train_model` does the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,9 +22,11 @@ from pickrank.data.ledger import HEADS, Ledger
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.mapping import map_shards
 from pickrank.data.outline import Outline, marked
+from pickrank.data.reservoir import SampleSize
 from pickrank.data.shared_encoding import embedders_for
 from pickrank.data.splits import SPLITS
 from pickrank.data.survey import Survey
+from pickrank.data.whole_catalogue import to_rank_whole
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
@@ -32,13 +34,17 @@ from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.nn.networks import Networks, Shapes
 from pickrank.recipe import PROMPT_KEYS, Recipe
+from pickrank.retrieval.index import CatalogueIndex
+from pickrank.retrieval.retriever import Retriever
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import UNSAVED, ModelIdentity
+from pickrank.settings import Limits
 from pickrank.signals.base_ranker import BaseRanker
 from pickrank.signals.featurise import fit_signals, signals_named, unmet_needs
 from pickrank.signals.history import History
 from pickrank.signals.pick_signal import PickSignal
-from pickrank.signals.signal import Log
+from pickrank.signals.signal import Log, Signal
+from pickrank.signals.together import Together
 from pickrank.stored.checkpoint import with_one_head
 from pickrank.system.progress import log, warn_of_bound
 from pickrank.system.storage import Location
@@ -49,9 +55,13 @@ from pickrank.training.fit_floor import fit_floor
 from pickrank.training.fit_inputs import fit_novelty, with_adapter_ranges
 from pickrank.training.initial_weights import initial_networks, with_logits
 from pickrank.training.no_picks import NoPicks
+from pickrank.training.retrieved_lists import Retrieval, lists_to_use
 from pickrank.training.splitting import Splitting
 from pickrank.training.stages import OnEpoch, Runner, TrainingJob
 from pickrank.training.subsets import SAMPLE_OF_ALL, sample_sizes, subsets_and_samples
+
+# A list in which retrieval missed every pick calibrates and tests, but has nothing for these.
+_LEARNING = "heads", "watched"
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,7 @@ def plan_training(
     """
     next(dataset.with_choice())  # Raises if no list can teach anything.
     survey = Survey.of(dataset)
+    is_used, retrieves = lists_to_use(survey), bool(survey.is_retrieved.any())
     given = tuned or (parent and parent.manifest)
     if tuned:
         features = FeatureChoice(tuned.left_out_features, tuned.spellings or {})
@@ -112,7 +123,7 @@ def plan_training(
             log.warning(f"The weights of {parent} were made for other features, so they start anew")
     # The lists are split as they were logged, which is how a later run will meet them.
     splitting = Splitting.of(
-        dataset, survey.keys, recipe, parent, starts_anew, bool(tuned) or resumes_one_head
+        dataset, survey.keys, is_used, recipe, parent, starts_anew, bool(tuned) or resumes_one_head
     )
     parent = None if starts_anew else parent
     cleaning = FeatureCleaning(
@@ -121,7 +132,7 @@ def plan_training(
     dataset = cleaning.dataset(dataset, spill / "cleaned")
 
     signals = parent.manifest.signals if parent else signals_named(recipe.signals)
-    if any(isinstance(signal, History) for signal in signals):
+    if retrieves or any(isinstance(signal, History) for signal in signals):
         dataset = with_histories(dataset, spill / "histories")
 
     if given:
@@ -136,33 +147,52 @@ def plan_training(
     embedded = embed_dataset(dataset, encoder, base, embedder, spill, parent.dim if parent else 0)
     picks = Outline.of(embedded.shards, list(map_shards(_with_choice, embedded.shards)))
     picks = replace(picks, shards=splitting.folds.shards(picks, splitting.head_folds))
-    sample = EmbeddedLists.of(picks.sample(SAMPLE_OF_ALL))
-    dim = parent.dim if parent else sample.dim
-    _check_dim("data", sample.dim, dim)
+    dim = parent.dim if parent else embedded.info.dim
+    _check_dim("data", embedded.info.dim, dim)
     catalogue = None
     if dataset.catalogue:
         catalogue = embed_catalogue(dataset.catalogue, encoder, embedder, dim)
         _check_dim("catalogue", catalogue.contents.dim, dim)
 
-    unmet = unmet_needs(embedded.shards, [base, *signals])
+    bias = resolve_bias(recipe.position_bias, dataset.shards)
+    together = _together(signals, retrieves, catalogue, bool(parent))
+    together = together and together.learn(Log(picks.shards, splitting.folds, bias, catalogue))
+    index, retrieval, is_found = None, None, is_used
+    if retrieves:
+        catalogue = catalogue or to_rank_whole(catalogue)
+        queries = picks.sample(SampleSize(1_000, 100_000)).queries
+        has_queries = not queries.is_empty.all()
+        index = CatalogueIndex.of(catalogue.current, queries.matrix() if has_queries else None)
+        retrieval = Retrieval(Retriever(catalogue, index, together, has_queries), base, embedder)
+        log.info(f"Retrieving candidates for {is_used.sum():,} lists; the picks of all are counted")
+        picks, is_found = retrieval.of_all(embedded, picks, is_used, spill / "retrieved")
+    sample = EmbeddedLists.of(picks.lists({"": picks.drawn(is_used, SAMPLE_OF_ALL)})[""]).offered()
+
+    unmet = unmet_needs(picks.shards if retrieves else embedded.shards, [base, *signals])
     for needed in (base, *(signals if parent else ())):
         if needed.name in unmet:
             raise unmet[needed.name]
     # A continued model keeps its parent's signals, because its weights were made for them.
     signals = signals if parent else fit_signals(signals, sample, unmet)
-    bias = resolve_bias(recipe.position_bias, dataset.shards)
     whole_log = Log(picks.shards, splitting.folds, bias, catalogue)
-    signals = tuple(signal.learn(whole_log) for signal in signals)
+    learned = {s.name: together if isinstance(s, Together) else s.learn(whole_log) for s in signals}
+    signals = tuple(filter(None, (learned | {Together.name: together}).values()))
     signal_dim = sum(signal.width for signal in signals)
     sizes = sample_sizes(dataset.info)
     is_tuned = bool(
         (encoder and encoder.tuned) or (base.cross_encoder and base.cross_encoder.tuned)
     )
-    parts = splitting.parts(is_tuned, any(isinstance(signal, PickSignal) for signal in signals))
+    parts = splitting.parts(is_tuned, retrieves or any(isinstance(s, PickSignal) for s in signals))
+    parts = {
+        name: marks & (is_found if name in _LEARNING else is_used) for name, marks in parts.items()
+    }
+    if not parts["heads"].any():
+        raise InputError("retrieval found none of the picks; give more lists, or the items' texts")
     subsets, samples, fingerprint = subsets_and_samples(picks, parts, sizes, signal_dim)
 
     def embed(lists: Lists) -> EmbeddedLists:
-        return base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder)
+        embedded = base.with_scores(embed_lists(lists, encoder, embedder, dim), embedder)
+        return retrieval(embedded) if retrieval else embedded
 
     traffic, no_picks = {part: hiding(samples[part], 0) for part in ("out_of_fold", "test")}, 0
     unpicked = replace(survey.no_picks, shards=dataset.shards), survey.no_pick_keys
@@ -179,6 +209,7 @@ def plan_training(
         encoder=encoder,
         base=base if parent else base.fit(samples["held_out" if tuned else "train"]),
         signals=signals,
+        index=index,
         left_out_features=features.left_out,
         spellings=features.spellings,
         takes_no_query=bool(
@@ -218,7 +249,7 @@ def train_model(
         own_examples=own_examples,
     )
     model = model.with_manifest(floor=fit_floor(model, plan.traffic["out_of_fold"].with_choice()))
-    return calibrated(model.with_catalogue(plan.catalogue), plan)
+    return calibrated(model.with_catalogue(plan.catalogue, manifest.index), plan)
 
 
 def calibrated(model: Model, plan: Plan) -> Model:
@@ -270,6 +301,18 @@ def _embedded(
 
 def _with_choice(lists: Lists) -> tuple[Indices, Indices]:
     return marked(lists, lists.offers_choice)
+
+
+def _together(
+    signals: Sequence[Signal], retrieves: bool, catalogue: Catalogue | None, is_continued: bool
+) -> Together | None:
+    """Returns the signal to learn, which retrieval needs even where the heads do not read it."""
+    own = next((signal for signal in signals if isinstance(signal, Together)), None)
+    if own and (retrieves or is_continued):
+        return own.model_copy(update={"retrieves": retrieves or own.retrieves})
+    if retrieves or len(catalogue or ()) > Limits.from_environment().candidates:
+        return Together(retrieves=retrieves, is_input=False)
+    return None
 
 
 def _check_dim(what: str, length: int, dim: int) -> None:

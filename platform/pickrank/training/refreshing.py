@@ -11,6 +11,7 @@ from pickrank.evaluation.unseen_lists import unseen_sample
 from pickrank.model.model import Model
 from pickrank.signals.counts import Counts
 from pickrank.signals.pick_signal import PickSignal
+from pickrank.signals.together import Together
 from pickrank.system.progress import log
 from pickrank.system.storage import Location
 from pickrank.training.calibrate import calibrate
@@ -56,7 +57,7 @@ def with_counts(model: Model, dataset: Dataset, spill: Location) -> Model:
     A list that it has already is not counted twice, and a tenth are kept out for the gate.
     """
     manifest = model.manifest
-    if not manifest.signal(PickSignal):  # type: ignore[type-abstract]
+    if not (manifest.signal(PickSignal) or manifest.signal(Together)):  # type: ignore[type-abstract]
         raise InputError(f"{model} has no counts to refresh; train a new model on the data")
     # By time, the newest lists would be the ones that are kept out.
     split = "auto" if manifest.recipe.split == "time" else manifest.recipe.split

@@ -47,6 +47,7 @@ class Splitting:
         cls,
         dataset: Dataset,
         keys: ListKeys,
+        is_used: NDArray[np.bool_],
         recipe: Recipe,
         parent: Model | None,
         is_repeat: bool = False,
@@ -82,7 +83,7 @@ class Splitting:
             folds,
             ledger.including(keys, splits, folds),
             fitted_until,
-            Folds.of(keys, splitter, splits, Ledger() if is_repeat else ledger),
+            Folds.of(keys, splitter, splits, Ledger() if is_repeat else ledger, is_used),
         )
 
     def parts(self, is_tuned: bool, reads_picks: bool) -> dict[str, NDArray[np.bool_]]:

@@ -39,6 +39,7 @@ class LabelledBatch:
     @classmethod
     def of(cls, manifest: Manifest, start: Tensor, lists: EmbeddedLists, numbers: Tensor) -> Self:
         """`start` has the (1 + F,) linear weights that training starts from."""
+        lists = lists.offered()
         batch, recipe = featurise(lists, manifest.base, manifest.signals), manifest.recipe
         biases, offsets = torch.from_numpy(manifest.position_bias.of_each(lists)), None
         if manifest.position_bias.largest > 0:
