@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from pickrank.schema.fields import within_limit
+from pickrank.schema.fields import Text, within_limit
 from pickrank.schema.parsing import Context
 from pickrank.schema.records import (
     Candidate,
@@ -33,7 +33,11 @@ DEFAULT_COVERAGE = 0.9
 Seed = Annotated[int, Field(ge=0, lt=2**63, description="Selects the Monte-Carlo draws.")]
 
 
-class Request(BaseModel):
+class ForModel(BaseModel):
+    model: Text | None = Field(None, description="Which of a server's models. Default: the first.")
+
+
+class Request(ForModel):
     """A request. Fields that pickrank does not use are let through, and the reply notes them."""
 
     _notes: list[str] = []

@@ -383,3 +383,68 @@ class CheckResult(DataCounts):
     broken_records: int
     skipped_file: str | None
     problems: list[ProblemRow]
+
+
+class ImportResult(TypedDict):
+    """What `pickrank import` stored. `skipped` counts the lists that lack a user or a time."""
+
+    name: str
+    picks: int
+    users: int
+    skipped: int
+
+
+class ReviewResult(TypedDict):
+    """What `pickrank review` wrote, and how many of those rows were drawn at random."""
+
+    out: str
+    rows: int
+    random: int
+    unlabelled: int
+
+
+class Side(TypedDict):
+    """One version's totals in a trial."""
+
+    users: int
+    requests: int
+    picks: int
+    value: float
+
+
+class Lift(TypedDict):
+    """The challenger's gain as a share of the champion's rate, with an interval for every look."""
+
+    lift: float
+    interval: list[float]
+
+
+class Split(TypedDict):
+    """The challenger's share of the users."""
+
+    set: float
+    observed: float
+    is_as_set: bool
+
+
+class Comparison(TypedDict):
+    """A challenger against its champion. The verdict is "promote", "drop" or "wait"."""
+
+    champion: Side
+    challenger: Side
+    days: float
+    picks: Lift | None
+    value: Lift | None
+    split: Split
+    verdict: str
+    reason: str
+    wait_days: float | None
+
+
+class CompareResult(Comparison):
+    """What `pickrank compare` prints. Its times are in seconds since 1970."""
+
+    name: str
+    versions: dict[str, str]
+    since: float
+    until: float
