@@ -109,6 +109,9 @@ class Limits:
     # How long a request waits for its history from the feedback store.
     history_ms: int = 250
     image_pixels: int = 50_000_000
+    # In one request that changes items, and all that a model may have changed while serving.
+    items: int = 1_000
+    live_items: int = 100_000
     json_bytes: int = 256 * 2**20
     # A request's deadline, and how many requests a replica takes at a time.
     request_ms: int = 600_000

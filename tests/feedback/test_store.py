@@ -3,11 +3,9 @@
 import json
 import sqlite3
 import time
-import uuid
 from contextlib import closing
 
 import numpy as np
-import psycopg
 import pytest
 
 import synthetic
@@ -17,30 +15,7 @@ from pickrank.feedback.export import Feedback
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore
 from pickrank.feedback.tables import contents, impressions, promises
-from servers import api_client, eventually, postgres_programs, postgres_server
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    if not postgres_programs():
-        pytest.skip("PostgreSQL is not installed")
-    with postgres_server() as server:
-        yield server
-
-
-def use_new_database(server, monkeypatch):
-    url = f"postgresql://test@127.0.0.1:{server.port}"
-    name = f"db{uuid.uuid4().hex}"
-    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    monkeypatch.setenv("PICKRANK_FEEDBACK_URL", f"{url}/{name}")
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def store(request, monkeypatch):
-    if request.param == "postgres":
-        use_new_database(request.getfixturevalue("postgres"), monkeypatch)
-    return FeedbackStore()
+from servers import api_client, eventually, use_new_database
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Reading the feedback store back as lists, with the embeddings that serving computed."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,9 +20,10 @@ from pickrank.data.lists import Lists
 from pickrank.data.packing import merged
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
+from pickrank.feedback.events import lists_of_events, newest_listed_event
 from pickrank.feedback.impression import LOGGED_COLUMNS
 from pickrank.feedback.store import FeedbackStore, contents_of, where_in
-from pickrank.feedback.tables import contents, corrections, impressions, picks
+from pickrank.feedback.tables import contents, corrections, impressions, picks, reviews
 from pickrank.settings import ATTRIBUTION_SECONDS
 from pickrank.system.progress import log
 
@@ -58,19 +60,23 @@ class Feedback(Source):
             with store.transaction() as connection:
                 newest_first = query.order_by(impressions.c.shown_at.desc())
                 newest = connection.execute(newest_first.limit(1)).first()
-        if not newest:
+        elsewhere = newest_listed_event(store, model) if store.exists() else None
+        if not (newest or elsewhere):
             raise InputError(
                 f"feedback:{model}: nothing is recorded; run `pickrank serve {model} --feedback`"
             )
-        encoder = _encoder_of(json.loads(newest.request))
-        last = newest.shown_at if until is None else min(until, newest.shown_at)
+        encoder = _encoder_of(json.loads(newest.request)) if newest else None
+        last = min(until or math.inf, max(newest.shown_at if newest else 0, elsewhere or 0))
         return cls(model, last, time.time() - attribution_seconds, encoder and encoder.frozen)
 
     def __str__(self) -> str:
         return f"feedback:{self.model}"
 
     def __iter__(self) -> Iterator[Lists]:
-        return merged(self._pages())
+        elsewhere = (
+            () if self.has_unshown else lists_of_events(FeedbackStore(), self.model, self.last)
+        )
+        return chain(merged(self._pages()), elsewhere)
 
     def _pages(self) -> Iterator[Lists]:
         store, query = FeedbackStore(), impressions.select().filter_by(model=self.model)
@@ -133,6 +139,9 @@ class Feedback(Source):
         is_whole = np.array([self.has_unshown or id_ in corrected for id_ in ids], bool)
         columns["shown_shares"][is_whole] = 1
         columns |= {"query_ids": objects(ids), "timestamps": times, "labels": labels}
+        if sql.inspect(connection).has_table(reviews.name):  # Since version 5.
+            reviewed = {row.request_id for row in where_in(connection, reviews.c.request_id, ids)}
+            columns["selected"] = np.array([id_ in reviewed for id_ in ids], np.float32)
         columns["silent"] = (~is_answered & (times <= self.waiting_from)).astype(np.float32)
         lists = Lists(queries, items, query_of, item_of, lengths, columns, self.encoder)
         return lists, np.where(is_whole, lengths, [r["shown"] for r in requests]).astype(np.int64)

@@ -13,6 +13,7 @@ from pickrank.feedback.store import FeedbackStore, chunks, contents_of, group_ke
 from pickrank.feedback.tables import (
     OF_IMPRESSIONS,
     contents,
+    events,
     forgettings,
     histories,
     impressions,
@@ -62,6 +63,7 @@ def forget(store: FeedbackStore, traces: Traces) -> ForgetResult:
         )
         for column in OF_IMPRESSIONS:
             _delete(connection, column, own)
+        result["picks"] += _delete(connection, events.c.group_key, [group_key(traces.group)])
         _delete(connection, histories.c.group_key, [group_key(traces.group)])
         connection.execute(forgettings.insert().values(at=time.time()))
     return result

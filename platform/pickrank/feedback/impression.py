@@ -36,6 +36,10 @@ class Impression:
     has_own_ids: bool
     # Its row in the table of promises.
     promised: dict[str, Any]
+    # How far its best score leads the second, in log-odds.
+    margin: float | None = None
+    # The champion's version, the challenger's and its share, if there was one.
+    trial: tuple[str, str, float] | None = None
 
     @classmethod
     def of(
@@ -62,7 +66,9 @@ class Impression:
         served = replace(lists.reordered(order), encoder=model.manifest.encoder)
         has_own_ids = bool(lists.has_own_ids[0])
         promised = _promised(model.manifest.recipe, ranking, reply, options)
-        return cls(reply.request_id, model.identity, served, shown, has_own_ids, promised)
+        best = ranking.scores[ranking.order[:2]] / model.calibration.probabilities.temperature
+        margin = float(best[0] - best[1]) if len(best) > 1 else None
+        return cls(reply.request_id, model.identity, served, shown, has_own_ids, promised, margin)
 
     def as_shown(self) -> Self:
         """Returns it without the candidates past `top_n`, which nobody could have picked."""
@@ -92,6 +98,8 @@ class Impression:
             "query": query_keys[0],
             "items": [item_keys[row] for row in self.lists.item_of.tolist()],
         }
+        more = {"margin": self.margin, "trial": self.trial}
+        request |= {name: value for name, value in more.items() if value is not None}
         if self.lists.groups[0]:  # For the user's history, should one be picked.
             request["has_own_ids"] = self.has_own_ids
             request["content_hashes"] = self.lists.content_keys.tolist()

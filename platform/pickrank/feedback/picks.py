@@ -6,7 +6,9 @@ import threading
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+from pickrank.feedback.events import Occasion, add_occasions
 from pickrank.feedback.recorder import Recorder
 from pickrank.feedback.store import StoreDownError, UnknownRequestError
 from pickrank.feedback.time_limit import TimeLimit
@@ -25,8 +27,8 @@ class PickWriter:
         self._time_limit = TimeLimit(_STORE_SECONDS)
 
     async def write(
-        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False
-    ) -> None:
+        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False, **more: Any
+    ) -> tuple[str, str]:
         """Stores a pick, and waits briefly for its impression if that is not in the store yet.
 
         The pick is committed when this returns. After a StoreDownError it is not stored later.
@@ -38,7 +40,7 @@ class PickWriter:
             is_last_try = time.time() > deadline
             may_be_behind = self._recorder.may_be_behind
             try:
-                return await self._try(request_id, chosen, replace)
+                return await self._try(request_id, chosen, replace, more)
             except StoreDownError:
                 self._recorder.note_failure()
                 raise
@@ -49,15 +51,24 @@ class PickWriter:
                     raise
             await asyncio.sleep(0.05)
 
+    async def write_elsewhere(self, model: str, kind: str, occasion: Occasion) -> None:
+        try:
+            await self._time_limit.run(add_occasions, self._recorder.store, model, kind, [occasion])
+        except TimeoutError:
+            cure = "send the pick again, with a `timestamp`"
+            raise StoreDownError(f"the feedback store does not answer; {cure}") from None
+
     def close(self) -> None:
         self._time_limit.close()
 
-    async def _try(self, request_id: str, chosen: Sequence[str] | None, replace: bool) -> None:
+    async def _try(
+        self, request_id: str, chosen: Sequence[str] | None, replace: bool, more: dict[str, Any]
+    ) -> tuple[str, str]:
         # Whoever takes it first decides: the store's thread to commit, or this one to give up.
         take = partial(threading.Lock().acquire, blocking=False)
-        add = self._recorder.store.add_picks
+        add = partial(self._recorder.store.add_picks, **more)
         try:
-            await self._time_limit.run(add, request_id, chosen, replace, take, call_off=take)
+            return await self._time_limit.run(add, request_id, chosen, replace, take, call_off=take)
         except TimeoutError:
             raise StoreDownError(
                 "the feedback store does not answer; send the pick again"

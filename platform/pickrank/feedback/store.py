@@ -18,9 +18,11 @@ from sqlalchemy.dialects import postgresql, sqlite
 from pickrank.data.item_lists import HISTORY_LENGTH, entry_json, history_json
 from pickrank.errors import InputError, PickrankError, first_line, quote
 from pickrank.feedback.tables import (
+    ANSWERS,
     OF_IMPRESSIONS,
     contents,
     corrections,
+    events,
     forgettings,
     forgotten,
     format_version,
@@ -28,7 +30,9 @@ from pickrank.feedback.tables import (
     impressions,
     picks,
     promises,
+    reviews,
     schema,
+    trials,
 )
 from pickrank.settings import home, is_writable, make_folder
 from pickrank.system.storage import check_format_version
@@ -75,7 +79,7 @@ class FeedbackStore:
         if self.url.get_backend_name() not in ("sqlite", "postgresql"):
             raise InputError("PICKRANK_FEEDBACK_URL must start with postgresql:// or sqlite:///")
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self._insert = sqlite.insert if self.is_sqlite else postgresql.insert
+        self.insert = sqlite.insert if self.is_sqlite else postgresql.insert
         server_waits = {"connect_timeout": 3, "tcp_user_timeout": 5000}
         waits = {"timeout": _BUSY_SECONDS} if self.is_sqlite else server_waits
         # Errors would quote their parameters, which are users' queries.
@@ -146,7 +150,7 @@ class FeedbackStore:
                 request_ids = {row["request_id"] for row in kept}
                 promised = [row for row in promised if row["request_id"] in request_ids]
             if new_contents:
-                insert = self._insert(contents)
+                insert = self.insert(contents)
                 seen = {"last_shown_at": insert.excluded.last_shown_at}
                 # All writers use one order, or two could each wait for the other's row.
                 ordered = sorted(new_contents, key=lambda row: row["key"])
@@ -154,9 +158,11 @@ class FeedbackStore:
                     insert.on_conflict_do_update(index_elements=["key"], set_=seen), ordered
                 )
             if kept:
-                connection.execute(self._insert(impressions).on_conflict_do_nothing(), kept)
+                connection.execute(self.insert(impressions).on_conflict_do_nothing(), kept)
+            if in_trial := list(_trial_rows(kept)):
+                connection.execute(self.insert(trials).on_conflict_do_nothing(), in_trial)
             if promised:
-                connection.execute(self._insert(promises).on_conflict_do_nothing(), promised)
+                connection.execute(self.insert(promises).on_conflict_do_nothing(), promised)
         return [row["key"] for row in new_contents]
 
     def add_picks(
@@ -165,13 +171,16 @@ class FeedbackStore:
         chosen: Sequence[str] | None,
         replace: bool = False,
         may_commit: Callable[[], bool] = lambda: True,
-    ) -> None:
-        """Stores which of a ranking's results were chosen, by their ids.
+        value: float | None = None,
+        is_review: bool = False,
+    ) -> tuple[str, str]:
+        """Stores which of a ranking's results were chosen, by their ids, and names its version.
 
         The picks are committed when it returns. A repeated pick counts once. With `replace` they
         are the whole answer: they take the place of earlier ones, and may lie past `top_n`.
         `chosen` of None takes every answer back, so that the ranking waits for one again.
         `may_commit` is asked last, and lets a caller that has given up prevent the change.
+        A reviewer's answer is not the user's pick, so it joins no history and no live count.
         """
         self.upgrade()
         with self.transaction() as connection:
@@ -181,26 +190,59 @@ class FeedbackStore:
             if stored is None:
                 raise UnknownRequestError(request_id)
             if replace or chosen is None:
-                for table in (picks, histories, corrections):
+                for table in ANSWERS:
                     connection.execute(table.delete().filter_by(request_id=request_id))
             if chosen is not None:
-                self._insert_picks(connection, stored, chosen, replace)
+                positions = self._insert_picks(connection, stored, chosen, replace)
+                if is_review:
+                    connection.execute(reviews.insert().values(request_id=request_id))
+                elif positions:
+                    self._insert_events(connection, stored, positions, value)
             if not may_commit():
                 raise StoreDownError("the feedback store was too slow, so the pick is not stored")
+        return stored.model, stored.version
 
     def _insert_picks(
         self, connection: sql.Connection, stored: sql.Row[Any], chosen: Sequence[str], replace: bool
-    ) -> None:
+    ) -> set[int]:
         request, request_id = json.loads(stored.request), stored.request_id
         positions = _positions(request, chosen, replace)
         if replace:
             connection.execute(corrections.insert().values(request_id=request_id))
         rows = [{"position": position} for position in sorted(positions)]
-        insert = self._insert(picks).values(request_id=request_id, picked_at=time.time())
+        insert = self.insert(picks).values(request_id=request_id, picked_at=time.time())
         if rows:
             connection.execute(insert.on_conflict_do_nothing(), rows)
+        return positions
+
+    def _insert_events(
+        self,
+        connection: sql.Connection,
+        stored: sql.Row[Any],
+        positions: set[int],
+        value: float | None,
+    ) -> None:
+        request = json.loads(stored.request)
         if entries := _history_rows(stored, request, positions):
-            connection.execute(self._insert(histories).on_conflict_do_nothing(), entries)
+            connection.execute(self.insert(histories).on_conflict_do_nothing(), entries)
+        ids, group, has_ids = request["ids"], request.get("group"), _has_own_ids(request)
+        shared = {"request_id": stored.request_id, "model": stored.model, "kind": "reply"}
+        shared |= {"at": stored.shown_at, "group_key": group and group_key(group)}
+        shared["shown"] = (
+            json.dumps(ids[: max(request["shown"], max(positions) + 1)]) if has_ids else None
+        )
+        shared["value"] = value and value / len(positions)
+        rows = [
+            shared | {"position": at, "item": json.dumps(ids[at]) if has_ids else None}
+            for at in sorted(positions)
+        ]
+        # A click may come first, and its purchase later.
+        insert = self.insert(events)
+        later = {"value": sql.func.coalesce(insert.excluded.value, events.c.value)}
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=["request_id", "position"], set_=later),
+            rows,
+        )
 
     def history(self, model: str, group: str) -> str:
         """Returns the group's newest picks from any version of the model, as a list's history."""
@@ -219,7 +261,7 @@ class FeedbackStore:
             self._lock(connection)
             now = time.time()
             row = {"key": _forgotten_key(group, now), "at": now}
-            connection.execute(self._insert(forgotten).on_conflict_do_nothing(), row)
+            connection.execute(self.insert(forgotten).on_conflict_do_nothing(), row)
             connection.execute(forgettings.insert().values(at=now))
         return now
 
@@ -306,6 +348,8 @@ class FeedbackStore:
             is_old = is_old & (impressions.c.model == model)
         self.upgrade()
         removed = self._remove(impressions.c.request_id, is_old, *OF_IMPRESSIONS)
+        is_past = (events.c.at < before) & (events.c.model == model if model else sql.true())
+        self._remove(events.c.request_id, is_past, histories.c.request_id)
         with self.transaction() as connection:
             names = connection.scalars(sql.select(contents.c.model).distinct()).all()
             first = sql.select(sql.func.min(impressions.c.shown_at))
@@ -424,6 +468,23 @@ def _positions(request: dict[str, Any], chosen: Sequence[str], replace: bool) ->
     return {position_of[id_] for id_ in chosen}
 
 
+def _has_own_ids(request: dict[str, Any]) -> bool:
+    ids = request["ids"]
+    return bool(request.get("has_own_ids", set(ids) != set(map(str, range(len(ids))))))
+
+
+def _trial_rows(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for row in rows:
+        if '"trial":' in row["request"] and "trial" in (request := json.loads(row["request"])):
+            (champion, challenger, share), group = request["trial"], request.get("group")
+            yield (
+                {"request_id": row["request_id"], "model": row["model"], "at": row["shown_at"]}
+                | {"user": group_key(group) if group else row["request_id"], "share": share}
+                | {"champion": champion, "challenger": challenger}
+                | {"is_challenger": row["version"] == challenger}
+            )
+
+
 def _history_rows(
     impression: sql.Row[Any], request: dict[str, Any], positions: Iterable[int]
 ) -> list[dict[str, Any]]:
@@ -431,7 +492,7 @@ def _history_rows(
     if not request.get("group"):
         return []
     ids, hashes = request["ids"], request.get("content_hashes")
-    has_own_ids = request.get("has_own_ids", set(ids) != set(map(str, range(len(ids)))))
+    has_own_ids = _has_own_ids(request)
     shared = {name: getattr(impression, name) for name in ("request_id", "model", "shown_at")}
     shared["group_key"] = group_key(request["group"])
     return [

@@ -79,5 +79,52 @@ promises = sql.Table(
 corrections = sql.Table(
     "pickrank_corrections", schema, sql.Column("request_id", sql.String(32), primary_key=True)
 )
+# Every pick with its time, for live counts and for `compare`. Its kind is "reply" if it was made
+# from one, "imported", or else made elsewhere: "list" if it is to train, and "other" if not.
+events = sql.Table(
+    "pickrank_events",
+    schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("position", sql.Integer, primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("kind", sql.String(8), nullable=False),
+    sql.Column("at", sql.Double, nullable=False),
+    sql.Column("group_key", sql.String(32), index=True),
+    # JSON: the group, which only a "list" needs; the item's id; and the ids that were shown.
+    sql.Column("user", sql.Text),
+    sql.Column("item", sql.Text),
+    sql.Column("shown", sql.Text),
+    sql.Column("value", sql.Double),
+    sql.Index("pickrank_events_by_time", "model", "at"),
+)
+# The impressions that were served while there was a challenger.
+trials = sql.Table(
+    "pickrank_trials",
+    schema,
+    sql.Column("request_id", sql.String(32), primary_key=True),
+    sql.Column("model", sql.Text, nullable=False),
+    sql.Column("at", sql.Double, nullable=False),
+    # The group's key, or else the request's id.
+    sql.Column("user", sql.String(32), nullable=False),
+    sql.Column("champion", sql.Text, nullable=False),
+    sql.Column("challenger", sql.Text, nullable=False),
+    sql.Column("share", sql.Double, nullable=False),
+    sql.Column("is_challenger", sql.Boolean, nullable=False),
+    sql.Index("pickrank_trials_by_time", "model", "at"),
+)
+# The impressions that a reviewer answered because the model was unsure of them.
+reviews = sql.Table(
+    "pickrank_reviews", schema, sql.Column("request_id", sql.String(32), primary_key=True)
+)
+# Each item's newest change while serving, as JSON, under a hash of its id.
+item_changes = sql.Table(
+    "pickrank_item_changes",
+    schema,
+    sql.Column("model", sql.Text, primary_key=True),
+    sql.Column("key", sql.String(32), primary_key=True),
+    sql.Column("at", sql.Double, nullable=False),
+    sql.Column("item", sql.Text, nullable=False),
+)
 # The columns by which other tables' rows belong to an impression.
-OF_IMPRESSIONS = [table.c.request_id for table in (picks, histories, promises, corrections)]
+ANSWERS = picks, histories, corrections, events, reviews
+OF_IMPRESSIONS = [table.c.request_id for table in (*ANSWERS, promises, trials)]
