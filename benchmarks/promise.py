@@ -15,8 +15,8 @@ from pickrank.data.embedding import embed_lists
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.ingest.reader import Reader
 from pickrank.model.decisions import least_sureness
+from pickrank.model.item_changes import with_items
 from pickrank.model.model import Model
-from pickrank.training.refreshing import with_items
 
 # A case's name, the precision that it asks for, and the model with its traffic.
 Case = tuple[str, float, Model, Lists]

@@ -15,9 +15,9 @@ from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import objects
 from pickrank.data.contents import Contents
 from pickrank.data.embedding import embed_contents
+from pickrank.model.item_changes import with_items
 from pickrank.ranker import Ranker, load_model
 from pickrank.retrieval.search import Allowed, Search
-from pickrank.training.refreshing import with_items
 from two_stage import COLUMNS, purchases, two_stage
 
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))

@@ -12,10 +12,10 @@ from figures import Figures, parser
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.evaluation.ranking_metrics import ranking_metrics
 from pickrank.ingest.reader import Reader
+from pickrank.model.item_changes import with_items
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking
 from pickrank.schema.requests import SCORES_ONLY, RankOptions
-from pickrank.training.refreshing import with_items
 
 # Chooses each list's first result, given the ranking and how often each candidate was shown first.
 Policy = Callable[[Ranking, NDArray[np.float64], np.random.Generator], NDArray[np.int64]]

@@ -25,9 +25,7 @@ def purchases(users=300, each=10, repeats=True, seed=0):
             item = f"s{shelf}-{places[random.integers(2) if is_again else turn]}"
             if random.random() < 0.1:  # Anyone may buy anything, which no source can foresee.
                 item = f"s{random.integers(SHELVES)}-{places[-1 - turn]}"
-            rows.append(
-                (f"u{seed}-{user}", "hit" if turn == user % 20 else item, 1.7e9 + time)
-            )
+            rows.append((f"u{seed}-{user}", "hit" if turn == user % 20 else item, 1.7e9 + time))
     return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
 
 

@@ -166,3 +166,46 @@ def recommender():
 @pytest.fixture(scope="session")
 def recommender_folder(recommender, tmp_path_factory):
     return synthetic.saved(recommender, tmp_path_factory.mktemp("model") / "recommender")
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    from servers import postgres_programs, postgres_server
+
+    if not postgres_programs():
+        pytest.skip("PostgreSQL is not installed")
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def store(request, monkeypatch):
+    from pickrank.feedback.store import FeedbackStore
+    from servers import use_new_database
+
+    if request.param == "postgres":
+        use_new_database(request.getfixturevalue("postgres"), monkeypatch)
+    return FeedbackStore()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=30_000)
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": 360, "height": 740})
+    page.requested, errors = [], []
+    page.on("request", lambda request: page.requested.append(request.url))
+    page.on("pageerror", errors.append)
+    yield page
+    page.close()
+    assert errors == []

@@ -7,11 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
 
 from pickrank.serving.arguments import AppArguments
 from pickrank.serving.in_process import application
@@ -37,14 +40,21 @@ def listens(port):
 
 
 @contextmanager
-def api_client(model, **options):
+def api_client(model, host="127.0.0.1", **options):
     """The server's application, with no socket."""
-    with application(AppArguments(model=str(model), **options)) as app, TestClient(app) as client:
+    models = list(map(str, model if isinstance(model, list) else [model]))
+    with application(AppArguments(model=models, **options), host) as app, TestClient(app) as client:
         yield client
 
 
 def api_server(model, **options):
-    return serving(str(model), "127.0.0.1", 0, in_process=True, **options)
+    return serving(
+        list(map(str, model if isinstance(model, list) else [model])),
+        "127.0.0.1",
+        0,
+        in_process=True,
+        **options,
+    )
 
 
 def kill_tree(pid):
@@ -140,3 +150,23 @@ def postgres_server():
             ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
             eventually(lambda: subprocess.run(ready).returncode == 0)
             yield server
+
+
+def use_new_database(server, monkeypatch):
+    import psycopg
+
+    url = f"postgresql://test@127.0.0.1:{server.port}"
+    name = f"db{uuid.uuid4().hex}"
+    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    monkeypatch.setenv("PICKRANK_FEEDBACK_URL", f"{url}/{name}")
+
+
+def request_counts(client, route="/v1/rank"):
+    """A route's requests by status, as `/metrics` has them."""
+    counts = Counter()
+    for family in text_string_to_metric_families(client.get("/metrics").text):
+        for name, labels, value, *_ in family.samples:
+            if name == "pickrank_requests_total" and labels["route"] == route:
+                counts[int(labels["status"])] += value
+    return counts

@@ -6,7 +6,7 @@ import synthetic
 import worlds
 from pickrank import Ranker
 from pickrank.ingest.reader import Reader
-from pickrank.training.refreshing import with_items
+from pickrank.model.item_changes import with_items
 
 QUICK = {"adapter_epochs": 0, "epochs": 2}
 CLEAN = worlds.table(200, 99)

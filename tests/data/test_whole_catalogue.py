@@ -67,15 +67,11 @@ def test_python_http_and_a_file_rank_the_whole_catalogue(folder, cli, tmp_path):
     assert ranker.learn(QUERY, chosen="i7")["pairs"] == len(CATALOGUE) - 1
 
 
-def test_no_catalogue_or_too_large_a_one_is_refused(folder, ranker, monkeypatch):
+def test_no_catalogue_is_refused_and_a_large_one_is_retrieved_from(folder, ranker, monkeypatch):
     with pytest.raises(InputError, match="there is no catalogue"):
         ranker.rank(QUERY)
     with pytest.raises(InputError, match="the pick 'gone' is not in the catalogue"):
         read_lists([{"query": QUERY, "chosen": ["gone"]}], catalogue=CATALOGUE)
     monkeypatch.setenv("PICKRANK_MAX_CANDIDATES", "29")
-    for refused in (
-        lambda: Ranker.load(folder).rank(QUERY),
-        lambda: read_lists(WITHOUT, catalogue=CATALOGUE, skip_bad=True),
-    ):
-        with pytest.raises(InputError, match="catalogue's 30 items exceed the limit of 29"):
-            refused()
+    assert len(Ranker.load(folder).rank(QUERY, top_n=3).results) == 3
+    assert read_lists(WITHOUT, catalogue=CATALOGUE).is_retrieved.all()

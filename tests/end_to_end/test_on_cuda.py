@@ -61,8 +61,8 @@ def test_a_worker_may_have_no_validation_list_in_a_shard(on_cuda):
     job, epochs = job_of(synthetic.plan(synthetic.records(100), epochs=1, adapter_epochs=1)), []
     validation = job.subsets["validation"]
     (shard,), (rows,) = validation.shards, validation.rows
-    # Each shard has one list for the two workers.
-    few = replace(validation, shards=[shard] * 3, rows=[rows[:1]] * 3)
+    # Two of the shards have one list for the two workers.
+    few = replace(validation, shards=[shard] * 3, rows=[rows[:1], rows[:2], rows[:1]])
     job = replace(job, subsets=job.subsets | {"adapters_watched": few, "watched": few})
 
     class SecondOfTwo(ProcessGroup):

@@ -14,7 +14,7 @@ import synthetic
 from common import assert_same_results
 from pickrank import Ranker
 from programs import started
-from servers import eventually
+from servers import eventually, request_counts
 
 pytestmark = pytest.mark.drill
 
@@ -84,8 +84,7 @@ def test_a_server_under_load(tmp_path, register, model, mlflow_client, monkeypat
             flood = list(pool.map(lambda _: client.post("/v1/rank", json=SLOW_REQUEST), range(200)))
         assert set(statuses(flood)) == {200, 503}
         assert all(reply.headers["Retry-After"] for reply in flood if reply.status_code == 503)
-        counted = f'route="/v1/rank",status="503"}} {statuses(flood)[503]}.0'
-        eventually(lambda: counted in client.get("/metrics").text)
+        eventually(lambda: request_counts(client)[503] == statuses(flood)[503])
 
         # Light requests alone are answered faster than this client can send them.
         with load(client, 4) as replies, load(client, 20, SLOW_REQUEST) as slow_replies:

@@ -14,7 +14,7 @@ from pickrank.calibration.promise import Promise
 from pickrank.encoders.pins import EncoderPin
 from pickrank.evaluation.gate import judge
 from pickrank.ingest.reader import Reader
-from pickrank.training.refreshing import with_items
+from pickrank.model.item_changes import with_items
 from synthetic import read_lists
 
 LISTS = read_lists(synthetic.records(300, seed=3))

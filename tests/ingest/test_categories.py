@@ -51,9 +51,10 @@ def test_a_model_is_measured_on_its_own_categories(tmp_path):
     assert reader.problems.as_rows()[0]["examples"] == ["record 2 ('loan')"]
 
 
-def test_more_categories_than_the_limit_are_refused(monkeypatch):
+def test_many_categories_are_read_unless_nearly_every_row_has_its_own(monkeypatch):
     monkeypatch.setenv("PICKRANK_MAX_CANDIDATES", "2")
-    with pytest.raises(InputError, match=r"over 2 categories.*PICKRANK_MAX_CANDIDATES"):
+    assert len(read_lists(rows(*"abcabc"))) == 6
+    with pytest.raises(InputError, match="nearly every row has a category of its own"):
         read_lists(rows("a", "b", "c"), skip_bad=True)
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import synthetic
 import worlds
 from pickrank.ingest.reader import Reader
+from pickrank.model.item_changes import with_items
 from pickrank.model.rare_items import Floor
-from pickrank.training.refreshing import with_items
 
 
 def raised(scores, bases, is_rare, clear_lead=1e9):

@@ -10,7 +10,7 @@ from pickrank import Ranker, evaluate
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.gate import judge
 from pickrank.ingest.reader import Reader
-from pickrank.training.refreshing import with_items
+from pickrank.model.item_changes import with_items
 
 HISTORY = ["s3-1", "s3-2", "s3-1"]
 
@@ -30,9 +30,12 @@ def test_a_user_gets_their_favourites_and_their_shelf_and_a_stranger_what_is_pop
 def test_where_nobody_picks_an_item_twice_none_of_a_history_comes_back():
     model = synthetic.fit(buyers.purchases(repeats=False), epochs=2)
     history = [f"s3-{place}" for place in range(12)]
-    best = ids(Ranker(model).rank(None, history=[*history, *["hit"] * 200, *history[6:]], top_n=10))
-    assert not set(best) & {*history, "hit"}
+    best = ids(Ranker(model).rank(None, history=history, top_n=10))
+    assert not set(best) & set(history)
     assert sum(id_.startswith("s3-") for id_ in best) >= 8
+    # The signals read only the newest 200 picks, but no older one comes back either.
+    everything = ids(Ranker(model).rank(None, history=[*history, *["hit"] * 200]))
+    assert not set(everything) & {*history, "hit"}
 
 
 def test_a_missed_pick_counts_against_the_model_as_a_client_would_count_it(recommender):

@@ -23,7 +23,7 @@ from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.lanes import HeavyLane, LightLane
 from pickrank.serving.service import Service
 from pickrank.system.pacing import pause_point
-from servers import api_client, api_server, eventually
+from servers import api_client, api_server, eventually, request_counts
 
 # It would take many minutes.
 ENDLESS = REQUEST | {"exact": True, "samples": 10**8}
@@ -87,7 +87,7 @@ def test_a_batch_gives_each_request_its_own_reply_and_impression(bundle_folder, 
 
     arguments = AppArguments(model=str(bundle_folder), feedback=True)
     with (
-        closing(Coordinator(arguments.model)) as coordinator,
+        closing(Coordinator(arguments.models)) as coordinator,
         closing(Service.of(arguments, coordinator, Pretrained())) as service,
     ):
         *replies, refused = asyncio.run(rank_all(service))
@@ -107,7 +107,7 @@ def test_light_requests_pass_a_heavy_one_whose_work_ends_when_its_client_leaves(
                 assert client.post("/v1/rank", json=REQUEST | options).status_code == 200
             assert samplers() == 1
         eventually(lambda: samplers() == 0)
-        assert 'route="/v1/rank",status="499"} 1.0' in client.get("/metrics").text
+        assert request_counts(client)[499] == 1
 
 
 @pytest.mark.usefixtures("no_limit_on_samples")
@@ -131,7 +131,7 @@ def test_overload_gets_a_counted_503(bundle_folder, monkeypatch, places, heavy, 
             eventually(lambda: samplers() == heavy)
             refused = client.post("/v1/rank", json=ENDLESS)
             assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
-            assert 'route="/v1/rank",status="503"} 1.0' in client.get("/metrics").text
+            assert request_counts(client)[503] == 1
             assert client.post("/v1/rank", json=REQUEST).status_code == light_status
         eventually(lambda: client.post("/v1/rank", json=REQUEST).status_code == 200)
         eventually(lambda: samplers() == 0)

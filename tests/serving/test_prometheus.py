@@ -5,6 +5,7 @@ import pytest
 from common import REQUEST
 from pickrank import PickrankError
 from pickrank.serving.coordinator import Coordinator
+from servers import request_counts
 
 
 def test_metrics_count_requests_errors_and_versions(client, ranker):
@@ -13,22 +14,15 @@ def test_metrics_count_requests_errors_and_versions(client, ranker):
     client.get("/a-strangers-path")
     text = client.get("/metrics").text
     version = f'{{model="test",version="{ranker.version}"}}'
+    assert request_counts(client) == {200: 2, 422: 1}
+    assert request_counts(client, "other") == {404: 1}
     for line in (
-        'pickrank_requests_total{route="/v1/rank",status="200"} 2.0',
-        'pickrank_requests_total{route="/v1/rank",status="422"} 1.0',
-        'pickrank_requests_total{route="other",status="404"} 1.0',
-        'pickrank_request_seconds_count{route="/v1/rank"} 3.0',
+        f'pickrank_request_seconds_count{{model="test",route="/v1/rank",version="{ranker.version}"}}',
         f"pickrank_confidence_count{version} 2.0",
         f"pickrank_novelty_count{version} 2.0",
         f"pickrank_replicas{version} 1.0",
     ):
         assert line in text
-
-
-def request_counts(client):
-    lines = client.get("/metrics").text.splitlines()
-    prefix = 'pickrank_requests_total{route="/v1/rank",status='
-    return [line.removeprefix(prefix) for line in lines if line.startswith(prefix)]
 
 
 @pytest.mark.parametrize("how", ["cancelled", "disconnected"])
@@ -49,7 +43,7 @@ def test_an_abandoned_request_counts_as_499(client, how):
         return task.cancelled()
 
     assert asyncio.run(abandon()) == (how == "cancelled")
-    assert request_counts(client) == ['"499"} 1.0']
+    assert request_counts(client) == {499: 1}
 
 
 @pytest.mark.parametrize("lost", ["report", "reply"])
@@ -67,4 +61,4 @@ def test_metrics_count_once_whichever_message_was_lost(client, monkeypatch, lost
             client.post("/v1/rank", json=REQUEST)
             assert client.get("/metrics").status_code == 503
     client.post("/v1/rank", json=REQUEST)
-    assert request_counts(client) == request_counts(client) == ['"200"} 3.0']
+    assert request_counts(client) == request_counts(client) == {200: 3}

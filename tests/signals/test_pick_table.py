@@ -27,7 +27,7 @@ def test_a_user_counts_once_for_an_item_at_their_newest_pick():
 
 
 def test_adding_later_picks_is_counting_them_all_at_once():
-    users, items, times = [1, 1, 2, 3, 4], [5, 9, 9, 7, 9], [0, 3, 6, 20, 25]
+    users, items, times = [1, 1, 2, 3, 4], [5, 9, 9, 7, 9], [0, 3, 6, 7, 7]
     earlier, later = (
         table_of(users[part], items[part], times[part]) for part in (slice(3), slice(3, 5))
     )

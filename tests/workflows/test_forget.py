@@ -120,7 +120,7 @@ def test_it_reaches_runs_storage_and_logs_and_the_gate_goes_on(model, mlflow_cli
     problems = Problems("skip")
     for record in (OWN, {"query": QUERY}, {"group": "lee"}):
         problems.broken(pickrank.InputError("broken"), record)
-    assert len(traces_in(home)) == 6
+    assert len(traces_in(home)) == 8
 
     with training_in_home():
         assert "a training that is under way" in cli("forget", USER).err

@@ -8,6 +8,7 @@ from typer import Option
 
 import pickrank
 from pickrank.cli.data_commands import check, evaluate, prepare, rank, train
+from pickrank.cli.live_commands import compare, import_, review
 from pickrank.cli.model_commands import models, promote, register, rollback
 from pickrank.cli.server_commands import demo, forget, prune, serve, ui
 from pickrank.cli.submit_command import submit
@@ -27,8 +28,20 @@ def pickrank_program(
 
 
 _COMMANDS: list[Callable[..., None]] = [demo, check, prepare, train, submit, evaluate, rank]
-_COMMANDS += [register, models, promote, rollback, serve, prune, forget, ui]
+_COMMANDS += [
+    register,
+    models,
+    promote,
+    rollback,
+    serve,
+    import_,
+    compare,
+    review,
+    prune,
+    forget,
+    ui,
+]
 for command in _COMMANDS:
     # `submit` passes the flags that it does not know on to the command that it runs.
-    add_command = app.command(context_settings={"ignore_unknown_options": command is submit})
-    add_command(command)
+    settings = {"ignore_unknown_options": command is submit}
+    app.command(command.__name__.rstrip("_"), context_settings=settings)(command)

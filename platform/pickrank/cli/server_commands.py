@@ -23,7 +23,10 @@ def demo(as_json: flags.AsJson = False) -> None:
 
 
 def serve(
-    model: flags.ModelArgument,
+    model: Annotated[
+        list[str],
+        Argument(metavar="MODEL...", help="NAME, NAME@alias, NAME/VERSION or a bundle folder."),
+    ],
     host: flags.Host = "127.0.0.1",
     port: flags.Port = 8000,
     no_auth: _NoAuth = False,
@@ -37,12 +40,17 @@ def serve(
         Option(help="How long load must stay low before a replica goes. Default: 120."),
     ] = None,
     gpu: Annotated[bool, Option("--gpu", help="Give each encoder replica a GPU.")] = False,
-    feedback: Annotated[bool, Option("--feedback", help="Record impressions and picks.")] = False,
+    feedback: Annotated[
+        bool,
+        Option(
+            "--feedback", help="Record impressions and picks, count them live, and take live items."
+        ),
+    ] = False,
     challenger_share: Annotated[
         float, Option(min=0, max=1, help="The share of traffic for the alias `challenger`.")
     ] = 0,
 ) -> None:
-    """Serve a model, and follow its alias, until Ctrl-C."""
+    """Serve one model or several, and follow their aliases, until Ctrl-C."""
     from pickrank.serving.server import serving
     from pickrank.serving.service import favour_latency
 

@@ -26,7 +26,7 @@ _PERIODS, _USED_PERIODS = 12, 8
 # With fewer distinct periods than this, most lists would see nothing, so times are not used.
 _FEWEST_PERIODS = 4
 # The weight of a period's picks falls by this factor with each later period.
-_DECAY = 0.6
+DECAY = 0.6
 # The picks that a parent model has already, and the lists that those came from.
 PARENTS = _UNDATED_FOLDS + _PERIODS
 FOLD_COUNT = PARENTS + 1
@@ -90,6 +90,11 @@ class Folds:
         with_picks = [*self._used, *[PARENTS] * self.adds_to_parent]
         return [fold for fold, view in self.views() if not view[with_picks].any()]
 
+    @property
+    def period_seconds(self) -> float | None:
+        """How long the newest periods are."""
+        return float(np.diff(self.period_starts[-4:]).mean()) if self.period_starts else None
+
     def of_others(self, keys: ListKeys) -> NDArray[np.float32]:
         """Returns the (L,) folds that other lists of the same data fall in."""
         return _folds(keys, self.splitter, self.period_starts)
@@ -123,7 +128,7 @@ class Folds:
         view = np.zeros(FOLD_COUNT)
         periods = end - _UNDATED_FOLDS
         view[:_UNDATED_FOLDS] = 1
-        view[_UNDATED_FOLDS:end] = _DECAY ** (self.fading * np.arange(periods)[::-1])
+        view[_UNDATED_FOLDS:end] = DECAY ** (self.fading * np.arange(periods)[::-1])
         view[PARENTS] = _PARENTS_WEIGHT**self.fading * self.adds_to_parent
         return view
 

@@ -78,6 +78,9 @@ class Lists:
     unshown_features = Column("list", UNSHOWN)
     # 1 for an impression of which nothing was reported in time. Its labels are NaN.
     silent = Column("list", FLOAT32, default=0)
+    # 1 for a list that was labelled because a model was unsure of it. It is no sample of the
+    # traffic, so it only trains.
+    selected = Column("list", FLOAT32, default=0)
     # In training, which picks the list's signals may be made of; see `folds.py`.
     folds = Column("list", FLOAT32)
     # In training, the head that does not train on the list; see `ledger.py`.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,9 @@ from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.columns import Indices
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array as Matrix
+    import scipy.sparse
+
+    Matrix: TypeAlias = scipy.sparse.csr_array
 else:
     Matrix = Any
 

@@ -23,22 +23,26 @@ class Survey:
     no_pick_keys: ListKeys
     # Of those that offer a choice.
     is_retrieved: Marks
+    is_selected: Marks
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         shards = dataset.shards
         parts = zip(*map_shards(_of_shard, shards), strict=True)
-        picks, keys, no_picks, no_pick_keys, are_retrieved = parts
+        picks, keys, no_picks, no_pick_keys, are_retrieved, are_selected = parts
         return cls(
             Outline.of(shards, picks),
             ListKeys.joined(keys),
             Outline.of(shards, no_picks),
             ListKeys.joined(no_pick_keys),
             np.concatenate(are_retrieved),
+            np.concatenate(are_selected),
         )
 
 
 def _of_shard(lists: Lists) -> tuple[Any, ...]:
-    picks, no_picks = marked(lists, lists.offers_choice), marked(lists, lists.is_no_pick)
-    is_retrieved = lists.is_retrieved[lists.offers_choice]
-    return picks, ListKeys.of([lists]), no_picks, ListKeys.of_no_picks([lists]), is_retrieved
+    is_selected = lists.selected > 0
+    picks, no_picks = lists.offers_choice, lists.is_no_pick & ~is_selected
+    of_picks = marked(lists, picks), ListKeys.of([lists])
+    of_no_picks = marked(lists, no_picks), ListKeys.of_all([lists.where(no_picks)])
+    return *of_picks, *of_no_picks, lists.is_retrieved[picks], is_selected[picks]

@@ -94,6 +94,7 @@ def unseen_sample(
     for lists in dataset:
         is_kept, is_unseen = np.split(is_unseen, [lists.offers_choice.sum()])
         rows = _with_no_picks(lists, is_kept)
+        rows = rows[lists.selected[rows] == 0]
         lists = for_encoder(lists, models[0].manifest.encoder)
         picks.add(lists, rows[lists.offers_choice[rows]])
         traffic.add(lists, rows)

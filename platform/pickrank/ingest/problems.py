@@ -20,6 +20,7 @@ MEANINGS = {
     "misspelt_field": "unused fields whose names are nearly those of fields that pickrank reads",
     "rows_in_quotes": "quoted cells that seem to hold whole rows (look for a stray quote)",
     "total_row": "rows of totals, which are left out",
+    "unreviewed": "rows of a review with no category yet, which are left out",
     "no_user": "rows without a user, which are left out",
     "no_value": "rows with a `value` of 0 or less, such as returns, which are no picks",
     "other_event": "events that are no picks (--pick-action names those that are)",

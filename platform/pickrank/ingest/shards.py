@@ -228,6 +228,8 @@ class _Part:
         lists = self.lists
         columns: dict[str, Any] = {"places": self.places}
         columns |= {f"{n}s": as_objects(lists[n]) for n in ("query_id", "group") if n in lists}
+        if "selected" in lists:
+            columns["selected"] = lists["selected"].fill_null(False).to_numpy().astype(np.float32)
         if "wishes" in lists:
             columns["wishes"] = as_objects(lists["wishes"])
         if "is_whole" in lists:

@@ -52,6 +52,7 @@ from pickrank.settings import Limits
 from pickrank.signals.counts import Counts
 from pickrank.signals.featurise import check_needs, featurise
 from pickrank.signals.history import History
+from pickrank.signals.pick_table import Picks
 from pickrank.signals.signal import Signal
 from pickrank.signals.together import Together
 from pickrank.system.storage import Location
@@ -257,6 +258,28 @@ class Model:
     def with_signals(self, signals: Iterable[Signal]) -> Self:
         """Returns a copy with other tables in its signals. Their columns must stay the same."""
         return self.with_manifest(signals=tuple(signals))
+
+    @property
+    def counts_picks(self) -> bool:
+        return bool(self.manifest.signal(Counts) or self.manifest.signal(Together))
+
+    def with_picks(self, picks: Picks) -> Self:
+        """Returns a copy that has counted those live picks, and shares this one's caches."""
+        if not len(picks):
+            return self
+        since = self.manifest.fitted_until
+        model = self.with_signals(
+            signal.with_picks(picks, since) for signal in self.manifest.signals
+        )
+        model.__dict__.update(_precomputed=self._precomputed, cleaning=self.cleaning)
+        if self.retrieves:
+            model.__dict__["retriever"] = self.retriever.with_picks(model.manifest.signal(Together))
+        return model
+
+    def warm_retrieval(self) -> None:
+        """Does what the first request without candidates would wait for."""
+        if self.retrieves:
+            self.retriever.warm()
 
     def with_heads(self, heads: Heads) -> Self:
         """Returns an unsaved copy with other heads, for which the calibration is stale."""

@@ -1,6 +1,7 @@
 """`CatalogueIndex`: a catalogue's items by their vectors and by their words."""
 
 import math
+import warnings
 from functools import partial
 from itertools import chain
 from typing import Self
@@ -107,7 +108,8 @@ def _centres(vectors: Singles) -> Singles:
     count = 2 * math.isqrt(len(vectors))
     sample = np.random.default_rng(0).permutation(len(vectors))[: _SAMPLE_PER_CELL * count]
     fitted = KMeans(count, init="random", n_init=1, max_iter=_ROUNDS, random_state=0)
-    centres = fitted.fit(vectors[sample]).cluster_centers_
+    with warnings.catch_warnings(action="ignore"):  # Of an empty cell, which does no harm.
+        centres = fitted.fit(vectors[sample]).cluster_centers_
     return np.asarray(centres / np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-9))
 
 

@@ -73,11 +73,16 @@ class Retriever:
         self._popular: dict[int, _Popular] = {}
         self._filters = Recent[str, tuple[Marks, float]]()
 
-    def with_picks(self, together: Together) -> "Retriever":
+    def with_picks(self, together: Together | None) -> "Retriever":
         """Returns one with other picks, which shares all that was made of the catalogue."""
         other = object.__new__(Retriever)
-        other.__dict__ = self.__dict__ | {"together": together, "_popular": {}}
+        other.__dict__ = self.__dict__ | {"together": together or Together(), "_popular": {}}
         return other
+
+    def warm(self) -> None:
+        self._popular_by(self.together.table)
+        if self._has_contents:
+            self._search  # noqa: B018
 
     def lists(
         self, short: EmbeddedLists, at_least: int = 0, is_wanted: Marks | None = None

@@ -1,6 +1,7 @@
 """`Search`: the items of a catalogue that are nearest to a query, by vector and by word."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ class Allowed(NamedTuple):
         return rows[some[highest(scores[some], count)]]
 
 
-class _Part(NamedTuple):
+@dataclass(frozen=True)
+class _Part:
     index: CatalogueIndex
     # For each of its places: the catalogue's row or −1, and the vector.
     rows: Indices

@@ -1,5 +1,7 @@
 """What a server is started with, by the command line or by a Serve config."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -8,7 +10,9 @@ class AppArguments(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    model: str = Field(description="A bundle folder, NAME, NAME@alias or NAME/VERSION.")
+    model: str | Annotated[list[str], Field(min_length=1)] = Field(
+        description="A bundle folder, NAME, NAME@alias or NAME/VERSION, or a list of several."
+    )
     min_replicas: int = Field(1, ge=1)
     max_replicas: int = Field(4, ge=1)
     min_encoders: int = Field(1, ge=0)
@@ -19,3 +23,7 @@ class AppArguments(BaseModel):
     no_auth: bool = Field(False, description="Allows a host beyond loopback without a key.")
     feedback: bool = False
     challenger_share: float = Field(0, ge=0, le=1)
+
+    @property
+    def models(self) -> list[str]:
+        return [self.model] if isinstance(self.model, str) else list(dict.fromkeys(self.model))

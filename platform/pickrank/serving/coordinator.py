@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ class ReplicaReport(NamedTuple):
     """What a replica tells the coordinator every second. `held` and `problems` are by slot."""
 
     replica: str
+    # The model, as the server was given it.
+    reference: str
     held: dict[str, ModelIdentity]
     problems: dict[str, str]
     observations: list[Observation]
@@ -40,9 +43,15 @@ class Coordinator:
     """Tells the replicas which versions to hold, and adds up what they observe."""
 
     def __init__(
-        self, model: str, has_challenger: bool = False, has_feedback: bool = False
+        self, models: Sequence[str], has_challenger: bool = False, has_feedback: bool = False
     ) -> None:
-        self._follower = Follower(model, has_challenger)
+        """Fails only if it can find none of the models."""
+        self._models, self._has_challenger = models, has_challenger
+        self._followers: dict[str, Follower] = {}
+        self._unfound: dict[str, PickrankError] = {}
+        self._find_the_rest()
+        if not self._followers:
+            raise self._unfound[models[0]]
         self._metrics = PrometheusMetrics()
         self._reports: dict[str, tuple[float, ReplicaReport]] = {}
         # For each replica, how many of its observations have been counted.
@@ -64,12 +73,17 @@ class Coordinator:
             now = time.monotonic()
             alive = {k: v for k, v in self._reports.items() if now - v[0] < _SILENT_SECONDS}
             self._reports = alive | {report.replica: (now, report._replace(observations=[]))}
+        if not (follower := self._followers.get(report.reference)):
+            raise PickrankError(str(self._unfound.get(report.reference)))
         if MAIN in report.held:
-            self._follower.confirm(report.held[MAIN])
-        return self._follower.wanted()
+            follower.confirm(report.held[MAIN])
+        return follower.wanted()
 
-    def files(self, version: ModelIdentity) -> BundleFiles:
-        return self._follower.files(version)
+    def files(self, reference: str, version: ModelIdentity) -> BundleFiles:
+        return self._followers[reference].files(version)
+
+    def main_versions(self) -> list[ModelIdentity]:
+        return [each.wanted().by_slot[MAIN] for each in self._followers.values()]
 
     def hold_preview(self, impression: Impression) -> None:
         """Keeps the page's example in memory, since its pick may come to any replica."""
@@ -80,21 +94,24 @@ class Coordinator:
         return next((held for held in self._previews.copy() if held.request_id == request_id), None)
 
     def tasks(self) -> list[Task]:
-        """Returns what the main version needs of pretrained models, to warm an encoder up with."""
-        wanted = self._follower.wanted()
-        files = self.files(wanted.last_good or wanted.by_slot[MAIN])
-        manifest = manifest_of(files)
+        """Returns what the main versions need of pretrained models, to warm an encoder up with."""
         tasks: list[Task] = []
-        if manifest.encoder:
-            tasks += [Encode(manifest.encoder, role) for role in ROLES]
-        if manifest.base.cross_encoder:
-            tasks.append(ScorePairs(manifest.base.cross_encoder))
-        return tasks
+        for follower in self._followers.values():
+            wanted = follower.wanted()
+            manifest = manifest_of(follower.files(wanted.last_good or wanted.by_slot[MAIN]))
+            if manifest.encoder:
+                tasks += [Encode(manifest.encoder, role) for role in ROLES]
+            if manifest.base.cross_encoder:
+                tasks.append(ScorePairs(manifest.base.cross_encoder))
+        return list(dict.fromkeys(tasks))
 
     def metrics(self) -> bytes:
         with self._lock:
             reports = [report for _, report in self._reports.values()]
-            problems = {*self._follower.wanted().problems.values()}
+            problems = {
+                p for each in self._followers.values() for p in each.wanted().problems.values()
+            }
+            problems.update(self._unfound)
             held = []
             for report in reports:
                 problems.update(report.problems.values())
@@ -106,15 +123,28 @@ class Coordinator:
 
     def _follow(self) -> None:
         while not self._is_closed.wait(POLL_SECONDS):
-            self._follower.poll()
+            for follower in self._followers.values():
+                follower.poll()
+            self._find_the_rest()
+
+    def _find_the_rest(self) -> None:
+        for model in (each for each in self._models if each not in self._followers):
+            try:
+                # Replaced and not changed, as other threads read them.
+                self._followers = self._followers | {model: Follower(model, self._has_challenger)}
+                self._unfound = {name: e for name, e in self._unfound.items() if name != model}
+            except PickrankError as error:
+                self._unfound = self._unfound | {model: error}
 
     def _watch_promises(self) -> None:
         """Keeps the live figures fresh. While the store is down, the last ones stay."""
         store, pause = FeedbackStore(), float(POLL_SECONDS)
         while not self._is_closed.wait(pause):
-            start, name = time.monotonic(), self._follower.wanted().by_slot[MAIN].name
+            start = time.monotonic()
             with suppress(PickrankError, OSError):
-                by_version = live_quality(store, name)
+                by_model = {
+                    each.name: live_quality(store, each.name) for each in self.main_versions()
+                }
                 with self._lock:
-                    self._metrics.set_live(name, by_version)
+                    self._metrics.set_live(by_model)
             pause = min(max((time.monotonic() - start) / _LIVE_SHARE, POLL_SECONDS), 300)

@@ -53,9 +53,9 @@ _SHORT_QUERY = "how do I reset the password of my account?"
 class CoordinatorDeployment:
     """The `Coordinator`, as a deployment of one replica."""
 
-    def __init__(self, model: str, has_challenger: bool, has_feedback: bool) -> None:
+    def __init__(self, models: list[str], has_challenger: bool, has_feedback: bool) -> None:
         _log_with_serve()
-        self._coordinator = Coordinator(model, has_challenger, has_feedback)
+        self._coordinator = Coordinator(models, has_challenger, has_feedback)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await asyncio.to_thread(getattr(self._coordinator, method), *arguments)
@@ -241,7 +241,7 @@ def build_app(arguments: AppArguments) -> serve.Application:
         list[serve.Deployment], [CoordinatorDeployment, EncoderDeployment, RankerDeployment]
     )
     coordinator = coordinator_class.options(**quiet).bind(
-        arguments.model, arguments.challenger_share > 0, arguments.feedback
+        arguments.models, arguments.challenger_share > 0, arguments.feedback
     )
     encoders = scaling(
         arguments.min_encoders, arguments.max_encoders, arguments.cpus, arguments.encoder_gpus

@@ -52,6 +52,8 @@ def example_request(model: Model) -> dict[str, Any]:
     if model.catalogue:
         candidates = [{"id": id_} for id_ in model.catalogue.current.ids[:_MOST_ITEMS]]
     request = _with_needs(model, query, candidates)
+    if model.retrieves and not model.manifest.needs:
+        request = {"query": {} if model.manifest.base.kind == "none" else query}
     if model.catalogue and model.manifest.signal(History):
         request["history"] = list(model.catalogue.ids[:1])
     return request

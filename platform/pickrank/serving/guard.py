@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection
+from contextvars import ContextVar
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -31,12 +32,19 @@ PAGE_FILES = {"/": "index.html", "/docs": "docs.html"} | {
         "picks.js",
         "client.js",
         "docs.js",
+        "console.js",
+        "search.js",
+        "live.js",
+        "review.js",
     )
 }
 _FOREIGN_HOST = (
     "a server without a key answers only to localhost; set PICKRANK_API_KEY, or add --no-auth"
 )
 OPEN_ROUTES = ("/health", "/healthz", "/readyz", *PAGE_FILES)
+_WITH_BODY = "POST", "PUT", "DELETE"
+# The model and the version that the running request is for, once that is known.
+served_by: ContextVar[tuple[str, str]] = ContextVar("served_by", default=("", ""))
 
 
 def refusal(path: str, status: int, message: str) -> JSONResponse:
@@ -92,7 +100,7 @@ class Guard:
             await self._app(scope, receive, send)
             return
         route = route_of(scope)
-        start = time.perf_counter()
+        start, _ = time.perf_counter(), served_by.set(("", ""))
         status: int | None = None  # Set by the reply or the client's leaving, whichever is first.
 
         async def noting_disconnect() -> Message:
@@ -109,7 +117,7 @@ class Guard:
 
         # A response is an ASGI application too, so a refusal can stand in for the real one.
         respond = self._refusal(route, scope) or self._app
-        takes_place = respond is self._app and scope["method"] == "POST"
+        takes_place = respond is self._app and scope["method"] in _WITH_BODY
         is_large = takes_place and _declared_length(scope) > LARGE_BODY_BYTES
         self._free_places -= takes_place
         self._free_large_places -= is_large
@@ -122,9 +130,10 @@ class Guard:
             self._free_places += takes_place
             self._free_large_places += is_large
             # Paths are a stranger's to choose, and each new label would stay in memory.
-            label = route if route in self._routes else "other"
-            self._models.observe("requests", (label, str(status or 500)))
-            self._models.observe("request_seconds", (label,), time.perf_counter() - start)
+            label = "/v1/items" if route.startswith("/v1/items/") else route
+            label, model = label if label in self._routes else "other", served_by.get()
+            self._models.observe("requests", (label, str(status or 500), *model))
+            self._models.observe("request_seconds", (label, *model), time.perf_counter() - start)
 
     def _refusal(self, route: str, scope: Scope) -> JSONResponse | None:
         """Returns the error reply for a request that may not pass, or None if it may."""
@@ -141,7 +150,7 @@ class Guard:
         is_full = not self._free_places or (
             length > LARGE_BODY_BYTES and not self._free_large_places
         )
-        if scope["method"] == "POST" and is_full:
+        if scope["method"] in _WITH_BODY and is_full:
             return refusal(route, 503, OVERLOADED)
         return None
 

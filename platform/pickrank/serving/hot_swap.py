@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from pickrank.encoders.embedder import Embedder
 from pickrank.errors import PickrankError, first_line
+from pickrank.feedback.store import FeedbackStore, StoreDownError
 from pickrank.model.answering import answer
 from pickrank.model.model import Model
 from pickrank.registry.names import CHALLENGER
@@ -20,6 +21,7 @@ from pickrank.schema.requests import DEFAULT_SAMPLES, RankRequest
 from pickrank.serving.alias_follower import MAIN, RETRY_SECONDS, WantedVersions
 from pickrank.serving.coordinator import Coordinator, ReplicaReport
 from pickrank.serving.example import warm_up_request
+from pickrank.serving.freshness import Fresh
 from pickrank.serving.prometheus import Observation
 from pickrank.settings import Limits
 from pickrank.stored.bundle import read_bundle
@@ -34,17 +36,21 @@ class LiveModels:
 
     def __init__(
         self,
+        reference: str,
         coordinator: Coordinator,
         embedder: Embedder,
         limits: Limits,
         challenger_share: float = 0,
+        store: FeedbackStore | None = None,
     ) -> None:
+        """With a `store`, the versions take in its live items and picks."""
+        self._reference, self._store = reference, store
         self.limits = limits
         self._coordinator = coordinator
         self._embedder = embedder
         self._challenger_share = challenger_share
         self._id = uuid.uuid4().hex
-        self._held: dict[str, Model] = {}
+        self._held: dict[str, Fresh] = {}
         # For each slot: the version that did not load, when, and why.
         self._failures: dict[str, tuple[ModelIdentity, float, str]] = {}
         self._observations: deque[Observation] = deque(maxlen=_MAX_UNSENT)
@@ -62,14 +68,28 @@ class LiveModels:
             self._held[MAIN] = self._load(self._wanted.last_good)
         self.report()
         threading.Thread(target=self._sync, daemon=True).start()
+        if store:  # A thread of its own, so that a store which hangs holds up no promotion.
+            threading.Thread(target=self._keep_fresh, daemon=True).start()
 
     @property
     def main(self) -> Model:
-        return self._held[MAIN]
+        return self._held[MAIN].serving
 
     @property
     def challenger(self) -> Model | None:
-        return self._held.get(CHALLENGER)
+        return held.serving if (held := self._held.get(CHALLENGER)) else None
+
+    @property
+    def trial(self) -> tuple[str, str, float] | None:
+        """The champion's version, the challenger's, and its share."""
+        main, other = self.main.identity, self.challenger
+        if not other or other.identity == main:
+            return None
+        return main.version, other.identity.version, self._challenger_share
+
+    def refresh(self) -> None:
+        for held in self._held.copy().values():
+            held.refresh()
 
     @property
     def problems(self) -> list[str]:
@@ -94,9 +114,11 @@ class LiveModels:
             count = min(len(self._observations), _MAX_UNSENT - len(self._unconfirmed))
             observations = self._unconfirmed + [self._observations.popleft() for _ in range(count)]
             self._unconfirmed = observations
-            held = {slot: model.identity for slot, model in self._held.copy().items()}
+            held = {slot: each.loaded.identity for slot, each in self._held.copy().items()}
             problems = {slot: why for slot, (_, _, why) in self._failures.copy().items()}
-            report = ReplicaReport(self._id, held, problems, observations, self._offset)
+            report = ReplicaReport(
+                self._id, self._reference, held, problems, observations, self._offset
+            )
             wanted = self._coordinator.exchange(report)
             self._unconfirmed, self._offset = [], self._offset + len(observations)
             return wanted
@@ -124,6 +146,17 @@ class LiveModels:
             except Exception as error:  # The coordinator is restarting. Serving goes on.
                 log.warning(f"Cannot reach the coordinator: {first_line(error)}")
 
+    def _keep_fresh(self) -> None:
+        is_down = False
+        while not self._is_closed.wait(SYNC_SECONDS):
+            try:
+                self.refresh()
+                is_down = False
+            except Exception as error:  # Serving goes on with the items and counts that it has.
+                if not is_down:
+                    log.warning(f"Live items and counts wait: {first_line(error)}")
+                is_down = True
+
     def _follow(self, wanted: WantedVersions) -> None:
         if CHALLENGER not in wanted.by_slot:
             self._held.pop(CHALLENGER, None)
@@ -136,7 +169,7 @@ class LiveModels:
         for slot, version in wanted.by_slot.items():
             failure = self._failures.get(slot)
             is_resting = failure and time.monotonic() - failure[1] < RETRY_SECONDS
-            is_held = slot in self._held and self._held[slot].identity == version
+            is_held = slot in self._held and self._held[slot].loaded.identity == version
             if is_resting or is_held:
                 continue
             try:
@@ -149,10 +182,17 @@ class LiveModels:
                 self._failures.pop(slot, None)
                 log.info(f"Serving {version}" + (" as the challenger" if slot != MAIN else ""))
 
-    def _load(self, version: ModelIdentity) -> Model:
+    def _load(self, version: ModelIdentity) -> Fresh:
         """Loads a version and runs every step once, so that its first request is not slow."""
-        stored = read_bundle(self._coordinator.files(version).__getitem__, str(version))
+        stored = read_bundle(
+            self._coordinator.files(self._reference, version).__getitem__, str(version)
+        )
         model = replace(stored, identity=version, embedder=self._embedder)
         request = warm_up_request(model) | {"samples": min(DEFAULT_SAMPLES, self.limits.samples)}
         answer(model, parse(RankRequest, request), self.limits)
-        return model
+        model.warm_retrieval()
+        fresh = Fresh(model, self._store)
+        # At once, or a promotion would bring removed items back for a moment.
+        with suppress(StoreDownError, OSError):
+            fresh.refresh()
+        return fresh

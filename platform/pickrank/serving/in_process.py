@@ -28,7 +28,7 @@ _KEEP_ALIVE_SECONDS = 90
 def application(arguments: AppArguments, host: str = "127.0.0.1") -> Iterator[FastAPI]:
     access = Access.from_environment(host, arguments.no_auth)
     pretrained = Pretrained(device_for(arguments.encoder_gpus > 0).type)
-    coordinator = Coordinator(arguments.model, arguments.challenger_share > 0, arguments.feedback)
+    coordinator = Coordinator(arguments.models, arguments.challenger_share > 0, arguments.feedback)
     with closing(coordinator), closing(Service.of(arguments, coordinator, pretrained)) as service:
         yield build_api(service, access)
 

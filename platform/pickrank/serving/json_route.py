@@ -1,4 +1,4 @@
-"""The path of a POST request: from its body to an endpoint and back, within its deadline.
+"""The path of a POST or PUT request: from its body to an endpoint and back, within its deadline.
 
 FastAPI's own path parses on the event loop, where a large body would hold up every request.
 """
@@ -33,7 +33,7 @@ class JsonRoute(APIRoute):
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        if "POST" not in (self.methods or ()):
+        if {"POST", "PUT"}.isdisjoint(self.methods or ()):
             return super().get_route_handler()
         schema = get_type_hints(self.endpoint)["request"]
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import ray
@@ -12,11 +12,10 @@ from pickrank.cluster.capacity import check_capacity, is_one_machine
 from pickrank.cluster.connect import BUSY_MACHINE, is_embedded, ray_session
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import FeedbackStore
-from pickrank.serving.alias_follower import MAIN, Follower
 from pickrank.serving.arguments import AppArguments
+from pickrank.serving.coordinator import Coordinator
 from pickrank.serving.deployment import SQLITE_ON_NODES, build_app
 from pickrank.serving.haproxy import fast_proxy
-from pickrank.stored.bundle import manifest_of
 from pickrank.system.devices import device_for
 from pickrank.system.processes import check_port_is_free, http_url
 from pickrank.system.progress import log
@@ -29,13 +28,10 @@ def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[st
     """Starts Ray unless there is a cluster, deploys the application, and gives its URL."""
     # Found here first, so that a wrong name is a quick error and not a failed deployment.
     device_for(arguments.encoder_gpus > 0 and is_embedded() and not ray.is_initialized())
-    follower = Follower(arguments.model, arguments.challenger_share > 0)
-    version = follower.wanted().by_slot[MAIN]
-    manifest = manifest_of(follower.files(version))
-    del follower
-    defaults: dict[str, Any] = {
-        "min_encoders": int(bool(manifest.encoder or manifest.base.cross_encoder))
-    }
+    with closing(Coordinator(arguments.models, arguments.challenger_share > 0)) as coordinator:
+        defaults: dict[str, Any] = {"min_encoders": int(bool(coordinator.tasks()))}
+        versions = ", ".join(map(str, coordinator.main_versions()))
+    del coordinator
     if is_embedded() or not port:
         port = check_port_is_free(host, port)
 
@@ -57,7 +53,7 @@ def serving_on_ray(arguments: AppArguments, host: str, port: int) -> Iterator[st
         if arguments.cpus:
             replicas = arguments.min_replicas + arguments.min_encoders
             check_capacity(replicas, gpu=False, what="replica")
-        log.info(f"Starting Ray Serve with {version}")
+        log.info(f"Starting Ray Serve with {versions}")
         try:
             _start(arguments, host, port)
             yield http_url(host, port)

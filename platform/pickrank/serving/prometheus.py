@@ -27,15 +27,18 @@ class PrometheusMetrics:
         common = {"namespace": "pickrank", "registry": self._registry}
         model = ["model", "version"]
         counters = {
-            "requests": ("Requests, by route and status.", ["route", "status"]),
+            "requests": ("Requests, by route and status.", ["route", "status", *model]),
             "rankings": ("Rankings, by the version that gave them.", model),
             "decisions": ("Decisions, by their action.", [*model, "action"]),
-            "picks": ("Feedback calls that were acknowledged.", []),
+            "picks": ("Feedback calls that were acknowledged.", model),
             "impressions_lost": ("Impressions that were lost while the store was down.", []),
-            "histories_missed": ("Rankings without a history, as the store was slow or down.", []),
+            "histories_missed": (
+                "Rankings without a history, as the store was slow or down.",
+                model,
+            ),
         }
         histograms = {
-            "request_seconds": ("Time in the replica.", ["route"], _SECONDS),
+            "request_seconds": ("Time in the replica.", ["route", *model], _SECONDS),
             "confidence": ("The first result's probability.", model, _SHARES),
             "novelty": ("Uniform on traffic like the training data.", model, _SHARES),
         }
@@ -59,10 +62,11 @@ class PrometheusMetrics:
         text = "1 if recent evidence says that the promise is broken."
         self._broken = Gauge("promise_broken", text, [*model, "promise"], **common)  # type: ignore[arg-type]
 
-    def set_live(self, model: str, by_version: Mapping[str, LiveQuality]) -> None:
+    def set_live(self, by_model: Mapping[str, Mapping[str, LiveQuality]]) -> None:
         for gauge in (*self._live, self._broken):
             gauge.clear()
-        for version, quality in by_version.items():
+        each = ((model, *pair) for model, own in by_model.items() for pair in own.items())
+        for model, version, quality in each:
             promises = {name: quality[name] for name in ("precision", "coverage", "novel")}
             for gauge, (name, promise) in zip(self._live, promises.items(), strict=True):
                 if promise:

@@ -12,7 +12,7 @@ from re import finditer
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException
-from pydantic import BaseModel, BeforeValidator, Field, RootModel, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, RootModel, ValidationInfo, model_validator
 
 from pickrank.encoders.embedder import as_matrix
 from pickrank.encoders.parts import MAX_CHARACTERS, MAX_TOKENS
@@ -21,7 +21,7 @@ from pickrank.errors import InputError, quote
 from pickrank.model.model import Model
 from pickrank.schema.fields import within_limit
 from pickrank.schema.parsing import Context, parse
-from pickrank.schema.requests import RankRequest, Request
+from pickrank.schema.requests import ForModel, RankRequest, Request
 from pickrank.serving.guard import COHERE_V1_ROUTE, COHERE_V2_ROUTE, NO_TEXTS, TEI_ROUTE
 from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.service import Service
@@ -40,7 +40,7 @@ _ROUGH = "this version is too old to have a calibrated relevance, so train it ag
 class _CohereFields(Request):
     """What both of Cohere's formats have."""
 
-    model: str | None = Field(None, description="Ignored: a server has one model.")
+    model: str | None = Field(None, description="A server of one model takes any name.")
     query: str
     top_n: int | None = Field(None, ge=1)
     max_tokens_per_doc: int | None = Field(None, ge=1, description="Counted in words.")
@@ -80,7 +80,7 @@ class CohereV1Request(_CohereFields):
         return texts
 
 
-class TeiRequest(BaseModel):
+class TeiRequest(ForModel):
     """A request in text-embeddings-inference's format."""
 
     query: str
@@ -118,7 +118,7 @@ def rerank_routes(service: Service) -> APIRouter:
             raise HTTPException(400, "documents is empty")
         texts = (_first_words(text, request.max_tokens_per_doc) for text in documents)
         ours = await as_ours(request.query, texts, request.top_n)
-        model = service.models.for_group(None)
+        model = service.served.named(request.model, is_lenient=True).for_group(None)
         reply = await service.rank(ours, model, by_relevance=True)
         warnings = request.notes + reply.notes + ([] if model.calibration.relevance else [_ROUGH])
         return {
@@ -156,7 +156,7 @@ def rerank_routes(service: Service) -> APIRouter:
     async def tei_reply(request: TeiRequest) -> list[Reply]:
         if not request.texts:
             raise HTTPException(400, NO_TEXTS)
-        model = service.models.for_group(None)
+        model = service.served.named(request.model, is_lenient=True).for_group(None)
         ours = await as_ours(request.query, request.texts)
         if request.truncate is False or request.truncation_direction.lower() == "left":
             query, *texts = await service.heavy.run(_kept_ends, model, request)
@@ -171,9 +171,9 @@ def rerank_routes(service: Service) -> APIRouter:
         ]
 
     @router.get("/info")
-    async def info() -> Reply:
+    async def info(model: str | None = None) -> Reply:
         """What text-embeddings-inference's clients ask before they rerank."""
-        identity = service.models.main.identity
+        identity = service.main(model, is_lenient=True).identity
         return {
             "model_id": identity.name,
             "model_sha": identity.version,

@@ -1,11 +1,10 @@
 """The HTTP API around a `Service`. It is plain FastAPI, so it also runs without Ray."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel, BeforeValidator, Field
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
@@ -13,7 +12,6 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from pickrank.errors import InputError, PickrankError
 from pickrank.feedback.store import UnknownRequestError
 from pickrank.model.input_uncertainty import input_coherence, input_uncertainty
-from pickrank.schema.fields import Ids, Text, within_limit
 from pickrank.schema.replies import CoherenceReply, RankReply, UncertaintyReply
 from pickrank.schema.requests import CoherenceRequest, RankRequest, UncertaintyRequest
 from pickrank.serving.guard import (
@@ -28,36 +26,20 @@ from pickrank.serving.guard import (
 from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.page_routes import page_routes
 from pickrank.serving.rerank import rerank_routes
+from pickrank.serving.served import NotServedError
 from pickrank.serving.service import Service
+from pickrank.serving.write_routes import Problem, write_routes
 from pickrank.settings import VERSION
 from pickrank.system.access import Access
 
 _HIDDEN_PROBLEM = "a version is not being served as it should be; the log says why"
 
 
-class Problem(BaseModel):
-    """Why a request was refused."""
-
-    detail: str
-
-
-class Feedback(BaseModel):
-    """The ids that were picked from an earlier reply."""
-
-    request_id: Text
-    chosen: Annotated[Ids, BeforeValidator(within_limit)]
-    replace: bool = Field(
-        False,
-        description="Whether `chosen` is the whole answer. It then replaces earlier picks, and may "
-        "be empty or name a candidate past `top_n`.",
-    )
-
-
 def build_api(service: Service, access: Access) -> FastAPI:
     api = FastAPI(title="pickrank", version=VERSION, docs_url=None, redoc_url=None)
     api.router.route_class, api.state.service = JsonRoute, service
     models, limits = service.models, service.limits
-    refusals: dict[int | str, Any] = {422: {"model": Problem}}
+    refusals: dict[int | str, Any] = {n: {"model": Problem} for n in (404, 422)}
 
     @api.post("/v1/rank", responses=refusals)
     async def rank(request: RankRequest) -> RankReply:
@@ -68,24 +50,15 @@ def build_api(service: Service, access: Access) -> FastAPI:
     async def uncertainty(request: UncertaintyRequest) -> bytes:
         """Each input's spread and novelty, and its Monte-Carlo samples on request."""
         # A small request can have a large reply.
-        return await service.heavy.run(
-            lambda: to_json(input_uncertainty(models.main, request, limits))
-        )
+        model = service.main(request.model)
+        return await service.heavy.run(lambda: to_json(input_uncertainty(model, request, limits)))
 
     @api.post("/v1/coherence", responses=refusals)
     async def coherence(request: CoherenceRequest) -> CoherenceReply:
         """The Gramian volume of 2 to 8 inputs, over their samples."""
-        return await service.heavy.run(input_coherence, models.main, request, limits)
-
-    @api.post(
-        "/v1/feedback",
-        response_model=Feedback,
-        responses=refusals | dict.fromkeys((404, 503), refusals[422]),
-    )
-    async def feedback(request: Feedback) -> dict[str, Any]:
-        """Records what was picked from a ranking. Safe to repeat."""
-        await service.pick(request.request_id, request.chosen, request.replace)
-        return request.model_dump(exclude_unset=True)
+        return await service.heavy.run(
+            input_coherence, service.main(request.model), request, limits
+        )
 
     @api.get("/health")
     @api.get("/healthz")
@@ -96,13 +69,14 @@ def build_api(service: Service, access: Access) -> FastAPI:
     @api.get("/readyz")
     async def readyz(request: Request) -> dict[str, Any]:
         """A model is loaded and warm. `problems` says why an alias is not being followed."""
-        problems = models.problems
+        problems = service.served.problems
         if not (access.is_local or has_key(request.scope, access)):
             problems = [_HIDDEN_PROBLEM] * len(problems)
         return {
             "status": "ready",
             "model": models.main.identity,
             "challenger": models.challenger and models.challenger.identity,
+            "models": [each.main.identity for each in service.served.loaded],
             "feedback": service.recorder is not None,
             "problems": problems,
         }
@@ -112,14 +86,15 @@ def build_api(service: Service, access: Access) -> FastAPI:
         """Prometheus text, summed over the replicas."""
         return Response(await asyncio.to_thread(models.metrics), media_type=CONTENT_TYPE_LATEST)
 
-    page = page_routes(service)
+    page, writes = page_routes(service, access), write_routes(service)
     routes = {
         *COHERE_ROUTES,
         TEI_ROUTE,
         "/info",
-        *(getattr(route, "path", "") for route in (*api.routes, *page.routes)),
+        *(getattr(route, "path", "") for route in (*api.routes, *page.routes, *writes.routes)),
     }
     api.include_router(rerank_routes(service))
+    api.include_router(writes)
     api.include_router(page)
 
     api.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.body_bytes)
@@ -153,6 +128,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
         response = refusal(route, error.status_code, error.detail)
         response.headers.update(error.headers or {})
         return response
-    if isinstance(error, UnknownRequestError):
+    if isinstance(error, UnknownRequestError | NotServedError):
         return refusal(route, 404, str(error))
     return refusal(route, 422 if isinstance(error, InputError) else 503, str(error))

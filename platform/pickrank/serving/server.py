@@ -15,14 +15,14 @@ _ONLY_ON_RAY = "min_replicas", "max_replicas", "downscale_seconds"
 
 
 def serving(
-    model: str, host: str, port: int, in_process: bool = False, **options: Any
+    model: str | list[str], host: str, port: int, in_process: bool = False, **options: Any
 ) -> AbstractContextManager[str]:
     """Serves the model for a block, and gives its URL. Port 0 takes any free port.
 
     `options` are `AppArguments`. One that is None takes its default.
     """
-    if is_bundle_folder(model):
-        model = str(Location.of(model).absolute())
+    models = [model] if isinstance(model, str) else model
+    model = [str(Location.of(m).absolute()) if is_bundle_folder(m) else m for m in models]
     given = {name: value for name, value in options.items() if value is not None}
     arguments = parse(AppArguments, given | {"model": model})
     if "max_replicas" in given and arguments.max_replicas < arguments.min_replicas:

@@ -1,6 +1,7 @@
 """What a replica does for a request, apart from HTTP."""
 
 import asyncio
+import dataclasses
 import gc
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from pickrank.data.lists import Lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
 from pickrank.errors import PickrankError
+from pickrank.feedback.events import Occasion
 from pickrank.feedback.impression import Impression
 from pickrank.feedback.picks import PickWriter
 from pickrank.feedback.recorder import Recorder
@@ -27,10 +29,13 @@ from pickrank.schema.replies import RankReply, new_request_id
 from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
 from pickrank.serving.arguments import AppArguments
 from pickrank.serving.coordinator import Coordinator
+from pickrank.serving.guard import served_by
 from pickrank.serving.hot_swap import LiveModels
 from pickrank.serving.lanes import HeavyLane, LightLane
+from pickrank.serving.served import NotServedError, Served
 from pickrank.settings import Limits
 from pickrank.signals.history import History
+from pickrank.signals.together import Together
 from pickrank.system.pacing import TooSlowError
 
 T = TypeVar("T")
@@ -86,11 +91,11 @@ class Service:
     """Ranks requests and takes picks. Ray Serve's replicas and `--in-process` both run this."""
 
     def __init__(
-        self, models: LiveModels, coordinator: Coordinator, recorder: Recorder | None = None
+        self, served: Served, coordinator: Coordinator, recorder: Recorder | None = None
     ) -> None:
-        self.models = models
+        self.served, self.models = served, served.any
         self._coordinator = coordinator
-        self.limits = models.limits
+        self.limits = served.any.limits
         self.recorder = recorder
         self._picks = PickWriter(recorder) if recorder else None
         self._history_limit = TimeLimit(self.limits.history_ms / 1000)
@@ -102,8 +107,21 @@ class Service:
     def of(cls, arguments: AppArguments, coordinator: Coordinator, pretrained: Pretrained) -> Self:
         """Loads the versions that the coordinator wants, and opens the feedback store."""
         embedder, limits = Embedder(models=pretrained), Limits.from_environment()
-        models = LiveModels(coordinator, embedder, limits, arguments.challenger_share)
-        return cls(models, coordinator, Recorder(FeedbackStore()) if arguments.feedback else None)
+        store, share = FeedbackStore() if arguments.feedback else None, arguments.challenger_share
+        served = Served(
+            arguments.models,
+            lambda each: LiveModels(each, coordinator, embedder, limits, share, store),
+        )
+        return cls(served, coordinator, Recorder(store) if store else None)
+
+    def main(self, name: str | None, is_lenient: bool = False) -> Model:
+        """Returns a model's main version, and notes it for the request's metrics."""
+        return _noted(self.served.named(name, is_lenient).main)
+
+    def store(self) -> FeedbackStore:
+        if not self.recorder:
+            raise NotServedError("feedback is off, so serve with --feedback")
+        return self.recorder.store
 
     async def by_size(self, work: Callable[..., T], *arguments: Any) -> T:
         """Runs work that grows with the request's body, such as parsing it."""
@@ -118,11 +136,14 @@ class Service:
     ) -> RankReply:
         """Answers a request, and records it if feedback is on."""
         # Chosen once, so that a reply's numbers belong to the version that it names.
-        model = model or self.models.for_group(request.group)
+        models = self.served.named(model.identity.name if model else request.model)
+        model, trial = _noted(model or models.for_group(request.group)), models.trial
         history, notes = await self._history(model, request)
         is_recorded = self.recorder is not None and trace != "metrics"
         job = _Job(model, request, by_relevance, is_recorded, history, notes)
         reply, novelty, impression = await self._in_its_lane(job)
+        if impression and trial and trace == "impression":
+            impression = dataclasses.replace(impression, trial=trial)
         if impression and trace != "impression":
             impression = impression.as_shown()
         if trace == "preview":
@@ -193,19 +214,36 @@ class Service:
             look_up = self.recorder.store.history
             return await self._history_limit.run(look_up, model.identity.name, request.group), []
         except (TimeoutError, PickrankError, OSError):
-            self.models.observe("histories_missed")
+            self.models.observe("histories_missed", (model.identity.name, model.identity.version))
             # An empty one, so that the log holds what the ranking was made of.
             return "[]", [_NO_HISTORY]
 
     async def pick(
-        self, request_id: str, chosen: Sequence[str] | None, replace: bool = False
+        self,
+        request_id: str,
+        chosen: Sequence[str] | None,
+        replace: bool = False,
+        value: float | None = None,
+        is_review: bool = False,
     ) -> None:
         """Stores the picks from an earlier reply, or takes them back for None, and commits."""
         if not self._picks:
             raise UnknownRequestError(request_id, "feedback is off, so serve with --feedback")
-        await self._picks.write(request_id, chosen, replace)
+        labels = await self._picks.write(
+            request_id, chosen, replace, value=value, is_review=is_review
+        )
+        served_by.set(labels)
         if chosen is not None:
-            self.models.observe("picks")
+            self.models.observe("picks", labels)
+
+    async def pick_elsewhere(self, models: LiveModels, occasion: Occasion) -> None:
+        """Commits picks that no reply offered. They train only a model of retrieved lists."""
+        model, _ = _noted(models.for_group(occasion.group)), self.store()
+        assert self._picks
+        together = model.manifest.signal(Together)
+        kind = "list" if together and together.retrieves else "other"
+        await self._picks.write_elsewhere(model.identity.name, kind, occasion)
+        self.models.observe("picks", served_by.get())
 
     def close(self) -> None:
         self._history_limit.close()
@@ -213,7 +251,12 @@ class Service:
         if self.recorder and self._picks:
             self._picks.close()
             self.models.observe("impressions_lost", value=self.recorder.close())
-        self.models.close()
+        self.served.close()
+
+
+def _noted(model: Model) -> Model:
+    served_by.set((model.identity.name, model.identity.version))
+    return model
 
 
 def favour_latency() -> None:

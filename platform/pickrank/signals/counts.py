@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.columns import Indices
-from pickrank.data.folds import FOLD_COUNT, PARENTS, View
+from pickrank.data.folds import DECAY, FOLD_COUNT, PARENTS, View
+from pickrank.data.hashing import mix
 from pickrank.data.lists import EmbeddedLists
 from pickrank.data.position_bias import PositionBias
 from pickrank.signals.known_items import ItemKeys, KnownItems
 from pickrank.signals.lowest_hashes import LowestHashes
 from pickrank.signals.pick_signal import PickSignal
+from pickrank.signals.pick_table import Picks, refilled
 from pickrank.signals.signal import Log, is_seen
 
 # Each item starts with this many expected picks, and the usual picks for those. There is a
@@ -39,6 +41,8 @@ class Counts(PickSignal):
     table: Array = EMPTY
     # (1 + d,) how the usual ratio depends on an item's vector. Empty if it does not.
     slopes: Array = EMPTY
+    # The time in which training's recent counts fell by `DECAY`, if the lists were dated.
+    period_seconds: float | None = None
 
     @property
     def width(self) -> int:
@@ -70,10 +74,48 @@ class Counts(PickSignal):
             slopes = _slopes(vectors.of(items.identities[seen[described]]), table[described])
             known = KnownItems.of(items[seen])
             return type(self)(
-                uses_ids=self.uses_ids, items=known, table=Array(table), slopes=Array(slopes)
+                uses_ids=self.uses_ids,
+                items=known,
+                table=Array(table),
+                slopes=Array(slopes),
+                period_seconds=log.folds.period_seconds or self.period_seconds,
             )
 
         return table_for
+
+    def with_picks(self, picks: Picks, since: float | None) -> Self:
+        if not (self.uses_ids and len(self.items)) or picks.shown is None:
+            return self
+        # A user counts once for an item, at their newest pick of it.
+        from_end = np.unique(mix(picks.users, picks.items)[::-1], return_index=True)[1]
+        picks, old = picks[len(picks) - 1 - from_end], self.table.values
+        assert picks.shown is not None
+        period, now = self.period_seconds or np.inf, picks.times.max()
+        weights = DECAY ** ((now - picks.times) / period)
+        lengths = np.fromiter(map(len, picks.shown), np.int64)
+        shown, old_keys = np.concatenate(list(picks.shown)), self.items.keys
+        new = np.setdiff1d(np.append(shown, picks.items), old_keys.identities)
+        blank = np.full((len(new), old_keys.sketches.shape[1]), 1e9, np.float32)
+        items, _, row_of = ItemKeys.joined([old_keys, ItemKeys(new, new, blank)]).distinct()
+        table = np.zeros((len(items), 5))
+        table[row_of[: len(old)]] = old
+        decay = DECAY ** ((now - (since or now)) / period)
+        table[:, 3:] *= refilled(decay, old[:, 3].sum(), weights.sum())
+        picked, seen = (items.identities.searchsorted(each) for each in (picks.items, shown))
+        table[:, 0] += np.bincount(np.append(seen, picked[lengths == 0]), minlength=len(items))
+        for column, each in (1, np.ones(len(picks))), (3, weights):
+            table[:, column] += np.bincount(picked, each, len(items))
+            # A pick that was made elsewhere was expected of every item, as often as it is shown.
+            table[:, column + 1] *= 1 + each[lengths == 0].sum() / max(
+                table[:, column + 1].sum(), 1
+            )
+            table[:, column + 1] += np.bincount(
+                seen, (each / lengths.clip(1)).repeat(lengths), len(items)
+            )
+        changes = {"items": KnownItems.of(items), "table": Array(table.astype(np.float32))}
+        return type(self)(
+            **{name: getattr(self, name) for name in type(self).model_fields} | changes
+        )
 
     def look_up(self, lists: EmbeddedLists, rows: Indices) -> NDArray[np.float32]:
         parts = self._parts.take(rows, axis=0)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from pickrank.data.arrays import Array
-from pickrank.data.columns import Indices, Marks
+from pickrank.data.columns import Indices, Marks, Objects
 from pickrank.data.hashing import Hashes
 from pickrank.data.sparse import Matrix, Singles, Sparse, matrix_of, strongest
 from pickrank.signals.known_items import found_among
@@ -30,9 +30,15 @@ class Picks:
     users: Hashes
     items: Hashes
     times: NDArray[np.float64]
+    # For a live pick: the hashes of the ids that it was picked from, if it was picked from a list.
+    shown: Objects | None = None
+
+    def __len__(self) -> int:
+        return len(self.users)
 
     def __getitem__(self, rows: Indices | Marks) -> "Picks":
-        return Picks(self.users[rows], self.items[rows], self.times[rows])
+        shown = None if self.shown is None else self.shown[rows]
+        return Picks(self.users[rows], self.items[rows], self.times[rows], shown)
 
     @property
     def half_lives(self) -> tuple[float, ...]:
@@ -109,6 +115,8 @@ class PickTable(BaseModel):
         counts = np.zeros((len(identities), 5), np.float32)
         for each in (self, other):
             decays = np.exp2((each.until - until) / np.array([*self.half_lives, np.inf, np.inf]))
+            others = (other if each is self else self).counts.values.sum(axis=0)
+            decays = refilled(decays, each.counts.values.sum(axis=0), others)
             counts[identities.searchsorted(each.hashes)] += each.counts.values * decays
         linked = max(
             self, other, key=lambda t: (bool(len(t.followers.values)), t.counts.values[:, 3].sum())
@@ -136,6 +144,14 @@ class PickTable(BaseModel):
         shares = np.log(0.05 + picked * counts[:, :4] / counts[:, :4].sum(axis=0).clip(1e-9))
         repeats = (again + 5 * again.sum() / max(users.sum(), 1)) / (users + 5)
         return np.column_stack([shares / 1.5, 5 * repeats, users == 0]).astype(np.float32)
+
+
+def refilled(decays: Any, old: Any, new: Any) -> Any:
+    """Slows the decay of old counts to what new ones replace.
+
+    After a quiet spell, the first pick would otherwise be all that is popular.
+    """
+    return np.maximum(decays, 1 - new / np.maximum(old, 1e-9))
 
 
 def _ease(user_of: Indices, item_of: Indices, size: int) -> Matrix:

@@ -18,6 +18,7 @@ from pickrank.data.folds import PARENTS, Folds
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.mapping import Result, map_shards
 from pickrank.data.position_bias import PositionBias
+from pickrank.signals.pick_table import Picks
 
 # Stands before the name of a cause that is one of the user's features.
 FIELD = "features."
@@ -111,6 +112,10 @@ class Signal(BaseModel):
 
     def with_catalogue(self, catalogue: Catalogue) -> Self:
         """Returns it as it should be with those embedded items."""
+        return self
+
+    def with_picks(self, picks: Picks, since: float | None) -> Self:
+        """Returns it with the live picks that were made since its newest list, oldest first."""
         return self
 
     def for_serving(self) -> Self:

@@ -72,8 +72,7 @@ class Together(Signal):
     def for_serving(self) -> Self:
         return self.model_copy(update={"by_fold": {}})
 
-    def with_picks(self, picks: Picks) -> Self:
-        """Returns it with newer picks in its popularity, under the same decay."""
+    def with_picks(self, picks: Picks, since: float | None) -> Self:
         newer = PickTable.of(picks, np.unique(picks.items), self.table.half_lives, links=False)
         return self.model_copy(update={"table": self.table.including(newer)})
 

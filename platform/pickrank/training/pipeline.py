@@ -123,7 +123,7 @@ def plan_training(
             log.warning(f"The weights of {parent} were made for other features, so they start anew")
     # The lists are split as they were logged, which is how a later run will meet them.
     splitting = Splitting.of(
-        dataset, survey.keys, is_used, recipe, parent, starts_anew, bool(tuned) or resumes_one_head
+        dataset, survey, is_used, recipe, parent, starts_anew, bool(tuned) or resumes_one_head
     )
     parent = None if starts_anew else parent
     cleaning = FeatureCleaning(

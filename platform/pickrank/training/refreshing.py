@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
-from pickrank.data.embedding import embed_catalogue
-from pickrank.data.feature_cleaning import catalogue_spellings, joined_spellings
 from pickrank.errors import InputError
 from pickrank.evaluation.unseen_lists import unseen_sample
+from pickrank.model.item_changes import with_items
 from pickrank.model.model import Model
-from pickrank.signals.counts import Counts
 from pickrank.signals.pick_signal import PickSignal
 from pickrank.signals.together import Together
 from pickrank.system.progress import log
@@ -19,20 +16,6 @@ from pickrank.training.pipeline import calibrated, plan_training
 
 # Tables that grow by more than this factor move the scores enough to break the old promise.
 _GROWTH = 1.25
-
-
-def with_items(model: Model, catalogue: Catalogue) -> Model:
-    """Returns the model with that catalogue in place of its own."""
-    spellings = joined_spellings(model.spellings, catalogue_spellings(catalogue))
-    model = replace(model, manifest=model.manifest.model_copy(update={"spellings": spellings}))
-    catalogue = model.cleaning.catalogue(catalogue)
-    items = embed_catalogue(catalogue, model.manifest.encoder, model.embedder, model.dim)
-    signals = (signal.with_catalogue(items) for signal in model.manifest.signals)
-    # Without counts, the promise could not tell a request with a new item from any other.
-    is_blind = model.manifest.recipe.signals != "auto" and not model.manifest.signal(Counts)
-    if is_blind and model.catalogue and items.current.row_of.keys() - model.catalogue.row_of.keys():
-        model = model.with_calibration(promises=())
-    return model.with_catalogue(items).with_signals(signals)
 
 
 def with_retired_items(model: Model, champion: Model | None) -> Model:

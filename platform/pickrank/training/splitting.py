@@ -19,6 +19,7 @@ from pickrank.data.splits import (
     empty_splits,
     repeats_training,
 )
+from pickrank.data.survey import Survey
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.recipe import Recipe
@@ -46,7 +47,7 @@ class Splitting:
     def of(
         cls,
         dataset: Dataset,
-        keys: ListKeys,
+        survey: Survey,
         is_used: NDArray[np.bool_],
         recipe: Recipe,
         parent: Model | None,
@@ -57,9 +58,10 @@ class Splitting:
 
         `is_train_seen` says that what the heads start from has trained on the training split.
         """
+        keys = survey.keys
         splitter = Splitter.fit(recipe.split, recipe.split_seed, keys, dataset)
         ledger = parent.ledger if parent else Ledger()
-        own = splitter(keys)
+        own = np.where(survey.is_selected, np.int8(TRAIN), splitter(keys))
         if not (own == TRAIN).any():
             raise InputError(
                 f"all {len(own):,} lists fall among those held out; give more lists, or more "
@@ -76,7 +78,7 @@ class Splitting:
         fitted_until = float(newest) if np.isfinite(newest) else None
         folds = ledger.folds_of(keys)
         folds = np.where((folds == NO_HEAD) & (splits != TEST), head_folds(keys, splitter), folds)
-        folds[(splits == TRAIN) & is_train_seen] = EVERY_HEAD
+        folds[(splits == TRAIN) & is_train_seen | survey.is_selected] = EVERY_HEAD
         return cls(
             splitter,
             splits,
@@ -114,7 +116,8 @@ def _warn_of_weak_splits(keys: ListKeys, own: Splits, splits: Splits) -> None:
         cure = "add --set split=list" if empty_splits(own) else "add newer lists, or drop --from"
         log.warning(f"No list falls in these splits: {', '.join(empty)}; {cure}")
     repeats, held_out = int(repeats_training(keys, splits).sum()), int((splits != TRAIN).sum())
-    if repeats > held_out / 2:
+    # Lists without queries, such as purchases, differ in their histories and times.
+    if repeats > held_out / 2 and (keys.queries != keys.queries[0]).any():
         log.warning(
             f"{repeats:,} of the {held_out:,} held-out lists repeat a training list, so the "
             "metrics and probabilities describe repeated traffic; --set split=query tests on new "

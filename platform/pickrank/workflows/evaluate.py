@@ -11,7 +11,7 @@ from typing import Unpack, cast
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
 from pickrank.data.histories import with_histories
 from pickrank.data.lists import Lists
-from pickrank.errors import PickrankError
+from pickrank.errors import InputError, PickrankError
 from pickrank.evaluation.diagnosis import Diagnoser
 from pickrank.evaluation.off_policy import top_slot_estimate
 from pickrank.evaluation.short_tables import Displayed
@@ -82,7 +82,12 @@ def evaluate(
             return {**about, "skipped": total, "lists": 0, "model": None, "base": None}
         bias = resolve_bias(position_bias, dataset.shards)
         next(dataset.with_choice())  # Raises if no list has a pick.
-        judged = (lists.where(lists.offers_choice | lists.is_no_pick) for lists in dataset)
+        if all(lists.selected[lists.offers_choice].all() for lists in dataset):
+            raise InputError("every list was chosen for review as a hard one, so none may test")
+        judged = (
+            lists.where((lists.offers_choice | lists.is_no_pick) & (lists.selected == 0))
+            for lists in dataset
+        )
         diagnoser = Diagnoser(loaded, by, _champion_beside(loaded)) if by or report else None
         Machines(workers, False, not workers, stack).take_maps()
         evaluation = Evaluation.of(loaded, map(Lists.of, filter(len, judged)), bias, diagnoser)

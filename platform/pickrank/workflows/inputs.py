@@ -7,6 +7,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
+from pickrank.data.catalogue import Catalogue
 from pickrank.data.dataset import Dataset
 from pickrank.encoders.cache import DiskCache
 from pickrank.encoders.embedder import Embedder
@@ -14,6 +15,7 @@ from pickrank.encoders.pretrained import Pretrained
 from pickrank.ingest.files.finding import sources_of
 from pickrank.ingest.options import Data, Purpose, Reading
 from pickrank.ingest.reader import Reader
+from pickrank.model.item_changes import catalogue_of, changed_catalogue
 from pickrank.model.model import Model
 from pickrank.ranker import Ranker, load_model
 from pickrank.recipe import Recipe
@@ -77,10 +79,23 @@ def read_dataset(
         reading, dim, catalogue, purpose=purpose, known=model.manifest.known if model else None
     )
     dataset = reader.dataset(opened(data, attribution_seconds), spill)
+    if purpose == "learn":
+        dataset = replace(dataset, catalogue=_with_live_items(dataset.catalogue, data))
     recipe = recipe or (model.manifest.recipe if model else None)
     if recipe and recipe.silence_is_no_pick:
         dataset = dataset.with_silence_as_no_pick()
     return model.histories_for(dataset, spill) if model and purpose != "learn" else dataset
+
+
+def _with_live_items(catalogue: Catalogue | None, data: Data) -> Catalogue | None:
+    """Returns the catalogue with what was changed while the data's feedback was served."""
+    for name in feedback_models(data):
+        from pickrank.feedback.live_items import changed_items
+        from pickrank.feedback.store import FeedbackStore
+
+        if changes := changed_items(FeedbackStore(), name):
+            catalogue = changed_catalogue(catalogue, catalogue_of(changes), changes)
+    return catalogue
 
 
 def disk_embedder(gpu: bool = False) -> Embedder:

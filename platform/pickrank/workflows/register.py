@@ -9,6 +9,7 @@ from pickrank.data.prepared import load_whole, save_prepared
 from pickrank.errors import InputError
 from pickrank.ingest.options import Data, Reading
 from pickrank.ingest.reader import Reader
+from pickrank.model.item_changes import with_items
 from pickrank.model.model import Model
 from pickrank.registry.names import check_name
 from pickrank.registry.pyfunc import TEST_LISTS
@@ -18,7 +19,7 @@ from pickrank.schema.results import RegisterResult
 from pickrank.stored.bundle import is_bundle_folder, save_bundle
 from pickrank.system.storage import Location, check_format_version, scratch_folder
 from pickrank.system.threads import limited_threads
-from pickrank.training.refreshing import with_counts, with_items
+from pickrank.training.refreshing import with_counts
 from pickrank.workflows.inputs import model_for_files, read_dataset
 
 _UNFINISHED = "unfinished-run.json"

@@ -120,12 +120,12 @@ class Interactions(Format):
             pl.col("place", *described).first(), pl.col("chosen").unique(maintain_order=True)
         )
         # The picks, and then one candidate for all the other items; see `whole_catalogue.py`.
-        ids = lists["chosen"].list.concat(pl.lit("")).explode().alias("id")
+        ids = lists.select(id=pl.concat_list("chosen", pl.lit("")).explode())
         length = pl.col("chosen").list.len().cast(pl.Int64) + 1
         lists = lists.with_columns(
             length=length, start=length.cum_sum() - length, is_whole=RETRIEVED
         )
-        return Draft(lists, pl.DataFrame(ids).with_columns(text=pl.lit("")))
+        return Draft(lists, ids.with_columns(text=pl.lit("")))
 
     def catalogue(self, known: Catalogue | None, is_named: bool) -> Catalogue | None:
         """Returns the items, apart from those of which the `known` catalogue says more."""

@@ -15,6 +15,7 @@ from pickrank.ingest.column_names import CATEGORY_NAMES, TEXT_NAMES, normalize_n
 from pickrank.ingest.draft import Draft, Spool
 from pickrank.ingest.field_use import as_named
 from pickrank.ingest.formats.listed import Records
+from pickrank.ingest.formats.review_file import KIND, filled_in
 from pickrank.ingest.job import Job
 from pickrank.ingest.problems import LayoutError
 from pickrank.ingest.sheet import Sheet
@@ -56,6 +57,12 @@ class Labels(Records):
         self._roles: dict[str, str] = {}
         self._unused: list[str] = []
 
+    def add(self, sheet: Sheet) -> None:
+        if KIND in sheet and self.job.purpose != "rank":
+            sheet = filled_in(sheet, self.job)
+        if len(sheet):
+            super().add(sheet)
+
     def as_records(self, sheet: Sheet) -> Sheet:
         try:
             self._roles = roles = self._roles_in(sheet)
@@ -84,7 +91,8 @@ class Labels(Records):
 
     def draft(self) -> Draft:
         """Refuses rows that look like judgements, whose candidates are in an unused column."""
-        seen = self._seen.whole()
+        if not len(seen := self._seen.whole()):
+            return super().draft()
         differs = pl.col("category") != pl.col("category").first().over("text")
         texts = seen.drop_nulls().with_columns(differs=differs)
         self.job.note("conflicting_category", texts.filter("differs")["place"].to_numpy())
@@ -105,7 +113,10 @@ class Labels(Records):
 
     def _roles_in(self, sheet: Sheet) -> dict[str, str]:
         """Returns what each column is read as. One that is blank throughout comes last."""
-        roles = as_named("group", "timestamp", "history") | {"features": "query_features"}
+        roles = as_named("group", "timestamp", "history") | {
+            "features": "query_features",
+            KIND: "selected",
+        }
         names = sheet.columns.keys() - self.job.features
         filled = {n for n in names if any(cell is not None for cell in sheet.column(n))}
         for ours, tiers in _TIERS.items():

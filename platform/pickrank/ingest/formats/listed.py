@@ -97,6 +97,8 @@ class Records(Format):
         beside = item_columns(sheet.renamed(as_named(*named)), job, QUERY, named)
         columns = overlaid(beside, self.list_columns(records, queries))
         columns |= self._with_candidates(records) | self._wishes(records)
+        if self.name == "labels" and "selected" in records:
+            columns["selected"] = pl.Series([each is True for each in records.cells("selected")])
         sheet.faults.update(records.faults)
         self._lists.add(columns | {"place": pl.Series(sheet.places)} | sheet.fault_columns())
 
