@@ -1,12 +1,11 @@
 """The page, the API's reference and the report, in headless Chromium against a real server."""
 
 import re
-import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import pickrank
 import synthetic
@@ -19,27 +18,6 @@ pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 PHONE_WIDTH = 360
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    page = browser.new_page(viewport={"width": PHONE_WIDTH, "height": 740})
-    page.requested, errors = [], []
-    page.on("request", lambda request: page.requested.append(request.url))
-    page.on("pageerror", errors.append)
-    yield page
-    page.close()
-    assert errors == []
 
 
 @pytest.fixture(scope="module")

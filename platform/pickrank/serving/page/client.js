@@ -1,5 +1,6 @@
 // Calls to the server, and the form that asks for its key. Both pages use this.
 export const $ = (id) => document.getElementById(id);
+export const chosenModel = new URLSearchParams(location.search).get("model");
 
 // The key lasts as long as the tab. A browser that allows no storage asks on each page.
 function stored(use) {
@@ -25,7 +26,9 @@ export function send(path, body) {
 
 // An error has `isRefusal` if pickrank itself said no, and so is known to have done nothing.
 export async function call(path, body) {
-  const response = await send(path, JSON.stringify(body));
+  const named = chosenModel === null ? {} : { model: chosenModel };
+  const query = body || chosenModel === null ? "" : `?${new URLSearchParams(named)}`;
+  const response = await send(path + query, body && JSON.stringify({ ...body, ...named }));
   const reply = await response.json().catch(() => ({}));
   if (response.ok) return reply;
   let message = reply.detail ?? `The server answered ${response.status}.`;

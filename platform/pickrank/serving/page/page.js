@@ -1,7 +1,9 @@
 import { $, call, element, sentence, startWithKey, withCode } from "./client.js";
+import { startConsole } from "./console.js";
 import { describe, drawFields } from "./fields.js";
 import { Picker } from "./picks.js";
 import { fill, lookUp, read } from "./request.js";
+import "./search.js";
 
 const NOVEL = 0.98;
 const SHOWN_RESULTS = 20;
@@ -47,7 +49,7 @@ async function rank(isExample = false) {
     const left = Math.max((request.candidates?.length ?? about.catalogue_items) - SHOWN_RESULTS, 0);
     if (left) {
       request.top_n = SHOWN_RESULTS;
-      notes.push(`${left} more results are not shown`);
+      if (request.candidates || !(about.retrieves || request.filter)) notes.push(`${left} more results are not shown`);
     }
     if (turn !== newest) return;
     const reply = await call(isExample ? "page/preview" : left ? "page/rank" : "v1/rank", request);
@@ -74,6 +76,7 @@ function showError(error) {
 }
 
 function show(reply, rows, notes, isCut) {
+  if (!reply.uncertainty) throw new Error(sentence(reply.notes.at(-1)));
   const { confidence, shortlist, novelty, note, no_pick: noPick } = reply.uncertainty;
   const held = reply.results.filter((result) => shortlist.includes(result.id)).reduce((sum, result) => sum + result.probability, 0);
   $("model").textContent = nameOf(reply.model);
@@ -167,10 +170,13 @@ async function follow() {
   $("image-field").hidden = !about.reads_images;
   $("features-field").hidden = !about.query_features.length;
   $("features").placeholder = `{${about.query_features.slice(0, 3).map((name) => `"${name}": …`).join(", ")}}`;
+  $("search-field").hidden = !about.catalogue_items;
+  $("filter-field").hidden = !about.candidate_features.length;
+  $("filter").placeholder = `{${about.candidate_features.slice(0, 2).map(({ name, kind }) => `"${name}": ${kind === "number" ? '{"max": …}' : "…"}`).join(", ")}}`;
   $("history-field").hidden = !about.reads_history;
   const forms = [about.catalogue_items && "an id", about.reads_text && "a text", "a JSON object"].filter(Boolean);
   $("candidates-hint").textContent =
-    `one a line: ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(forms)}` + (about.catalogue_items ? `. Leave it empty for all ${about.catalogue_items} items.` : "");
+    `one a line: ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(forms)}` + (about.catalogue_items ? `. Leave it empty for ${about.retrieves ? "the best of" : "all"} ${about.catalogue_items} items.` : "");
   if (image && !about.reads_images) useImage(null);
   drawFields(about);
 }
@@ -189,6 +195,7 @@ $("promoted").lastChild.onclick = () => loadExample().catch(showError);
 setInterval(() => about && !document.hidden && $("key-form").hidden && follow().catch(() => {}), FOLLOW_MS);
 
 startWithKey(async () => {
+  await startConsole();
   await follow();
   $("error").hidden = true;
   if (document.querySelector("main").hidden) await loadExample();

@@ -38,7 +38,7 @@ export function fill(request) {
   const { features, ...query } = request.query;
   $("query").value = Object.keys(query).length ? lineOf(query) : "";
   $("features").value = features && Object.keys(features).length ? JSON.stringify(features) : "";
-  $("candidates").value = request.candidates.map(lineOf).join("\n");
+  $("candidates").value = (request.candidates ?? []).map(lineOf).join("\n");
   $("history").value = (request.history ?? []).join(", ");
 }
 
@@ -51,6 +51,7 @@ export async function read(about, image) {
   if (typedIn("features")) query.features = objectIn($("features").value, "The field of features");
   if (!image && !text && about.needs_query) throw new Error("Type a query first.");
   const request = { query, precision: Number($("precision").value), explain: true };
+  if (typedIn("filter")) request.filter = objectIn($("filter").value, "The filter");
   const history = typedIn("history").split(",").map((id) => id.trim()).filter(Boolean);
   if (history.length) request.history = history;
 
