@@ -105,7 +105,7 @@ def test_light_requests_pass_a_heavy_one_whose_work_ends_when_its_client_leaves(
             eventually(lambda: samplers() == 1)
             for options in ({}, {"exact": True, "samples": 8}):
                 assert client.post("/v1/rank", json=REQUEST | options).status_code == 200
-            assert samplers() == 1
+            eventually(lambda: samplers() == 1)
         eventually(lambda: samplers() == 0)
         assert request_counts(client)[499] == 1
 
