@@ -3,14 +3,15 @@
 import gzip
 import json
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 import pickrank
+from commands import GIB, memory
 from data_sets import EMBEDDER, new_folder
-from figures import Figures, best_seconds, parser
+from figures import Figures, parser
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import objects
 from pickrank.data.contents import Contents
@@ -18,10 +19,12 @@ from pickrank.data.embedding import embed_contents
 from pickrank.model.item_changes import with_items
 from pickrank.ranker import Ranker, load_model
 from pickrank.retrieval.search import Allowed, Search
+from pickrank.stored.bundle import load_bundle, save_bundle
+from traffic import rates, served
 from two_stage import COLUMNS, purchases, two_stage
 
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
-DIM, TOPICS = 64, 2_000
+DIM, TOPICS = 384, 2_000
 EVERYTHING = Allowed(None, 1, np.empty(0, np.int64))
 
 
@@ -100,38 +103,42 @@ def selqa(figures: Figures, folder: Path) -> None:
 
 def million(figures: Figures) -> None:
     random = np.random.default_rng(0)
-    topics = random.normal(size=(TOPICS, DIM))
+    topics = random.standard_normal((TOPICS, DIM), np.float32)
 
     def around(centres: np.ndarray, noise: float) -> np.ndarray:
-        vectors = centres + noise * random.normal(size=centres.shape) * centres.std()
-        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+        vectors = centres + noise * centres.std() * random.standard_normal(centres.shape, "f4")
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    items = around(topics[random.integers(TOPICS, size=10**6)], 0.8)
+    parts = random.integers(TOPICS, size=(100, 10_000))
+    items = np.concatenate([around(topics[part], 0.8) for part in parts])
     wanted = random.integers(10_000, size=1_500)
     queries = around(items[wanted], 0.7)
     records = [{"query": q, "chosen": [f"i{n}"]} for q, n in zip(queries, wanted, strict=True)]
     small = trained(
         records, catalogue=[{"id": f"i{n}", "embedding": v} for n, v in enumerate(items[:10_000])]
     )
-    before = psutil.Process().memory_info().rss
     contents = Contents.from_columns(embeddings=objects(map(bytes, items)))
-    model = with_items(
-        load_model(small), Catalogue(objects(f"i{n}" for n in range(10**6)), contents)
-    )
-    rankers = {"small": small, "large": Ranker(model)}
-    work = {
-        name: lambda r=r: [r.rank(q, top_n=10) for q in queries[:100]]
-        for name, r in rankers.items()
-    }
-    seconds = best_seconds(work, rounds=2)
-    used = psutil.Process().memory_info().rss - before
-    figures.add("a request over a million items, milliseconds", 10 * seconds["large"])
-    figures.add("that, over one of ten thousand", seconds["large"] / seconds["small"], at_most=3)
-    figures.add("the memory for those items, over their vectors'", used / items.nbytes, at_most=1.5)
+    catalogue = Catalogue(objects(f"i{n}" for n in range(len(items))), contents)
+    folders = {"small": new_folder(), "large": new_folder()}
+    save_bundle(load_model(small), folders["small"])
+    save_bundle(with_items(load_model(small), catalogue), folders["large"])
+    del contents, catalogue
+
+    requests = [{"query": query.tolist(), "top_n": 10} for query in queries[:100]]
+    with ExitStack() as stack:
+        servers = [stack.enter_context(served(each, "--in-process")) for each in folders.values()]
+        few, many = rates(servers, requests)
+        used = memory([servers[1].process]) - memory([servers[0].process])
+    figures.add("a request over a million items, milliseconds", 1000 / many)
+    figures.add("that, over one of ten thousand", few / many, at_most=3)
+    name = "a server's memory for those items, over their vectors'"
+    figures.add(name, used * GIB / items.nbytes, at_most=1.5)
+
+    model = load_bundle(folders["large"])
     search, new = Search(model.catalogue, model.manifest.index), around(items[wanted[:100]], 0.7)
     found = (
-        np.isin(np.argpartition(items @ q, -100)[-100:], search.by_vector(q, EVERYTHING, 100))
-        for q in new
+        np.isin(np.argpartition(cosines, -100)[-100:], search.by_vector(query, EVERYTHING, 100))
+        for query, cosines in zip(new, new @ items.T, strict=True)
     )
     figures.add("the index's recall of the exact best 100", np.mean(list(found)), at_least=0.95)
 

@@ -9,8 +9,12 @@ import numpy as np
 
 from pickrank.data.columns import Indices, Objects, is_none, objects
 from pickrank.data.contents import Contents
+from pickrank.data.mapped_vectors import MappedVectors
 from pickrank.encoders.pins import EncoderPin
 from pickrank.errors import InputError
+
+# A model keeps the vectors and spreads of up to so many items ready. More stay in a mapped file.
+MOST_HELD = 50_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Catalogue:
         retired = {id_ for part in parts for id_ in part.ids[len(part) :]}
         ids = sorted(row_of, key=retired.__contains__)
         rows = np.fromiter(map(row_of.__getitem__, ids), np.int64)
-        contents = Contents.joined([part.contents for part in parts])[rows]
+        contents = _rows_of([part.contents for part in parts], rows)
         return cls(objects(ids), contents, next(iter(encoders), None), len(retired))
 
     def __len__(self) -> int:
@@ -45,7 +49,7 @@ class Catalogue:
 
     def __getitem__(self, rows: Indices) -> "Catalogue":
         """Returns a catalogue of those rows, in which none is retired."""
-        return Catalogue(self.ids[rows], self.contents[rows], self.encoder)
+        return Catalogue(self.ids[rows], _rows_of([self.contents], rows), self.encoder)
 
     @cached_property
     def current(self) -> "Catalogue":
@@ -72,3 +76,14 @@ class Catalogue:
     @cached_property
     def row_of_embedding(self) -> dict[bytes, int]:
         return {embedding: row for row, embedding in enumerate(self.contents.embeddings)}
+
+
+def _rows_of(parts: Sequence[Contents], rows: Indices) -> Contents:
+    """Returns rows of the joined parts. Many mapped vectors stay where they are."""
+    vectors = [part.embeddings for part in parts]
+    if len(rows) <= MOST_HELD or not any(isinstance(each, MappedVectors) for each in vectors):
+        return (parts[0] if len(parts) == 1 else Contents.joined(parts))[rows]
+    hollow = [part.with_columns(embeddings=np.empty(len(part), object)) for part in parts]
+    contents = Contents.joined(hollow)[rows]
+    contents = contents.with_columns(embeddings=MappedVectors.joined(vectors).only(rows))
+    return contents.with_keys(np.concatenate([part.keys() for part in parts])[rows])

@@ -123,6 +123,12 @@ class Contents(Table):
         """Returns (V,) hashes of the input, features or vector. Embedding does not change them."""
         return self._keys
 
+    def with_keys(self, keys: Hashes) -> Self:
+        """Returns it with the keys that it is known to have, which take long to compute."""
+        known = self.with_columns()
+        known.__dict__["_keys"] = keys
+        return known
+
     @cached_property
     def _keys(self) -> Hashes:
         keys, by_features = np.empty(len(self), np.uint64), np.zeros(len(self), bool)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pickrank.calibration.calibration import Calibration
 from pickrank.calibration.logistic import Floats, expit
-from pickrank.data.catalogue import Catalogue
+from pickrank.data.catalogue import MOST_HELD, Catalogue
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_lists, item_vectors
 from pickrank.data.feature_cleaning import (
@@ -58,8 +58,6 @@ from pickrank.signals.together import Together
 from pickrank.system.storage import Location
 
 _WITHHELD_LOG_ODDS = 50
-# Of a larger catalogue, the spreads would double the memory, and few of them would be read.
-_MOST_SPREADS = 50_000
 
 
 @dataclass(frozen=True)
@@ -293,7 +291,7 @@ class Model:
     ) -> Self:
         """Returns a copy with other items, whose spreads and index are not left to a request."""
         model = replace(self, catalogue=embedded or None, catalogue_std=None)
-        if embedded and len(embedded.ids) <= _MOST_SPREADS:
+        if embedded and len(embedded.ids) <= MOST_HELD:
             parts = torch.from_numpy(embedded.contents.matrix()).split(4096)
             std = torch.cat([self.networks.candidate_adapter.std(part) for part in parts])
             model = replace(model, catalogue_std=std)

@@ -22,7 +22,7 @@ from pickrank.registry.names import ModelReference, check_name, is_name
 from pickrank.registry.pyfunc import BUNDLE, FORMAT_TAG, FORMAT_VERSION, TEST_LISTS
 from pickrank.schema.replies import ModelIdentity
 from pickrank.schema.results import VersionRow
-from pickrank.stored.bundle import read_bundle
+from pickrank.stored.bundle import BundleFiles, StoredFiles, read_bundle
 from pickrank.system.storage import Location, check_format_version
 
 
@@ -70,11 +70,15 @@ class Registry:
 
     def model(self, version: ModelIdentity) -> Model:
         """Downloads and loads a version."""
+        return self.model_and_files(version)[0]
+
+    def model_and_files(self, version: ModelIdentity) -> tuple[Model, BundleFiles]:
         with tracking.mlflow_errors():
             uri = self._client.get_model_version_download_uri(version.name, version.version)
         try:
             with _downloaded(tracking.located(f"{uri}/{BUNDLE}")) as folder:
-                model = read_bundle(lambda name: (folder / name).read_bytes(), str(version))
+                files = StoredFiles.of(Location.of(folder))
+                model = read_bundle(files, str(version))
         except tracking.RegistryError as error:
             run_id = self._run_id(version)
             if run_id and not self._run(run_id):
@@ -83,7 +87,7 @@ class Registry:
                     f"`pickrank models {version.name}` lists the other versions"
                 ) from error
             raise
-        return replace(model, identity=version)
+        return replace(model, identity=version), dict(files)
 
     def test_lists(self, version: ModelIdentity) -> Lists | None:
         """Returns the lists that the version's run held out, if it stored any."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import Indices, Objects
+from pickrank.data.columns import Indices, Objects, members_of
 from pickrank.data.hashing import Hashes, id_hashes, mix
 from pickrank.data.mapping import map_parts
 from pickrank.data.sparse import Matrix, Singles, Sparse, highest, matrix_of
@@ -70,14 +70,12 @@ class CatalogueIndex(BaseModel):
             | {"postings": Sparse.of(postings)}
         )
 
-    def near(self, query: Singles, vectors: Singles, share: float) -> tuple[Indices, Singles]:
-        """Returns some places and their cosines. `share` of the items pass the request's filter."""
+    def near(self, query: Singles, share: float) -> Indices:
+        """Returns the places worth comparing. `share` of the items pass the request's filter."""
         if not self.probes or (probes := math.ceil(self.probes / share)) > len(self.centres) / 3:
-            return np.arange(len(vectors)), vectors @ query
+            return np.arange(len(self.identities))
         starts, cells = self.starts.values, highest(self.centres.values @ query, probes)
-        spans = list(zip(starts[cells].tolist(), starts[cells + 1].tolist(), strict=True))
-        places = np.concatenate([np.arange(*span) for span in spans])
-        return places, np.concatenate([vectors[start:end] @ query for start, end in spans])
+        return members_of(starts[cells], starts[cells + 1] - starts[cells])
 
     def sharing_words(self, text: str) -> tuple[Indices, Singles]:
         """Returns the places of the items that share a word with the text, and their BM25."""

@@ -1,6 +1,5 @@
 """`Search`: the items of a catalogue that are nearest to a query, by vector and by word."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices, Marks
+from pickrank.data.mapped_vectors import MappedVectors
 from pickrank.data.sparse import Singles, highest
 from pickrank.retrieval.index import CatalogueIndex, identities_of
 from pickrank.signals.known_items import found_among
@@ -21,9 +21,13 @@ class Allowed(NamedTuple):
     share: float
     banned: Indices
 
+    def pass_filter(self, rows: Indices) -> Marks:
+        """A row of −1 is no item."""
+        return rows >= 0 if self.passing is None else (rows >= 0) & self.passing[rows]
+
     def best(self, rows: Indices, scores: Singles, count: int) -> Indices:
-        """Returns the best allowed rows. A row of −1 is no item."""
-        is_kept = rows >= 0 if self.passing is None else (rows >= 0) & self.passing[rows]
+        """Returns the best allowed rows."""
+        is_kept = self.pass_filter(rows)
         rows, scores = rows[is_kept], scores[is_kept]
         some = highest(scores, count + len(self.banned))
         if len(self.banned):
@@ -34,9 +38,8 @@ class Allowed(NamedTuple):
 @dataclass(frozen=True)
 class _Part:
     index: CatalogueIndex
-    # For each of its places: the catalogue's row or −1, and the vector.
+    # For each of its places: the catalogue's row, or −1.
     rows: Indices
-    vectors: Singles
 
 
 class Search:
@@ -48,9 +51,9 @@ class Search:
 
         def part(index: CatalogueIndex) -> _Part:
             found = found_among(identities[order], index.identities.values.view(np.uint64))
-            rows = np.where(found < 0, -1, order[found])
-            return _Part(index, rows, catalogue.contents[rows].matrix())
+            return _Part(index, np.where(found < 0, -1, order[found]))
 
+        self._vectors = MappedVectors.of(catalogue.contents.embeddings)
         self._parts = [part(stored)] if stored else []
         is_new = np.ones(len(identities) + 1, bool)
         for each in self._parts:
@@ -59,23 +62,14 @@ class Search:
             self._parts.append(part(CatalogueIndex.of(catalogue[new])))
 
     def by_vector(self, query: Singles, allowed: Allowed, count: int) -> Indices:
-        return self._best(lambda p: p.index.near(query, p.vectors, allowed.share), allowed, count)
+        near = (part.rows[part.index.near(query, allowed.share)] for part in self._parts)
+        rows = np.concatenate([each[allowed.pass_filter(each)] for each in near])
+        return allowed.best(rows, self._vectors.cosines(query, rows), count)
 
     def by_words(self, text: str, allowed: Allowed, count: int) -> Indices:
-        return self._best(lambda part: part.index.sharing_words(text), allowed, count)
-
-    def _best(
-        self, search: Callable[[_Part], tuple[Indices, Singles]], allowed: Allowed, count: int
-    ) -> Indices:
-        found: Iterable[tuple[Indices, Singles]] = map(search, self._parts)
-        rows, scores = zip(
-            *((p.rows[at], s) for p, (at, s) in zip(self._parts, found, strict=True)), strict=True
-        )
-        if len(self._parts) == 1:
-            return allowed.best(rows[0], scores[0], count)
         # Each index weighs words by its own items, so each gives its own best.
-        own = [
-            allowed.best(*each, count // (1 + 2 * n))
-            for n, each in enumerate(zip(rows, scores, strict=True))
-        ]
-        return np.concatenate(own)
+        found = []
+        for part, share in zip(self._parts, (1, 3), strict=False):
+            places, scores = part.index.sharing_words(text)
+            found.append(allowed.best(part.rows[places], scores, count // share))
+        return np.concatenate(found)

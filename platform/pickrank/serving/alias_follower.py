@@ -1,7 +1,6 @@
 """Which versions a server should hold. One process asks MLflow, and the replicas ask that one."""
 
 import hashlib
-import io
 import json
 import threading
 import time
@@ -13,8 +12,9 @@ from pickrank.errors import InputError, PickrankError, first_line
 from pickrank.registry.names import CHALLENGER, ModelReference
 from pickrank.schema.replies import ModelIdentity
 from pickrank.settings import default_storage
-from pickrank.stored.bundle import BundleFiles, bundle_files, is_bundle_folder, load_bundle
+from pickrank.stored.bundle import BundleFiles, StoredFiles, is_bundle_folder, read_bundle
 from pickrank.system.progress import log
+from pickrank.system.shared_files import pieces
 from pickrank.system.storage import Location, check_format_version
 
 MAIN = "main"
@@ -53,9 +53,9 @@ class Follower:
         if is_bundle_folder(model):
             if has_challenger:
                 raise InputError("a challenger is an alias, so serve a registered model")
-            loaded = load_bundle(model)
-            self._wanted[MAIN] = loaded.identity
-            self._files[loaded.identity] = bundle_files(loaded)
+            files = StoredFiles.of(Location.of(model))
+            self._wanted[MAIN] = identity = read_bundle(files, model).identity
+            self._files[identity] = dict(files)
             return
 
         from pickrank.registry import tracking
@@ -99,15 +99,13 @@ class Follower:
                 return
             self._last_good, files = version, self._files[version]
         if self._kept:
-            packed = io.BytesIO()
-            with zipfile.ZipFile(packed, "w") as archive:
-                for name, content in files.items():
-                    archive.writestr(name, content)
-                identity = [version.name, version.version, version.created]
-                archive.writestr(_IDENTITY_FILE, json.dumps(identity))
-                archive.comment = str(FORMAT_VERSION).encode()
             try:
-                self._kept.write_bytes(packed.getvalue())
+                with self._kept.create() as file, zipfile.ZipFile(file, "w") as archive:
+                    for name, content in files.items():
+                        archive.writestr(name, content)
+                    identity = [version.name, version.version, version.created]
+                    archive.writestr(_IDENTITY_FILE, json.dumps(identity))
+                    archive.comment = str(FORMAT_VERSION).encode()
             except (OSError, PickrankError) as error:
                 log.warning(
                     f"Cannot keep {version} for a start without MLflow: {first_line(error)}"
@@ -125,7 +123,7 @@ class Follower:
         if time.monotonic() - when < RETRY_SECONDS:
             raise PickrankError(why)
         try:
-            files = self._files.get(version) or bundle_files(registry.model(version))
+            files = self._files.get(version) or registry.model_and_files(version)[1]
         except InputError as error:
             self._failed_at = {version: (time.monotonic(), str(error))}
             raise
@@ -139,9 +137,10 @@ class Follower:
     def _read_kept(self) -> None:
         assert self._kept is not None
         with suppress(OSError, PickrankError, zipfile.BadZipFile, KeyError, ValueError):
-            with zipfile.ZipFile(io.BytesIO(self._kept.read_bytes())) as archive:
+            with self._kept.open() as file, zipfile.ZipFile(file) as archive:
                 check_format_version(str(self._kept), int(archive.comment or 1), FORMAT_VERSION)
-                files = {name: archive.read(name) for name in archive.namelist()}
-            name, number, created = json.loads(files.pop(_IDENTITY_FILE))
+                stored = StoredFiles(lambda name: pieces(archive.open(name)))
+                files = {name: stored[name] for name in archive.namelist()}
+            name, number, created = json.loads(bytes(files.pop(_IDENTITY_FILE)))
             self._last_good = ModelIdentity(name=name, version=number, created=created)
             self._files[self._last_good] = files

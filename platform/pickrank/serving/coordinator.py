@@ -16,7 +16,8 @@ from pickrank.schema.records import ROLES
 from pickrank.schema.replies import ModelIdentity
 from pickrank.serving.alias_follower import MAIN, Follower, WantedVersions
 from pickrank.serving.prometheus import Observation, PrometheusMetrics
-from pickrank.stored.bundle import BundleFiles, manifest_of
+from pickrank.stored.bundle import manifest_of
+from pickrank.system.shared_files import PIECE_BYTES
 
 POLL_SECONDS = 2
 # The live figures take about this share of the store's time at most.
@@ -79,8 +80,10 @@ class Coordinator:
             follower.confirm(report.held[MAIN])
         return follower.wanted()
 
-    def files(self, reference: str, version: ModelIdentity) -> BundleFiles:
-        return self._followers[reference].files(version)
+    def piece(self, reference: str, version: ModelIdentity, name: str, number: int) -> bytes:
+        """Returns a piece of one of a version's files. The one after the last is empty."""
+        content = self._followers[reference].files(version)[name]
+        return bytes(content[number * PIECE_BYTES : (number + 1) * PIECE_BYTES])
 
     def main_versions(self) -> list[ModelIdentity]:
         return [each.wanted().by_slot[MAIN] for each in self._followers.values()]

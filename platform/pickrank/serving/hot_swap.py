@@ -6,8 +6,11 @@ import threading
 import time
 import uuid
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import count, takewhile
 
 from pickrank.encoders.embedder import Embedder
 from pickrank.errors import PickrankError, first_line
@@ -24,7 +27,7 @@ from pickrank.serving.example import warm_up_request
 from pickrank.serving.freshness import Fresh
 from pickrank.serving.prometheus import Observation
 from pickrank.settings import Limits
-from pickrank.stored.bundle import read_bundle
+from pickrank.stored.bundle import StoredFiles, read_bundle
 from pickrank.system.progress import log
 
 SYNC_SECONDS = 1
@@ -111,8 +114,8 @@ class LiveModels:
     def report(self) -> WantedVersions:
         """Tells the coordinator what happened here. If that fails, the next report repeats it."""
         with self._reporting:
-            count = min(len(self._observations), _MAX_UNSENT - len(self._unconfirmed))
-            observations = self._unconfirmed + [self._observations.popleft() for _ in range(count)]
+            room = min(len(self._observations), _MAX_UNSENT - len(self._unconfirmed))
+            observations = self._unconfirmed + [self._observations.popleft() for _ in range(room)]
             self._unconfirmed = observations
             held = {slot: each.loaded.identity for slot, each in self._held.copy().items()}
             problems = {slot: why for slot, (_, _, why) in self._failures.copy().items()}
@@ -184,9 +187,12 @@ class LiveModels:
 
     def _load(self, version: ModelIdentity) -> Fresh:
         """Loads a version and runs every step once, so that its first request is not slow."""
-        stored = read_bundle(
-            self._coordinator.files(self._reference, version).__getitem__, str(version)
-        )
+
+        def read(name: str) -> Iterable[bytes]:
+            piece = partial(self._coordinator.piece, self._reference, version, name)
+            return takewhile(bool, map(piece, count()))
+
+        stored = read_bundle(StoredFiles(read), str(version))
         model = replace(stored, identity=version, embedder=self._embedder)
         request = warm_up_request(model) | {"samples": min(DEFAULT_SAMPLES, self.limits.samples)}
         answer(model, parse(RankRequest, request), self.limits)

@@ -1,12 +1,12 @@
-"""A bundle: a model on disk, as `bundle.json` and `weights.safetensors`. Loading runs no pickle."""
+"""A bundle: a model on disk, as a JSON manifest, weights and items. Loading runs no pickle."""
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors.torch
@@ -14,23 +14,19 @@ import torch
 from torch import Tensor
 
 from pickrank.data.arrays import Array
-from pickrank.data.catalogue import Catalogue
-from pickrank.data.columns import MEDIA, objects
-from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.ledger import Ledger, UnlistedTraining
-from pickrank.data.typed_features import FEATURES
-from pickrank.encoders.pins import EncoderPin
 from pickrank.encoders.tuned import TunedWeights
 from pickrank.errors import InputError, first_line
 from pickrank.model.manifest import Manifest
 from pickrank.model.model import Model
 from pickrank.nn.networks import Networks
 from pickrank.sampling.novelty import NoveltyIndex
-from pickrank.schema.images import Image
 from pickrank.schema.parsing import parse
 from pickrank.schema.records import ROLES
 from pickrank.schema.replies import ModelIdentity
-from pickrank.stored.older_bundles import NEVER_RELEASED, upgraded
+from pickrank.stored.catalogue_file import catalogue_file, read_catalogue
+from pickrank.stored.older_bundles import NEVER_RELEASED, take_older_catalogue, upgraded
+from pickrank.system.shared_files import Content, pieces, shared
 from pickrank.system.storage import Location, Place, read_manifest, writing_folder
 
 FORMAT_VERSION = 6
@@ -38,14 +34,33 @@ MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 # Only in a bundle whose encoder or cross-encoder is tuned. The manifest has its SHA-256.
 TUNED = "tuned.safetensors"
+# Only in a bundle with a catalogue. The manifest has its SHA-256.
+CATALOGUE = "catalogue.arrow"
 
 # A bundle's files by their names.
-BundleFiles = Mapping[str, bytes]
+BundleFiles = Mapping[str, Content]
 
 # In the manifest, an array is an object with this one key, and its name among the weights.
 _TENSOR = "tensor"
 _NOVELTY_PARTS = ("examples", "held_out")
 _LEDGER_COLUMNS = ("identities", "splits", "folds", "queries")
+
+
+class StoredFiles(dict[str, Content]):
+    """A bundle's files, each of which is read in pieces when it is first asked for."""
+
+    def __init__(self, read: Callable[[str], Iterable[Content]]) -> None:
+        self._read = read
+
+    @classmethod
+    def of(cls, folder: Location) -> Self:
+        return cls(lambda name: pieces((folder / name).open()))
+
+    def __missing__(self, name: str) -> Content:
+        if name == CATALOGUE:
+            sha256 = json.loads(bytes(self[MANIFEST]))["catalogue_sha256"]
+            return self.setdefault(name, shared(sha256, lambda: self._read(name)))
+        return self.setdefault(name, b"".join(self._read(name)))
 
 
 def is_bundle_folder(model: str | PathLike[str]) -> bool:
@@ -62,7 +77,7 @@ def save_bundle(model: Model, folder: Place) -> None:
 
 def load_bundle(folder: Place) -> Model:
     location = Location.of(folder)
-    return read_bundle(lambda name: (location / name).read_bytes(), str(location))
+    return read_bundle(StoredFiles.of(location), str(location))
 
 
 def bundle_files(model: Model) -> BundleFiles:
@@ -82,36 +97,41 @@ def bundle_files(model: Model) -> BundleFiles:
         "unlisted_training": unlisted.model_dump() if unlisted else None,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
-    tuned = {TUNED: model.manifest.tuned.content} if model.manifest.tuned else {}
-    return tuned | {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
+    files: dict[str, Content] = {}
+    if model.manifest.tuned:
+        files[TUNED] = model.manifest.tuned.content
+    if model.catalogue:
+        files[CATALOGUE] = catalogue_file(model.catalogue)
+        manifest["catalogue_sha256"] = hashlib.sha256(files[CATALOGUE]).hexdigest()
+    return files | {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
 
 
 def digest(files: BundleFiles) -> str:
     """Returns the hash that stands for the version of a model that comes from no registry."""
-    return hashlib.sha256(files[WEIGHTS] + files[MANIFEST]).hexdigest()[:12]
+    return hashlib.sha256(b"".join([files[WEIGHTS], files[MANIFEST]])).hexdigest()[:12]
 
 
 def manifest_of(files: BundleFiles) -> Manifest:
     """Reads the manifest of a bundle that is known to be sound, and builds no network."""
-    tensors = safetensors.torch.load(files[WEIGHTS])
-    stored = upgraded(_with_arrays(json.loads(files[MANIFEST]), tensors), tensors)
-    return _with_tuned(parse(Manifest, stored, MANIFEST), files.__getitem__, TUNED)
+    tensors = safetensors.torch.load(bytes(files[WEIGHTS]))
+    stored = upgraded(_with_arrays(json.loads(bytes(files[MANIFEST])), tensors), tensors)
+    return _with_tuned(parse(Manifest, stored, MANIFEST), files, TUNED)
 
 
-def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
-    """Reads a bundle from wherever `read` finds its files. `folder` names that place in errors."""
-    read, path = cache(read), f"{folder}/{MANIFEST}"
-    stored = read_manifest(path, lambda: read(MANIFEST), FORMAT_VERSION)
+def read_bundle(files: BundleFiles, folder: str) -> Model:
+    """Reads a bundle. `folder` names the place of its files in errors."""
+    path, reading = f"{folder}/{MANIFEST}", WEIGHTS
+    stored = read_manifest(path, lambda: bytes(files[MANIFEST]), FORMAT_VERSION)
     if (stored_as := int(stored["format_version"])) in NEVER_RELEASED:
         raise InputError(
             f"{path}: has format version {stored_as}, which no release wrote; train again"
         )
     try:
-        tensors = safetensors.torch.load(read(WEIGHTS))
+        tensors = safetensors.torch.load(bytes(files[WEIGHTS]))
         for name, tensor in tensors.items():
             if not tensor.isfinite().all():
                 raise ValueError(f"{name} holds a NaN or an infinity")
-        if stored_as > 1 and hashlib.sha256(read(WEIGHTS)).hexdigest() != stored["weights_sha256"]:
+        if stored_as > 1 and hashlib.sha256(files[WEIGHTS]).hexdigest() != stored["weights_sha256"]:
             raise ValueError(f"its checksum differs from the one in {MANIFEST}")
         stored = upgraded(_with_arrays(stored, tensors), tensors)
         unlisted = None
@@ -119,24 +139,30 @@ def read_bundle(read: Callable[[str], bytes], folder: str) -> Model:
             unlisted = parse(UnlistedTraining, stored["unlisted_training"], path)
         ledger = _take_ledger(tensors, unlisted) if stored_as > 1 else Ledger(unlisted=unlisted)
         manifest = parse(Manifest, stored, path)
-        manifest = _with_tuned(manifest, read, f"{folder}/{TUNED}")
+        manifest = _with_tuned(manifest, files, f"{folder}/{TUNED}")
         # Of the files as they are, so that an older bundle keeps the version that feedback names.
-        version = digest({name: read(name) for name in (WEIGHTS, MANIFEST)})
-        return _model(ModelIdentity(name=manifest.name, version=version), manifest, ledger, tensors)
+        identity = ModelIdentity(name=manifest.name, version=digest(files))
+        encoder = manifest.encoder and manifest.encoder.frozen
+        catalogue = take_older_catalogue(tensors, encoder)
+        model = _model(identity, manifest, ledger, tensors)
+        if "catalogue_sha256" in stored:
+            reading = CATALOGUE
+            catalogue = read_catalogue(files[CATALOGUE], encoder)
+        return replace(model, catalogue=catalogue)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(
-            f"{folder}/{WEIGHTS}: is damaged ({first_line(error)}); restore it, or train again"
+            f"{folder}/{reading}: is damaged ({first_line(error)}); restore it, or train again"
         ) from error
 
 
-def _with_tuned(manifest: Manifest, read: Callable[[str], bytes], path: str) -> Manifest:
+def _with_tuned(manifest: Manifest, files: BundleFiles, path: str) -> Manifest:
     """Puts the content of the tuned weights into the pin that names them."""
     if not manifest.tuned:
         return manifest
     with suppress(OSError, KeyError):
-        if (weights := TunedWeights.of_file(read(TUNED))) == manifest.tuned:
+        if (weights := TunedWeights.of_file(bytes(files[TUNED]))) == manifest.tuned:
             return manifest.with_weights(weights)
     raise InputError(f"{path}: is missing or damaged; restore it, or train again")
 
@@ -150,8 +176,6 @@ def _tensors(model: Model) -> dict[str, Tensor]:
         column = getattr(model.ledger, name)
         # As signed numbers, which every reader of safetensors takes.
         tensors[f"ledger.{name}"] = torch.tensor(column.view(f"i{column.itemsize}"))
-    if model.catalogue:
-        tensors |= _catalogue_tensors(model.catalogue)
     if model.catalogue_std is not None:
         tensors["catalogue.std"] = model.catalogue_std
     # A trained network's weights are views of one tensor, which safetensors refuses.
@@ -166,10 +190,7 @@ def _model(
     for role in ROLES:
         examples, held_out = (tensors.pop(f"novelty.{role}.{part}") for part in _NOVELTY_PARTS)
         novelty[role] = NoveltyIndex(examples, held_out)
-    catalogue, catalogue_std = None, None
-    if "catalogue.entries" in tensors:
-        catalogue = _take_catalogue(tensors, manifest.encoder and manifest.encoder.frozen)
-        catalogue_std = tensors.pop("catalogue.std", None)
+    catalogue_std = tensors.pop("catalogue.std", None)
     with torch.device("meta"):
         networks = Networks(manifest.shapes, manifest.signal_dim)
     networks.load_state_dict(tensors, assign=True)
@@ -178,7 +199,6 @@ def _model(
         manifest=manifest,
         networks=networks.requires_grad_(False).eval(),
         novelty=novelty,
-        catalogue=catalogue,
         catalogue_std=catalogue_std,
         ledger=ledger,
     )
@@ -200,37 +220,3 @@ def _take_ledger(tensors: dict[str, Tensor], unlisted: UnlistedTraining | None) 
         tensors.pop(f"ledger.{n}").numpy() for n in _LEDGER_COLUMNS
     )
     return Ledger(identities.view(np.uint64), splits, folds, queries.view(np.uint64), unlisted)
-
-
-def _catalogue_tensors(catalogue: Catalogue) -> dict[str, Tensor]:
-    """Returns the vectors, and the bytes of a JSON list that has the ids and each other column."""
-
-    def image_as_json(image: Image) -> list[str | None]:
-        return [image.digest, image.source if isinstance(image.source, str) else None]
-
-    contents = catalogue.contents
-    columns = contents.texts.tolist(), contents.images.tolist(), FEATURES.to_json(contents.features)
-    entries = json.dumps([catalogue.ids.tolist(), *columns], default=image_as_json).encode()
-    parts = [each or b"" for each in catalogue.contents.parts]
-    return {
-        "catalogue.entries": torch.frombuffer(bytearray(entries), dtype=torch.uint8),
-        "catalogue.vectors": torch.from_numpy(catalogue.contents.matrix()),
-        "catalogue.retired": torch.tensor(catalogue.retired),
-        "catalogue.parts": torch.from_numpy(np.frombuffer(bytearray().join(parts), "<f4")),
-        "catalogue.part_sizes": torch.tensor([len(each) // 4 for each in parts]),
-    }
-
-
-def _take_catalogue(tensors: dict[str, Tensor], encoder: EncoderPin | None) -> Catalogue:
-    ids, *stored = json.loads(tensors.pop("catalogue.entries").numpy().tobytes())
-    columns = {"embeddings": objects(map(bytes, tensors.pop("catalogue.vectors").numpy()))}
-    if "catalogue.parts" in tensors:  # Since format 6.
-        parts = tensors.pop("catalogue.parts").split(tensors.pop("catalogue.part_sizes").tolist())
-        columns["parts"] = objects(each.numpy().tobytes() or None for each in parts)
-    for column, values in zip(DESCRIBED_COLUMNS, stored, strict=False):
-        if column.kind is MEDIA:
-            columns[column.name] = objects(Image(*image) if image else None for image in values)
-        else:
-            columns[column.name] = column.kind.from_json(values)
-    retired = int(tensors.pop("catalogue.retired", 0))
-    return Catalogue(objects(ids), Contents.from_columns(**columns), encoder, retired)

@@ -1,5 +1,6 @@
 """Migrations of the bundles that earlier releases wrote. Each opens as an ensemble of one head."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,15 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from pickrank.data.arrays import Array
+from pickrank.data.catalogue import Catalogue
+from pickrank.data.columns import objects
+from pickrank.data.contents import DESCRIBED_COLUMNS, Contents
 from pickrank.data.ledger import EVERY_HEAD, NO_HEAD, UnlistedTraining
 from pickrank.data.position_bias import PositionBias
 from pickrank.data.splits import TRAIN, Splitter
+from pickrank.encoders.pins import EncoderPin
 from pickrank.recipe import Recipe
+from pickrank.schema.images import Image
 from pickrank.schema.parsing import parse
 from pickrank.signals import BASIC_SIGNALS
 
@@ -29,6 +35,20 @@ def upgraded(fields: Fields, tensors: Tensors) -> Fields:
     if version <= 5:
         fields = _from_version_5(fields, tensors)
     return _from_version_1(fields) if version == 1 else fields
+
+
+def take_older_catalogue(tensors: Tensors, encoder: EncoderPin | None) -> Catalogue | None:
+    """Up to version 5 the catalogue is among the weights, with its columns as the bytes of JSON."""
+    if "catalogue.entries" not in tensors:
+        return None
+    ids, *stored = json.loads(tensors.pop("catalogue.entries").numpy().tobytes())
+    columns = {"embeddings": objects(map(bytes, tensors.pop("catalogue.vectors").numpy()))}
+    for column, values in zip(DESCRIBED_COLUMNS, stored, strict=False):
+        if column is Contents.images:
+            columns[column.name] = objects(Image(*image) if image else None for image in values)
+        else:
+            columns[column.name] = column.kind.from_json(values)
+    return Catalogue(objects(ids), Contents.from_columns(**columns), encoder)
 
 
 class _Version1(BaseModel):

@@ -105,7 +105,7 @@ class Location:
         with committing as scratch, pa.OSFile(str(scratch), "wb") as file:
             yield file
 
-    def write_bytes(self, content: bytes) -> None:
+    def write_bytes(self, content: bytes | memoryview) -> None:
         with self.create() as file:
             file.write(content)
 
