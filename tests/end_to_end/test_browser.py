@@ -279,6 +279,10 @@ def test_the_reference_needs_no_other_host_and_its_bodies_are_answered(page, tex
         expect(page.locator(".route").first).to_contain_text("POST /v1/rank")
         for route in page.locator(".route").all():
             route.locator("summary").click()
+            if (title := route.locator("summary").inner_text()).startswith("PUT"):
+                route.locator("textarea").fill('{"items": [{"id": "a/b?", "text": "A kettle"}]}')
+            elif title.startswith("DELETE"):
+                route.get_by_label("The item's id").fill("a/b?")
             route.get_by_role("button", name="Send").click()
             expect(route.locator("pre")).to_have_text(re.compile(r"^200\n"))
             assert "`" not in "".join(route.locator("summary, table").all_inner_texts())

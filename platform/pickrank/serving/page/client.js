@@ -16,10 +16,10 @@ const key = () => givenKey || stored((storage) => storage.getItem("pickrank key"
 // A header holds bytes, and no control characters.
 const asHeader = (text) => Array.from(new TextEncoder().encode(text), (byte) => (byte < 32 || byte === 127 ? "?" : String.fromCharCode(byte))).join("");
 
-export function send(path, body) {
+export function send(path, body, method = body === undefined ? "GET" : "POST") {
   const headers = { "Content-Type": "application/json" };
   if (key()) headers.Authorization = `Bearer ${asHeader(key())}`;
-  return fetch(path, { method: body === undefined ? "GET" : "POST", headers, body }).catch(() => {
+  return fetch(path, { method, headers, body }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
 }

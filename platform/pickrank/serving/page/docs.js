@@ -47,15 +47,23 @@ function bodies(example, { reads_text: readsText }) {
   return { "/v1/rank": example, "/v1/uncertainty": { inputs }, "/v1/coherence": { inputs }, ...rerank };
 }
 
+// The routes that change something start empty.
+const HINTS = {
+  "/v1/feedback": "Send /v1/rank first, and this is filled in.",
+  "/v1/items": '{"items": [{"id": "k1", "text": "Steel kettle"}]}',
+};
+
 function route(path, method, operation, schemas, body) {
   const card = element("details", "", "card route");
   const title = element("summary", "");
   title.append(element("code", `${method.toUpperCase()} ${path}`), " ", described("small", operation.description?.split("\n")[0]));
   card.append(title);
   const box = Object.assign(document.createElement("textarea"), { rows: 8, id: `body ${path}`, ariaLabel: `The body for ${path}`, spellcheck: false });
-  if (method === "post") {
+  const id = Object.assign(document.createElement("input"), { ariaLabel: "The item's id", placeholder: "The item's id" });
+  if (path.includes("{")) card.append(id);
+  if (operation.requestBody) {
     box.value = body ? JSON.stringify(body, null, 2) : "";
-    box.placeholder = path === "/v1/feedback" ? "Send /v1/rank first, and this is filled in." : "This model reads no text, so it cannot answer here.";
+    box.placeholder = HINTS[path] ?? "This model reads no text, so it cannot answer here.";
     card.append(...tables(operation.requestBody, schemas), box);
   }
   const button = element("button", "Send", "primary");
@@ -63,7 +71,8 @@ function route(path, method, operation, schemas, body) {
   button.onclick = async () => {
     answer.textContent = "Sending…";
     try {
-      const response = await send(path.slice(1), method === "post" ? box.value : undefined);
+      const address = path.slice(1).replace(/{.*}/, () => encodeURIComponent(id.value));
+      const response = await send(address, operation.requestBody && box.value, method.toUpperCase());
       const text = await response.text();
       const reply = response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : null;
       answer.textContent = `${response.status}\n${reply ? JSON.stringify(reply, null, 2) : text}`;
