@@ -38,6 +38,7 @@ _REQUIREMENTS = (
     "pyyaml",
     "rich",
     "safetensors",
+    "scikit-learn",
     "scipy",
     "sentence-transformers",
     "sentencepiece",
