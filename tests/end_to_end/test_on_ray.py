@@ -105,15 +105,15 @@ def test_two_ray_workers_tune_as_one_process_does(tmp_path, tiny_models, mlflow_
     np.testing.assert_allclose(two, one, rtol=0.02)
 
 
-def test_prepare_embeds_on_an_actor_pool_what_one_process_does(tmp_path, support):
+def test_prepare_embeds_on_workers_what_one_process_does(tmp_path, support):
     long_texts = [" ".join(record["query"] for record in support[:count]) for count in (9, 60)]
     support = [*support, {"query": support[50]["query"], "candidates": long_texts, "chosen": 1}]
     data = synthetic.write_jsonl(tmp_path / "picks.jsonl", support)
-    with started(tmp_path, "prepare", data, f"--out={tmp_path}/prepared") as program:
+    with started(tmp_path, "prepare", data, "--workers=2", f"--out={tmp_path}/out") as program:
         assert program.wait() == 0, program.err
         assert program.descendants() == []
     assert [line.split()[0] for line in program.err.splitlines()] == ["Starting", "Encoded"]
-    pooled = synthetic.read_lists(tmp_path / "prepared")
+    pooled = synthetic.read_lists(tmp_path / "out")
     alone = embed_lists(synthetic.read_lists(support), pooled.encoder, Embedder())
     np.testing.assert_allclose(pooled.queries.matrix(), alone.queries.matrix(), atol=1e-5)
     np.testing.assert_allclose(pooled.items.matrix(), alone.items.matrix(), atol=1e-5)

@@ -83,10 +83,10 @@ def test_two_workers_tuning_is_resumed_within_an_epoch_or_by_one(
         assert not unbroken[2][0].is_finished
         assert torch.equal(*(tuner_of(run[-1][1])["weights"] for run in (unbroken, resumed)))
 
-    # One worker has more blocks, and so more steps in an epoch. It must take them all.
+    # One worker takes the same steps as two.
     steps = sum(math.ceil(len(rows) / 32) for rows in job.subsets["train"].rows)
     first = next(saved for epoch, saved in unbroken if epoch.number == 1 and epoch.is_finished)
     alone = []
     InProcessRunner()(job, lambda _, pack: alone.append(pack and pack()), first)
-    assert tuner_of(first)["steps"] < steps
-    assert tuner_of(alone[-1])["steps"] == tuner_of(first)["steps"] + steps
+    assert tuner_of(first)["steps"] == steps
+    assert tuner_of(alone[-1])["steps"] == 2 * steps

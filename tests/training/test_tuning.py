@@ -169,14 +169,14 @@ def test_the_weights_follow_a_version_through_its_life(
     run_id = json.loads(tuned.out)["run_id"]
     assert len(mlflow_client.get_metric_history(run_id, "encoder/eval_loss")) > 1
 
+    picks = []  # They are sent last, since live counts would move the scores.
+
     def served(client, version):
         eventually(lambda: client.get("/readyz").json()["model"]["version"] == version)
         for record in NEW[:40]:
             request = {name: record[name] for name in REQUEST}
             reply = client.post("/v1/rank", json=request).json()
-            client.post(
-                "/v1/feedback", json={"request_id": reply["request_id"], "chosen": record["chosen"]}
-            )
+            picks.append({"request_id": reply["request_id"], "chosen": record["chosen"]})
         assert_same_results(
             reply["results"], Ranker.load(f"shop/{version}").rank(**request).results
         )
@@ -188,6 +188,7 @@ def test_the_weights_follow_a_version_through_its_life(
         served(client, "1")
         assert cli("promote", "shop", 2, "--force").status == 0
         served(client, "2")
+        assert {client.post("/v1/feedback", json=pick).status_code for pick in picks} == {200}
 
     parent = Ranker.load("shop/2")
     pyfunc = mlflow.pyfunc.load_model(mlflow_client.get_model_version("shop", "2").source)
