@@ -18,8 +18,8 @@ Tokens = Sequence[Sequence[int]]
 Weights = Mapping[str, Tensor]
 Step = Callable[[Tensor], Tensor]
 
-# Packed weights pay only up to here, and each new number of tokens costs them a few megabytes.
-_FEW_TOKENS = 32
+# oneDNN keeps a few megabytes for each number of tokens, so a larger one is rounded up to these.
+_TOKEN_STEP = 32
 
 
 class Bert:
@@ -53,6 +53,10 @@ class Bert:
 
     def states(self, ids: Tokens, segments: Tokens) -> Tensor:
         """Returns the last layer's (T, hidden) states, for texts with T tokens in all."""
+        total = sum(map(len, ids))
+        if total > _TOKEN_STEP:
+            fillers = [[0]] * (-total % _TOKEN_STEP)
+            ids, segments = [*ids, *fillers], [*segments, *fillers]
         lengths = list(map(len, ids))
         rows = torch.tensor([[*chain(*each)] for each in (ids, segments, map(range, lengths))])
         words, kinds, positions = map(F.embedding, rows, self._tables)
@@ -60,7 +64,7 @@ class Bert:
         runs = [(len(list(run)), length) for length, run in groupby(lengths)]
         for layer in paced(self._layers):
             states = layer(states, runs)
-        return states
+        return states[:total]
 
     def logits(self, firsts: Tensor) -> Tensor:
         """Returns a classifier's (n, labels) logits, from each text's first state."""
@@ -97,18 +101,11 @@ def _linear(weights: Weights, *names: str) -> Step:
     weight, bias = (torch.cat(each) if len(each) > 1 else each[0] for each in parts)
     if not torch.backends.mkldnn.is_available():
         return lambda inputs: F.linear(inputs, weight, bias)
-    # `F.linear` rearranges the weights in every call, which takes a third of a short text's time.
-    # These are the two operators with which `torch.compile` avoids that.
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _FEW_TOKENS // 2)
+    # `F.linear` rearranges the weights in every call, and on AMD's processors is twice as slow.
+    # These are oneDNN's two operators, which `torch.compile` uses in its place.
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TOKEN_STEP // 2)
     product = torch.ops.mkldnn._linear_pointwise.default
-
-    def linear(inputs: Tensor) -> Tensor:
-        if len(inputs) > _FEW_TOKENS:
-            return F.linear(inputs, weight, bias)
-        outputs: Tensor = product(inputs, packed, bias, "none", [], "")
-        return outputs
-
-    return linear
+    return lambda inputs: product(inputs, packed, bias, "none", [], "")
 
 
 def _layer_norm(weights: Weights, name: str, config: Mapping[str, Any]) -> Step:
