@@ -1,5 +1,6 @@
 """The ranking heads: several narrow `PolicyHead`s that run as one network on packed lists."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Self
 
@@ -104,9 +105,9 @@ class Heads(nn.Module):
         return heads
 
     @torch.no_grad()
-    def repeated(self, count: int) -> Self:
-        """Returns `count` heads that take these in turn, as when one head starts five."""
-        heads, sources = deepcopy(self), [k % len(self) for k in range(count)]
+    def taken(self, numbers: Iterable[int]) -> Self:
+        """Returns copies of those heads. The numbers wrap around, so one head can start five."""
+        heads, sources = deepcopy(self), [k % len(self) for k in numbers]
         heads.policies = nn.ModuleList(deepcopy(self.policies[k]) for k in sources)
         heads.base_gains = nn.Parameter(self.base_gains[sources])
         heads.signal_gains = nn.Parameter(self.signal_gains[sources])

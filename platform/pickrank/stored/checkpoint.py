@@ -93,12 +93,12 @@ def with_one_head(networks: Networks, packed: bytes | None) -> Networks:
     """Returns the networks with every head started from that single one, if there is one."""
     if (weights := read_checkpoint(packed).get("one_head")) is None:
         return networks
-    networks, one = deepcopy(networks), networks.heads.repeated(1)
+    networks, one = deepcopy(networks), networks.heads.taken([0])
     # A head with only the basic signals had no weights for them, which come second.
     missing = sum(each.numel() for each in one.parameters()) - len(weights)
     weights = torch.cat([weights[:1], torch.zeros(missing), weights[1:]])
     torch.nn.utils.vector_to_parameters(weights, one.parameters())
-    networks.heads = one.repeated(len(networks.heads))
+    networks.heads = one.taken(range(len(networks.heads)))
     return networks
 
 

@@ -62,7 +62,7 @@ def warm_start(parent: Model, train: EmbeddedLists, manifest: Manifest) -> Netwo
     because it holds several models added up, would otherwise spend its epochs on unlearning that.
     """
     networks = deepcopy(parent.networks)
-    networks.heads = networks.heads.repeated(manifest.shapes.heads)
+    networks.heads = networks.heads.taken(range(manifest.shapes.heads))
     if networks.heads.is_base:
         return networks
     recipe, batch = manifest.recipe, featurise(train, manifest.base, manifest.signals)

@@ -107,23 +107,27 @@ class HeadObjective(Objective[Heads, LabelledBatch]):
             yield terms[folds != torch.arange(len(self.network), device=self._device)]
 
     def validate(self, network: Heads, examples: LabelledBatch) -> Iterator[Mapping[str, Tensor]]:
-        for lists in examples.micro_batches(None, self._micro_batch):
-            batch, pairs = self._on_device(lists)
-            blind = _folds(batch)[:, None]
-            scores, reference = (
-                each.expand(-1, len(network)).gather(1, blind)
-                for each in (network(batch), self._reference_scores(batch))
-            )
-            losses = self._loss.terms(scores, reference, pairs, self._offsets(lists))[:, 0]
-            scores, reference = scores[:, 0], reference[:, 0]
-            list_of = lists.batch.list_of
-            quality = ranking_metrics(scores.cpu().numpy(), lists.labels.numpy(), list_of.numpy())
-            metrics = {name: torch.from_numpy(values) for name, values in quality.items()}
-            metrics["loss"] = losses
-            if self._has_bias:
-                weights = position_weights(lists.labels, list_of, lists.biases)
-                metrics[_WEIGHTED_NDCG] = weights * metrics[NDCG]
-            yield metrics | self._statistics(scores, reference, batch, pairs)
+        """Scores each list with only the head that is blind to it."""
+        folds = examples.batch.folds
+        assert folds is not None
+        for fold in folds.unique().tolist():
+            head, rows = network.taken([fold]), (folds == fold).nonzero()[:, 0]
+            for lists in examples.micro_batches(rows, self._micro_batch):
+                yield self._measured(head, fold, lists)
+
+    def _measured(self, head: Heads, fold: int, lists: LabelledBatch) -> Mapping[str, Tensor]:
+        batch, pairs = self._on_device(lists)
+        scores, reference = head(batch), self._reference_scores(batch)
+        reference = reference[:, fold % reference.shape[1], None]
+        losses = self._loss.terms(scores, reference, pairs, self._offsets(lists))[:, 0]
+        scores, reference, list_of = scores[:, 0], reference[:, 0], lists.batch.list_of
+        quality = ranking_metrics(scores.cpu().numpy(), lists.labels.numpy(), list_of.numpy())
+        metrics = {name: torch.from_numpy(values) for name, values in quality.items()}
+        metrics["loss"] = losses
+        if self._has_bias:
+            weights = position_weights(lists.labels, list_of, lists.biases)
+            metrics[_WEIGHTED_NDCG] = weights * metrics[NDCG]
+        return metrics | self._statistics(scores, reference, batch, pairs)
 
     def state(self) -> State:
         return {"reference": self._reference.state_dict() if self._reference else None}
