@@ -46,5 +46,5 @@ lint: setup
 
 benchmarks: models
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[benchmarks]'
-	for name in quality training tuning uncertainty promise samplers sampling data retrieval scaling serving loop awkward; do \
+	for name in quality training tuning uncertainty promise samplers sampling data retrieval live scaling serving loop awkward; do \
 	  $(WRAP) $(BIN)/python benchmarks/$$name.py || exit; done
