@@ -18,8 +18,9 @@ PICKRANK = "-m", "pickrank"
 @dataclass
 class Cost:
     seconds: float = 0
-    # Of the command's own process and of those that it waited for.
+    # Of the command's own process and of those that it waited for, and of the first alone.
     cpu_seconds: float = 0
+    own_cpu_seconds: float = 0
     # The most at any moment, in GiB: of the command's own process, and with all that it started.
     own_memory: float = 0
     total_memory: float = 0
@@ -57,6 +58,7 @@ def cost_of(*arguments: object, program: Sequence[str] = PICKRANK) -> Cost:
         while process.poll() is None:
             with suppress(psutil.Error):
                 own, others = memory([process]), memory(process.children(recursive=True))
+                cost.own_cpu_seconds = sum(process.cpu_times()[:2])
                 cost.own_memory = max(cost.own_memory, own)
                 cost.total_memory = max(cost.total_memory, own + others)
             # Reading the memory of many large processes is slow.

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -69,6 +70,12 @@ class Figures:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._as_json and error is None:
             print(json.dumps({"figures": [asdict(figure) for figure in self._figures]}))
+
+
+def in_turns(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each one's median. They take turns, so that a busy moment does not fall on one."""
+    turns = [[measure() for measure in measures.values()] for _ in range(rounds)]
+    return dict(zip(measures, map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 
 def best_seconds(

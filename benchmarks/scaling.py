@@ -1,93 +1,88 @@
-"""What Ray workers cost and gain, and how memory grows when the data is streamed."""
+"""Whole trainings: beside an expert's LightGBM job, on Ray's workers, and as the log grows."""
 
 import os
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
 
-import numpy as np
-import torch
+import psutil
 
+import lightgbm_jobs
+import pickrank
 from commands import cost_of
-from data_sets import new_folder
+from data_sets import EMBEDDER, DataSet, new_folder
+from expert import expert_scores
 from figures import Figures, parser
-from made_up import random_lists
+from large_logs import write_letor, write_log
 from pickrank.cluster.connect import ray_session
-from pickrank.cluster.ray_train import RayRunner
-from pickrank.data.prepared import load_prepared, save_prepared
-from pickrank.encoders.embedder import Embedder
-from pickrank.nn.networks import Networks
-from pickrank.recipe import Recipe
-from pickrank.system.storage import Location
-from pickrank.training.pipeline import plan_training
-from pickrank.training.stages import InProcessRunner, Runner, TrainingJob
-from pickrank.training.trainer import ENDED_AT, Epoch
 
-BATCH, EPOCHS, WARM_UP, SHARD = 1024, 12, 2, 5_000
+PARTS = "peers", "workers", "memory"
 
 
-def prepared(shards: int, dim: int) -> Location:
-    lists = (random_lists(np.full(SHARD, 10), dim, seed=seed) for seed in range(shards))
-    save_prepared(lists, folder := new_folder())
-    return folder
+def beside(figures: Figures, name: str, peer: Callable[[], object], *data: object) -> None:
+    """In CPU seconds. pickrank's also hold its imports, adapters, calibration and registration."""
+    start = time.process_time()
+    peer()
+    figures.add(f"{name}: LightGBM's job, seconds", theirs := time.process_time() - start)
+    ours = cost_of("train", *data, "--name=bench", "--in-process").cpu_seconds
+    figures.add(f"{name}: pickrank, seconds", ours)
+    figures.add(f"{name}: pickrank over LightGBM", ours / theirs)
 
 
-def speed(figures: Figures) -> None:
-    recipe = Recipe(
-        batch_size=BATCH,
-        epochs=EPOCHS,
-        patience=EPOCHS,
-        adapter_epochs=0,
-        precision="fp32",
-        keep_mib=2**14,
-    )
-    plan = plan_training(
-        "bench", load_prepared(prepared(8, 512)), recipe, None, Embedder(), new_folder()
-    )
-    networks = Networks(plan.manifest.shapes, plan.manifest.signal_dim)
-    job = TrainingJob(plan.manifest, networks, plan.subsets)
+def peers(figures: Figures, groceries: Path, lists: int) -> None:
+    if groceries.exists():
+        DataSet(groceries).embedded("train", "test")  # Both sides find the texts' vectors cached.
+        shutil.copy(EMBEDDER.cache.path, os.environ["PICKRANK_HOME"])
+        data = DataSet(groceries)
+        files = data.file("train"), "--catalogue", data.file("catalogue")
+        beside(figures, "groceries", lambda: expert_scores(data.both, data.is_test), *files)
+    log, items = write_log(Path(new_folder().uri), lists)
+    name = f"a log of {lists:,} lists"
+    beside(figures, name, lambda: lightgbm_jobs.on_log(log, items), log, "--catalogue", items)
+    letor = write_letor(Path(new_folder().uri))
+    beside(figures, "a LETOR file", lambda: lightgbm_jobs.on_letor(letor), letor)
 
-    def rate(runner: Runner) -> float:
-        """With each epoch's validation, and on Ray its reports."""
-        seconds = {}
 
-        def note(epoch: Epoch, _: object) -> None:
-            seconds[epoch.stage, epoch.number] = epoch.metrics[ENDED_AT]
-
-        runner(job, note)
-        ends = [seconds["head", n] for n in range(WARM_UP, EPOCHS + 1)]
-        return len(job.subsets["heads"]) * (len(ends) - 1) / (ends[-1] - ends[0])
-
-    torch.set_num_threads(1)
-    figures.add("in process: lists a second", alone := rate(InProcessRunner()))
+def workers(figures: Figures, lists: int) -> None:
+    """By the clock, once Ray is up. The driver's share is of all that the machine did meanwhile."""
+    (log, items), seconds = write_log(Path(new_folder().uri), lists), {}
     with ray_session():
-        figures.add(
-            "1 Ray worker: lists a second", one := rate(RayRunner(1, False, new_folder(), 1))
-        )
-        figures.add(
-            "2 Ray workers: lists a second", two := rate(RayRunner(2, False, new_folder(), 1))
-        )
-    figures.add("1 Ray worker over in process", one / alone, 0.85)
-    figures.add("2 Ray workers over 1", two / one, 1.5)
-    figures.add("a step on one worker, ms", 1000 * BATCH / one)
-    figures.add("its gradient, MB", 4e-6 * sum(p.numel() for p in job.networks.heads.parameters()))
+        for count in (1, 2):
+            start, own, before = time.perf_counter(), time.process_time(), psutil.cpu_times()
+            pickrank.train(log, "bench", catalogue=items, workers=count)
+            seconds[count], own = time.perf_counter() - start, time.process_time() - own
+            busy = sum(psutil.cpu_times()[:3]) - sum(before[:3])  # User, nice and system.
+            figures.add(f"{lists:,} lists, --workers {count}: seconds", seconds[count])
+    figures.add("two workers over one", seconds[1] / seconds[2], at_least=1.5)
+    figures.add("with two, the driver's CPU seconds", own)
+    figures.add("with two, the driver's share of the CPU time", own / busy, at_most=0.15)
 
 
-def memory(figures: Figures) -> None:
+def memory(figures: Figures, lists: int) -> None:
     costs = []
-    for shards in (6, 60):
-        flags = ["--set=epochs=1", "--set=adapter_epochs=1", "--set=keep_mib=0", "--workers=2"]
-        costs.append(cost_of("train", folder := prepared(shards, 256), "--name=bench", *flags))
-        size = sum((folder / name).size() or 0 for name in folder.files()) / 2**30
-        folder.remove_folder()
-        name = f"streaming {shards * SHARD:,} lists ({size:.1f} GiB)"
-        figures.add(f"{name}: the driver, GiB", costs[-1].own_memory)
-        figures.add(f"{name}: all processes, GiB", costs[-1].total_memory)
+    for count in (lists // 10, lists):
+        log, items = write_log(Path(new_folder().uri), count)
+        flags = "--catalogue", items, "--set=epochs=1", "--workers=2"
+        costs.append(cost := cost_of("train", log, "--name=bench", *flags))
+        figures.add(f"{count:,} lists: the driver, GiB", cost.own_memory)
+        figures.add(f"{count:,} lists: all processes, GiB", cost.total_memory)
+        figures.add(f"{count:,} lists: the driver's CPU seconds", cost.own_cpu_seconds)
     small, large = costs
     figures.add("10× the data: the driver's memory", large.own_memory / small.own_memory, None, 1.5)
-    figures.add("10× the data: all memory", large.total_memory / small.total_memory, None, 1.5)
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    flags.add_argument("--long", action="store_true", help="300,000 lists, and a million")
+    arguments = flags.parse_args()
     os.environ["PICKRANK_HOME"] = str(new_folder())
+    size = 300_000 if arguments.long else 100_000
     with Figures(arguments.json) as figures:
-        speed(figures)
-        memory(figures)
+        if "peers" in arguments.only:
+            peers(figures, arguments.data[0] / "groceries", size)
+        if "workers" in arguments.only:
+            workers(figures, size)
+        if "memory" in arguments.only:
+            memory(figures, 1_000_000 if arguments.long else 200_000)

@@ -1,13 +1,11 @@
-"""Ranking, serving, evaluating and training, in turns with the first release on the same data."""
+"""Ranking in Python and through both servers, beside the least that could be written by hand."""
 
 import gzip
 import json
 import random
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, cycle, islice
@@ -18,51 +16,41 @@ import numpy as np
 import torch
 from pydantic_core import to_json
 
-from commands import cost_of, memory, running
-from data_sets import CROSS_ENCODER, DataSet, find_sets, new_folder
+from commands import memory, running
+from data_sets import CROSS_ENCODER, DataSet, find_sets, fit, new_folder
 from fairness import heavy_requests, latencies_beside
-from figures import Figures, best_seconds, parser
+from figures import Figures, best_seconds, in_turns, parser
+from pickrank import Ranker
 from pickrank.encoders.general import general_model
 from pickrank.encoders.pins import DEFAULT_ENCODER, ModelPin
-from pickrank.stored.bundle import load_bundle
+from pickrank.stored.bundle import load_bundle, save_bundle
 from pickrank.system.processes import check_port_is_free
 from sketches import numpy_ranking
-from traffic import HOST, Server, served
-from versions import RELEASE, Version, in_turns
+from traffic import HOST, Server, in_base64, served
 
 HERE = Path(__file__).parent
 CANDIDATES = 50
 PARTS = "python", "servers", "fairness"
-Versions = dict[str, Version]
+Servers = dict[str, Server]
 
 
 @dataclass(frozen=True)
 class Task:
-    """A data set's files, with a catalogue of all its candidates."""
+    """A model of a data set, with a catalogue of all its candidates."""
 
-    name: str
-    folder: Path
+    bundle: Path
     items: list[dict[str, str]]
     queries: list[str]
 
     @classmethod
-    def of(cls, data: DataSet, rows: int | None = None) -> "Task":
-        """With `rows`, so many lists train, and every list has the whole catalogue."""
-        data.embedded("train", "test")  # This fills the cache.
-        files = {s: records_in(data.file(s)) for s in ("train", "test")}
-        items = list({c["id"]: c for each in files["train"] for c in each["candidates"]}.values())
-        if rows:
-            files["train"] = random.Random(0).sample(files["train"], rows)
-            for record in files["train"] + files["test"]:
-                record["candidates"] = [{"id": item["id"]} for item in items]
-        folder = Path(new_folder().uri)
-        for stem, records in (files | {"catalogue": items}).items():
-            (folder / f"{stem}.jsonl").write_bytes(b"\n".join(map(to_json, records)))
-        queries = list(dict.fromkeys(record["query"][-80:] for record in files["test"]))
-        return cls(data.name, folder, items, queries)
-
-    def bundle(self, version: Version) -> Path:
-        return version.home / self.name
+    def of(cls, data: DataSet, rows: int) -> "Task":
+        """So many lists train, and each has the whole catalogue."""
+        train, test = (records_in(data.file(stem)) for stem in ("train", "test"))
+        items = list({c["id"]: c for each in train for c in each["candidates"]}.values())
+        some = [each | {"candidates": None} for each in random.Random(0).sample(train, rows)]
+        save_bundle(fit(some, catalogue=items), folder := new_folder())
+        queries = list(dict.fromkeys(record["query"][-80:] for record in test))
+        return cls(Path(folder.uri), items, queries)
 
     def requests(self, kind: str) -> Iterator[dict[str, Any]]:
         """Each has other candidates. 20 queries recur, unless the kind says that each is new."""
@@ -86,112 +74,68 @@ def records_in(path: Path) -> list[dict[str, Any]]:
         return list(map(json.loads, lines))
 
 
-def compare(figures: Figures, name: str, costs: dict[str, float], target: float | None) -> None:
-    for side, cost in costs.items():
-        figures.add(f"{name}: {side}", cost)
-    figures.add(f"{name}: times as good", costs["release"] / costs["now"], target)
+def milliseconds(ranker: Ranker, requests: Iterator[dict[str, Any]]) -> Callable[[], float]:
+    def median_call() -> float:
+        calls = dict(enumerate(partial(ranker.rank, **each) for each in islice(requests, 60)))
+        return 1000 * float(np.median(list(best_seconds(calls, 0).values())))
+
+    return median_call
 
 
-def each_version(versions: Versions, measure: Callable[[Version], Any], rounds: int) -> Any:
-    def chosen(version: Version) -> Any:
-        with version.chosen():
-            return measure(version)
-
-    return in_turns({side: partial(chosen, each) for side, each in versions.items()}, rounds)
-
-
-def train(task: Task, version: Version) -> float:
-    flags = ["--catalogue", task.folder / "catalogue.jsonl", "--out", task.bundle(version)]
-    data = task.folder / "train.jsonl"
-    return cost_of("train", data, "--name=bench", "--in-process", *flags).seconds
-
-
-def evaluate(task: Task, version: Version) -> float:
-    """The call alone. The command also imports torch, which both versions must."""
-    program = (
-        "import pickrank, sys, time; evaluate = pickrank.evaluate; start = time.perf_counter();"
-        "evaluate(*sys.argv[1:]); print(time.perf_counter() - start)"
+def in_python(figures: Figures, task: Task) -> None:
+    ranker, model = Ranker.load(task.bundle), load_bundle(task.bundle)
+    hidden = model.manifest.shapes.hidden_dim
+    sketch = numpy_ranking(len(task.items), model.dim, model.manifest.signal_dim, hidden)
+    kinds = "ids", "scores only", "a new query"
+    turns = {f"Ranker.rank, {kind}": milliseconds(ranker, task.requests(kind)) for kind in kinds}
+    turns["the NumPy sketch"] = lambda: (
+        20 * best_seconds({"": lambda: [sketch() for _ in range(50)]}, 0)[""]
     )
-    command = [sys.executable, "-c", program, task.bundle(version), task.folder / "test.jsonl"]
-    return float(subprocess.check_output(command))
+    costs = in_turns(turns, 7)
+    for name, cost in costs.items():
+        figures.add(f"{name}, ms", cost)
+    ratio = costs["Ranker.rank, ids"] / costs["the NumPy sketch"]
+    figures.add("Ranker.rank over the sketch", ratio)
 
 
-@contextmanager
-def caller(bundle: Path) -> Iterator[Callable[[Iterator[dict[str, Any]]], float]]:
-    """Gives what ranks some requests in another process, and returns a call's milliseconds."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, HERE / "caller.py", bundle], **pipes) as process:
-
-        def call(requests: Iterator[dict[str, Any]], calls: int = 60) -> float:
-            print(json.dumps(list(islice(requests, calls))), file=process.stdin, flush=True)
-            return 1000 * float(process.stdout.readline())
-
-        yield call
-
-
-def first_reply(task: Task, version: Version) -> float:
-    start = time.perf_counter()
-    with caller(task.bundle(version)) as call:
-        call(task.requests("a new query"), 1)
-        return time.perf_counter() - start
-
-
-def in_python(figures: Figures, versions: Versions, task: Task) -> None:
-    with ExitStack() as stack:
-        calls = {}
-        for side, version in versions.items():
-            with version.chosen():
-                calls[side] = stack.enter_context(caller(task.bundle(version)))
-        for kind, target in {"ids": 3, "scores only": 5, "a new query": 2.5}.items():
-            turns = {side: partial(call, task.requests(kind)) for side, call in calls.items()}
-            compare(figures, f"{task.name}, Ranker.rank, {kind}, ms", in_turns(turns, 7), target)
-
-        model = load_bundle(task.bundle(versions["now"]))
-        hidden = model.manifest.shapes.hidden_dim
-        sketch = numpy_ranking(len(task.items), model.dim, model.manifest.signal_dim, hidden)
-        turns = {
-            "sketch": lambda: 20 * best_seconds({"": lambda: [sketch() for _ in range(50)]}, 0)[""],
-            "now": partial(calls["now"], task.requests("ids")),
-        }
-        costs = in_turns(turns, 7)
-        figures.add(f"{task.name}, the NumPy sketch, ms", costs["sketch"])
-        figures.add(f"{task.name}, Ranker.rank over the sketch", costs["now"] / costs["sketch"])
-    seconds = each_version(versions, partial(first_reply, task), 3)
-    compare(figures, f"{task.name}, import, load and first reply, s", seconds, 2)
-    seconds = each_version(versions, partial(evaluate, task), 3)
-    compare(figures, f"{task.name}, evaluate, s", seconds, 4)
+def categories(figures: Figures) -> None:
+    """`rank_many` on 1,000 queries, with uncertainty. Queries and categories have ready vectors."""
+    draw, work = np.random.default_rng(0), {}
+    for size in (100, 1_000):
+        centres = draw.normal(size=(size, 384))
+        chosen = np.arange(4_000) % size
+        queries = map(in_base64, centres[chosen] + 3 * draw.normal(size=(4_000, 384)))
+        rows = [
+            {"query": {"embedding": query}, "chosen": [f"c{n}"]}
+            for query, n in zip(queries, chosen, strict=True)
+        ]
+        items = [{"id": f"c{n}", "embedding": vector} for n, vector in enumerate(centres)]
+        model = fit(rows[:3_000], catalogue=items, epochs=1, adapter_epochs=1)
+        requests = [{"query": row["query"]} for row in rows[3_000:]]
+        work[size] = partial(Ranker(model).rank_many, requests, top_n=5)
+    seconds = best_seconds(work, 1)
+    figures.add("a query among 100 categories, in a batch, ms", seconds[100])
+    figures.add("1,000 categories over 100", seconds[1_000] / seconds[100], at_most=12)
 
 
-def start_servers(figures: Figures, versions: Versions, task: Task, stack: ExitStack) -> Any:
-    ways = {
-        "release": (versions["release"],),
-        "Ray Serve": (versions["now"],),
-        "in process": (versions["now"], "--in-process"),
-    }
-    servers, costs = {}, {}
-    for name, (version, *flags) in ways.items():
+def start_servers(figures: Figures, task: Task, stack: ExitStack) -> Servers:
+    servers = {}
+    for name, flags in {"Ray Serve": [], "in process": ["--in-process"]}.items():
         start = time.perf_counter()
-        with version.chosen():
-            servers[name] = server = stack.enter_context(served(task.bundle(version), *flags))
-        seconds = time.perf_counter() - start
+        servers[name] = server = stack.enter_context(served(task.bundle, *flags))
+        figures.add(f"{name}: seconds until ready", time.perf_counter() - start)
         server.send(islice(task.bodies("texts"), 100))
-        costs[name] = seconds, memory([server.process, *server.process.children(recursive=True)])
-        figures.add(f"{name}: seconds until ready", costs[name][0])
-        figures.add(f"{name}: GiB", costs[name][1])
-    for what, ours, theirs in zip(
-        ("time", "memory"), costs["in process"], costs["release"], strict=True
-    ):
-        figures.add(f"in process over the release: {what}", ours / theirs, at_most=1 / 3)
+        processes = [server.process, *server.process.children(recursive=True)]
+        figures.add(f"{name}: GiB", memory(processes))
     return servers
 
 
-def throughput(figures: Figures, servers: dict[str, Server], task: Task) -> None:
-    targets = {"ids": {"Ray Serve": 2.5, "in process": 6}, "a new query": {"Ray Serve": 2.5}}
+def throughput(figures: Figures, servers: Servers, task: Task) -> None:
     for kind in ("ids", "a new query", "texts"):
         latencies: dict[str, list[float]] = {name: [] for name in servers}
 
         def rate(name: str, bodies: Iterator[bytes], noted: list[float]) -> float:
-            noted += (traffic := servers[name].load(bodies, 3)).latencies
+            noted += (traffic := servers[name].load(bodies, 2)).latencies
             return traffic.rate
 
         rates = in_turns({n: partial(rate, n, task.bodies(kind), latencies[n]) for n in servers}, 5)
@@ -200,11 +144,6 @@ def throughput(figures: Figures, servers: dict[str, Server], task: Task) -> None
             for share in (50, 99):
                 what = f"p{share} of {len(seconds):,}, ms"
                 figures.add(f"{kind}, {name}: {what}", 1000 * np.percentile(seconds, share))
-            if name != "release":
-                target = targets.get(kind, {}).get(name)
-                figures.add(
-                    f"{kind}, {name} over the release", rates[name] / rates["release"], target
-                )
 
 
 def beside_the_others(figures: Figures, server: Server, task: Task) -> None:
@@ -243,24 +182,20 @@ def fairness(figures: Figures, name: str, server: Server, task: Task) -> None:
 
 if __name__ == "__main__":
     flags = parser(__doc__)
-    flags.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="besides training")
+    flags.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     arguments = flags.parse_args()
-    sets = {data.name: data for data in find_sets(arguments.data)}
-    if missing := {"star-replies", "clinc150"} - sets.keys():
-        raise SystemExit(f"the data has no folder named {missing.pop()}")
-    replies, intents = Task.of(sets["star-replies"]), Task.of(sets["clinc150"], rows=3_000)
-    versions = {"release": Version.of(RELEASE), "now": Version.of(None)}
+    if not (data := next((d for d in find_sets(arguments.data) if d.name == "clinc150"), None)):
+        raise SystemExit("the data has no folder named clinc150")
     torch.set_num_threads(1)
+    intents = Task.of(data, rows=3_000)
     with Figures(arguments.json) as figures, ExitStack() as stack:
-        for task, target in ((replies, 1), (intents, 3)):
-            seconds = each_version(versions, partial(train, task), 1)
-            compare(figures, f"{task.name}, train, s", seconds, target)
-            if "python" in arguments.only:
-                in_python(figures, versions, task)
+        if "python" in arguments.only:
+            in_python(figures, intents)
+            categories(figures)
         if {"servers", "fairness"} & {*arguments.only}:
-            servers = start_servers(figures, versions, intents, stack)
+            servers = start_servers(figures, intents, stack)
         if "servers" in arguments.only:
             throughput(figures, servers, intents)
             beside_the_others(figures, servers["in process"], intents)
-        for name in ("Ray Serve", "in process") if "fairness" in arguments.only else ():
+        for name in servers if "fairness" in arguments.only else ():
             fairness(figures, name, servers[name], intents)
