@@ -1,17 +1,21 @@
 """Work on a CUDA device: a real one where there is one, and a fake one everywhere."""
 
+import pickle
 from contextlib import nullcontext
+from contextvars import copy_context
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+import buyers
 import shoppers
 import synthetic
 from fake_cuda import CUDA, fake_cuda
 from made_up_bert import keyword_log
-from pickrank.encoders.pretrained import Encode, Pretrained, ScorePairs
+from pickrank.encoders import pretrained
+from pickrank.encoders.pretrained import Encode, Pretrained, ScorePairs, work_on
 from pickrank.training.pipeline import starting_networks
 from pickrank.training.process_group import ProcessGroup
 from pickrank.training.stages import InProcessRunner, TrainingJob, run_stages
@@ -23,6 +27,12 @@ NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA 
 @pytest.fixture(params=["fake", pytest.param("real", marks=NO_GPU)])
 def on_cuda(request):
     return fake_cuda if request.param == "fake" else nullcontext
+
+
+def as_sent_to_a_worker(models):
+    pretrained._on_device.cache_clear()  # It may hold models on the other kind of device.
+    work_on("cuda")
+    return pickle.loads(pickle.dumps(models))
 
 
 def job_of(plan):
@@ -45,9 +55,10 @@ def test_the_fake_device_refuses_what_cuda_refuses():
         (synthetic.records(200, lengths=(2, 30)), {"negatives": 4, "position_bias": 1}),
         (synthetic.records(200), {"loss": "sigmoid", "reference_refresh_steps": 3}),
         (shoppers.records(200), {"catalogue": shoppers.CATALOGUE}),
+        (buyers.purchases()[:600], {"catalogue": buyers.CATALOGUE}),
     ],
 )
-def test_the_head_and_the_adapters_train_and_resume_as_on_the_cpu(on_cuda, records, keys):
+def test_the_heads_and_the_adapters_train_and_resume_as_on_the_cpu(on_cuda, records, keys):
     job, checkpoints = job_of(synthetic.plan(records, epochs=2, adapter_epochs=1, **keys)), []
     expected = InProcessRunner()(job, lambda _, pack: checkpoints.append(pack()))
     for checkpoint in (None, checkpoints[1]):
@@ -92,7 +103,7 @@ def test_tuning_and_embedding_give_the_cpus_numbers(on_cuda, tiny_models, reads_
     InProcessRunner()(job, note)
     with on_cuda():
         InProcessRunner(gpu=True)(job, note)
-        models = Pretrained("cuda")
+        models = copy_context().run(as_sent_to_a_worker, Pretrained())
         outputs = models.run(task, inputs)
         assert models.load(pin).device.type == "cuda"
     assert losses[2:] == pytest.approx(losses[:2], rel=1e-3)
