@@ -172,6 +172,24 @@ def rag_lists(count):
         yield {"query": question.format(device), "candidates": shown, "chosen": chosen}
 
 
+def orders(count):
+    """Each customer likes one brand and three kinds, and buys one to three products at a time."""
+    tastes = {
+        f"c{number}": (chance.choice(BRANDS), chance.sample(KINDS, 3))
+        for number in range(count // 8)
+    }
+    for number in range(count):
+        customer = chance.choice(list(tastes))
+        brand, kinds = tastes[customer]
+        day = datetime(2026, 1, 1) + timedelta(hours=3 * number)
+        for kind in chance.sample(kinds, chance.randint(1, 3)):
+            offered = [each for each in PRODUCTS if f" {kind}," in each["text"]]
+            (bought,) = chance.choices(
+                offered, [1 + 14 * (each["brand"] == brand) for each in offered]
+            )
+            yield {"customer_id": customer, "product_id": bought["id"], "date": f"{day:%F %H:%M}"}
+
+
 def write(name, rows):
     rows = list(rows)
     with (HERE / name).open("w", newline="") as file:
@@ -190,3 +208,4 @@ if __name__ == "__main__":
     write("shop/products.csv", PRODUCTS)
     write("shop/purchases.jsonl", shop_lists(1_500))
     write("rag/questions.jsonl", rag_lists(1_000))
+    write("shop/orders.csv", orders(1_200))
