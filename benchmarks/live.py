@@ -134,7 +134,7 @@ def by_samples(model: Model, texts: list[str]) -> np.ndarray:
     return np.array([(a.score - b.score) / np.hypot(a.score_std, b.score_std) for a, b in pairs])
 
 
-def review(figures: Figures, data: DataSet) -> None:
+def review(figures: Figures, data: DataSet, seeds: int) -> None:
     pool, test = ([r for r in data.as_labels(stem) if r["category"]] for stem in ("train", "test"))
     categories = sorted({row["category"] for row in pool})
     catalogue = [{"id": name, "text": name.replace("_", " ")} for name in categories]
@@ -148,7 +148,7 @@ def review(figures: Figures, data: DataSet) -> None:
         return model, float(np.mean(firsts == [row["category"] for row in test]))
 
     goals, curves = [], {name: [] for name in ways}
-    for seed in range(2):
+    for seed in range(seeds):
         order = (random := np.random.default_rng(seed)).permutation(len(pool)).tolist()
         goals.append(learnt(dict.fromkeys(order[:RANDOM_LABELS], PICKED_AT_RANDOM))[1])
         first = learnt(start := dict.fromkeys(order[:FIRST_LABELS], PICKED_AT_RANDOM))
@@ -229,6 +229,7 @@ def second_model(figures: Figures, data: DataSet) -> None:
 if __name__ == "__main__":
     flags = parser(__doc__)
     flags.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    flags.add_argument("--long", action="store_true", help="review with two seeds")
     arguments = flags.parse_args()
     intents = next((data for data in find_sets(arguments.data) if data.name == "clinc150"), None)
     os.environ["PICKRANK_FEEDBACK_URL"] = f"sqlite:///{new_folder()}/feedback.db"
@@ -239,7 +240,7 @@ if __name__ == "__main__":
         if "compare" in arguments.only:
             compare(figures)
         if "review" in arguments.only and intents:
-            review(figures, intents)
+            review(figures, intents, 1 + arguments.long)
         if "servers" in arguments.only:
             live_cost(figures)
         if "servers" in arguments.only and intents:

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.drill
 DATA = "s3://drill/prepared"
 # Each stage must outlast several of Ray's checkpoints, which are 2.5 seconds apart. Wide networks
 # do that in few steps, and on a busy machine each step's all-reduce takes many times as long.
-RECIPE = synthetic.SMALL | {"epochs": 90, "patience": 90, "batch_size": 512, "hidden_dim": 512}
+RECIPE = synthetic.SMALL | {"epochs": 90, "patience": 90, "batch_size": 512, "hidden_dim": 160}
 RECIPE |= {"adapter_hidden_dim": 512, "adapter_epochs": 40, "adapter_learning_rate": 1e-5}
 RECIPE |= {"learning_rate": 0.002}
 FLAGS = ["--workers=2", "--json", *(f"--set={key}={value}" for key, value in RECIPE.items())]
