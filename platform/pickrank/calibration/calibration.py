@@ -11,13 +11,20 @@ from pickrank.calibration.shortlists import Shortlists
 from pickrank.sampling.draws import Spread
 
 
-class Calibration(BaseModel):
-    """What turns a model's scores into true chances, shortlists and decisions."""
+class Chances(BaseModel):
+    """The probabilities and the shortlists of one kind of request."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     probabilities: Probabilities = Probabilities()
     shortlists: Shortlists = Shortlists()
+
+
+class Calibration(Chances):
+    """What turns a model's scores into true chances, shortlists and decisions."""
+
+    # For retrieval with neither a history nor a query, which misses far more of the picks.
+    newcomers: Chances | None = None
     spread: Spread = Spread()
     # The log-odds that a candidate is wanted. Scores only compare the candidates of one list, so
     # this reads the score and the inputs that the candidate would have in any list.

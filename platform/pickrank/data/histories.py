@@ -2,31 +2,39 @@
 
 import numpy as np
 
-from pickrank.data.columns import Indices, distinct_rows, members_of
-from pickrank.data.dataset import Dataset
+from pickrank.data.columns import Indices, Marks, distinct_rows, members_of
+from pickrank.data.dataset import Dataset, Shard
 from pickrank.data.hashing import Hashes, id_hashes
 from pickrank.data.holding import rewritten
 from pickrank.data.item_lists import HISTORIES, HISTORY_LENGTH, ItemLists, NamedItems, entry_json
-from pickrank.data.lists import Lists
+from pickrank.data.lists import AnyLists, Lists
 from pickrank.data.mapping import map_shards
 from pickrank.system.storage import Location
 
 _OCCASION = np.dtype([("group", np.uint64), ("time", np.float64)])
 
 
-def with_histories(dataset: Dataset, spill: Location) -> Dataset:
+def with_histories(dataset: Dataset, spill: Location, earlier: Dataset | None = None) -> Dataset:
     """Fills in the history of each list that has a group and a time, and gives none of its own."""
-    picks = _PicksByGroup(dataset)
+    picks = _PicksByGroup([*dataset.shards, *(earlier.shards if earlier else ())])
     if not picks.has_returning_group:
         return dataset
     return rewritten(dataset, picks.with_histories, spill)
 
 
+def without_histories(lists: AnyLists, marks: Marks) -> AnyLists:
+    """Returns the lists, with no history in those that are marked."""
+    if not marks.any():
+        return lists
+    both = HISTORIES.joined([lists.histories, HISTORIES.filled(1, None)])
+    return lists.with_columns(histories=both[np.where(marks, len(lists), np.arange(len(lists)))])
+
+
 class _PicksByGroup:
     """All the picks of a log, sorted by group and then by time. Each takes 24 bytes."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        occasions, picks, groups = zip(*map_shards(_picks_of, dataset.shards), strict=True)
+    def __init__(self, shards: list[Shard]) -> None:
+        occasions, picks, groups = zip(*map_shards(_picks_of, shards), strict=True)
         joined, items = np.concatenate(occasions), NamedItems.joined(picks)
         firsts, item_of = distinct_rows(items.ids, items.hashes)
         self._items = items = items[firsts]

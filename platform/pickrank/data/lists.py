@@ -261,6 +261,13 @@ class Lists:
         return np.asarray(self.whole_catalogue > 0)
 
     @property
+    def is_newcomer(self) -> NDArray[np.bool_]:
+        """(L,) whether a list is retrieved with neither a history nor a query."""
+        if not self.is_retrieved.any():
+            return self.is_retrieved
+        return self.is_retrieved & ~self.has_history & self.queries.is_empty[self.query_of]
+
+    @property
     def is_retrieved(self) -> NDArray[np.bool_]:
         return np.asarray(self.whole_catalogue == RETRIEVED)
 

@@ -25,7 +25,6 @@ from pickrank.schema.requests import DEFAULT_SAMPLES, RankOptions, RankRequest
 from pickrank.schema.wishes import Wishes
 from pickrank.settings import Limits
 from pickrank.signals.field_values import Fields, unknown_features
-from pickrank.signals.history import History
 
 _CANDIDATES_AT_A_TIME = 8_192
 _USUAL_LENGTH = 32
@@ -98,9 +97,9 @@ def answer_together(
     return Answers(lists, ranking, replies)
 
 
-def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
-    """Returns a request as one list, with its ids looked up in the model's catalogue."""
-    wishes = _wishes(shown) if isinstance(shown, RankRequest) else None
+def as_lists(model: Model, shown: ShownList, limits: Limits, earlier: Sequence[str] = ()) -> Lists:
+    """Returns a request as one list. `earlier` are a store's picks before the newest 200."""
+    wishes = _wishes(shown, earlier) if isinstance(shown, RankRequest) else None
     if shown.query.is_bare and not (model.manifest.takes_no_query or (wishes and wishes.like)):
         raise InputError(
             "query: needs `text`, `image` or `embedding`, as every list in training had"
@@ -122,8 +121,8 @@ def as_lists(model: Model, shown: ShownList, limits: Limits) -> Lists:
     return to_retrieve(lists) if model.retrieves else written_out(lists, catalogue)
 
 
-def _wishes(request: RankRequest) -> Wishes | None:
-    earlier = [each.id for each in (request.history or [])[:-HISTORY_LENGTH] if each.id]
+def _wishes(request: RankRequest, stored: Sequence[str]) -> Wishes | None:
+    earlier = [*stored, *(each.id for each in (request.history or [])[:-HISTORY_LENGTH] if each.id)]
     if not (request.exclude or request.filter or request.like is not None or earlier):
         return None
     return Wishes.model_construct(
@@ -146,7 +145,7 @@ def notes_on(model: Model, lists: Lists) -> list[str]:
     """Returns what a reply says of the parts of its list that the model did not use."""
     manifest = model.manifest
     notes = unknown_features(lists, manifest.signal(Fields))
-    if not (manifest.signal(History) or model.retrieves) and lists.has_history.any():
+    if not model.reads_history and lists.has_history.any():
         notes.append("the field 'history' is not used, as training had too few histories")
     if model.catalogue:
         notes += _ids_as_texts(lists, model.catalogue)
@@ -206,6 +205,7 @@ def make_reply(
     best_first, shown = ranking.best_first(row), ranking.as_shown(row)
     shown = shown[lists.withheld[shown] == 0][: options.top_n]
     calibration = model.calibration
+    chances = (lists.is_newcomer[row] and calibration.newcomers) or calibration
 
     fields = {"index": shown - lists.starts[row], "id": lists.ids[shown]}
     texts: Any = lists.items.texts[lists.item_of[lists.starts[row] :][: len(best_first)]].tolist()
@@ -238,7 +238,7 @@ def make_reply(
             samples=options.samples,
             note=_STALE
             if calibration.is_stale
-            else calibration.shortlists.note(options.coverage, is_retrieved),
+            else chances.shortlists.note(options.coverage, is_retrieved),
         )
     if options.precision and len(shown):
         decision = decide(model, ranking, row, options.precision, shown[0] != best_first[0])

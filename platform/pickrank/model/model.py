@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pickrank.calibration.calibration import Calibration
+from pickrank.calibration.calibration import Calibration, Chances
 from pickrank.calibration.logistic import Floats, expit
 from pickrank.data.catalogue import MOST_HELD, Catalogue
+from pickrank.data.columns import Indices
 from pickrank.data.dataset import Dataset
 from pickrank.data.embedding import embed_lists, item_vectors
 from pickrank.data.feature_cleaning import (
@@ -116,11 +117,17 @@ class Model:
     def cleaning(self) -> FeatureCleaning:
         return FeatureCleaning(self.manifest.left_out_features, self.spellings, self.manifest.known)
 
-    def histories_for(self, dataset: Dataset, spill: Location) -> Dataset:
-        """Returns the data with the histories that its own log gives, if this model reads them."""
-        if not (self.manifest.signal(History) or self.retrieves):
-            return dataset
-        return with_histories(dataset, spill / "histories")
+    @property
+    def reads_history(self) -> bool:
+        return bool(self.manifest.signal(History) or self.retrieves)
+
+    def histories_for(
+        self, dataset: Dataset, spill: Location, earlier: Dataset | None = None
+    ) -> Dataset:
+        """Returns the data with the histories that it and an earlier log give, if they are read."""
+        return (
+            with_histories(dataset, spill / "histories", earlier) if self.reads_history else dataset
+        )
 
     @cached_property
     def retrieves(self) -> bool:
@@ -220,17 +227,13 @@ class Model:
     def calibrated(self, ranking: Ranking, batch: Batch, coverage: float) -> Ranking:
         """Returns a batch's ranking with this model's probabilities, `no_pick` and shortlists."""
         calibration, order = self.calibration, ranking.order
-        probabilities = np.empty(len(order))
-        probabilities[order] = calibration.probabilities(
-            ranking.scores[order].astype(np.float64),
-            ranking.starts,
-            batch.cosines[ranking.firsts],
-            None if batch.retrieved is None else batch.retrieved.numpy(),
-        )
+        probabilities, sizes = _chances(calibration, ranking, batch, coverage)
+        if calibration.newcomers and batch.newcomers is not None:
+            marks = batch.newcomers.numpy()
+            theirs = _chances(calibration.newcomers, ranking, batch, coverage)
+            probabilities = np.where(marks[ranking.list_of], theirs[0], probabilities)
+            sizes = np.where(marks, theirs[1], sizes)
         ranking = replace(ranking, probabilities=probabilities)
-        sizes = calibration.shortlists.sizes(
-            probabilities, ranking.probability_before, ranking.list_of, coverage
-        )
         if batch.withheld is not None:
             offered = np.bincount(ranking.list_of, ~batch.withheld.numpy())
             sizes = np.minimum(sizes, offered.astype(np.int64))
@@ -371,6 +374,21 @@ class Model:
     @cached_property
     def _drawing(self) -> Drawing:
         return Drawing(self.manifest, self.networks, self._precomputed)
+
+
+def _chances(
+    chances: Chances, ranking: Ranking, batch: Batch, coverage: float
+) -> tuple[Floats, Indices]:
+    """Returns the (C,) probabilities, and the (L,) sizes of the shortlists."""
+    probabilities = np.empty(len(ranking.order))
+    probabilities[ranking.order] = chances.probabilities(
+        ranking.scores[ranking.order].astype(np.float64),
+        ranking.starts,
+        batch.cosines[ranking.firsts],
+        None if batch.retrieved is None else batch.retrieved.numpy(),
+    )
+    before = replace(ranking, probabilities=probabilities).probability_before
+    return probabilities, chances.shortlists.sizes(probabilities, before, ranking.list_of, coverage)
 
 
 def no_pick_inputs(batch: Batch, ranking: Ranking) -> Floats:

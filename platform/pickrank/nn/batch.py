@@ -36,6 +36,7 @@ class Batch:
         tallies: (C, 2) how often each candidate's item was shown and picked, if that is known.
         withheld, boosts: (C,) as in `Lists`, if any candidate is withheld or has a boost.
         retrieved: (L,) whether retrieval gave a list its candidates, if it gave any.
+        newcomers: (L,) whether it did so with neither a history nor a query, if it ever did.
         query_keys, item_keys: The bytes of each of the L queries and the U items, by which a model
             finds what it has computed for them before. Without them, it computes all anew.
     """
@@ -52,6 +53,7 @@ class Batch:
     withheld: Tensor | None = None
     boosts: Tensor | None = None
     retrieved: Tensor | None = None
+    newcomers: Tensor | None = None
     query_keys: Sequence[bytes] | None = None
     item_keys: Sequence[bytes] | None = None
 
@@ -116,6 +118,7 @@ class Batch:
             withheld=None if self.withheld is None else self.withheld[members],
             boosts=None if self.boosts is None else self.boosts[members],
             retrieved=None if self.retrieved is None else self.retrieved[rows],
+            newcomers=None if self.newcomers is None else self.newcomers[rows],
         )
 
     def micro_batches(

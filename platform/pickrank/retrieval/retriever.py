@@ -14,6 +14,7 @@ from pickrank.data.best_parts import with_best_parts
 from pickrank.data.catalogue import Catalogue
 from pickrank.data.columns import Indices, Marks, Objects, compacted, objects
 from pickrank.data.hashing import id_hashes
+from pickrank.data.histories import without_histories
 from pickrank.data.lists import LIST_COLUMNS, EmbeddedLists
 from pickrank.data.packing import catalogue_rows
 from pickrank.data.row_cache import Recent
@@ -92,7 +93,12 @@ class Retriever:
         The picks that no source gave come last, and are withheld. So are all picks of a list that
         is not wanted.
         """
-        found = [np.empty(0, np.int64)] * len(short)
+        histories, found = short.histories, [np.empty(0, np.int64)] * len(short)
+        is_known = histories.items.is_described | (
+            catalogue_rows(histories.items.ids, self._all) >= 0
+        )
+        known = np.bincount(histories.list_of, is_known[histories.item_of], len(short))
+        short = without_histories(short, short.has_history & (known == 0))
         wanted = np.arange(len(short)) if is_wanted is None else np.flatnonzero(is_wanted)
         for table, rows, own in self.together.tables(short[wanted]):
             for row, items in zip(wanted[rows], self._found(table, own, at_least), strict=True):

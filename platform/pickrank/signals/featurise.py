@@ -89,6 +89,7 @@ def featurise(lists: EmbeddedLists, base: BaseRanker, signals: Sequence[Signal])
         withheld=None if withheld is None else torch.from_numpy(withheld),
         boosts=torch.from_numpy(lists.boosts) if lists.boosts.any() else None,
         retrieved=torch.from_numpy(lists.is_retrieved) if lists.is_retrieved.any() else None,
+        newcomers=torch.from_numpy(lists.is_newcomer) if lists.is_newcomer.any() else None,
         query_keys=query_keys,
         item_keys=lists.items.embeddings.tolist(),
     )

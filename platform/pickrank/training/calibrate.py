@@ -7,7 +7,7 @@ heads' mean, which is a little better than one head, so what is fitted here errs
 import numpy as np
 from numpy.typing import NDArray
 
-from pickrank.calibration.calibration import Calibration
+from pickrank.calibration.calibration import Calibration, Chances
 from pickrank.calibration.drift import like_the_newest
 from pickrank.calibration.logistic import Floats, Logistic
 from pickrank.calibration.no_pick import NoPickModel
@@ -40,6 +40,7 @@ _RELEVANCE_SAMPLE, _PRIOR_CANDIDATES = SampleSize(8_192, 80_000), 30_000
 _HIDDEN_ITEMS = 3
 # The score, the base's level and the cosine are known to matter.
 _TRUSTED_COLUMNS = 3
+_FEWEST_OF_A_KIND = 20
 
 
 def calibrate(
@@ -62,10 +63,8 @@ def calibrate(
     lists = _unbiased(model, traffic)
     ranking = model.rank(batch := model.featurise(lists), SCORES_ONLY)
     correct = ranking.first_is_picked(lists.picked)
-    model = model.with_calibration(
-        probabilities=_probabilities(model, lists, batch, ranking, lists.offers_choice),
-        no_pick=_no_pick(model, lists, batch, ranking),
-    )
+    model = _with_chances(model, lists, batch, ranking, lists.offers_choice)
+    model = model.with_calibration(no_pick=_no_pick(model, lists, batch, ranking))
     ranking = model.calibrated(ranking, batch, DEFAULT_COVERAGE)
 
     traits = traits_of(lists, batch, model.manifest)
@@ -79,8 +78,7 @@ def calibrate(
         log.info(f"The newest lists are harder, so only {is_present.sum():,} like them calibrate")
         if tested and not np.isnan(since := lists.timestamps[is_present].min()):
             tested = tested.where(tested.timestamps >= since)
-        probabilities = _probabilities(model, lists, batch, ranking, has_pick)
-        model = model.with_calibration(probabilities=probabilities)
+        model = _with_chances(model, lists, batch, ranking, has_pick)
         ranking = model.calibrated(ranking, batch, DEFAULT_COVERAGE)
 
     # A user's lists are alike, and so are copies of one list.
@@ -92,11 +90,6 @@ def calibrate(
         for rows in (is_present & (kinds == kind) for kind in range(len(KINDS)))
     ]
     model = model.with_calibration(
-        shortlists=Shortlists.fit(
-            ranking.conformity(lists.picked)[has_pick],
-            ranking.confidence[has_pick],
-            ranking.probability_before_pick(lists.picked)[has_pick],
-        ),
         relevance=_relevance(model, lists),
         spread=_with_items(spread, model, lists, batch, ranking),
         promises=tuple(promises),
@@ -109,6 +102,28 @@ def usual_temperature(model: Model) -> float:
     """DPO's log-odds are beta times the scores, where the base's and a softmax's are the scores."""
     recipe = model.manifest.recipe
     return 1.0 if recipe.loss == "softmax" or model.networks.heads.is_base else 1 / recipe.beta
+
+
+def _with_chances(
+    model: Model, lists: EmbeddedLists, batch: Batch, ranking: Ranking, rows: Rows
+) -> Model:
+    """Fits the probabilities and the shortlists on those lists, the newcomers' apart."""
+
+    def fitted(own: Rows) -> Chances:
+        probabilities = _probabilities(model, lists, batch, ranking, own)
+        alone = model.with_manifest(calibration=Calibration(probabilities=probabilities))
+        ranked = alone.calibrated(ranking, batch, DEFAULT_COVERAGE)
+        shortlists = Shortlists.fit(
+            ranked.conformity(lists.picked)[own],
+            ranked.confidence[own],
+            ranked.probability_before_pick(lists.picked)[own],
+        )
+        return Chances(probabilities=probabilities, shortlists=shortlists)
+
+    new, usual = rows & lists.is_newcomer, rows & ~lists.is_newcomer
+    if min(new.sum(), usual.sum()) < _FEWEST_OF_A_KIND:
+        return model.with_calibration(**dict(fitted(rows)), newcomers=None)
+    return model.with_calibration(**dict(fitted(usual)), newcomers=fitted(new))
 
 
 def _probabilities(

@@ -7,6 +7,8 @@ import numpy as np
 
 from pickrank.data.columns import Marks
 from pickrank.data.dataset import Dataset
+from pickrank.data.hashing import id_hashes, mix
+from pickrank.data.histories import without_histories
 from pickrank.data.holding import rewritten
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.mapping import map_shards
@@ -22,6 +24,7 @@ from pickrank.system.storage import Location
 _MOST = SampleSize(20_000, 150_000)
 # The oldest lists have too few picks before them to be like a request.
 _NEWEST_SHARE = 0.8
+_LISTS_PER_NEWCOMER = 16
 
 
 def lists_to_use(survey: Survey) -> Marks:
@@ -74,7 +77,11 @@ class Retrieval:
 
 
 def _of_choices(retrieval: Retrieval, lists: Lists, is_used: Marks) -> Lists:
-    return retrieval(lists.with_choice(), is_used)
+    lists = lists.with_choice()
+    # Every site has new users, though a log's newest part may have none. Test lists stay whole.
+    hashes = mix(np.nan_to_num(lists.timestamps).view(np.uint64), id_hashes(map(str, lists.groups)))
+    is_hidden = (hashes % _LISTS_PER_NEWCOMER == 0) & ~np.isnan(lists.folds) & lists.is_retrieved
+    return retrieval(without_histories(lists, is_hidden), is_used)
 
 
 def _outlined(lists: Lists) -> tuple[tuple[np.ndarray, np.ndarray], Marks]:
