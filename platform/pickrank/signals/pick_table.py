@@ -43,7 +43,7 @@ class Picks:
     @property
     def half_lives(self) -> tuple[float, ...]:
         """Those that suit a log of this length, in seconds."""
-        dated = self.times[~np.isnan(self.times)]
+        dated = self.times[~np.isnan(self.times) & ~is_stray(self.times)]
         span = float(np.ptp(np.quantile(dated, [0.01, 1]))) if len(dated) else 0
         return tuple(min(max(share * span, 3_600), days * 86_400) for share, days in _HALF_LIVES)
 
@@ -72,7 +72,8 @@ class PickTable(BaseModel):
     ) -> Self:
         """`identities` must have every pick's item. Without `links` it only counts."""
         picks = picks[np.lexsort((picks.items, picks.times, picks.users))]
-        size, until = len(identities), float(np.nanmax(picks.times, initial=0))
+        size = len(identities)
+        until = float(np.nanmax(picks.times[~is_stray(picks.times)], initial=0))
         user_of, item_of = (
             np.unique(picks.users, return_inverse=True)[1],
             identities.searchsorted(picks.items),
@@ -81,7 +82,7 @@ class PickTable(BaseModel):
             (user_of * size + item_of)[::-1], return_index=True, return_counts=True
         )
         newest = len(item_of) - 1 - from_end
-        ages = np.nan_to_num(until - picks.times[newest])
+        ages = np.nan_to_num(until - picks.times[newest]).clip(0)
         weights = [*(np.exp2(-ages / each) for each in half_lives), None, times > 1]
         counts = np.column_stack([np.bincount(item_of[newest], each, size) for each in weights])
         if not links:
@@ -144,6 +145,14 @@ class PickTable(BaseModel):
         shares = np.log(0.05 + picked * counts[:, :4] / counts[:, :4].sum(axis=0).clip(1e-9))
         repeats = (again + 5 * again.sum() / max(users.sum(), 1)) / (users + 5)
         return np.column_stack([shares / 1.5, 5 * repeats, users == 0]).astype(np.float32)
+
+
+def is_stray(times: NDArray[np.float64]) -> Marks:
+    """Marks the few times that lie long after all the others, as a mistyped year does."""
+    if not len(dated := times[~np.isnan(times)]):
+        return np.zeros(len(times), bool)
+    first, last = np.quantile(dated, [0.01, 0.99], method="lower")
+    return np.asarray(times > last + max((last - first) / 4, 86_400))
 
 
 def refilled(decays: Any, old: Any, new: Any) -> Any:

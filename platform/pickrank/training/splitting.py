@@ -1,5 +1,6 @@
 """Splitting a run's lists, with regard to what its parent has seen."""
 
+import time
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +24,7 @@ from pickrank.data.survey import Survey
 from pickrank.errors import InputError
 from pickrank.model.model import Model
 from pickrank.recipe import Recipe
+from pickrank.signals.pick_table import is_stray
 from pickrank.system.progress import log
 
 # Early stopping watches only a fifth of the lists, if that is this many.
@@ -74,7 +76,8 @@ class Splitting:
         earlier = -np.inf
         if parent and parent.manifest.fitted_until:
             earlier = parent.manifest.fitted_until
-        newest = np.fmax.reduce(keys.timestamps[splits != TEST], initial=earlier)
+        is_mistyped = is_stray(keys.timestamps) & (keys.timestamps > time.time())
+        newest = np.fmax.reduce(keys.timestamps[(splits != TEST) & ~is_mistyped], initial=earlier)
         fitted_until = float(newest) if np.isfinite(newest) else None
         folds = ledger.folds_of(keys)
         folds = np.where((folds == NO_HEAD) & (splits != TEST), head_folds(keys, splitter), folds)
