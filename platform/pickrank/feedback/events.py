@@ -51,9 +51,10 @@ def add_occasions(
                 | {"value": value and value / len(set(items))}
             )
     store.upgrade()
-    with store.transaction() as connection:
-        for table, rows in ((events, of_events), (histories, of_histories)) if of_events else ():
-            connection.execute(store.insert(table).on_conflict_do_nothing(), rows)
+    if of_events:
+        with store.transaction() as connection:
+            connection.execute(store.insert_events(), of_events)
+            connection.execute(store.insert(histories).on_conflict_do_nothing(), of_histories)
 
 
 def summary_of_events(store: FeedbackStore, model: str) -> tuple[Any, ...]:

@@ -189,6 +189,13 @@ class FeedbackStore:
             stored = connection.execute(query).first()
             if stored is None:
                 raise UnknownRequestError(request_id)
+            if replace and value is None:  # Picks that a correction keeps keep their worth.
+                kept = sql.select(events.c.position, events.c.value).filter_by(
+                    request_id=request_id
+                )
+                values = {row.position: row.value for row in connection.execute(kept)}
+                positions = _positions(json.loads(stored.request), chosen or (), replace)
+                value = sum(values.get(position) or 0 for position in positions) or None
             if replace or chosen is None:
                 for table in ANSWERS:
                     connection.execute(table.delete().filter_by(request_id=request_id))
@@ -236,20 +243,20 @@ class FeedbackStore:
             shared | {"position": at, "item": json.dumps(ids[at]) if has_ids else None}
             for at in sorted(positions)
         ]
-        # A click may come first, and its purchase later.
+        connection.execute(self.insert_events(), rows)
+
+    def insert_events(self) -> Any:
+        """A pick is stored once. Its value may come later, as a purchase follows its click."""
         insert = self.insert(events)
         later = {"value": sql.func.coalesce(insert.excluded.value, events.c.value)}
-        connection.execute(
-            insert.on_conflict_do_update(index_elements=["request_id", "position"], set_=later),
-            rows,
-        )
+        return insert.on_conflict_do_update(index_elements=["request_id", "position"], set_=later)
 
-    def history(self, model: str, group: str) -> str:
+    def history(self, model: str, group: str, most: int = HISTORY_LENGTH) -> str:
         """Returns the group's newest picks from any version of the model, as a list's history."""
         self.upgrade()
         newest_first = histories.c.shown_at.desc(), histories.c.request_id.desc()
         query = sql.select(histories.c.shown_at, histories.c.entry).order_by(*newest_first)
-        query = query.filter_by(group_key=group_key(group), model=model).limit(HISTORY_LENGTH)
+        query = query.filter_by(group_key=group_key(group), model=model).limit(most)
         with self.transaction() as connection:
             # Ties in time are broken by the entry, as in a history that is taken from a log.
             return history_json(entry for _, entry in sorted(map(tuple, connection.execute(query))))

@@ -25,7 +25,6 @@ from pickrank.serving.guard import PAGE_FILES, route_of
 from pickrank.serving.json_route import JsonRoute
 from pickrank.serving.service import Service
 from pickrank.signals.field_values import Fields
-from pickrank.signals.history import History
 from pickrank.system.access import Access
 from pickrank.system.pacing import paced
 
@@ -78,7 +77,7 @@ def page_routes(service: Service, access: Access) -> APIRouter:
             "feedback": service.recorder is not None,
             "reads_text": bool(manifest.encoder),
             "reads_images": await asyncio.to_thread(_reads_images, manifest.encoder),
-            "reads_history": bool(manifest.signal(History) or model.retrieves),
+            "reads_history": model.reads_history,
             "needs_query": not manifest.takes_no_query,
             "reads_query": _reads_query(model),
             "candidate_features": [

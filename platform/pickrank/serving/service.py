@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
+from pydantic_core import from_json, to_json
 
-from pickrank.data.item_lists import HISTORIES
+from pickrank.data.item_lists import HISTORIES, HISTORY_LENGTH
 from pickrank.data.lists import Lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.encoders.pretrained import Pretrained
@@ -34,7 +36,6 @@ from pickrank.serving.hot_swap import LiveModels
 from pickrank.serving.lanes import HeavyLane, LightLane
 from pickrank.serving.served import NotServedError, Served
 from pickrank.settings import Limits
-from pickrank.signals.history import History
 from pickrank.signals.together import Together
 from pickrank.system.pacing import TooSlowError
 
@@ -199,19 +200,24 @@ class Service:
         return ranked
 
     def _as_lists(self, job: _Job) -> Lists:
-        lists = as_lists(job.model, job.request, self.limits)
+        entries = from_json(job.history or "[]")
+        earlier = [entry[0] for entry in entries[:-HISTORY_LENGTH] if entry[0]]
+        lists = as_lists(job.model, job.request, self.limits, earlier)
         if not job.history:
             return lists
-        return lists.with_columns(histories=HISTORIES.from_json([job.history]))
+        newest = to_json(entries[-HISTORY_LENGTH:]).decode()
+        return lists.with_columns(histories=HISTORIES.from_json([newest]))
 
     async def _history(self, model: Model, request: RankRequest) -> tuple[str | None, list[str]]:
         """Returns the group's history from the store if it is needed, and any note on that."""
-        reads_history = model.manifest.signal(History) or model.retrieves
-        is_wanted = request.group and request.history is None and reads_history
+        is_wanted = request.group and request.history is None and model.reads_history
         if not (self.recorder and is_wanted):
             return None, []
+        # Where nobody picks an item twice, even the oldest picks must stay out of the results.
+        together = model.manifest.signal(Together)
+        most = self.limits.history if together and not together.allows_repeats else HISTORY_LENGTH
         try:
-            look_up = self.recorder.store.history
+            look_up = partial(self.recorder.store.history, most=most)
             return await self._history_limit.run(look_up, model.identity.name, request.group), []
         except (TimeoutError, PickrankError, OSError):
             self.models.observe("histories_missed", (model.identity.name, model.identity.version))
