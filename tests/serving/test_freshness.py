@@ -8,10 +8,12 @@ import pytest
 
 import buyers
 import shoppers
+import synthetic
 from common import feedback_records
 from pickrank.data.lists import Lists
 from pickrank.feedback.live_items import changed_items
 from pickrank.feedback.store import FeedbackStore
+from pickrank.feedback.tables import events
 from pickrank.system.storage import Location
 from pickrank.workflows.forget import forget
 from pickrank.workflows.inputs import read_dataset
@@ -194,3 +196,44 @@ def test_two_replicas_that_are_killed_under_load_lose_nothing_acknowledged(
     assert all("hit" in store.history("test", name) for name in picks)
     with api_client(recommender_folder, feedback=True) as later:
         assert set(items) <= set(best(later, top_n=None))
+
+
+def test_a_feed_of_prices_brings_no_removed_item_back_and_any_training_knows(recommender_folder):
+    with api_client(recommender_folder, feedback=True) as client:
+        client.delete("/v1/items/s3-1")
+        items = [{"id": "s3-1", "price": 777}, {"id": "s3-2", "Price": 777}]
+        assert client.put("/v1/items", json={"items": items}).status_code == 200
+        assert best(client, filter={"price": 777}) == ["s3-2"]
+    reading = {"catalogue": buyers.CATALOGUE}
+    data = read_dataset(buyers.purchases(5), reading, Location("none"), "learn", name="test")
+    assert data.catalogue.ids[len(data.catalogue) :].tolist() == ["s3-1"]
+
+
+def test_a_pick_that_the_shops_own_table_has_too_is_learned_once(recommender_folder, tmp_path):
+    log = buyers.purchases(3, repeats=False)
+    with api_client(recommender_folder, feedback=True) as client:
+        for user, item, at in log.itertuples(index=False):
+            pick_elsewhere(client, user, item, timestamp=at + 2)
+        pick_elsewhere(client, user, item, timestamp=at + 5 * 86_400)
+    data = read_dataset(["feedback:test", log], {}, Location.of(tmp_path), "learn")
+    assert data.info.lists == len(log) + 1
+
+
+def test_where_nobody_picks_twice_a_long_stored_history_stays_out(tmp_path):
+    model = synthetic.fit(buyers.purchases(100, repeats=False), epochs=0, adapter_epochs=0)
+    with api_client(synthetic.saved(model, tmp_path / "films"), feedback=True) as client:
+        pick_elsewhere(client, "fan", oldest := best(client)[0], timestamp=1.6e9)
+        pick_elsewhere(client, "fan", *(f"gone{n}" for n in range(200)))
+        assert oldest not in best(client, group="fan")
+
+
+def test_a_picks_value_may_come_later_and_outlasts_a_correction(recommender_folder):
+    with api_client(recommender_folder, feedback=True) as client:
+        for more in ({}, {"value": 50}, {}):
+            pick_elsewhere(client, "ann", "hit", timestamp=1.7e9, **more)
+        reply = client.post("/v1/rank", json={"top_n": 1}).json()
+        pick = {"request_id": reply["request_id"], "chosen": [reply["results"][0]["id"]]}
+        for more in ({"value": 30}, {"replace": True}):
+            assert client.post("/v1/feedback", json=pick | more).status_code == 200
+    with FeedbackStore().transaction() as connection:
+        assert sorted(row.value for row in connection.execute(events.select())) == [30, 50]

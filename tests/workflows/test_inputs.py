@@ -1,4 +1,4 @@
-"""An impression of which nothing was reported is unknown, unless the recipe says otherwise."""
+from dataclasses import replace
 
 import pytest
 
@@ -61,3 +61,16 @@ def test_a_tables_blanks_are_silence_and_its_zeros_are_no_pick(tmp_path):
     )
     assert no_picks(table, tmp_path, {}) == [False, False, True]
     assert no_picks(table, tmp_path, {}, silence_is_no_pick=True) == [False, True, True]
+
+
+@pytest.mark.parametrize("has_items_of_logs", [False, True])
+def test_a_continued_model_keeps_its_items_and_only_those_of_logs_come_back(
+    recommender, tmp_path, has_items_of_logs
+):
+    parent = replace(recommender, catalogue=recommender.catalogue.with_retired({"s1-1", "s1-2"}))
+    parent = parent.with_manifest(has_items_of_logs=has_items_of_logs)
+    log = [{"user": "a", "item": i, "time": 1.8e9, "title": "Tea"} for i in ("s1-1", "s1-3", "new")]
+    items = read_dataset(log, {}, Location.of(tmp_path), "learn", parent).catalogue
+    assert set(items.ids[len(items) :]) == ({"s1-2"} if has_items_of_logs else {"s1-1", "s1-2"})
+    assert items.contents.features.rows()[items.row_of["s1-3"]]["price"] == 3
+    assert items.contents.texts[items.row_of["new"]] == "Tea"

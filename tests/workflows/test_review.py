@@ -7,6 +7,7 @@ import pytest
 import synthetic
 from pickrank.data.ledger import EVERY_HEAD
 from pickrank.data.lists import Lists
+from pickrank.ingest.formats.review_file import as_cell
 from pickrank.workflows.review import margins_of
 
 pytestmark = pytest.mark.slow
@@ -60,3 +61,8 @@ def test_the_closest_calls_are_written_as_text_and_train_but_never_calibrate_or_
     assert all(row["text"][0] in "'t" for row in rows_of(again))
     write(again, [row | {"category": "refund"} for row in rows_of(again)])
     assert set(synthetic.read_lists(again).queries.texts) == set(ODD)
+
+
+def test_what_a_spreadsheet_would_convert_stays_text():
+    converted, plain = ["TRUE", "1e5", "May 5"], ["true story", "where is my order number 5?"]
+    assert list(map(as_cell, converted + plain)) == [*(f"'{each}" for each in converted), *plain]

@@ -139,6 +139,9 @@ def evaluate(
         float, Option(min=0, help="For feedback: how old an impression must be to count.")
     ] = ATTRIBUTION_SECONDS,
     workers: Annotated[int, Option(min=0, help="Rank on so many Ray workers.")] = 0,
+    history: Annotated[
+        str | None, Option(metavar="DATA", help="An earlier log, which only gives histories.")
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure a model beside its base ranker."""
@@ -152,6 +155,7 @@ def evaluate(
         by=by or (),
         position_bias=make_recipe({"position_bias": position_bias}).position_bias,
         attribution_seconds=attribution_seconds,
+        history=history,
         workers=workers,
         **reading,
     )

@@ -1,6 +1,6 @@
 """The catalogue: the items that logs and requests may name by id alone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -68,6 +68,11 @@ class Catalogue:
             no_vectors = Contents.embeddings.defaults(len(gone))
             gone = Catalogue(gone.ids, gone.contents.with_embeddings(no_vectors))
         return Catalogue.joined([self, replace(gone, retired=len(gone))]) if gone else self
+
+    def with_retired(self, ids: Container[str]) -> "Catalogue":
+        """Returns a catalogue in which those items are retired, and no others."""
+        marks = np.fromiter(map(ids.__contains__, self.ids), bool, len(self.ids))
+        return replace(self[marks.argsort(kind="stable")], retired=int(marks.sum()))
 
     @cached_property
     def row_of(self) -> dict[str, int]:

@@ -42,6 +42,7 @@ MEANINGS = {
     "unjoined": "clicks that name no list, or no item",
     "later_page": "later pages of a query's results, which are added to its first",
     "repeated_event": "repeated rows or events, counted once",
+    "echoed_pick": "lists of feedback whose pick a table of interactions has too, counted once",
     "not_a_pick": "events whose action is not a pick (see --pick-action)",
     "no_query": "rankings with no query text",
     "no_candidates": "queries that returned nothing",

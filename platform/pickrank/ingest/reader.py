@@ -23,6 +23,7 @@ from pickrank.ingest.catalogues import Catalogues
 from pickrank.ingest.categories import Categories
 from pickrank.ingest.column_names import FORMATS, OURS, Renamer, normalize_name
 from pickrank.ingest.drafting import EVENT_LOGS, drafts_of
+from pickrank.ingest.echoes import LoggedPicks
 from pickrank.ingest.files.finding import sources_of
 from pickrank.ingest.formats.interactions import Interactions
 from pickrank.ingest.formats.metarank import Metarank
@@ -74,6 +75,8 @@ class Reader:
         named = self._items.catalogue if self._items else None
         if named and dim and (length := named.contents.dim) not in (0, dim):
             raise InputError(f"the catalogue's vectors have {length} numbers, not {dim}")
+        # The ids in tables of interactions.
+        self.picked_items: set[str] = set()
         self._catalogues = Catalogues(named, catalogue, purpose)
         self.catalogue = named.succeeding(catalogue) if named else catalogue
 
@@ -138,6 +141,11 @@ class Reader:
         files = [s for s in sources if not isinstance(s, Source) and not _prepared(s)]
         # Each is read by itself, with its own format and dates, unless all share a table of clicks.
         shares_clicks, job = self._reading.get("clicks") is not None, self._job
+        # Feedback comes last, as a shop's own table may have the very picks that it reported.
+        logged = None
+        if self._purpose != "rank" and len({isinstance(s, Source) for s in sources}) > 1:
+            logged = LoggedPicks()
+            sources = sorted(sources, key=lambda source: isinstance(source, Source))
         for source in sources:
             if shares_clicks and any(source is later for later in files[1:]):
                 continue
@@ -148,7 +156,14 @@ class Reader:
                 else self._stored(source)
             ):
                 is_empty = False
-                yield lists
+                if logged and not isinstance(source, Source):
+                    logged.add(lists)
+                elif logged and (is_echo := logged.marks_echoes(lists)).any():
+                    self.problems.note_many(
+                        "echoed_pick", int(is_echo.sum()), lists.places[is_echo]
+                    )
+                    lists = lists.where(~is_echo)
+                yield from filter(len, [lists])
             if is_empty and not may_be_empty:
                 if self.problems.fields.rows.keys() - {"catalogue"}:
                     job.rename.check_all_used()
@@ -191,8 +206,8 @@ class Reader:
             if isinstance(own, Metarank):
                 self._catalogues.from_events += filter(None, [latest(own.versions, job)])
             if isinstance(own, Interactions):
-                items = own.catalogue(self.catalogue, is_named=self._items is not None)
-                self._catalogues.from_events += filter(None, [items])
+                self._catalogues.from_events += filter(None, [own.catalogue(self.catalogue)])
+                self.picked_items.update(own.item_ids)
 
     def _empty(self, data: Data) -> InputError:
         found = "; ".join(self.problems.lines())

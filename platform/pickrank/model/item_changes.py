@@ -29,7 +29,7 @@ IS_REMOVED = "is_removed"
 def with_items(model: Model, catalogue: Catalogue) -> Model:
     """Returns the model with that catalogue in place of its own."""
     model, items = _embedded(model, catalogue)
-    return _knowing(model, items).with_catalogue(items)
+    return _knowing(model, items).with_catalogue(items).with_manifest(has_items_of_logs=False)
 
 
 def with_changes(model: Model, changes: ItemChanges) -> Model:
@@ -54,9 +54,7 @@ def changed_catalogue(old: Catalogue | None, items: Catalogue, changes: ItemChan
     parts = [replace(each, retired=0) for each in (old, items) if each is not None]
     retired = set(old.ids[len(old) :] if old is not None else ()).difference(items.ids)
     retired.update(id_ for id_, item in changes.items() if item.get(IS_REMOVED))
-    whole = Catalogue.joined(parts)
-    is_retired = np.fromiter(map(retired.__contains__, whole.ids), bool, len(whole.ids))
-    return replace(whole[is_retired.argsort(kind="stable")], retired=int(is_retired.sum()))
+    return Catalogue.joined(parts).with_retired(retired)
 
 
 def as_changes(model: Model, items: Sequence[NamedItem]) -> ItemChanges:
@@ -75,6 +73,9 @@ def as_changes(model: Model, items: Sequence[NamedItem]) -> ItemChanges:
             vector = None if old.texts[0] is not None and not old.images[0] else old.embeddings[0]
             features = old.features.rows()[0] | (item.features or {})
             own = _as_json(old.texts[0], None, vector, features)
+            # A feed of prices must not bring back what was removed.
+            if item.features and model.catalogue.row_of[item.id] >= len(model.catalogue):
+                own[IS_REMOVED] = True
         elif not own:
             raise InputError(f"items[{number}]: {quote(item.id)} is new, and {NO_CONTENT}")
         changes[item.id] = own

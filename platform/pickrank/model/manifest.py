@@ -73,6 +73,8 @@ class Manifest(BaseModel):
     spellings: dict[str, list[str]] | None = None
     # Whether training had lists with no query, or with only its features.
     takes_no_query: bool = False
+    # Whether nobody gave it a catalogue, so that a retired item is back once a log has it again.
+    has_items_of_logs: bool = False
     floor: Floor | None = None
     # Of the catalogue, if requests retrieve from it.
     index: CatalogueIndex | None = None

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationInfo, model_va
 from pickrank.errors import InputError, quote
 from pickrank.feedback.events import Occasion
 from pickrank.feedback.live_items import change_items
+from pickrank.ingest.column_names import normalize_name
 from pickrank.model.item_changes import IS_REMOVED, ItemChanges, as_changes
 from pickrank.schema.fields import Ids, Text, Timestamp, is_sequence, within_limit
 from pickrank.schema.parsing import Context
@@ -66,6 +67,7 @@ def _with_loose_features(items: Any, info: ValidationInfo) -> Any:
     def gathered(item: Any) -> Any:
         if not isinstance(item, dict) or not isinstance(item.get("features") or {}, dict):
             return item
+        item = {normalize_name(str(name)): part for name, part in item.items()}
         if "text" not in item and (
             title := next((n for n in ("title", "name") if n in item), None)
         ):

@@ -9,6 +9,7 @@ from os import PathLike
 from typing import Unpack, cast
 
 from pickrank.data.bias_estimate import BiasSetting, resolve_bias
+from pickrank.data.dataset import Dataset
 from pickrank.data.histories import with_histories
 from pickrank.data.lists import Lists
 from pickrank.errors import InputError, PickrankError
@@ -40,6 +41,7 @@ def evaluate(
     position_bias: BiasSetting = 0.0,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
     workers: int = 0,
+    history: Data | None = None,
     **reading: Unpack[Reading],
 ) -> EvaluateResult | FeedbackOnlyResult:
     """Measures a model beside its base ranker and the order shown, as `pickrank evaluate` does.
@@ -53,6 +55,7 @@ def evaluate(
             from 0 to 4, or "auto".
         attribution_seconds: How long an impression of feedback may still get its pick.
         workers: The number of Ray workers that rank the lists. With 0, this process does.
+        history: An earlier log, such as the training data, which only gives the users' histories.
         **reading: The flags for reading data, such as `format`, `columns` and `catalogue`.
 
     Returns:
@@ -71,7 +74,14 @@ def evaluate(
     if names:
         about["off_policy"] = _off_policy(loaded, names, time.time() - attribution_seconds)
     with limited_threads(), scratch_folder() as spill, ExitStack() as stack:
-        dataset = read_dataset(data, reading, spill, "measure", loaded, attribution_seconds)
+        dataset = read_dataset(
+            data, reading, spill, "measure", loaded, attribution_seconds, history=history
+        )
+        if history is None and loaded.reads_history and (count := _first_visits(dataset)):
+            log.warning(
+                f"{count:,} of the {dataset.info.lists:,} lists are ranked without a history; if "
+                "their users picked before, name that log with --history"
+            )
         check_names(by, dataset)
         # The slice by user, and a champion, may need histories that this model does not read.
         if (by or report) and not loaded.manifest.signal(History):
@@ -109,6 +119,12 @@ def evaluate(
         with writing_text(Location.of(report)) as file:
             file.write(page)
     return cast(EvaluateResult, result)
+
+
+def _first_visits(dataset: Dataset) -> int:
+    """Counts the lists that have a user and no history, if they are over a fifth of all."""
+    count = sum(int((each.groups.astype(bool) & ~each.has_history).sum()) for each in dataset)
+    return count if count > dataset.info.lists / 5 else 0
 
 
 def _champion_beside(model: Model) -> Model | None:

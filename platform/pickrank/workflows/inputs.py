@@ -69,27 +69,44 @@ def read_dataset(
     model: Model | None = None,
     attribution_seconds: float = ATTRIBUTION_SECONDS,
     recipe: Recipe | None = None,
+    name: str | None = None,
+    history: Data | None = None,
 ) -> Dataset:
     """Reads the data. With a model, ids are found in its catalogue, and vectors must suit it.
 
-    The recipe, which is the model's unless one is given, says what silence means.
+    The recipe, which is the model's unless one is given, says what silence means. `name` is that of
+    a model to train, whose live items count. `history` is an earlier log that only gives histories.
     """
     dim, catalogue = (model.dim, model.catalogue) if model else (None, None)
-    reader = Reader(
-        reading, dim, catalogue, purpose=purpose, known=model.manifest.known if model else None
-    )
+    known = model.manifest.known if model else None
+    reader = Reader(reading, dim, catalogue, purpose=purpose, known=known)
     dataset = reader.dataset(opened(data, attribution_seconds), spill)
     if purpose == "learn":
-        dataset = replace(dataset, catalogue=_with_live_items(dataset.catalogue, data))
+        items, names = dataset.catalogue, feedback_models(data)
+        if items and items.retired and has_items_of_logs(reading, model):
+            items = items.with_retired(set(items.ids[len(items) :]) - reader.picked_items)
+        names += [name] if name and items and name not in names else []
+        dataset = replace(dataset, catalogue=_with_live_items(items, names))
     recipe = recipe or (model.manifest.recipe if model else None)
     if recipe and recipe.silence_is_no_pick:
         dataset = dataset.with_silence_as_no_pick()
-    return model.histories_for(dataset, spill) if model and purpose != "learn" else dataset
+    if not model or purpose == "learn":
+        return dataset
+    earlier = None
+    if history is not None:
+        reader = Reader(reading, dim, catalogue, purpose=purpose, known=known)
+        earlier = reader.dataset(opened(history, attribution_seconds), spill / "earlier")
+    return model.histories_for(dataset, spill, earlier)
 
 
-def _with_live_items(catalogue: Catalogue | None, data: Data) -> Catalogue | None:
-    """Returns the catalogue with what was changed while the data's feedback was served."""
-    for name in feedback_models(data):
+def has_items_of_logs(reading: Reading, parent: Model | None) -> bool:
+    """Whether neither a training nor its parent was given a catalogue."""
+    return reading.get("catalogue") is None and (not parent or parent.manifest.has_items_of_logs)
+
+
+def _with_live_items(catalogue: Catalogue | None, names: list[str]) -> Catalogue | None:
+    """Returns the catalogue with what was changed while those models were served."""
+    for name in names:
         from pickrank.feedback.live_items import changed_items
         from pickrank.feedback.store import FeedbackStore
 

@@ -40,6 +40,7 @@ from pickrank.workflows.epoch_log import EpochLog, prefixed
 from pickrank.workflows.inputs import (
     check_gpu,
     disk_embedder,
+    has_items_of_logs,
     model_for_files,
     origins,
     read_dataset,
@@ -131,7 +132,9 @@ def train(
         says_summary = stack.enter_context(progress_by_default())
         spill = root / "scratch" / uuid.uuid4().hex
         stack.callback(spill.remove_folder)
-        logged = read_dataset(data, reading, spill / "read", "learn", parent, recipe=chosen)
+        logged = read_dataset(
+            data, reading, spill / "read", "learn", parent, recipe=chosen, name=name
+        )
         machines = Machines(workers, gpu, in_process, stack)
         machines.take_maps()
 
@@ -140,9 +143,11 @@ def train(
 
         def plan_with(tuned: Manifest | None = None) -> Plan:
             place = spill / ("tuned" if tuned else "embedded")
-            return plan_training(
+            plan = plan_training(
                 name, logged, chosen, parent, embedder, place, tuned, resumes_one_head
             )
+            origin = {"has_items_of_logs": has_items_of_logs(reading, parent)}
+            return replace(plan, manifest=plan.manifest.model_copy(update=origin))
 
         plan = plan_with()
         if chosen.tune:

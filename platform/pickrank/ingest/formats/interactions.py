@@ -127,15 +127,17 @@ class Interactions(Format):
         )
         return Draft(lists, ids.with_columns(text=pl.lit("")))
 
-    def catalogue(self, known: Catalogue | None, is_named: bool) -> Catalogue | None:
-        """Returns the items, apart from those of which the `known` catalogue says more."""
+    @property
+    def item_ids(self) -> list[str]:
+        return self._items["chosen"].to_list()
+
+    def catalogue(self, known: Catalogue | None) -> Catalogue | None:
+        """Returns the items that the `known` catalogue lacks. It may say more of the others."""
         items = self._items
         if known:
-            is_known = pl.col("chosen").is_in(
-                pl.Series(list(known.row_of), dtype=pl.String).implode()
+            items = items.filter(
+                pl.Series([i not in known.row_of for i in self.item_ids], dtype=pl.Boolean)
             )
-            has_no_text = pl.col("text").is_null() | is_named
-            items = items.filter(~(is_known & has_no_text))
         texts = as_objects(items["text"].fill_null(""))
         return Catalogue(as_objects(items["chosen"]), Contents.from_columns(texts=texts)) or None
 

@@ -10,7 +10,9 @@ from pickrank.ingest.sheet import Sheet
 COLUMNS = TEXT, CATEGORY, SUGGESTED, KIND = "text", "category", "suggested", "pickrank_review"
 SELECTED, PICKED_AT_RANDOM = "unsure", "random"
 # A spreadsheet would run these, or make a number or a date of them.
-_NO_TEXT = re.compile(r"""\s*['=+\-@＝＋－＠]|[\t\r]|[^A-Za-z]*\d[^A-Za-z]*\Z""")
+_NO_TEXT = re.compile(
+    r"""\s*['=+\-@＝＋－＠]|[\t\r]|([^a-z]*\d[^a-z]*|(?=.*\d).{1,20}|true|false)\Z""", re.IGNORECASE
+)
 
 
 def as_cell(text: str) -> str:
