@@ -4,6 +4,9 @@ import buyers
 import shoppers
 from buyers import ids
 from pickrank import InputError, Ranker
+from pickrank.data.columns import objects
+from pickrank.data.typed_features import Features
+from pickrank.retrieval.narrowing import matching
 from servers import api_client
 
 
@@ -65,3 +68,9 @@ def test_items_like_one_leave_it_out_over_http(recommender_folder):
         assert len({r["id"] for r in reply["results"]} - {"s4-4", "s4-5"}) == 5
         assert "not in the catalogue" in rank(query={"id": "gone"}).text
         assert rank(filter={"price": 99}, precision=0.5).json()["decision"]["action"] == "hand_over"
+
+
+def test_a_filter_takes_a_whole_number_for_an_id_and_yes_for_true():
+    ids, features = objects(["1", "2"]), Features.of([{"organic": "No"}, {"organic": "Yes"}])
+    for conditions in ({"id": [2.0]}, {"organic": [True]}):
+        assert matching(conditions, ids, features, ()).tolist() == [False, True]

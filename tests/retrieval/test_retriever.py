@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import buyers
@@ -116,3 +117,41 @@ def test_the_rank_command_takes_requests_as_http_does(cli, recommender_folder, t
         assert [r["id"] for r in json.loads(line)["results"]] == ids(
             ranker.rank(**request, top_n=3)
         )
+
+
+def test_a_newcomers_confidence_is_honest_and_an_unknown_id_is_no_history():
+    """Any pick is "hit" with the chance 0.15, and a user's own favourite with the chance 0.5."""
+    random, rows = np.random.default_rng(0), []
+    for user in range(500):
+        for time, luck in zip(random.integers(90 * 86_400, size=8), random.random(8), strict=True):
+            own = f"i{user % 60}-{0 if luck < 0.65 else random.integers(10)}"
+            rows.append((f"u{user}", "hit" if luck < 0.15 else own, 1.7e9 + time))
+    log = pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
+    ranker = Ranker(synthetic.fit(log, epochs=3))
+    new, unknown = (ranker.rank(history=h, top_n=1, precision=0.3) for h in (None, ["gone"]))
+    assert (ids(new), new.uncertainty.confidence) == (["hit"], pytest.approx(0.15, abs=0.05))
+    assert unknown.uncertainty.confidence == pytest.approx(new.uncertainty.confidence, abs=1e-4)
+    assert unknown.decision.action == new.decision.action != "answer"
+    assert ranker.rank(history=["i3-0"] * 3, top_n=1, precision=0.3).decision.action == "answer"
+
+
+def test_a_mistyped_year_neither_makes_an_item_popular_nor_stops_the_live_counts():
+    log = buyers.purchases(150)
+    log.loc[len(log)] = "u0-1", "typo", 4e9
+    model = synthetic.fit(log, epochs=1)
+    assert ids(Ranker(model).rank(top_n=1)) == ["hit"]
+    assert model.manifest.fitted_until < 1.71e9
+
+
+def test_an_earlier_log_gives_an_evaluation_its_histories(recommender, caplog):
+    log, ranker = buyers.purchases(60, seed=1), Ranker(recommender)
+    is_last = ~log.duplicated("user_id", keep="last")
+    alone = evaluate(ranker, log[is_last])["model"]["top1"]
+    assert "60 of the 60 lists are ranked without a history" in caplog.text
+    result = evaluate(ranker, log[is_last], history=log[~is_last])
+    histories = log[~is_last].groupby("user_id").item_id.agg(list)
+    firsts = [
+        ids(ranker.rank(history=histories[user], top_n=10))[0] for user in log[is_last].user_id
+    ]
+    assert result["model"]["top1"] == pytest.approx(np.mean(log[is_last].item_id == firsts))
+    assert result["model"]["top1"] > alone + 0.1

@@ -47,7 +47,7 @@ def matching(
             marks &= numbers >= (-np.inf if condition.min is None else condition.min)
             marks &= numbers <= (np.inf if condition.max is None else condition.max)
         elif name == "id":
-            wanted = set(map(str, condition))
+            wanted = set(map(_as_text, condition))
             marks &= np.fromiter(map(wanted.__contains__, ids), bool, len(ids))
         elif given.is_numeric(name):
             marks &= np.isin(given.numbers(name), [_number(name, each) for each in condition])
@@ -94,9 +94,13 @@ def with_liked_items(lists: Lists, catalogue: Catalogue | None) -> Lists:
     return changed.with_columns(histories=HISTORIES.from_json(histories))[np.arange(len(lists))]
 
 
+def _as_text(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
 def _folded(value: Any) -> str:
-    text = str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-    return unicodedata.normalize("NFC", text).strip().casefold()
+    text = unicodedata.normalize("NFC", _as_text(value)).strip().casefold()
+    return {"yes": "true", "no": "false"}.get(text, text)
 
 
 def _number(name: str, value: Any) -> float:
