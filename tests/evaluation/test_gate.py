@@ -223,3 +223,19 @@ def test_a_version_that_answers_far_fewer_requests_is_refused(model):
     # A champion whose answers no longer have their precision has no share to defend.
     reckless = Promise.fit(np.linspace(0, 1, 500), np.ones(500))
     assert judge(model, model.with_calibration(promises=[reckless]), LISTS)["passed"]
+
+
+def test_a_new_category_does_not_hide_that_a_version_answers_nothing():
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(5, 8))
+    items = [{"id": f"c{n}", "embedding": centre} for n, centre in enumerate(centres)]
+    rows = [
+        {"query": centres[n % 4] + 0.3 * random.normal(size=8), "chosen": [f"c{n % 4}"]}
+        for n in range(700)
+    ]
+    champion, candidate = (synthetic.fit(rows[:600], catalogue=items[:n], epochs=1) for n in (4, 5))
+    lists = read_lists(rows[600:], catalogue=items)
+    assert judge(candidate, champion, lists)["passed"]
+    assert (
+        "it answers 0%" in judge(candidate.with_calibration(promises=()), champion, lists)["reason"]
+    )

@@ -1,10 +1,13 @@
 """The promotion gate: a version must be no worse than what it would replace."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pickrank.data.keys import ListKeys
 from pickrank.data.lists import AnyLists, Lists
+from pickrank.data.packing import catalogue_rows
 from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.data.reservoir import SampleSize
 from pickrank.data.splits import Splitter
@@ -136,13 +139,30 @@ def _compare(
         refusals.append(f"{reason}, which may be a loss of over {LARGE_LOSS}")
     if theirs and (worse := _worse_probabilities(picks, theirs.table.picks)):
         refusals.append(f"its probabilities are clearly worse than the champion's: {worse}")
-    if theirs and (worse := _worse_decisions(ours, theirs)):
+    deciding = theirs
+    if champion and (own := _as_served_by(champion, lists)):
+        deciding = Evaluation.of(champion, [champion.embed(own)], bias)
+        verdict["decisions"]["champion"] = deciding.decision_rows
+    if deciding and (worse := _worse_decisions(ours, deciding)):
         refusals.append(worse)
     if theirs and (worse := _worse_relevance(ours.table, theirs.table)):
         refusals.append(f"its `relevance` is clearly worse than the champion's: {worse}")
     if champion:
         refusals += lost_fields(candidate, champion, lists[np.array([0])])
     return refusals
+
+
+def _as_served_by(model: Model, lists: Lists) -> Lists | None:
+    """Returns the lists without the unpicked categories that the model lacks, if they have any.
+
+    With those, every list would be outside its promise, and it would have no answers to defend.
+    """
+    is_whole = (lists.is_whole_catalogue & ~lists.is_retrieved)[lists.list_of]
+    is_new = is_whole & ~lists.picked & (catalogue_rows(lists.ids, model.catalogue) < 0)
+    lengths = np.bincount(lists.list_of, ~is_new).astype(np.int64)
+    if not (is_new.any() and lengths.min() > 1):
+        return None
+    return replace(lists, lengths=lengths).reordered(np.flatnonzero(~is_new))
 
 
 def _worse_decisions(ours: Evaluation, theirs: Evaluation) -> str | None:
