@@ -166,11 +166,12 @@ class Ranker:
             >>> [reply.results[0].index for reply in ranker.rank_many(requests, top_n=1)]
             [0, 1]
         """
+        narrowing = {name: options.pop(name) for name in ("exclude", "filter") if name in options}
         for name in options.keys() - RankOptions.model_fields.keys():
             raise TypeError(f"unknown option {name!r}; {suggest(name, RankOptions.model_fields)}")
         if isinstance(requests, str | Mapping):
             raise InputError("rank_many takes a list of requests; for one, call rank")
-        options, parsed = self._parse(RankOptions, **options).model_dump(), []
+        options, parsed = self._parse(RankOptions, **options).model_dump() | narrowing, []
         context = Context(self._limits, Location("."))
         for number, each in enumerate(requests):
             fields = dict(each) if isinstance(each, Mapping) else {"query": each}

@@ -21,6 +21,8 @@ def test_a_request_chooses_its_model_and_the_metrics_name_it(folders):
         assert client.post("/v1/rank", json=REQUEST).json()["model"]["name"] == "replies"
         reply = client.post("/v1/rank", json={"model": "shop", "top_n": 1}).json()
         assert (reply["model"]["name"], reply["notes"]) == ("shop", [])
+        assert client.post("/v1/rank?model=shop", json={}).json()["model"]["name"] == "shop"
+        assert client.post("/v1/rank?model=shop", json={"model": "replies"}).status_code == 422
         for route, body in [
             ("/v1/rank", REQUEST),
             ("/v1/uncertainty", {"inputs": ["a"]}),
@@ -29,7 +31,7 @@ def test_a_request_chooses_its_model_and_the_metrics_name_it(folders):
         ]:
             assert client.post(route, json=body | {"model": "shoq"}).status_code == 404
         labels = f'model="shop",route="/v1/rank",status="200",version="{reply["model"]["version"]}"'
-        assert f"pickrank_requests_total{{{labels}}} 1.0" in client.get("/metrics").text
+        assert f"pickrank_requests_total{{{labels}}} 2.0" in client.get("/metrics").text
 
 
 def test_a_model_that_does_not_load_stops_no_other_and_joins_later(folders, monkeypatch):

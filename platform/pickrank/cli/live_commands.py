@@ -84,10 +84,6 @@ def _compared(result: CompareResult) -> None:
 def _period(days: float) -> str:
     if days > 365:
         return "a year"
-    return (
-        f"{days:.0f} days"
-        if days >= 2
-        else f"{24 * days:.0f} hours"
-        if days >= 1 / 12
-        else "an hour"
-    )
+    if days >= 1 / 12:
+        return f"{days:.0f} days" if days >= 2 else f"{24 * days:.0f} hours"
+    return f"{max(2, round(1_440 * days))} minutes"

@@ -60,6 +60,8 @@ def changed_catalogue(old: Catalogue | None, items: Catalogue, changes: ItemChan
 def as_changes(model: Model, items: Sequence[NamedItem]) -> ItemChanges:
     """Checks items for the model. One with only features keeps all else that it has."""
     changes: dict[str, dict[str, Any]] = {}
+    # Among such items, a new one with only features is a mistyped id.
+    has_texts = model.catalogue and all(model.catalogue.contents.texts[:100])
     for number, item in enumerate(items):
         check_dim(f"items[{number}]", item.embedding, model.dim)
         if not item.id or item.id in changes:
@@ -76,7 +78,7 @@ def as_changes(model: Model, items: Sequence[NamedItem]) -> ItemChanges:
             # A feed of prices must not bring back what was removed.
             if item.features and model.catalogue.row_of[item.id] >= len(model.catalogue):
                 own[IS_REMOVED] = True
-        elif not own:
+        elif not own or (item.is_bare and has_texts):
             raise InputError(f"items[{number}]: {quote(item.id)} is new, and {NO_CONTENT}")
         changes[item.id] = own
     _checked(model, catalogue_of(changes))

@@ -17,6 +17,7 @@ from starlette.requests import ClientDisconnect
 
 from pickrank.errors import InputError, first_line
 from pickrank.schema.parsing import Context, parse
+from pickrank.schema.requests import ForModel
 from pickrank.serving.guard import ABANDONED, LARGE_BODY_BYTES
 from pickrank.serving.service import Service, has_large_body
 from pickrank.system.pacing import pause_point
@@ -67,6 +68,10 @@ class JsonRoute(APIRoute):
             raise InputError(_NOT_AN_OBJECT)
         has_large_body.set(sum(map(len, body)) > LARGE_BODY_BYTES)
         parsed = await service.by_size(_parsed, schema, body, Context(service.limits))
+        if isinstance(parsed, ForModel) and (name := request.query_params.get("model")):
+            if parsed.model not in (None, name):
+                raise InputError("the address and the body name different models")
+            parsed.model = name
         reply = await self.endpoint(parsed)
         return reply if isinstance(reply, bytes) else await service.by_size(to_json, reply)
 
