@@ -173,9 +173,9 @@ def rag_lists(count):
 
 
 def orders(count):
-    """Each customer likes one brand and three kinds, and buys one to three products at a time."""
+    """Each customer likes one brand, three kinds and low prices, and buys up to three at a time."""
     tastes = {
-        f"c{number}": (chance.choice(BRANDS), chance.sample(KINDS, 3))
+        f"c{number}": (chance.choices(BRANDS, [1, 2, 5, 1])[0], chance.sample(KINDS, 3))
         for number in range(count // 8)
     }
     for number in range(count):
@@ -184,9 +184,8 @@ def orders(count):
         day = datetime(2026, 1, 1) + timedelta(hours=3 * number)
         for kind in chance.sample(kinds, chance.randint(1, 3)):
             offered = [each for each in PRODUCTS if f" {kind}," in each["text"]]
-            (bought,) = chance.choices(
-                offered, [1 + 14 * (each["brand"] == brand) for each in offered]
-            )
+            appeal = [(1 + 14 * (each["brand"] == brand)) / each["price"] ** 2 for each in offered]
+            (bought,) = chance.choices(offered, appeal)
             yield {"customer_id": customer, "product_id": bought["id"], "date": f"{day:%F %H:%M}"}
 
 

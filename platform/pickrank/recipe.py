@@ -99,6 +99,11 @@ class Recipe(BaseModel):
         by_size = min(7, math.ceil(30_000 / max(lists, 1)))
         return by_size if self.adapter_epochs is None else self.adapter_epochs
 
+    @property
+    def score_scale(self) -> float:
+        """A trained score's size for log-odds of 1. DPO's log-odds are beta times the scores."""
+        return 1.0 if self.loss == "softmax" else 1 / self.beta
+
     def patience_for(self, lists: int) -> int:
         return self.patience or (4 if lists < 100_000 else 2)
 

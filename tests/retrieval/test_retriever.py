@@ -8,10 +8,12 @@ import buyers
 import synthetic
 from buyers import ids
 from pickrank import Ranker, evaluate
+from pickrank.data.hashing import id_hashes
 from pickrank.data.reservoir import SampleSize, sample_of
 from pickrank.evaluation.gate import judge
 from pickrank.ingest.reader import Reader
 from pickrank.model.item_changes import with_items
+from pickrank.signals.pick_table import Picks
 
 HISTORY = ["s3-1", "s3-2", "s3-1"]
 
@@ -155,3 +157,16 @@ def test_an_earlier_log_gives_an_evaluation_its_histories(recommender, caplog):
     ]
     assert result["model"]["top1"] == pytest.approx(np.mean(log[is_last].item_id == firsts))
     assert result["model"]["top1"] > alone + 0.1
+
+
+def test_a_newcomer_gets_what_is_popular_now_though_popularity_foretold_nothing():
+    log = buyers.purchases(150)
+    model = synthetic.fit(log[log.item_id != "hit"], catalogue=buyers.CATALOGUE, epochs=2)
+    fans = Picks(id_hashes(map(str, range(30))), id_hashes(["s7-7"] * 30), np.full(30, 1.708e9))
+    reply = Ranker(model.with_picks(fans)).rank(explain=True)
+    assert ids(reply)[0] == "s7-7"
+    assert set(ids(reply)[:100]) <= {"s7-7", *log.item_id}
+    first, second = (each.score - sum(each.contributions.values()) for each in reply.results[:2])
+    assert first == pytest.approx(second, abs=1e-3)
+    (cheap,) = Ranker(model).rank_many([{}], top_n=3, filter={"price": 0})
+    assert [id_.split("-")[1] for id_ in ids(cheap)] == ["0"] * 3

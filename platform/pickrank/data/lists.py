@@ -265,7 +265,9 @@ class Lists:
         """(L,) whether a list is retrieved with neither a history nor a query."""
         if not self.is_retrieved.any():
             return self.is_retrieved
-        return self.is_retrieved & ~self.has_history & self.queries.is_empty[self.query_of]
+        has_query = ~self.queries.is_empty[self.query_of]
+        has_query |= np.logical_or.reduceat(self.boosts != 0, self.starts)
+        return self.is_retrieved & ~self.has_history & ~has_query
 
     @property
     def is_retrieved(self) -> NDArray[np.bool_]:

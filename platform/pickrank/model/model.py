@@ -204,13 +204,7 @@ class Model:
         index_of = scored.distinct.index_of
         ranking = Ranking.of_scores(batch, self._adjusted(scored.scores[index_of], batch))
         if options.explain:
-            ranking = replace(ranking, contributions=self._contributions.of(scored)[index_of])
-            if batch.boosts is not None:
-                boosts = batch.boosts.numpy() * self.calibration.probabilities.temperature
-                means = np.bincount(ranking.list_of, boosts) / np.bincount(ranking.list_of)
-                ranking.contributions[:, self.causes.index("text")] += (
-                    boosts - means[ranking.list_of]
-                )
+            ranking = replace(ranking, contributions=self._explained(ranking, batch, scored))
         if for_reply or options.samples or options.precision:
             distances = self._precomputed.distances(batch)
             ranking.novelty[:] = self.novelty["query"].share_nearer(distances)
@@ -308,6 +302,21 @@ class Model:
     @cached_property
     def scoring(self) -> Scoring:
         return Scoring(self.manifest, self._precomputed)
+
+    def _explained(self, ranking: Ranking, batch: Batch, scored: Scored) -> Singles:
+        def centred(values: Singles) -> Floats:
+            means = np.bincount(ranking.list_of, values) / np.bincount(ranking.list_of)
+            return np.asarray(values - means[ranking.list_of])
+
+        parts = self._contributions.of(scored)[scored.distinct.index_of]
+        if batch.boosts is not None:
+            boosts = batch.boosts.numpy() * self.calibration.probabilities.temperature
+            parts[:, self.causes.index("text")] += centred(boosts)
+        if (marks := self.scoring.by_popularity(batch)) is not None:
+            own, scores = marks[ranking.list_of], scored.scores[scored.distinct.index_of]
+            parts[own] = 0
+            parts[own, self.causes.index("popularity")] = centred(scores)[own]
+        return np.asarray(parts)
 
     def _adjusted(self, scores: Singles, batch: Batch) -> Singles:
         """Adds the boosts, and puts the withheld candidates far behind all others."""

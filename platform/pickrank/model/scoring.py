@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pickrank.calibration.logistic import Floats
+from pickrank.data.columns import Marks
 from pickrank.model.distinct import Distinct
 from pickrank.model.manifest import Manifest
 from pickrank.model.precomputed import Precomputed
@@ -39,12 +40,24 @@ class Scoring:
         self._precomputed, self._floor = precomputed, manifest.floor
         of_columns = [signal for signal in manifest.signals for _ in range(signal.width)]
         self._is_own_column = np.array([not signal.compares for signal in of_columns])
+        weights = [0, *(each for signal in manifest.signals for each in signal.popularity_weights)]
+        self._popularity = np.array(weights, np.float32) * manifest.recipe.score_scale
+
+    def by_popularity(self, batch: Batch) -> Marks | None:
+        """Marks the lists of newcomers, who get what is popular now, whatever the heads learned."""
+        return (
+            batch.newcomers.numpy()
+            if batch.newcomers is not None and self._popularity.any()
+            else None
+        )
 
     def score(self, batch: Batch) -> Scored:
         distinct, terms = Distinct.of(batch), self._precomputed.terms(batch)
         members = distinct.members
         inputs = np.column_stack([batch.base_logits.numpy(), batch.signals.numpy()])[members]
         by_head = self._by_head(inputs, distinct, terms)
+        if (marks := self.by_popularity(batch)) is not None:
+            by_head = np.where(marks[distinct.list_of], inputs @ self._popularity, by_head)
         scores = outputs = _joined(by_head, batch, distinct)
         if self._floor and batch.tallies is not None:
             tallies = batch.tallies.numpy()[members]

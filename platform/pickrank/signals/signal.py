@@ -95,6 +95,11 @@ class Signal(BaseModel):
         return [self.name] * self.width
 
     @property
+    def popularity_weights(self) -> list[float]:
+        """What makes the log of an item's present popularity from its values, if they have that."""
+        return [0.0] * self.width
+
+    @property
     def cosine_slope(self) -> float:
         """How much its values rise with the cosine, which the sampler's noise moves."""
         return 0.0

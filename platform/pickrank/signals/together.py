@@ -47,6 +47,10 @@ class Together(Signal):
     def causes(self) -> list[str]:
         return (["popularity"] * 6 + [self.name] * 4 + ["history"])[: self.width]
 
+    @property
+    def popularity_weights(self) -> list[float]:
+        return [0, 1.2, 0.3, *[0.0] * 8][: self.width]
+
     def fit(self, train: EmbeddedLists) -> Self | None:
         return self if train.is_retrieved.any() else None
 

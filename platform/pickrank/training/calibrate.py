@@ -99,9 +99,8 @@ def calibrate(
 
 
 def usual_temperature(model: Model) -> float:
-    """DPO's log-odds are beta times the scores, where the base's and a softmax's are the scores."""
-    recipe = model.manifest.recipe
-    return 1.0 if recipe.loss == "softmax" or model.networks.heads.is_base else 1 / recipe.beta
+    """The base's scores are log-odds already."""
+    return 1.0 if model.networks.heads.is_base else model.manifest.recipe.score_scale
 
 
 def _with_chances(

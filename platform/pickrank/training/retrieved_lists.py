@@ -78,7 +78,7 @@ class Retrieval:
 
 def _of_choices(retrieval: Retrieval, lists: Lists, is_used: Marks) -> Lists:
     lists = lists.with_choice()
-    # Every site has new users, though a log's newest part may have none. Test lists stay whole.
+    # Newcomers need calibrating, though a log's newest part may have none. Test lists stay whole.
     hashes = mix(np.nan_to_num(lists.timestamps).view(np.uint64), id_hashes(map(str, lists.groups)))
     is_hidden = (hashes % _LISTS_PER_NEWCOMER == 0) & ~np.isnan(lists.folds) & lists.is_retrieved
     return retrieval(without_histories(lists, is_hidden), is_used)
