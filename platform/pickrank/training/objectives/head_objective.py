@@ -108,8 +108,8 @@ class HeadObjective(Objective[Heads, LabelledBatch]):
 
     def validate(self, network: Heads, examples: LabelledBatch) -> Iterator[Mapping[str, Tensor]]:
         """Scores each list with only the head that is blind to it."""
-        folds = examples.batch.folds
-        assert folds is not None
+        if (folds := examples.batch.folds) is None:  # This worker has no list of the shard.
+            return
         for fold in folds.unique().tolist():
             head, rows = network.taken([fold]), (folds == fold).nonzero()[:, 0]
             for lists in examples.micro_batches(rows, self._micro_batch):
