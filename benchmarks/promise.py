@@ -77,6 +77,9 @@ def users(seed: int) -> Iterator[Case]:
     model, visits = fit(worlds.habits(3_000, seed), **QUICK), worlds.habits(3_000, 99)
     yield "users with their histories", 0.8, model, read(visits, model)
     yield "known users with no history", 0.8, model, read(visits)
+    earlier = {visit["group"]: visit["chosen"] for visit in worlds.habits(3_000, 98)}
+    recent = [visit | {"history": earlier[visit["group"]]} for visit in visits]
+    yield "users with a history of one pick", 0.8, model, read(recent)
 
 
 def classes(seed: int) -> Iterator[Case]:

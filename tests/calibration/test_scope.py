@@ -49,7 +49,7 @@ def test_a_request_outside_it_is_handed_over_with_the_reason(table, records, rea
         assert reason in decision.reason
 
 
-def test_requests_with_no_history_do_not_lean_on_those_with_one():
+def test_requests_with_little_or_no_history_do_not_lean_on_those_with_much():
     visits = worlds.habits(2000, 0, users=40)
     model, later = synthetic.fit(visits, **QUICK), worlds.habits(200, 99, users=40)
     for visit in later:
@@ -57,6 +57,10 @@ def test_requests_with_no_history_do_not_lean_on_those_with_one():
     assert share_answered(model, later, 0.75) > 0.3
     strangers = decisions(model, [visit | {"history": []} for visit in later], 0.75)
     assert all("requests with no history" in decision.reason for decision in strangers)
+    recent = decisions(model, [visit | {"history": visit["history"][:1]} for visit in later], 0.75)
+    answers = [decision for decision in recent if decision.action == "answer"]
+    assert any("requests with a short history" in decision.reason for decision in recent)
+    assert all("requests with a short history" in decision.reason for decision in answers)
 
 
 def test_a_feature_that_training_often_lacked_is_covered():

@@ -19,8 +19,11 @@ KINDS = (
     "requests",
     "requests with a new item",
     "requests that lack a usual feature",
+    "requests with a short history",
     "requests with no history",
 )
+# A history is short if the usual one is this many times as long.
+_HISTORY_FACTOR = 4
 # A list may be this many times as long as the longest that calibrated.
 _LENGTH_FACTOR = 1.25
 # A value may pass those that calibrated by this share of their range, or by this factor on a size.
@@ -43,7 +46,8 @@ class Traits(NamedTuple):
 
     lengths: Indices
     new_shares: Floats
-    lacks_history: NDArray[np.bool_]
+    # The picks in its history, or NaN if the model reads none.
+    histories: Floats
     features: dict[str, FeatureTraits]
     # Whether retrieval gave it its candidates, and whether its request then narrowed those.
     is_retrieved: NDArray[np.bool_]
@@ -100,10 +104,15 @@ class Scope(BaseModel):
     new_share: float
     features: dict[str, FeatureScope]
     has_retrieved: bool = False
+    longest_short_history: int = 0
 
     @classmethod
     def fit(cls, traits: Traits) -> Self:
+        usual_history = (
+            np.median(some) if len(some := traits.histories[traits.histories > 0]) else 0
+        )
         return cls(
+            longest_short_history=int(usual_history // _HISTORY_FACTOR),
             longest=int(traits.lengths[~traits.is_retrieved].max(initial=0)),
             has_retrieved=bool(traits.is_retrieved.any()),
             new_share=traits.new_shares.max(),
@@ -115,7 +124,9 @@ class Scope(BaseModel):
         lacks_feature = np.zeros(len(traits.lengths), bool)
         for path, own in traits.features.items():
             lacks_feature |= (own.unknown > 0) & self.features[path].is_usual
-        return np.select([traits.lacks_history, lacks_feature, traits.new_shares > 0], [3, 2, 1])
+        is_short = traits.histories <= self.longest_short_history
+        fits = [traits.histories == 0, is_short, lacks_feature, traits.new_shares > 0]
+        return np.select(fits, [4, 3, 2, 1])
 
     def objections(self, traits: Traits) -> Objects:
         """Returns (L,) why each list is unlike all that calibrated, or None where it is not."""

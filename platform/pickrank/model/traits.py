@@ -38,9 +38,7 @@ def traits_of(lists: Lists, batch: Batch, manifest: Manifest) -> Traits:
                 highest=np.fmax.reduceat(numbers, starts),
                 unknown=np.add.reduceat(is_unknown, starts) / counts,
             )
-    lacks_history = ~lists.has_history & bool(manifest.signal(History))
+    histories = np.where(bool(manifest.signal(History)), lists.histories.lengths, np.nan)
     is_narrowed = np.array([each.narrows for each in wishes_of(lists)], bool)
     is_narrowed |= np.logical_or.reduceat(lists.boosts != 0, lists.starts)
-    return Traits(
-        lists.lengths, new_shares, lacks_history, features, lists.is_retrieved, is_narrowed
-    )
+    return Traits(lists.lengths, new_shares, histories, features, lists.is_retrieved, is_narrowed)
