@@ -50,7 +50,9 @@ def test_many_users_move_what_is_popular_on_every_replica_and_one_user_does_not(
     for user in range(80):
         pick_elsewhere(one, f"new{user}", hot)
     eventually(lambda: hot in best(other)[:2])
-    assert quiet not in best(other)
+    results = other.post("/v1/rank", json={"top_n": 100}).json()["results"]
+    chances = {result["id"]: result["probability"] for result in results}
+    assert chances[quiet] < chances[hot] / 40, "the fan counts as one user"
     assert best(other, group="fan")[0] == quiet
 
 

@@ -78,7 +78,7 @@ def test_ranking_goes_on_without_a_store_and_says_so(shop_folder, monkeypatch, t
         (tmp_path / "broken.db").write_text("not a database, " * 20)
         monkeypatch.setenv("PICKRANK_FEEDBACK_URL", f"sqlite:///{tmp_path}/broken.db")
     else:
-        monkeypatch.setattr(FeedbackStore, "history", lambda *_: released.wait(30))
+        monkeypatch.setattr(FeedbackStore, "history", lambda *_, **__: released.wait(30))
     with api_client(shop_folder, feedback=True) as client:
         replies = [client.post("/v1/rank", json=probe).json() for _ in range(2)]
         released.set()
