@@ -66,3 +66,8 @@ def started(folder, *arguments, **options):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         program.process.wait()
+
+
+def is_sealed():
+    interfaces = psutil.net_if_stats().items()
+    return sys.platform == "linux" and [name for name, state in interfaces if state.isup] == ["lo"]

@@ -4,7 +4,6 @@ import ipaddress
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -24,23 +23,10 @@ from made_up_bert import keyword_log
 from pickrank.data.embedding import embed_lists
 from pickrank.encoders.embedder import Embedder
 from pickrank.stored.bundle import load_bundle
-from programs import SECONDS, started
+from programs import SECONDS, is_sealed, started
 from servers import eventually, free_port
 
 pytestmark = pytest.mark.ray
-
-# What a sandbox or this test process may have set, and pickrank must do without.
-PROTECTIONS = (
-    "RAY_USAGE_STATS_ENABLED",
-    "RAY_USAGE_STATS_REPORT_URL",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
-    "MLFLOW_DISABLE_TELEMETRY",
-    "MLFLOW_MODEL_CATALOG_URI",
-    "DO_NOT_TRACK",
-    # MLflow sends no telemetry where it sees these.
-    "CI",
-    "PYTEST_CURRENT_TEST",
-)
 
 
 def settings(keys):
@@ -265,41 +251,6 @@ def test_an_application_on_a_public_serve_needs_a_key(bundle_folder):
     for who in ("builder", "replica"):
         assert re.search(f"{who}: .*anyone who can reach 0.0.0.0 .*no_auth", said), said
     assert "keyed: HTTP Error 401" in said
-
-
-def is_sealed():
-    interfaces = psutil.net_if_stats().items()
-    return sys.platform == "linux" and [name for name, state in interfaces if state.isup] == ["lo"]
-
-
-def test_the_demo_contacts_nothing_beyond_loopback(tmp_path, monkeypatch):
-    """Where no trace can be taken safely, only the demo itself is checked."""
-    options = {}
-    monkeypatch.setenv("PICKRANK_API_KEY", "a key that the demo must send")
-    traced = is_sealed() and shutil.which("strace")
-    if traced:
-        (tmp_path / "user").mkdir()
-        # strace stops a process or thread at every system call until it has made a traced one.
-        # Each of them starts with set_robust_list, so tracing that saves a third of the time.
-        calls = "trace=connect,sendto,set_robust_list"
-        trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", calls, "-s0"]
-        wrapper = ["env", f"HOME={tmp_path}/user", *trace, "-o", tmp_path / "trace"]
-        options = {"wrapper": wrapper, "unset": PROTECTIONS}
-    with started(tmp_path, "demo", "--json", **options) as program:
-        assert program.wait() == 0, program.err
-        assert program.descendants() == []
-    result = json.loads(program.out)
-    assert result["test"]["model"]["top1"] > result["test"]["base"]["top1"] + 0.1
-    assert result["reply"]["results"][0]["id"] == result["written"]
-    if not traced:
-        pytest.skip("the demo works; tracing it needs strace and a network with only loopback")
-
-    pattern = r'port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
-    contacted = set(re.findall(pattern, (tmp_path / "trace").read_text()))
-    assert contacted
-    addresses = {(ipaddress.ip_address(a.removeprefix("::ffff:")), port) for port, a in contacted}
-    beyond = {(str(address), port) for address, port in addresses if not address.is_loopback}
-    assert beyond == set()
 
 
 @pytest.mark.slow
