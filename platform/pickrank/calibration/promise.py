@@ -24,8 +24,8 @@ RISK = 0.1
 _LEVEL = RISK / 2
 # The sureness of a request that is handed over whatever its confidence.
 NEVER = -1.0
-# The test lists contradict a precision if a true one would do so badly this rarely.
-_CONTRADICTION = 0.05
+# The test lists contradict a precision that lies above their 95% interval, which is Wilson's.
+_CONTRADICTING_ERRORS = 1.96
 # The factors by which the data is imagined to grow.
 _GROWTH = np.geomspace(1.25, 10_000, 50)
 
@@ -102,8 +102,8 @@ class Promise(BaseModel):
 
     def _tested(self, least: float, precision: float) -> Threshold:
         correct = self.tested_correct.values[self.tested_sureness.values >= least]
-        wrong, answered = np.array([(1 - correct).sum(), len(correct)]) / self.design_effect
-        if wrong and _p_values(wrong, answered, 1 - precision) < _CONTRADICTION:
+        error = math.sqrt(len(correct) * precision * (1 - precision) * self.design_effect)
+        if precision * len(correct) - correct.sum() > _CONTRADICTING_ERRORS * error:
             return Threshold(None, tested=float(correct.mean()))
         return Threshold(least)
 
