@@ -25,7 +25,7 @@ KINDS = (
 # A history is short if the usual one is this many times as long.
 _HISTORY_FACTOR = 4
 # A list may be this many times as long as the longest that calibrated.
-_LENGTH_FACTOR = 1.25
+_LENGTH_FACTOR = 1.1
 # A value may pass those that calibrated by this share of their range, or by this factor on a size.
 _MARGIN, _FACTOR = 0.25, 3
 
