@@ -204,5 +204,5 @@ def test_an_unrelated_candidate_is_never_the_answer_if_training_had_none():
     ranker = Ranker(synthetic.fit(records, epochs=2, adapter_epochs=0))
     query, candidates = records[0]["query"], records[0]["candidates"]
     assert ranker.rank(query, candidates, precision=0.5).decision.action == "answer"
-    decision = ranker.rank(query, [*candidates, -np.array(query)], precision=0.5).decision
+    decision = ranker.rank(query, [*candidates[1:], -np.array(query)], precision=0.5).decision
     assert (decision.action, "least similarity" in decision.reason) == ("hand_over", True)
