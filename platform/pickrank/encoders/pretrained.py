@@ -136,6 +136,8 @@ def as_read(task: "Task", value: Any) -> Any:
     """Returns an input without the part of its text that the task never reads."""
     if isinstance(task, ScorePairs):
         return value[0][:MAX_CHARACTERS], value[1][:MAX_CHARACTERS]
+    if isinstance(task, IsCut):
+        return value[: MAX_CHARACTERS + 1]
     return value[:MAX_CHARACTERS] if isinstance(task, Encode) and isinstance(value, str) else value
 
 
