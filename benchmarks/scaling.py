@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
+import ray.data  # noqa: F401  Imported after Ray's start, it would log to the terminal.
 
 import lightgbm_jobs
 import pickrank
