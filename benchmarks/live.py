@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import count, cycle, takewhile
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from data_sets import DataSet, find_sets, fit, new_folder
-from figures import Figures, parser
+from figures import Figures, in_turns, parser
 from pickrank.data.columns import objects
 from pickrank.data.hashing import id_hashes
 from pickrank.evaluation.trial import Users, compared
@@ -179,10 +180,13 @@ def saved(model: Model, name: str) -> str:
 
 
 def live_cost(figures: Figures) -> None:
-    """The live server records its replies, holds 20,000 picks and 200 items, and gets picks."""
+    """Being live needs `--feedback`, whose recording has a cost of its own, so that is shown too.
+
+    The live server holds 20,000 picks and 200 items, and gets two picks a second.
+    """
     world, store = Trends(has_lists=True), FeedbackStore()
     log = [record for hour in range(48) for record in world.hour(hour)]
-    folder = saved(fit(log, catalogue=world.catalogue), "shop")
+    folder = saved(model := fit(log, catalogue=world.catalogue), "shop")
     occasions = [
         Occasion(f"u{n}", START + 48 * 3_600 + n, [(f"i{n % ITEMS}", None)]) for n in range(20_000)
     ]
@@ -198,19 +202,27 @@ def live_cost(figures: Figures) -> None:
         (
             picking := threading.Thread(target=server.send, args=(some, "/v1/feedback", False, 1))
         ).start()
-        traffic = server.load(cycle(bodies), 6)
+        traffic = server.load(cycle(bodies), 4)
         done.set()
         picking.join()
         return traffic.rate
 
     with ExitStack() as stack:
-        plain, live = (
-            stack.enter_context(served(folder, "--in-process", *flag))
-            for flag in ([], ["--feedback"])
+        plain, recording, live = (
+            stack.enter_context(served(each, "--in-process", *flags))
+            for each, *flags in (
+                [folder],
+                [saved(model, "quiet"), "--feedback"],
+                [folder, "--feedback"],
+            )
         )
-        rates = np.mean([(rate(plain, False), rate(live, True)) for _ in range(4)], axis=0)
-    figures.add("requests a second without feedback", rates[0])
-    figures.add("with feedback, live counts and live items, over that", rates[1] / rates[0], 0.85)
+        servers = {"plain": plain, "recording": recording, "live": live}
+        rates = in_turns({n: partial(rate, each, each is live) for n, each in servers.items()}, 7)
+    figures.add("requests a second without feedback", rates["plain"])
+    figures.add("recording them, over that", rates["recording"] / rates["plain"])
+    figures.add(
+        "with live counts and items too, over that", rates["live"] / rates["recording"], 0.85
+    )
 
 
 def second_model(figures: Figures, data: DataSet) -> None:
