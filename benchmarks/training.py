@@ -176,11 +176,11 @@ def whole_epochs(figures: Figures, bench: Bench) -> None:
     def epoch(keep_mib: int) -> Work:
         objective, group = bench.head("fp32"), ProcessGroup(bench.device)
         recipe = Recipe(keep_mib=keep_mib)
-        loader = ShardLoader(plan.subsets["heads"], objective, recipe, group)
+        loader = ShardLoader(plan.subsets["heads"], objective.prepare, recipe, group)
         return partial(Trainer(objective, loader, loader, recipe, group).train_epoch, 1)
 
     step = bench.step(bench.head("fp32"))
-    work = {"kept in memory": epoch(2**20), "read from Parquet in the same thread": epoch(0)}
+    work = {"kept in memory": epoch(2**20), "read back from disk": epoch(0)}
     seconds = best_seconds(work | {"bare": lambda: [step() for _ in range(steps)]}, rounds=3)
     for name in work:
         figures.add(
