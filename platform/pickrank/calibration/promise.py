@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from pickrank.calibration.logistic import Floats
+from pickrank.calibration.wilson import wilson_interval
 from pickrank.data.arrays import EMPTY, Array
 from pickrank.data.hashing import Hashes
 
@@ -24,8 +25,6 @@ RISK = 0.1
 _LEVEL = RISK / 2
 # The sureness of a request that is handed over whatever its confidence.
 NEVER = -1.0
-# The test lists contradict a precision that lies above their 95% interval, which is Wilson's.
-_CONTRADICTING_ERRORS = 1.96
 # The factors by which the data is imagined to grow.
 _GROWTH = np.geomspace(1.25, 10_000, 50)
 
@@ -102,9 +101,10 @@ class Promise(BaseModel):
 
     def _tested(self, least: float, precision: float) -> Threshold:
         correct = self.tested_correct.values[self.tested_sureness.values >= least]
-        error = math.sqrt(len(correct) * precision * (1 - precision) * self.design_effect)
-        if precision * len(correct) - correct.sum() > _CONTRADICTING_ERRORS * error:
-            return Threshold(None, tested=float(correct.mean()))
+        if len(correct):
+            rate = float(correct.mean())
+            if precision > wilson_interval(rate, len(correct) / self.design_effect)[1]:
+                return Threshold(None, tested=rate)
         return Threshold(least)
 
     def _more_lists(self, precision: float, right: Floats, answered: Floats) -> int | None:

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from pickrank.calibration.wilson import Z_95, wilson_interval
 from pickrank.data.lists import Lists, Outcome
 from pickrank.evaluation.ranking_metrics import PerList
-from pickrank.evaluation.statistics import Z_95, wilson_interval
 from pickrank.model.model import Model
 from pickrank.schema.requests import SCORES_ONLY
 from pickrank.schema.results import OffPolicyEstimate

@@ -1,15 +1,11 @@
 """The statistics that evaluations share. Each takes (L,) columns."""
 
-import math
-
 import numpy as np
-from scipy.special import ndtri
 
 from pickrank.data.hashing import Hashes
 from pickrank.evaluation.ranking_metrics import PerList
 
 ECE_BINS = 10
-Z_95 = ndtri(0.975)
 _RESAMPLES = 2_000
 # More groups than this are pooled at random. That keeps them independent, and the work bounded.
 _MAX_GROUPS = 2_000
@@ -25,13 +21,6 @@ def mean_interval(values: PerList, weights: PerList, units: Hashes) -> list[floa
     drawn = np.random.default_rng(0).integers(len(totals), size=(_RESAMPLES, len(totals)))
     means = totals[drawn].sum(axis=1) / sizes[drawn].sum(axis=1)
     return [float(end) for end in np.quantile(means, [0.025, 0.975])]
-
-
-def wilson_interval(rate: float, count: float) -> list[float]:
-    """Returns Wilson's 95% interval for a share of `count` trials."""
-    pull = Z_95**2 / count
-    reach = math.sqrt(rate * (1 - rate) * pull + pull**2 / 4)
-    return [float((rate + pull / 2 + sign * reach) / (1 + pull)) for sign in (-1, 1)]
 
 
 def expected_calibration_error(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pickrank.calibration.promise import design_effect
+from pickrank.calibration.wilson import wilson_interval
 from pickrank.data.keys import is_among
 from pickrank.data.lists import EmbeddedLists, Lists
 from pickrank.data.mapping import map_parts
@@ -16,7 +17,7 @@ from pickrank.data.position_bias import NO_BIAS, PositionBias
 from pickrank.evaluation.diagnosis import Diagnoser, Findings
 from pickrank.evaluation.list_table import Table
 from pickrank.evaluation.ranking_metrics import NDCG
-from pickrank.evaluation.statistics import auroc, expected_calibration_error, wilson_interval
+from pickrank.evaluation.statistics import auroc, expected_calibration_error
 from pickrank.model.decisions import least_sureness, why_nothing_is_answered
 from pickrank.model.model import Model
 from pickrank.model.ranking import Ranking

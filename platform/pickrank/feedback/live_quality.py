@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sql
 from scipy.stats import binom
 
-from pickrank.evaluation.statistics import wilson_interval
+from pickrank.calibration.wilson import wilson_interval
 from pickrank.feedback.store import FeedbackStore
 from pickrank.feedback.tables import corrections, impressions, picks, promises, reviews
 from pickrank.sampling.novelty import NOVEL

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sql
 
-from pickrank.evaluation.statistics import wilson_interval
+from pickrank.calibration.wilson import wilson_interval
 from pickrank.feedback.live_quality import live_quality
 from pickrank.feedback.store import FeedbackStore, StoreDownError
 from pickrank.feedback.tables import impressions
